@@ -1,0 +1,1 @@
+"""Checks on whether a score can be believed."""

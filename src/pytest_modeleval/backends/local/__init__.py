@@ -1,0 +1,1 @@
+"""Checkpoints run by transformers. The only package that imports torch."""

@@ -1,0 +1,44 @@
+"""Tells a model's reasoning from its answer."""
+
+from collections.abc import Iterator, Sequence
+
+OPEN, CLOSE = "<think>", "</think>"
+
+
+def answer_spans(output: str) -> Iterator[tuple[int, int]]:
+    """The stretches of `output` outside reasoning.
+
+    Reasoning that never closes runs to the end, and a lone closing tag ends reasoning that the
+    chat template opened.
+    """
+    first = output.find(CLOSE)
+    start = first + len(CLOSE) if first >= 0 and OPEN not in output[:first] else 0
+    while (opened := output.find(OPEN, start)) >= 0:
+        yield start, opened
+        closed = output.find(CLOSE, opened)
+        if closed < 0:
+            return
+        start = closed + len(CLOSE)
+    yield start, len(output)
+
+
+def without_reasoning(output: str) -> str:
+    """The answer alone. Whatever comes before a stray closing tag is reasoning too."""
+    if OPEN not in output and CLOSE not in output:
+        return output
+    answer = "".join(output[start:end] for start, end in answer_spans(output))
+    return answer.rpartition(CLOSE)[2].lstrip()
+
+
+def find_stop(output: str, stop: Sequence[str]) -> int | None:
+    """Where the first stop string outside reasoning begins.
+
+    The blank lines that models put around their reasoning do not count as a stop.
+    """
+    for start, end in answer_spans(output):
+        if start or end < len(output):
+            start = end - len(output[start:end].lstrip())
+        found = [at for text in stop if (at := output.find(text, start, end)) >= 0]
+        if found:
+            return min(found)
+    return None

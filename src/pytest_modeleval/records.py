@@ -1,0 +1,250 @@
+"""What travels between the packages: items, requests, replies, scores, and the model protocol."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Annotated, Any, Literal, NamedTuple, Protocol
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from pytest_modeleval.errors import nearest
+from pytest_modeleval.reasoning import without_reasoning
+
+Message = dict[str, Any]
+"""`role` and `content`. An assistant's may add `tool_calls`, a tool's `tool_call_id` and `name`."""
+
+Prompt = str | list[Message]
+Answer = str | list[str]
+
+MAX_REPLY_CHARACTERS = 4_000_000
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def column_name(name: str) -> str:
+    """Column names match whatever their case and spacing: `Order ID` is `order_id`."""
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+class Schema(BaseModel):
+    """An immutable record that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Key(NamedTuple):
+    """Names one reply. Trials count from 0."""
+
+    suite: str
+    id: str
+    trial: int
+
+
+class Row(dict[str, Any]):
+    """A row of data, by `column_name`."""
+
+    def __missing__(self, name: str) -> Any:
+        if column_name(name) in self:
+            return self[column_name(name)]
+        raise KeyError(f"the row has no column {name!r}. {nearest(name, self)}")
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One held-out question. `item["column"]` reads the row that it came from."""
+
+    suite: str
+    id: str
+    prompt: Prompt
+    answer: Answer | None = None
+    """The accepted answer or answers, as text. With `choices`, their letters."""
+    category: str | None = None
+    cluster: str | None = None
+    system: str | None = None
+    choices: list[str] | None = None
+    turns: list[str] | None = None
+    """Every user message of a conversation; `prompt` is then the first."""
+    row: Row = field(default_factory=Row)
+
+    def __getitem__(self, column: str) -> Any:
+        return self.row[column]
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """What a pipeline may know of an item: never the answer key."""
+
+    id: str
+    prompt: Prompt
+    category: str | None
+    messages: Prompt
+    """What the model would get with no pipeline: system prompt, examples, earlier turns and `prompt`."""
+
+
+class Decoding(Schema):
+    """Every setting that steers generation. None comes from a checkpoint or a server."""
+
+    max_new_tokens: int = Field(256, ge=1, strict=True)
+    temperature: float = Field(0.0, ge=0, strict=True)
+    top_p: float = Field(1.0, gt=0, le=1, strict=True)
+    top_k: int = Field(0, ge=0, strict=True)
+    min_p: float = Field(0.0, ge=0, le=1, strict=True)
+    seed: int = Field(0, strict=True)
+    stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    thinking: bool | None = None
+    """None leaves the choice to the chat template."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One call of a model. Text is completed as it stands; messages go through the chat template."""
+
+    prompt: Prompt
+    decoding: Decoding
+    seed: int = 0
+    """This call's own 31-bit seed, made from the decoding's seed, the item and the trial."""
+    tools: tuple[dict[str, Any], ...] = ()
+    """Function schemas, in the OpenAI format."""
+    continuations: tuple[str, ...] = ()
+    """Texts to score instead of generating. A space joins them to a plain prompt that ends without one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What the system under test gave back."""
+
+    output: str = ""
+    """All of it, reasoning included, without the stop string."""
+    finish_reason: Literal["stop", "length"] = "stop"
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+    seconds: float | None = None
+    error: str | None = None
+    logprobs: dict[str, float] | None = None
+    """The summed log-probability of each requested continuation."""
+    token_ends: list[int] | None = None
+    """`output[: token_ends[n - 1]]` is the output had `max_new_tokens` been n."""
+    tool_calls: list[dict[str, Any]] | None = None
+    """Calls that an endpoint or a function returned apart from the text, in the OpenAI format."""
+    turn_outputs: list[str] | None = None
+    transcript: list[Message] | None = None
+    """Every message of a conversation or a tool loop."""
+    state: Any = None
+    """The final state of the item's toy world."""
+    meta: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        """The answer, without reasoning."""
+        return without_reasoning(self.output)
+
+    @property
+    def turns(self) -> list["Reply"]:
+        """The reply to each user message of a conversation."""
+        return [Reply(output) for output in self.turn_outputs] if self.turn_outputs else [self]
+
+    @property
+    def cut_off(self) -> bool:
+        return self.finish_reason == "length"
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """A scorer's finding. The value is true when the thing it names happened, None if it does not apply."""
+
+    value: bool | float | None
+    extracted: str | None = None
+    why: str | None = None
+    out_of: float | None = None
+    """Makes the metric a ratio: the sum of the values over the sum of these."""
+    error: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+
+class Tokenizer(Schema):
+    hash: str
+    """Of the tokenizer and template files. Plain saving changes it, so comparisons do not use it."""
+    probe: str
+    """A digest of the vocabulary and of the token ids of a few fixed prompts."""
+    end_ids: tuple[int, ...]
+    chat_template: str | None
+
+
+class Identity(Schema):
+    """Which model replied, and how it was run. None means unknown."""
+
+    name: str
+    """As the user would type it; paths are relative."""
+    backend: str
+    """`transformers`, `endpoint`, `function`, `replay`, or the harness that a run was imported from."""
+    hash: str | None = None
+    commit: str | None = None
+    base: str | None = None
+    device: str | None = None
+    dtype: str | None = None
+    revision: str | None = None
+    quantization: str | None = None
+    engine: str | None = None
+    tokenizer: Tokenizer | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ModelOptions:
+    """A model as the command line names it."""
+
+    name: str
+    role: Literal["model", "baseline", "judge"] = "model"
+    device: str | None = None
+    dtype: str | None = None
+    tokenizer: str | None = None
+    base: str | None = None
+    revision: str | None = None
+    quantization: str | None = None
+    concurrency: int | None = None
+    timeout: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """What a model can tell about requests before its weights load."""
+
+    tokens: str | None = None
+    """A digest of the prompts' token ids, in order."""
+    refused: dict[int, str] = field(default_factory=dict)
+    """Why each request that cannot be served cannot, by position."""
+
+
+Memo = Callable[[Any, Callable[[], Any]], Any]
+"""`memo(key, compute)` keeps a JSON value between runs, under a JSON key."""
+
+
+class Model(Protocol):
+    """Making one resolves its name and raises `Misuse`; it loads no weights."""
+
+    @property
+    def identity(self) -> Identity: ...
+
+    @property
+    def cache_key(self) -> str | None:
+        """All that can change a reply apart from the request; None if the weights may change unseen."""
+
+    def check(self, requests: Sequence[Request]) -> Checked: ...
+
+    def submit(self, requests: Sequence[Request]) -> list[Future[Reply]]:
+        """Queue requests, from any thread, to finish roughly in order.
+
+        A future fails with `ModelError` or `RunStopped`.
+        """
+
+    def close(self) -> None:
+        """Drop unfinished work, without waiting for it."""

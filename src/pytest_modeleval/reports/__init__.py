@@ -1,0 +1,1 @@
+"""A verdict, laid out for people."""

@@ -1,0 +1,150 @@
+"""A run in memory. It holds all that its verdict and reports are derived from."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pytest_modeleval.records import Decoding, Identity, Item, Key, Prompt, Reply, Schema, Score
+from pytest_modeleval.suites.schema import Gate
+
+FORMAT = 1
+
+
+class Subject(Schema):
+    """The thing under test."""
+
+    model: Identity
+    system_prompt: str | None = None
+    pipeline: str | None = None
+    replayed_from: str | None = None
+
+
+class MetricRecord(Schema):
+    source: Literal["scorer", "test", "recorded", "imported"]
+    lower_is_better: bool
+    fingerprint: str
+    scorer: str | None = None
+    """None where each row names its own."""
+    options: dict[str, Any] = {}
+    turns: Literal["last", "any", "all"] = "last"
+    path: str | None = None
+    """The file that defines the metric."""
+    test: str | None = None
+    """The metric of the Python test that recorded this one."""
+    blocks: bool = False
+    """Any bad outcome fails the run, unless one of the suite's gates names the metric."""
+    tools: str | None = None
+    """What else the scores depend on: a toolchain's version, an index's hash."""
+    judge: Identity | None = None
+    unchecked: str | None = None
+    """Why this judged metric cannot be gated yet, and how to fix that. Its gates fail."""
+    note: str | None = None
+    """Shown with the metric: how well its judge did, or where its scores came from."""
+
+
+class Example(Schema):
+    prompt: Prompt
+    answer: str
+
+
+class SuiteRecord(Schema):
+    metrics: dict[str, MetricRecord]
+    size: int
+    """The number of items in the whole suite; a shard or a partial run holds fewer."""
+    path: str | None = None
+    text: str | None = None
+    sha256: str | None = None
+    chat: bool = True
+    examples: tuple[Example, ...] = ()
+    decoding: Decoding = Decoding()
+    trials: int = 1
+    gates: tuple[Gate, ...] = ()
+    pipeline: str | None = None
+    tools: tuple[str, ...] = ()
+    max_steps: int | None = None
+    budgets: tuple[int, ...] = ()
+    """Smaller values of `max_new_tokens`. Their scores are stored as `budget_metric` names them."""
+    confidence: str | None = None
+    """The metric that stated confidences are held against."""
+    accepted_overlap: dict[str, str] = {}
+    tokens: str | None = None
+    """A digest of the token ids of every prompt."""
+    partial: bool = False
+    """Some of its tests were deselected or never reached."""
+
+
+def budget_metric(metric: str, budget: int) -> str:
+    return f"{metric}@{budget}"
+
+
+class Difference(Schema):
+    """One way in which a run is unlike its baseline."""
+
+    setting: str
+    """The word that `--modeleval-vary` takes for it."""
+    what: str
+    baseline: str
+    candidate: str
+
+
+class BaselineRecord(Schema):
+    name: str
+    subject: Subject
+    differences: tuple[Difference, ...] = ()
+    """Those that the user allowed."""
+    unpaired: dict[str, tuple[str, ...]] = {}
+    """By suite, the ids that were added, removed or changed."""
+
+
+class Speed(Schema):
+    """Output tokens a second while the model was generating: the median and the quartiles."""
+
+    median: float
+    low: float
+    high: float
+
+
+class Manifest(Schema):
+    format: int = FORMAT
+    status: Literal["running", "incomplete", "partial", "shard", "finished"]
+    id: str
+    created: str
+    subject: Subject
+    suites: dict[str, SuiteRecord] = {}
+    baseline: BaselineRecord | None = None
+    vary: tuple[str, ...] = ()
+    shard: tuple[int, int] | None = None
+    not_run: tuple[str, ...] = ()
+    """The baseline's suites and metrics that lie outside the paths on the command line."""
+    problems: tuple[str, ...] = ()
+    """Why the run is incomplete, beyond the errors in its rows."""
+    stopped_early: str | None = None
+    """The `suite::metric` whose losses stopped the run. The run fails."""
+    environment: dict[str, str] = {}
+    tokens_per_second: Speed | None = None
+    peak_memory_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Confidence:
+    output: str
+    value: float | None
+    """From 0 to 1; None if the output could not be read."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """One system's replies and scores. A score that is absent was never made; it is not "does not apply"."""
+
+    replies: dict[Key, Reply] = field(default_factory=dict)
+    scores: dict[Key, dict[str, Score]] = field(default_factory=dict)
+    confidence: dict[Key, Confidence] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Run:
+    manifest: Manifest
+    items: dict[str, dict[str, Item]]
+    """By suite, then by id."""
+    results: Results
+    baseline: Results | None = None
+    """The baseline's replies to the paired items, scored by the same code as `results`."""

@@ -1,0 +1,54 @@
+"""The `@scorer` decorator, and what a scorer can declare about itself."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+from pytest_modeleval.records import Score
+
+ScorerFunction = Callable[..., Score | bool | float | None]
+F = TypeVar("F", bound=ScorerFunction)
+
+
+@dataclass(frozen=True)
+class Traits:
+    lower_is_better: bool | None = None
+    """Left out, true is good, and a metric of numbers must be given its direction."""
+    directionless: bool = False
+    """Even for true and false, the suite must say which way is good."""
+    blocks: bool = False
+    """Any bad outcome fails the run, unless the suite has a gate of its own on the metric."""
+    costly: bool = False
+    """A baseline's stored score is reused while the fingerprint matches."""
+    prepare: Callable[[Mapping[str, Any], Path], str] | None = None
+    """Called before the run with the metric's options and the suite's folder.
+
+    It raises `Misuse` if something is missing, and returns what else the scores depend on (a
+    toolchain's version, a file's hash), for the fingerprint.
+    """
+
+
+@overload
+def scorer(function: F, /) -> F: ...
+@overload
+def scorer(**traits: Any) -> Callable[[F], F]: ...
+def scorer(function: F | None = None, /, **traits: Any) -> F | Callable[[F], F]:
+    """Make a function usable by name in suite files. The keywords are the fields of `Traits`.
+
+    Its first parameter gets the reply's text, and a second positional one the item's answer.
+    Parameters named `item`, `reply` and `folder` (the suite's) get those. Any other gets the
+    metric's option of that name, else the row's column, else its default.
+    """
+
+    def declare(function: F) -> F:
+        function.__dict__["modeleval_traits"] = Traits(**traits)
+        return function
+
+    return declare if function is None else declare(function)
+
+
+def traits_of(value: object) -> Traits | None:
+    """What `@scorer` declared, if `value` is a scorer."""
+    traits = getattr(value, "__dict__", {}).get("modeleval_traits")
+    return traits if isinstance(traits, Traits) else None

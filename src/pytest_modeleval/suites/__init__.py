@@ -1,0 +1,1 @@
+"""Suite files, their data and their templates."""

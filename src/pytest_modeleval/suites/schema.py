@@ -1,0 +1,102 @@
+"""The keys of a suite file."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from pytest_modeleval.records import Decoding, Schema
+
+MAX_TRIALS = 10_000
+GATE_KINDS = ("above", "below", "max_count", "max_drop", "margin")
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Texts = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class Gate(Schema):
+    metric: str
+    per_category: bool = False
+    above: float | None = Field(None, strict=True)
+    below: float | None = Field(None, strict=True)
+    max_count: int | None = Field(None, ge=0, strict=True)
+    max_drop: float | None = Field(None, ge=0, strict=True)
+    margin: float | None = Field(None, ge=0, strict=True)
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> Self:
+        if sum(getattr(self, kind) is not None for kind in GATE_KINDS) != 1:
+            raise ValueError(
+                f"a gate has exactly one of {', '.join(GATE_KINDS)}; write one [[gate]] for each"
+            )
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in GATE_KINDS if getattr(self, kind) is not None)
+
+    @property
+    def limit(self) -> float:
+        limit: float = getattr(self, self.kind)
+        return limit
+
+
+class MetricSpec(Schema):
+    """Any further key is an option of the scorer."""
+
+    model_config = ConfigDict(extra="allow")
+
+    scorer: str | None = None
+    lower_is_better: bool | None = None
+    turns: Literal["last", "any", "all"] = "last"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"scorer": value} if isinstance(value, str) else value
+
+
+class FewShot(Schema):
+    data: str
+    count: Count
+    answer: str | None = None
+    """A template for the examples' replies, where they should say more than the answer key."""
+
+
+class Sample(Schema):
+    count: Count
+    seed: int = 0
+
+
+class SuiteSpec(Schema):
+    data: str
+    sha256: str | None = None
+    columns: tuple[str, ...] | None = None
+    sample: Sample | None = None
+
+    id: str | None = None
+    prompt: str | list[dict[str, str]] | None = None
+    answer: str | list[str] | None = None
+    category: str | None = None
+    cluster: str | None = None
+    scorer: str | None = None
+    system: str | None = None
+    choices: str | list[str] | None = None
+    turns: str | list[str] | None = None
+    tests: str | None = None
+
+    chat: bool = True
+    fewshot: FewShot | None = None
+    trials: Annotated[Count, Field(le=MAX_TRIALS)] = 1
+    decoding: Decoding = Decoding()
+    pipeline: str | None = None
+    tools: Texts = ()
+    max_steps: Count = 8
+
+    metrics: dict[str, MetricSpec] | None = None
+    gate: tuple[Gate, ...] = ()
+    budgets: tuple[Count, ...] = ()
+    confidence: bool | str = False
+    train: Texts = ()
+    accepted_overlap: dict[str, Annotated[str, Field(min_length=1)]] = {}

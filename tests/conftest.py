@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support import MODEL, MODEL_COMMIT
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+# pytester moves HOME, which would send every test to download the model again.
+os.environ.setdefault(
+    "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
+)
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("MODELEVAL_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public reference data is not beside this checkout, in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """The folder of SmolLM2-135M-Instruct."""
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "*.safetensors", "*.txt"]
+    return Path(snapshot_download(MODEL, revision=MODEL_COMMIT, allow_patterns=patterns))
