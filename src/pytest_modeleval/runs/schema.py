@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pytest_modeleval.records import Decoding, Identity, Item, Key, Prompt, Reply, Schema, Score
-from pytest_modeleval.suites.schema import Gate
+from pytest_modeleval.records import Decoding, Identity, Item, Key, Reply, Schema, Score
+from pytest_modeleval.suites.schema import Example, Gate
 
 FORMAT = 1
 
@@ -39,11 +39,6 @@ class MetricRecord(Schema):
     """Why this judged metric cannot be gated yet, and how to fix that. Its gates fail."""
     note: str | None = None
     """Shown with the metric: how well its judge did, or where its scores came from."""
-
-
-class Example(Schema):
-    prompt: Prompt
-    answer: str
 
 
 class SuiteRecord(Schema):

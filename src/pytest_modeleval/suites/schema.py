@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from pytest_modeleval.records import Decoding, Schema
+from pytest_modeleval.records import Decoding, Prompt, Schema
 
 MAX_TRIALS = 10_000
 GATE_KINDS = ("above", "below", "max_count", "max_drop", "margin")
@@ -62,6 +62,13 @@ class FewShot(Schema):
     count: Count
     answer: str | None = None
     """A template for the examples' replies, where they should say more than the answer key."""
+
+
+class Example(Schema):
+    """A rendered few-shot example."""
+
+    prompt: Prompt
+    answer: str
 
 
 class Sample(Schema):

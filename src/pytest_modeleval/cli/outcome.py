@@ -1,0 +1,12 @@
+"""What a command hands back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str
+    data: Any
+    """Printed in place of the text under `--json`."""
+    status: int = 0

@@ -1,0 +1,79 @@
+"""Gives one run sole use of its output folder."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pytest_modeleval.errors import Misuse
+from pytest_modeleval.files import shown
+from pytest_modeleval.runs.schema import Manifest
+from pytest_modeleval.runs.store import MANIFEST, read_manifest
+
+LOCK = ".lock"
+
+
+def new_folder(model: str) -> Path:
+    """Make `runs/<time>-<model>`."""
+    name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\#:]", model.partition("@")[0].rstrip("/\\"))[-1]).strip(
+        "-."
+    )
+    stem = f"{datetime.now():%Y-%m-%d-%H%M%S}-{name[:60] or 'model'}"
+    for number in itertools.count(1):
+        folder = Path("runs", stem if number == 1 else f"{stem}-{number}").absolute()
+        with _writing(folder), suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    return folder
+
+
+def unfinished_run(folder: Path) -> Manifest | None:
+    """The run in `folder` that may be resumed. Anything else in it is refused."""
+    another = "Give another folder."
+    if not folder.exists():
+        return None
+    if not folder.is_dir():
+        raise Misuse(f"{shown(folder)}: is a file, so a run cannot be stored there. {another}")
+    if not (folder / MANIFEST).exists():
+        if found := sorted(path.name for path in folder.iterdir() if not path.name.startswith(".")):
+            raise Misuse(
+                f"{shown(folder)}: holds {found[0]} and is not a run, so none is stored there. {another}"
+            )
+        return None
+    manifest, _ = read_manifest(folder)
+    if manifest.status not in ("running", "incomplete"):
+        raise Misuse(f"{shown(folder)}: already holds a finished run, which is never overwritten. {another}")
+    return manifest
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[Manifest | None]:
+    """Lock `folder`, and yield the unfinished run in it, if any."""
+    unfinished_run(folder)
+    lock = FileLock(folder / LOCK, blocking=False, thread_local=False)
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise Misuse(f"{shown(folder)}: another run is writing there. Give another folder.") from None
+    try:
+        yield unfinished_run(folder)
+    finally:
+        with suppress(OSError):
+            (folder / LOCK).unlink()
+        lock.release()
+        with suppress(OSError):
+            folder.rmdir()
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Misuse(f"{shown(folder)}: cannot be written: {error.strerror}. Give another folder.") from None

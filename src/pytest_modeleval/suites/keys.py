@@ -1,0 +1,55 @@
+"""Checks a suite's keys, and words what is wrong with them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from pytest_modeleval.errors import Misuse, brief, nearest
+from pytest_modeleval.records import Decoding
+from pytest_modeleval.suites.schema import FewShot, Gate, Sample, SuiteSpec
+
+TABLES: dict[str, type[BaseModel]] = {
+    "decoding": Decoding,
+    "gate": Gate,
+    "fewshot": FewShot,
+    "sample": Sample,
+}
+EXPECTED = {
+    "tuple_type": "It should be a list, in square brackets",
+    "model_type": "It should be a table of keys",
+    "dict_type": "It should be a table of keys",
+    "string_type": "It should be text, in quotes",
+}
+
+
+def parse_keys(keys: Mapping[str, Any], where: str, text: str = "") -> SuiteSpec:
+    try:
+        return SuiteSpec.model_validate(keys)
+    except ValidationError as invalid:
+        # A misspelt key also makes a required one missing; the misspelling is the cause.
+        error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    path = [part for part in error["loc"] if isinstance(part, str) and part != "str" and "[" not in part]
+    key = ".".join(path)
+    lines = [
+        n for n, line in enumerate(text.split("\n"), 1) if re.match(rf"\s*\[*{re.escape(path[-1])}\b", line)
+    ]
+    place = f"{where}, line {lines[0]}" if len(lines) == 1 else where
+    if error["type"] == "extra_forbidden":
+        raise Misuse(f"{place}: unknown key {key!r}. {_instead(path)}")
+    if error["type"] == "missing":
+        raise Misuse(f"{where}: the key {key!r} is missing. Add it.")
+    advice = EXPECTED.get(error["type"]) or re.sub("^Input", "It", error["msg"].removeprefix("Value error, "))
+    if key == "gate" and error["type"] == "tuple_type":
+        advice = "Write [[gate]], with two pairs of brackets"
+    raise Misuse(f"{place}: {key} = {brief(error['input'])}. {advice[0].upper()}{advice[1:]}.")
+
+
+def _instead(path: list[str]) -> str:
+    name = path[-1]
+    if len(path) > 1 and name in SuiteSpec.model_fields:
+        return f"Move it above the first table, out of [{path[0]}]."
+    if len(path) == 1 and name in Decoding.model_fields:
+        return "Move it under [decoding]."
+    return nearest(name, (TABLES[path[0]] if len(path) > 1 else SuiteSpec).model_fields)
