@@ -1,0 +1,198 @@
+"""Plays the jobs that take more than one call: conversations, pipelines and tool loops.
+
+The layers nest in that order: each user turn goes through the pipeline, and each of the pipeline's
+calls runs the tool loop.
+"""
+
+import asyncio
+import inspect
+import itertools
+import json
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from copy import deepcopy
+from dataclasses import replace
+
+from pytest_modeleval.backends import user_code
+from pytest_modeleval.backends.function import as_reply
+from pytest_modeleval.errors import Misuse, ModelError, RunStopped, brief
+from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.host.tool_calls import Malformed, read_calls
+from pytest_modeleval.host.tools import Workbench, toolbox
+from pytest_modeleval.records import Message, Prompt, Question, Reply, Request, digest
+
+Ask = Callable[[Request], Reply]
+
+
+def check_job(job: Job) -> None:
+    """Raise `Misuse` for whatever would keep the job from being played."""
+    if (job.later_turns or job.tools) and isinstance(job.request.prompt, str):
+        raise Misuse(f"{job.key.suite}: turns and tools need a chat template. Remove `chat = false`.")
+    if job.request.continuations and not job.is_single_call:
+        raise Misuse(
+            f"{job.key.suite}: log-likelihood scoring generates no reply, so it cannot go with "
+            "a pipeline, turns or tools. Use a scorer that reads generated text."
+        )
+    if job.pipeline:
+        pipeline = user_code.load(job.pipeline, job.folder)
+        try:
+            inspect.signature(pipeline).bind(None, None)
+        except (TypeError, ValueError) as error:
+            raise Misuse(f"{job.pipeline}: {error}. A pipeline takes (question, model).") from None
+    if job.tools:
+        Workbench(job)
+
+
+def first_request(job: Job) -> Request:
+    return replace(job.request, tools=toolbox(job).schemas) if job.tools else job.request
+
+
+def play(job: Job, ask: Ask) -> Reply:
+    """Blocks until the job's last reply. Raises `ModelError` or `RunStopped`."""
+    return _Game(job, ask).play()
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    listed = list(counts)
+    return None if None in listed else sum(filter(None, listed))
+
+
+class _Game:
+    def __init__(self, job: Job, ask: Ask) -> None:
+        self._job = job
+        self._ask = ask
+        self._request = first_request(job)
+        self._bench = Workbench(job) if job.tools else None
+        self._numbers = itertools.count()
+        self._tool_call_numbers = itertools.count(1)
+        self._calls: list[Reply] = []
+        self._failures: list[ModelError | RunStopped] = []
+        self._steps: list[Message] = []
+        """The tool calls and results of the turn in play."""
+
+    def play(self) -> Reply:
+        job, started = self._job, time.perf_counter()
+        messages = job.request.prompt
+        replies = [self._turn(job.prompt, messages)]
+        transcript = None
+        if (job.later_turns or job.tools) and not isinstance(messages, str):
+            transcript = messages + self._said(replies[-1])
+            for turn in job.later_turns:
+                transcript = [*transcript, {"role": "user", "content": turn}]
+                replies.append(self._turn(turn, transcript))
+                transcript = transcript + self._said(replies[-1])
+        return Reply(
+            replies[-1].output,
+            "length" if any(reply.cut_off for reply in replies) else "stop",
+            prompt_tokens=_total(call.prompt_tokens for call in self._calls),
+            output_tokens=_total(call.output_tokens for call in self._calls),
+            seconds=time.perf_counter() - started,
+            turn_outputs=[reply.output for reply in replies] if job.later_turns else None,
+            transcript=transcript,
+            state=self._bench.state if self._bench else None,
+            meta={name: value for reply in replies for name, value in reply.meta.items()},
+        )
+
+    def _said(self, reply: Reply) -> list[Message]:
+        steps, self._steps = self._steps, []
+        return [*steps, {"role": "assistant", "content": reply.text}]
+
+    def _turn(self, prompt: Prompt, messages: Prompt) -> Reply:
+        job = self._job
+        if not job.pipeline:
+            return self._answer(messages, next(self._numbers))
+        pipeline = user_code.load(job.pipeline, job.folder)
+        question = Question(job.key.id, deepcopy(prompt), job.category, deepcopy(messages))
+        earlier = len(self._calls)
+        try:
+            model = self._async_model if user_code.is_async(pipeline) else self._model
+            value = user_code.resolve(pipeline(question, model))
+        except BaseException as error:
+            self._failures.append(ModelError(f"{job.pipeline} raised {user_code.explain(error)}"))
+        # Even if the pipeline caught it: its fallback would be scored as the model's answer.
+        if self._failures:
+            raise next((each for each in self._failures if isinstance(each, RunStopped)), self._failures[0])
+        reply = as_reply(value, job.pipeline)
+        if isinstance(value, str) and any(call.cut_off for call in self._calls[earlier:]):
+            return replace(reply, finish_reason="length")
+        return reply
+
+    def _model(self, prompt: Prompt) -> Reply:
+        return self._answer(self._as_prompt(prompt), next(self._numbers))
+
+    def _async_model(self, prompt: Prompt) -> Awaitable[Reply]:
+        # Numbered here, not in the thread, so that seeds follow the order of the pipeline's code.
+        messages, number = self._as_prompt(prompt), next(self._numbers)
+
+        async def wait() -> Reply:
+            return await asyncio.wrap_future(user_code.in_thread(lambda: self._answer(messages, number)))
+
+        return wait()
+
+    def _as_prompt(self, given: object) -> Prompt:
+        first = self._request.prompt
+        if isinstance(given, str):
+            if isinstance(first, str):
+                return given
+            system = [message for message in first[:1] if message["role"] == "system"]
+            return [*system, {"role": "user", "content": given}]
+        messages = list(given) if isinstance(given, list | tuple) else []
+        if messages and all(isinstance(each, dict) and {"role", "content"} <= set(each) for each in messages):
+            return list(json.loads(json.dumps(messages)))
+        raise TypeError(f"model() takes text or a list of {{role, content}}, not {brief(given)}")
+
+    def _answer(self, prompt: Prompt, number: int) -> Reply:
+        try:
+            if self._bench is None or isinstance(prompt, str):
+                return self._call(prompt, number, 0)
+            return self._use_tools(self._bench, prompt, number)
+        except (ModelError, RunStopped) as error:
+            self._failures.append(error)
+            raise
+
+    def _call(self, prompt: Prompt, number: int, step: int) -> Reply:
+        seed = self._request.seed
+        # The first call keeps the job's seed: a layer that changes nothing then changes no reply.
+        if number or step:
+            seed = int(digest([seed, number, step])[:8], 16) >> 1
+        reply = self._ask(replace(self._request, prompt=prompt, seed=seed))
+        if reply.error is not None:
+            raise ModelError(reply.error)
+        self._calls.append(reply)
+        # A pipeline writes to `meta`, and the same reply may serve other items.
+        return replace(reply, meta=deepcopy(reply.meta))
+
+    def _use_tools(self, bench: Workbench, messages: list[Message], number: int) -> Reply:
+        steps: list[Message] = []
+        cut_off = False
+        for step in range(self._job.max_steps):
+            reply = self._call(messages + steps, number, step)
+            cut_off |= reply.cut_off
+            exchange = self._run_calls(bench, reply)
+            if not exchange:
+                break
+            steps += exchange
+        else:
+            reply = Reply(meta={"step_limit_reached": True})
+        self._steps += steps
+        return replace(reply, finish_reason="length" if cut_off else "stop")
+
+    def _run_calls(self, bench: Workbench, reply: Reply) -> list[Message]:
+        try:
+            text, calls = read_calls(reply)
+        except Malformed as mistake:
+            # As plain text: servers and templates refuse a history with a call that they cannot parse.
+            written = [json.dumps(call.get("function", call)) for call in reply.tool_calls or []]
+            return [
+                {"role": "assistant", "content": "\n".join(filter(None, [reply.text, *written]))},
+                {"role": "user", "content": f"Error: {mistake}"},
+            ]
+        made, results = [], []
+        for call in calls:
+            # A server's random ids would defeat the cache. Mistral's templates want nine letters or digits.
+            call_id = f"call{next(self._tool_call_numbers):05}"
+            function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+            made.append({"id": call_id, "type": "function", "function": function})
+            result = bench.run(call)
+            results.append({"role": "tool", "tool_call_id": call_id, "name": call.name, "content": result})
+        return [{"role": "assistant", "content": text, "tool_calls": made}, *results] if calls else []
