@@ -1,0 +1,132 @@
+"""A metric's scores as arrays, with a row for each item and a column for each trial."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from math import isfinite
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_modeleval.gates.report import Kind
+from pytest_modeleval.records import Item, Key, Score
+from pytest_modeleval.runs.schema import Results, Run
+from pytest_modeleval.stats.intervals import Floats
+
+Flags = NDArray[np.bool_]
+Rows = NDArray[np.intp]
+
+NO_CATEGORY = "(no category)"
+ERRORS_QUOTED = 5
+LARGEST_VALUE = 1e100
+"""Squares and sums of larger numbers overflow."""
+
+
+def unit_of(item: Item) -> tuple[str, str]:
+    """Replies are independent only where this differs."""
+    return ("item", item.id) if item.cluster is None else ("cluster", item.cluster)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    values: Floats
+    sizes: Floats
+    """1, or a ratio's denominator. 0 where there is no score or the metric does not apply."""
+    scored: Flags
+    broken: Flags
+    units: Rows
+    ids: NDArray[np.object_]
+    kinds: frozenset[Kind]
+    errors: tuple[str, ...]
+
+    def __getitem__(self, rows: Rows | slice) -> "Column":
+        arrays = self.values, self.sizes, self.scored, self.broken
+        values, sizes, scored, broken = (array[rows] for array in arrays)
+        return Column(values, sizes, scored, broken, self.units[rows], self.ids[rows], self.kinds, ())
+
+    def only(self, kept: Flags) -> "Column":
+        return replace(self, values=self.values * kept, sizes=self.sizes * kept, scored=self.scored & kept)
+
+    def by_unit(self, cells: Floats | Flags) -> Floats:
+        _, units = np.unique(self.units, return_inverse=True)
+        return np.bincount(units, weights=cells.sum(axis=1)).astype(float, copy=False)
+
+    @property
+    def applies(self) -> Flags:
+        return self.sizes > 0
+
+    @property
+    def is_share(self) -> bool:
+        """Whether every score is a whole count out of a whole count."""
+        whole = (self.values % 1 == 0) & (self.sizes % 1 == 0)
+        return bool((whole & (self.values >= 0) & (self.values <= self.sizes)).all())
+
+
+class Sheet:
+    """One suite's items, in an order that does not depend on how the run was stored."""
+
+    def __init__(self, run: Run, suite: str) -> None:
+        self.suite = suite
+        self.record = run.manifest.suites[suite]
+        items = sorted(run.items.get(suite, {}).values(), key=lambda item: (len(item.id), item.id))
+        self.ids = np.array([item.id for item in items], dtype=object)
+        self.shape = (len(items), self.record.trials)
+        self.keys = [Key(suite, item.id, trial) for item in items for trial in range(self.record.trials)]
+        numbers: dict[tuple[str, str], int] = {}
+        self.units = np.array([numbers.setdefault(unit_of(item), len(numbers)) for item in items], np.intp)
+        rows: dict[str, list[int]] = {}
+        if any(item.category is not None for item in items):
+            for row, item in enumerate(items):
+                rows.setdefault(NO_CATEGORY if item.category is None else item.category, []).append(row)
+        self.categories = {name: np.array(rows[name], np.intp) for name in sorted(rows)}
+
+    def column(self, results: Results, metric: str, *, gaps: bool, skip: Iterable[str] = ()) -> Column:
+        """An absent score is an error unless `gaps` are expected. Items in `skip` are not read."""
+        skipped = set(skip)
+        count = len(self.keys)
+        values, sizes, scored, broken = [0.0] * count, [0.0] * count, [False] * count, [False] * count
+        kinds: set[Kind] = set()
+        errors: list[str] = []
+        for cell, key in enumerate(self.keys):
+            if key.id in skipped:
+                continue
+            reply, score = results.replies.get(key), results.scores.get(key, {}).get(metric)
+            if reply is not None and reply.error is not None:
+                error: str | None = reply.error
+            elif score is None:
+                error = None if gaps else "no score"
+            elif (error := _fault(score)) is None:
+                scored[cell] = True
+                if score.value is not None:
+                    values[cell], sizes[cell] = score.value, 1.0 if score.out_of is None else score.out_of
+                    kinds.add(_kind(score))
+            if error is not None:
+                broken[cell] = True
+                if len(errors) < ERRORS_QUOTED:
+                    errors.append(f"item {key.id}: {error}")
+        return Column(
+            np.array(values, float).reshape(self.shape),
+            np.array(sizes, float).reshape(self.shape),
+            np.array(scored, bool).reshape(self.shape),
+            np.array(broken, bool).reshape(self.shape),
+            self.units,
+            self.ids,
+            frozenset(kinds),
+            tuple(errors),
+        )
+
+
+def _kind(score: Score) -> Kind:
+    if score.out_of is not None:
+        return "ratio"
+    return "rate" if isinstance(score.value, bool | np.bool_) else "numeric"
+
+
+def _fault(score: Score) -> str | None:
+    value, out_of = score.value, score.out_of
+    if score.error is not None or value is None:
+        return score.error
+    if not abs(value) <= LARGEST_VALUE:
+        return f"the score is not a finite number within ±{LARGEST_VALUE:g}"
+    if out_of is not None and not (isfinite(out_of) and (out_of > 0 or out_of == value == 0)):
+        return f"the score {value} out of {out_of} is not a ratio"
+    return None

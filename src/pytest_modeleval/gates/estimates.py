@@ -1,0 +1,87 @@
+"""What one run's scores say by themselves: rates, trials and calibration."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pytest_modeleval.gates.columns import Column, Flags, Sheet
+from pytest_modeleval.gates.report import Calibration, ConfidenceBin, Estimate, PassK, Trials
+from pytest_modeleval.runs.schema import Results
+from pytest_modeleval.stats.calibration import bins_of, reliability
+from pytest_modeleval.stats.intervals import Floats, Interval, Z, clustered_wilson
+from pytest_modeleval.stats.resampling import bootstrap_ratio, widened
+from pytest_modeleval.stats.trials import all_of, any_of
+
+PASS_K = (2, 5, 10, 100)
+
+
+def estimate(column: Column, share: bool) -> Estimate | None:
+    sums, sizes = column.by_unit(column.values), column.by_unit(column.sizes)
+    sums, sizes = sums[sizes > 0], sizes[sizes > 0]
+    if not len(sizes):
+        return None
+    total, size = float(sums.sum()), float(sizes.sum())
+    interval = clustered_wilson(sums, sizes) if share else _resampled(column, sums, sizes)
+    return Estimate(total, size, int(column.applies.sum()), len(sizes), interval, resampled=not share)
+
+
+def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
+    if len(sizes) == 1:
+        return None
+    total, size = float(sums.sum()), float(sizes.sum())
+    low, high = widened(bootstrap_ratio(sums, sizes), total / size, len(sizes))
+    if (column.values < 0).any():
+        return Interval(low, high)
+    if "ratio" in column.kinds and (column.values % 1 == 0).all():
+        # Resampling cannot invent an event that was never seen. This is the Poisson score bound.
+        high = max(high, (total + Z**2 / 2 + Z * (total + Z**2 / 4) ** 0.5) / size)
+    return Interval(max(0.0, low), high)
+
+
+def bad_outcomes(column: Column, share: bool, lower_is_better: bool) -> Flags | None:
+    """None where a number does not say whether it is bad."""
+    if lower_is_better:
+        return None if (column.values < 0).any() else column.values > 0
+    return column.values < column.sizes if share else None
+
+
+def over_trials(column: Column, lower_is_better: bool) -> Trials:
+    """For a true/false metric. pass@k and pass^k use the items that it applies to in every trial."""
+    trials = column.values.shape[1]
+    each = tuple(
+        estimate(replace(column, values=column.values[:, [trial]], sizes=column.sizes[:, [trial]]), True)
+        for trial in range(trials)
+    )
+    hits, applied = column.values.sum(axis=1), column.sizes.sum(axis=1)
+    good = trials - hits if lower_is_better else hits
+    whole = (applied == trials)[:, None]
+
+    def mean(chances: Floats) -> Estimate | None:
+        return estimate(replace(column, values=chances[:, None] * whole, sizes=whole.astype(float)), True)
+
+    pass_k = []
+    for k in sorted({k for k in PASS_K if k < trials} | {trials}):
+        any_good, all_good = mean(any_of(good, trials, k)), mean(all_of(good, trials, k))
+        if any_good and all_good:
+            pass_k.append(PassK(k, any_good, all_good))
+    return Trials(each, int(((hits > 0) & (hits < applied)).sum()), tuple(pass_k))
+
+
+def calibrate(sheet: Sheet, results: Results, metric: str, column: Column, flip: bool) -> Calibration:
+    """`flip` is for a metric whose false values are the right answers."""
+    answers = (results.confidence.get(key) for key in sheet.keys)
+    stated = np.array([answer.value if answer else None for answer in answers], float).reshape(sheet.shape)
+    readable = column.applies & (stated >= 0) & (stated <= 1)
+    unreadable = int((column.applies & ~readable).sum())
+    if not readable.any():
+        return Calibration(sheet.suite, metric, unreadable)
+    right = replace(column, values=column.sizes - column.values) if flip else column
+    bins = []
+    for index in np.unique(bins_of(stated[readable])):
+        inside = readable & (bins_of(stated) == index)
+        if accuracy := estimate(right.only(inside), True):
+            bins.append(ConfidenceBin(int(index), float(stated[inside].mean()), accuracy))
+    found = reliability(stated[readable], right.values[readable])
+    return Calibration(
+        sheet.suite, metric, unreadable, estimate(right.only(readable), True), found, tuple(bins)
+    )

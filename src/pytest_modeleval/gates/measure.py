@@ -1,0 +1,136 @@
+"""Every metric of one suite, overall and by category."""
+
+from dataclasses import dataclass, field, replace
+
+from pytest_modeleval.gates.changes import change, change_in_applying
+from pytest_modeleval.gates.columns import Column, Sheet
+from pytest_modeleval.gates.estimates import bad_outcomes, calibrate, estimate, over_trials
+from pytest_modeleval.gates.report import Calibration, Coverage, Kind, MetricResult
+from pytest_modeleval.runs.schema import Run, SuiteRecord, budget_metric
+
+VALUES = {"rate": "true or false", "numeric": "numbers", "ratio": "ratios"}
+
+
+@dataclass
+class Measured:
+    rows: list[MetricResult] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    unpaired: list[str] = field(default_factory=list)
+    calibration: list[Calibration] = field(default_factory=list)
+
+
+def gated_metrics(suite: SuiteRecord) -> list[str]:
+    """All but the scores at smaller token budgets."""
+    budgeted = {budget_metric(metric, budget) for metric in suite.metrics for budget in suite.budgets}
+    return [metric for metric in suite.metrics if metric not in budgeted]
+
+
+def is_shard(run: Run) -> bool:
+    return run.manifest.status == "shard" or run.manifest.shard is not None
+
+
+def read_baseline(run: Run, sheet: Sheet, metric: str, *, gaps: bool) -> Column | None:
+    """None if the baseline has nothing to say of the metric, not even an error."""
+    if run.baseline is None:
+        return None
+    skip = run.manifest.baseline.unpaired.get(sheet.suite, ()) if run.manifest.baseline else ()
+    found = sheet.column(run.baseline, metric, gaps=True, skip=skip)
+    if not (found.scored.any() or found.broken.any()):
+        return None
+    if gaps or found.scored.all():
+        return found
+    return sheet.column(run.baseline, metric, gaps=False, skip=skip)
+
+
+def measure(run: Run, suite: str, into: Measured) -> None:
+    sheet = Sheet(run, suite)
+    record, stopped = sheet.record, run.manifest.stopped_early is not None
+    gaps = record.partial or stopped
+    if len(sheet.ids) < record.size and not (gaps or is_shard(run)):
+        into.errors.append(f"{suite}: the run holds {len(sheet.ids)} of its {record.size} items")
+    for metric in gated_metrics(record):
+        after = sheet.column(run.results, metric, gaps=gaps)
+        before = None if is_shard(run) else read_baseline(run, sheet, metric, gaps=gaps)
+        if before is None and run.baseline is not None and not (is_shard(run) or stopped):
+            into.unpaired.append(f"{suite}::{metric}")
+        lower_is_better = record.metrics[metric].lower_is_better
+        rows = _rows(run, sheet, metric, lower_is_better, before, after, into.errors)
+        if rows[0].estimate and rows[0].kind == "rate":
+            if record.trials > 1:
+                rows[0] = replace(rows[0], trials=over_trials(after, lower_is_better))
+            if record.confidence == metric:
+                into.calibration.append(calibrate(sheet, run.results, metric, after, lower_is_better))
+        into.rows += rows
+        for budget in sorted(record.budgets):
+            name = budget_metric(metric, budget)
+            if any(name in run.results.scores.get(key, ()) for key in sheet.keys):
+                cut = sheet.column(run.results, name, gaps=gaps)
+                whole = _rows(run, sheet, name, lower_is_better, None, cut, into.errors, by_category=False)
+                into.rows.append(replace(whole[0], budget=budget))
+
+
+def _rows(
+    run: Run,
+    sheet: Sheet,
+    metric: str,
+    lower_is_better: bool,
+    before: Column | None,
+    after: Column,
+    errors: list[str],
+    by_category: bool = True,
+) -> list[MetricResult]:
+    name, record = f"{sheet.suite}::{metric}", sheet.record
+    sides = [after] if before is None else [after, before]
+    kinds = sorted({kind for side in sides for kind in side.kinds})
+    errors += [f"{name}, {error}" for error in after.errors]
+    errors += [f"{name}, the baseline's {error}" for error in (before.errors if before else ())]
+    if len(kinds) > 1:
+        errors.append(f"{name}: its scores mix {' with '.join(VALUES[kind] for kind in kinds)}. Keep to one")
+        after = replace(after, broken=after.broken | after.scored, scored=after.scored & False)
+    kind: Kind = kinds[0] if kinds else "rate"
+    share = all(side.is_share for side in sides)
+    cut_short = run.manifest.stopped_early is not None or (
+        len(sheet.ids) < record.size and not (record.partial or is_shard(run))
+    )
+    usable = not (cut_short or after.broken.any())
+    comparable = usable and before is not None and not before.broken.any()
+    conditional = any((side.scored & ~side.applies).any() for side in sides)
+
+    def row(category: str | None, was: Column | None, now: Column) -> MetricResult:
+        whole = category is None and not is_shard(run)
+        bad = bad_outcomes(now, share, lower_is_better) if usable else None
+        coverage = Coverage(
+            expected=max(now.scored.size, record.size * record.trials if whole else 0),
+            scored=int(now.scored.sum()),
+            not_applicable=int((now.scored & ~now.applies).sum()),
+            errors=int(now.broken.sum()),
+            baseline_errors=int(was.broken.sum()) if was else 0,
+        )
+        result = MetricResult(
+            suite=sheet.suite,
+            metric=metric,
+            category=category,
+            kind=kind,
+            share=share and kind != "numeric",
+            lower_is_better=lower_is_better,
+            coverage=coverage,
+            estimate=estimate(now, share) if usable else None,
+            bad=None if bad is None else int(bad.sum()),
+            bad_ids=() if bad is None else tuple(now.ids[bad.any(axis=1)]),
+            partial=record.partial,
+        )
+        if was is None or not comparable:
+            return result
+        # A model that makes fewer claims has not got worse at making false ones.
+        must_apply = conditional and (not lower_is_better or kind == "numeric")
+        return replace(
+            result,
+            change=change(was, now, kind, share=share, lower_is_better=lower_is_better),
+            applies=change_in_applying(was, now) if must_apply else None,
+        )
+
+    categories = sheet.categories.items() if by_category else ()
+    return [
+        row(None, before, after),
+        *(row(category, before[rows] if before else None, after[rows]) for category, rows in categories),
+    ]

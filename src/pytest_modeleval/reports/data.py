@@ -1,0 +1,112 @@
+"""`report.json`."""
+
+from dataclasses import asdict
+from typing import Any
+
+from pytest_modeleval.gates.report import Calibration, Change, Estimate, Kind, MetricResult, Report, Trials
+from pytest_modeleval.reports.context import cut_off
+from pytest_modeleval.runs.schema import FORMAT, Run
+from pytest_modeleval.stats.intervals import Interval
+
+JSON = dict[str, Any]
+
+
+def report_data(run: Run, report: Report) -> JSON:
+    manifest = run.manifest
+    settings = manifest.model_dump(
+        mode="json", include={"subject", "baseline", "vary", "shard", "not_run", "stopped_early"}
+    )
+    kept = {"decoding", "trials", "size", "partial", "pipeline", "accepted_overlap"}
+    settings["suites"] = {
+        name: s.model_dump(mode="json", include=kept) for name, s in manifest.suites.items()
+    }
+    return {
+        "format": FORMAT,
+        "verdict": report.verdict,
+        "settings": settings,
+        "metrics": [metric_data(row) for row in report.metrics],
+        "gates": [{"name": g.name, "passed": g.passed, "reason": g.reason} for g in report.gates],
+        "calibration": [_calibration(found) for found in report.calibration],
+        "cut_off": dict(cut_off(run.results)),
+        "unpaired": report.unpaired,
+        "errors": report.errors,
+    }
+
+
+def metric_data(row: MetricResult) -> JSON:
+    return {
+        "suite": row.suite,
+        "metric": row.metric,
+        "category": row.category,
+        **estimate_data(row.estimate, row.kind),
+        "change": row.change and _change(row.change, row.kind),
+        "applies": row.applies and _change(row.applies, "rate"),
+        "kind": row.kind,
+        "lower_is_better": row.lower_is_better,
+        "coverage": asdict(row.coverage),
+        "partial": row.partial,
+        "budget": row.budget,
+        "trials": row.trials and _trials(row.trials),
+    }
+
+
+def estimate_data(found: Estimate | None, kind: Kind = "rate") -> JSON:
+    n = 0 if found is None else _tidy(found.size)
+    value = found and found.value
+    head = (
+        {"n": n, "mean": value}
+        if kind == "numeric"
+        else {"k": found and _tidy(found.total), "n": n, "rate": value}
+    )
+    return {**head, **interval_data(found.interval if found else None), "units": found.units if found else 0}
+
+
+def interval_data(interval: Interval | None) -> JSON:
+    return interval._asdict() if interval else {"low": None, "high": None}
+
+
+def _tidy(value: float) -> float:
+    return int(value) if value.is_integer() else value
+
+
+def _change(found: Change, kind: Kind) -> JSON:
+    return {
+        "lost": found.lost,
+        "won": found.won,
+        "delta": found.delta,
+        **interval_data(found.interval),
+        "p": found.p,
+        "verdict": found.verdict,
+        "n": found.n,
+        "units": found.units,
+        "p_worse": found.p_worse,
+        "adjusted_p": found.adjusted_p,
+        "tests": found.tests,
+        "bootstrap": interval_data(found.pairs.bootstrap()),
+        "detectable_drop": found.detectable_drop,
+        "items_needed": found.items_needed,
+        "baseline": estimate_data(found.before, kind),
+    }
+
+
+def _trials(found: Trials) -> JSON:
+    return {
+        "each": [estimate_data(trial) for trial in found.each],
+        "flipped": found.flipped,
+        "pass_at_k": {str(row.k): estimate_data(row.any_good) for row in found.pass_k},
+        "pass_hat_k": {str(row.k): estimate_data(row.all_good) for row in found.pass_k},
+    }
+
+
+def _calibration(found: Calibration) -> JSON:
+    return {
+        "suite": found.suite,
+        "metric": found.metric,
+        "ece": found.reliability and found.reliability.ece,
+        "gap": found.reliability and found.reliability.gap,
+        "unreadable": found.unreadable,
+        "accuracy": estimate_data(found.accuracy),
+        "bins": [
+            {"bin": b.index, "confidence": b.confidence, **estimate_data(b.accuracy)} for b in found.bins
+        ],
+    }

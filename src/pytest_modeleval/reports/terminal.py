@@ -1,0 +1,33 @@
+"""The summary at the end of a pytest run."""
+
+from pytest_modeleval.gates import figures
+from pytest_modeleval.gates.report import Report
+from pytest_modeleval.reports.context import notes, power, settings
+from pytest_modeleval.reports.escape import plain
+from pytest_modeleval.reports.tables import aligned, suite_tables, trial_lines
+from pytest_modeleval.runs.schema import Run
+
+TRIALS_SHOWN = 10
+
+
+def summary(run: Run, report: Report) -> list[str]:
+    lines = [f"{label:<9} {text}" for label, text in settings(run)]
+    for table in suite_tables(report):
+        lines += ["", *aligned(table, right=(2, 3, 4, 5))]
+    for row in report.metrics:
+        if trials := trial_lines(row, TRIALS_SHOWN):
+            lines += ["", f"{row.suite}::{row.metric} by trial", *(f"  {line}" for line in trials)]
+    if remarks := notes(run, report):
+        lines += ["", *remarks]
+    lines += ["", *verdict_lines(report), *power(report)]
+    return [plain(line) for line in lines]
+
+
+def verdict_lines(report: Report) -> list[str]:
+    if report.verdict == "pass":
+        return [f"PASSED {figures.count(len(report.gates), 'gate')}."]
+    if report.verdict == "ungated":
+        return ["Nothing was gated: there is no --baseline and no [[gate]]."]
+    if report.verdict == "shard":
+        return ["Nothing was gated: this is a shard."]
+    return [f"FAILED {gate.name}: {gate.reason}" for gate in report.gates if not gate.passed]

@@ -1,0 +1,129 @@
+"""Runs built in memory from lists of values."""
+
+from dataclasses import replace
+
+from pytest_modeleval.records import Identity, Item, Key, Reply, Score
+from pytest_modeleval.runs.schema import (
+    BaselineRecord,
+    Manifest,
+    MetricRecord,
+    Results,
+    Run,
+    Subject,
+    SuiteRecord,
+)
+from pytest_modeleval.suites.schema import Gate
+
+ABSENT = object()
+"""In place of a value: the score was never made."""
+
+REPLY = Reply("a reply")
+
+
+def subject(name):
+    return Subject(
+        model=Identity(name=name, backend="transformers", hash=name * 8, dtype="float32", device="cpu")
+    )
+
+
+def flips(lost=0, won=0, right=0, wrong=0):
+    """The values of a run, then of its baseline."""
+    after = [False] * lost + [True] * won + [True] * right + [False] * wrong
+    before = [True] * lost + [False] * won + [True] * right + [False] * wrong
+    return after, before
+
+
+def _by_metric(values):
+    return values if isinstance(values, dict) else {"correct": values}
+
+
+def _results(suite, ids, values):
+    results = Results()
+    for metric, column in _by_metric(values).items():
+        for item_id, cell in zip(ids, column, strict=True):
+            for trial, value in enumerate(cell if isinstance(cell, list) else [cell]):
+                if value is not ABSENT:
+                    key = Key(suite, item_id, trial)
+                    results.replies[key] = REPLY
+                    score = value if isinstance(value, Score) else Score(value)
+                    results.scores.setdefault(key, {})[metric] = score
+    return results
+
+
+def made_run(
+    after,
+    before=None,
+    *,
+    name="quiz",
+    ids=None,
+    categories=None,
+    clusters=None,
+    gates=(),
+    metric=None,
+    **suite,
+):
+    """A finished run of one suite.
+
+    `after` and `before` hold a value for each item (a list of them for trials), or map metric names
+    to such lists; a bare list is the metric `correct`. `metric` has fields for every MetricRecord,
+    and further keywords are fields of the SuiteRecord.
+    """
+    columns = _by_metric(after)
+    first = next(iter(columns.values()))
+    ids = ids or [str(number) for number in range(1, len(first) + 1)]
+    items = {
+        item_id: Item(
+            name,
+            item_id,
+            f"question {item_id}",
+            category=categories[row] if categories else None,
+            cluster=clusters[row] if clusters else None,
+        )
+        for row, item_id in enumerate(ids)
+    }
+    record = MetricRecord(
+        **{"source": "scorer", "lower_is_better": False, "fingerprint": "f", **(metric or {})}
+    )
+    fields = {
+        "metrics": dict.fromkeys(columns, record),
+        "size": len(ids),
+        "trials": len(first[0]) if isinstance(first[0], list) else 1,
+        "gates": tuple(Gate(**{"metric": next(iter(columns)), **gate}) for gate in gates),
+    }
+    manifest = Manifest(
+        status="partial" if suite.get("partial") else "finished",
+        id="made",
+        created="2027-01-04T00:00:00Z",
+        subject=subject("ckpt"),
+        suites={name: SuiteRecord(**{**fields, **suite})},
+        baseline=None if before is None else BaselineRecord(name="runs/base", subject=subject("base")),
+    )
+    baseline = None if before is None else _results(name, ids, before)
+    return Run(manifest, {name: items}, _results(name, ids, after), baseline)
+
+
+def with_manifest(run, **fields):
+    return replace(run, manifest=run.manifest.model_copy(update=fields))
+
+
+def with_baseline(run, **fields):
+    return with_manifest(run, baseline=run.manifest.baseline.model_copy(update=fields))
+
+
+def joined(*runs):
+    """One run of all their suites."""
+
+    def merged(parts):
+        return Results(
+            {key: reply for part in parts for key, reply in part.replies.items()},
+            {key: scores for part in parts for key, scores in part.scores.items()},
+        )
+
+    baselines = [run.baseline for run in runs if run.baseline]
+    suites = {name: suite for run in runs for name, suite in run.manifest.suites.items()}
+    return Run(
+        with_manifest(runs[0], suites=suites).manifest,
+        {name: items for run in runs for name, items in run.items.items()},
+        merged([run.results for run in runs]),
+        merged(baselines) if baselines else None,
+    )
