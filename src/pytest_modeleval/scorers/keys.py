@@ -1,0 +1,27 @@
+"""Answer keys and options that may be one value or several."""
+
+from collections.abc import Sequence
+
+from pytest_modeleval.errors import brief
+
+AnswerKey = str | int | float | Sequence[str | int | float]
+
+
+def accepted(key: AnswerKey | None, what: str = "answer") -> list[str]:
+    """Each value of `key` as text. A missing or empty one would pass replies that say nothing."""
+    values = list(key) if isinstance(key, list | tuple) else [key]
+    if key is None:
+        raise ValueError(f"there is no {what}. Give one in the row or the suite.")
+    if not values or any(value is None or value == "" for value in values):
+        raise ValueError(f"the {what} {brief(key)} is or holds an empty value. Fill it in, or remove it.")
+    return [str(value) for value in values]
+
+
+def expected(keys: Sequence[str]) -> str:
+    """The accepted answers, as a score's reason quotes them."""
+    return "expected " + " or ".join(brief(key) for key in keys[:5]) + (" or others" if keys[5:] else "")
+
+
+def excerpt(text: str, limit: int = 200) -> str:
+    """What a score stores of a text that may be as long as the reply."""
+    return text if len(text) <= limit else text[: limit - 3] + "..."

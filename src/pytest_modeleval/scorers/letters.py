@@ -1,0 +1,179 @@
+"""Scorers for multiple choice."""
+
+import math
+import re
+from string import ascii_uppercase
+from typing import Literal
+
+from pytest_modeleval.errors import brief
+from pytest_modeleval.files import encode
+from pytest_modeleval.records import Item, Reply, Score
+from pytest_modeleval.scorers.declare import scorer
+from pytest_modeleval.scorers.keys import AnswerKey, accepted, expected
+from pytest_modeleval.scorers.statements import before_run_on, last_box, undressed
+
+_KEY = re.compile(r"[(\[]?([A-Za-z])[)\]]?[.:]?")
+_CUE = re.compile(r"\b(?:(?:answer|option|choice) is\b|answer ?:)", re.IGNORECASE)
+_FILLER = re.compile(
+    r"(?:[\s:,=>#\"'“‘{-]|(?:option|choice|letter|the|both|either|clearly|definitely|probably|most|likely"
+    r"|therefore|thus|then|actually|indeed|obviously|maybe|perhaps|possibly|I think|I believe)\b){0,12}+",
+    re.IGNORECASE,
+)
+_LETTER = re.compile(
+    r"[(\[] ?(?P<bracketed>[A-Za-z]) ?[)\]]"
+    r"|(?P<closed>[A-Za-z])\)"
+    r"|(?P<bare>[A-Za-z])(?![A-Za-z\d_]|['.-][^\W_]|[+#^]| ?=)"
+)
+_BRACKETED = re.compile(r"(?<![A-Za-z\d_])(?P<denied>(?:not|n't) )?[(\[] ?(?P<letter>[A-Za-z]) ?[)\]]")
+_NEXT_WORD = re.compile(r" (\w+)")
+_CONNECTIVE = re.compile(
+    r" (?:because|since|as|is|was|and|or|but|which|for|so|seems|given|due|with|based|here)\b(?!-)"
+)
+_JOINT = re.compile(r"[\"'”’}]? ?(?:(?:[,(] ?)?(?:and/or|or|and)\b|[,/&+])|(?= [(\[])")
+_LATER_OR = re.compile(r"(?:(?!\b(?:not|than|nor|because|since|as)\b)[^.\n]){1,60}? or(?= [(\[]| \w\))")
+_VERB = re.compile(r" (?:is|was|seems|has|does|would|can|cannot|isn't|doesn't)\b")
+_PRAISE = re.compile(r" \w+ (?:be |to be )?(?:the |my )?(?:correct|right|best|answer|true|one)\b")
+_BLAME = re.compile(r" (?:is|was) (?:not|wrong|incorrect|false)\b| isn't")
+_LABEL = re.compile(r"(?<![^\s,;])\(?([A-Za-z])[.):] ")
+
+Candidates = tuple[list[str], str]
+"""The letters given as the answer, and where they stood."""
+
+
+@scorer
+def choice(text: str, answer: AnswerKey, *, item: Item | None = None) -> Score:
+    """The letter that the reply gives as its answer equals the answer. Two candidates are no answer.
+
+    That is the last `\\boxed`, else the letter after the last cue, else one that opens the reply as
+    a label, else the only bracketed letter.
+    """
+    options = dict(zip(ascii_uppercase, item.choices or [], strict=False)) if item else {}
+    keys = _keys(answer, options)
+    said = before_run_on(undressed(text), lambda part: _candidates(part.strip(), options))
+    letters, where = _candidates(said, options) or ([], "")
+    if not letters:
+        return Score(False, None, "the reply gives no letter as its answer")
+    if len(letters) > 1:
+        return Score(False, None, f"{where} is not one letter: {', '.join(letters)}")
+    right = letters[0] in keys
+    return Score(right, letters[0], f"{where} is {letters[0]}" + ("" if right else f"; {expected(keys)}"))
+
+
+@scorer
+def likeliest(
+    text: str,
+    answer: AnswerKey,
+    *,
+    reply: Reply,
+    item: Item,
+    of: Literal["text", "letter"] = "text",
+    per_byte: bool = False,
+) -> Score:
+    """The option that the model finds likeliest, by its text or its letter, is the answer."""
+    if not item.choices or "" in item.choices:
+        raise ValueError("`likeliest` needs options, none of them empty. Give the row or suite `choices`.")
+    if of not in ("text", "letter"):
+        raise ValueError(f'`of` is {brief(of)}. Give "text" or "letter".')
+    options = dict(zip(ascii_uppercase, item.choices, strict=False))
+    keys = _keys(answer, options)
+    scored = {letter: option if of == "text" else letter for letter, option in options.items()}
+    logprobs = reply.logprobs or {}
+    if missing := [one for one in scored.values() if math.isnan(logprobs.get(one, math.nan))]:
+        return Score(None, error=f"the reply has no log-probability for {brief(missing[0])}")
+    values = {letter: logprobs[one] / (len(encode(one)) if per_byte else 1) for letter, one in scored.items()}
+    best = [letter for letter, value in values.items() if value == max(values.values())]
+    listing = ", ".join(f"{letter} {value:.3f}" for letter, value in values.items())
+    listing = f"log-probability{' per byte' if per_byte else ''}: {listing}"
+    # Taking the first of a tie would give a model that has collapsed every item whose answer is A.
+    if len({scored[letter] for letter in best}) > 1:
+        return Score(False, None, f"{', '.join(best)} tie; {listing}")
+    picked = next((letter for letter in best if letter in keys), best[0])
+    return Score(picked in keys, picked, listing if picked in keys else f"{expected(keys)}; {listing}")
+
+
+def _keys(answer: AnswerKey, options: dict[str, str]) -> list[str]:
+    keys = []
+    for key in accepted(answer):
+        if not (letter := _KEY.fullmatch(key.strip())):
+            raise ValueError(f"the answer {brief(key)} is not a letter. Give one, or give the row `choices`.")
+        if options and letter[1].upper() not in options:
+            raise ValueError(f"the answer {brief(key)} is not an option. Give one of {', '.join(options)}.")
+        keys.append(letter[1].upper())
+    return keys
+
+
+def _candidates(text: str, options: dict[str, str]) -> Candidates | None:
+    if (box := last_box(text)) and (letters := _letters_at(box, 0, options)):
+        return letters, "the boxed answer"
+    # A cue that no letter follows ("this option is cheaper") is passed over.
+    for cue in reversed(list(_CUE.finditer(text))):
+        if letters := _letters_at(text, cue.end(), options, mid_sentence=not cue[0].endswith(":")):
+            return letters, "the answer after the last cue"
+    if letters := _opening_label(text, options):
+        return letters, "the opening label"
+    return _bracketed(text, options)
+
+
+def _letter_at(text: str, at: int, options: dict[str, str], mid_sentence: bool) -> tuple[str, int] | None:
+    """The option letter that comes next, and where it ends. "A train" and "I think" have none."""
+    filler = _FILLER.match(text, at)
+    if not (found := _LETTER.match(text, filler.end() if filler else at)):
+        return None
+    letter, end = found["bracketed"] or found["closed"] or found["bare"], found.end()
+    word = _NEXT_WORD.match(text, end)
+    option = options.get(letter)
+    if not found["bare"] or not word or (option and text.startswith(option, end + 1)):
+        return letter.upper(), end
+    if letter in "Ii":
+        is_letter = word[1] in ("because", "since", "is", "or") or (word[1] == "and" and "I" in options)
+    elif letter == "a":
+        is_letter = word[1] in ("because", "since", "is", "or", "and", "as", "but", "which")
+    elif letter.islower() or _CONNECTIVE.match(text, end):
+        is_letter = bool(_CONNECTIVE.match(text, end))
+    elif letter == "A":
+        # In the middle of a sentence the article has no capital, unless it opens a title.
+        is_letter = mid_sentence and not word[1][0].isupper() and "\n" not in text[at:end]
+    else:
+        is_letter = at > 0 or not word[1][0].islower()
+    return (letter.upper(), end) if is_letter else None
+
+
+def _letters_at(text: str, at: int, options: dict[str, str], mid_sentence: bool = False) -> list[str]:
+    """The letter that comes next, and the one offered beside it: "A or B", "(A) 12 or (B) 13"."""
+    if not (first := _letter_at(text, at, options, mid_sentence)):
+        return []
+    for pattern in (_JOINT, _LATER_OR):
+        joint = pattern.match(text, first[1])
+        if joint and (second := _letter_at(text, joint.end(), options, True)) and second[0] != first[0]:
+            # In "B, and C is wrong" the second letter starts a new clause.
+            new_clause = _VERB.match(text, second[1]) and not _PRAISE.match(text, second[1])
+            if "or" in joint[0].split()[-1:] or not new_clause:
+                return [first[0], second[0]]
+    return [first[0]]
+
+
+def _opening_label(text: str, options: dict[str, str]) -> list[str]:
+    if not (first := _letter_at(text, 0, options, False)):
+        return []
+    letter, end = first
+    # "(A) is too early" starts a discussion of the options.
+    if _VERB.match(text, end) and not _PRAISE.match(text, end):
+        return []
+    # "A) Rome B) Paris" only lists them.
+    if not _CONNECTIVE.match(text, end):
+        near = "\n".join(re.split(r"\n\s*", text[end : end + 500])[:2])
+        for label in _LABEL.finditer(near):
+            if ord(label[1].upper()) == ord(letter) + 1 and not _VERB.match(near, label.end() - 1):
+                return [letter, label[1].upper()]
+    return _letters_at(text, 0, options)
+
+
+def _bracketed(text: str, options: dict[str, str]) -> Candidates | None:
+    # With no options to go by, (i), (v) and (x) are more likely numerals and variables.
+    known = "".join(options) + "".join(options).lower() or ascii_uppercase + "abcdefgh"
+    found = [one for one in _BRACKETED.finditer(text) if one["letter"] in known]
+    if all(one["denied"] or _BLAME.match(text, one.end()) for one in found):
+        return None
+    letters = {one["letter"].upper() for one in found}
+    beside = _letters_at(text, found[-1].start(), options)
+    return sorted(letters.union(beside)), "the bracketed answer"

@@ -1,0 +1,157 @@
+"""Scorers for replies whose answer is a number."""
+
+import re
+from decimal import Decimal
+
+from pytest_modeleval.errors import brief
+from pytest_modeleval.reasoning import without_reasoning
+from pytest_modeleval.records import Score
+from pytest_modeleval.scorers.declare import scorer
+from pytest_modeleval.scorers.keys import AnswerKey, accepted, excerpt, expected
+from pytest_modeleval.scorers.numerals import NUMERAL, Number, numerals, plain_notation, value_of
+from pytest_modeleval.scorers.statements import before_run_on, last_box, undressed
+
+_DECIMAL = re.compile(r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?0*+[0-9]{0,15}(?<=[0-9]))?")
+_PLAIN_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?")
+
+_HASH_LINE = re.compile(r"^ ?####(?!#) ?(.+)", re.MULTILINE)
+_CUE = re.compile(r"\banswer(?: is\b ?:?| ?:)\s*+", re.IGNORECASE)
+_DENIAL = re.compile(r"\banswer(?: is not| isn't) -?[\d.,/]++", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[.!?](?!\S)|(?<!:)\n")
+_LIST_MARKER = re.compile(r"^ ?(\d{1,3})[.)] (?=\S)", re.MULTILINE)
+_SUM_UP_TO_RESULT = re.compile(
+    r"[ )%]*+(?:[-+×÷/]|\\div)[-+×÷/\d.,() %]*+(?:\\div[\d.,() ]*+)?=(?: ?<<[^<>]*+>>)?"
+)
+_ALTERNATIVE = re.compile(r",? or (?:maybe |perhaps |possibly )?")
+
+# How far past a cue its number may start.
+_REACH = 120
+
+Stated = tuple[re.Match[str] | None, str]
+"""The numeral given as the answer and where it stood, or None and why there is none."""
+
+
+@scorer
+def numeric(text: str, answer: AnswerKey) -> Score:
+    """The whole reply is one finite decimal, exponent allowed, exactly equal to the answer."""
+    keys = _keys(answer)
+    given = without_reasoning(text).strip()
+    if not _DECIMAL.fullmatch(given):
+        return Score(False, None, f"the reply is not one decimal number: {brief(given)}")
+    return _verdict(Number(Decimal(given)), given, "the reply", keys)
+
+
+@scorer
+def final_numeric(text: str, answer: AnswerKey) -> Score:
+    """The whole reply, or its single closing `<answer>` block, is one plain decimal equal to the answer."""
+    keys = _keys(answer)
+    given, where = without_reasoning(text).strip(), "the reply"
+    if "<answer>" in given or "</answer>" in given:
+        if given.count("<answer>") != 1 or given.count("</answer>") != 1 or not given.endswith("</answer>"):
+            return Score(False, None, "expected one <answer> block, at the end of the reply")
+        given, where = given.partition("<answer>")[2].removesuffix("</answer>").strip(), "the <answer> block"
+    if not _PLAIN_DECIMAL.fullmatch(given):
+        return Score(False, None, f"{where} is not one plain decimal: {brief(given)}")
+    return _verdict(Number(Decimal(given)), given, where, keys)
+
+
+@scorer
+def stated_number(text: str, answer: AnswerKey) -> Score:
+    """The number that the reply gives as its answer equals the answer.
+
+    That is the first line of only `#### N`, else the last `\\boxed`, else the number after the last
+    "answer is" or "answer:", else the last number.
+    """
+    keys = _keys(answer)
+    said = before_run_on(_without_list_markers(plain_notation(undressed(text))), numerals)
+    numeral, where = _on_hash_line(said) or _in_box(said) or _after_cue(said) or _last(said)
+    if numeral is None:
+        return Score(False, None, where)
+    if (value := value_of(numeral)) is None:
+        return Score(False, excerpt(numeral[0]), f"{where} is not a plain number or fraction")
+    return _verdict(value, numeral[0], where, keys)
+
+
+def _keys(answer: AnswerKey) -> dict[str, Number]:
+    keys = {}
+    for key in accepted(answer):
+        written = key.strip()
+        value = Number(Decimal(written)) if _DECIMAL.fullmatch(written) else None
+        if value is None and (numeral := _only_numeral(plain_notation(undressed(written)))):
+            value = value_of(numeral)
+        if value is None:
+            raise ValueError(
+                f"the answer {brief(key)} is not a number. Write one like 1250, -0.5 or 3/4; "
+                "the suite's `answer` template can cut it out of a longer text."
+            )
+        keys[written] = value
+    return keys
+
+
+def _verdict(value: Number, written: str, where: str, keys: dict[str, Number]) -> Score:
+    right = any(value.equals(key) for key in keys.values())
+    finding = "equals the answer" if right else f"is {brief(written)}; {expected(list(keys))}"
+    return Score(right, excerpt(written), f"{where} {finding}")
+
+
+def _only_numeral(text: str) -> re.Match[str] | None:
+    bare = text.strip().removesuffix(".").rstrip(" %°€£").removeprefix("+")
+    numeral = NUMERAL.match(bare)
+    return numeral if numeral and numeral.end() == len(bare) else None
+
+
+def _without_list_markers(text: str) -> str:
+    """A line that opens with "42." may be the answer; lines that count up from "1." are a list."""
+    markers = [int(number) for number in _LIST_MARKER.findall(text)]
+    return _LIST_MARKER.sub("", text) if markers[:2] == [1, 2] else text
+
+
+def _on_hash_line(text: str) -> Stated | None:
+    for line in _HASH_LINE.finditer(text):
+        if numeral := _only_numeral(line[1]):
+            return numeral, "the number after ####"
+    return None
+
+
+def _in_box(text: str) -> Stated | None:
+    if (box := last_box(text)) is None:
+        return None
+    result = box.rpartition("=")[2].strip()
+    found = numerals(re.sub(r"^- ", "-", result))
+    if len(found) != 1 or "frac" in result:
+        return None, f"the last \\boxed holds {brief(box)}, which is not one number"
+    return found[0], "the boxed number"
+
+
+def _after_cue(text: str) -> Stated | None:
+    """A cue with no number in its sentence ("I hope this answer is clear") is passed over."""
+    text = _DENIAL.sub("", text)
+    limit = len(text)
+    for cue in reversed(list(_CUE.finditer(text))):
+        reach, limit = min(cue.end() + _REACH, limit), cue.start()
+        stop = _SENTENCE_END.search(text, cue.end(), reach)
+        if found := numerals(text, cue.end(), stop.end() if stop else reach):
+            first = NUMERAL.match(text, found[0].start()) or found[0]
+            # "Answer: She sells 16 - 7 = 9 ..." heads the working, and states nothing.
+            opens_working = cue.start() == 0 and len(text[cue.end() : first.start()].split()) > 1
+            return None if opens_working and "=" in text[first.end() :] else _concluded(text, first)
+    return None
+
+
+def _concluded(text: str, numeral: re.Match[str]) -> Stated:
+    """Of "3 + 4 = 7" the result; of "5 or 6" nothing."""
+    while (working := _SUM_UP_TO_RESULT.match(text, numeral.end())) and (
+        result := NUMERAL.match(text, working.end() + text.startswith(" ", working.end()))
+    ):
+        numeral = result
+    if (joint := _ALTERNATIVE.match(text, numeral.end())) and (other := NUMERAL.match(text, joint.end())):
+        one, two = value_of(numeral), value_of(other)
+        restated = text.startswith("%", other.end()) or (one and two and one.equals(two))
+        if not restated:
+            return None, f"two answers are given: {brief(numeral[0])} or {brief(other[0])}"
+    return numeral, "the number after the last answer cue"
+
+
+def _last(text: str) -> Stated:
+    found = numerals(_DENIAL.sub("", text))
+    return (found[-1], "the last number") if found else (None, "the reply states no number")
