@@ -57,7 +57,7 @@ def path_of(request: Request) -> str:
 
 
 def body_of(request: Request, name: str, send_stop: bool) -> dict[str, Any]:
-    body = {
+    body: dict[str, Any] = {
         "model": name,
         "prompt" if isinstance(request.prompt, str) else "messages": request.prompt,
         "temperature": request.decoding.temperature,

@@ -1,0 +1,181 @@
+# ruff: noqa: F811
+import json
+
+import pytest
+
+from pytest_modeleval.errors import Misuse, ModelError, RunStopped
+from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.host.play import check_job, first_request, play
+from pytest_modeleval.records import Decoding, Key, Reply, Request
+from tests.user_modules import write_module  # noqa: F401
+
+START = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "hi"}]
+STOCK = {"tools": ("pytest_modeleval.scorers.stock:Stock",), "world": {"bolt": {"free": 5, "reserved": 0}}}
+RESERVE = '{"name": "reserve", "arguments": {"sku": "bolt", "quantity": 2}}'
+
+
+def job(start=START, **fields):
+    return Job(Key("s", "1", 0), Request(start, Decoding(), seed=7), "hi", **fields)
+
+
+class Script:
+    """Gives its replies in turn, and the last from then on."""
+
+    def __init__(self, *replies):
+        self.replies, self.requests = replies, []
+
+    def __call__(self, request):
+        self.requests.append(request)
+        reply = self.replies[min(len(self.requests), len(self.replies)) - 1]
+        if isinstance(reply, Exception):
+            raise reply
+        return Reply(reply, prompt_tokens=10, output_tokens=1) if isinstance(reply, str) else reply
+
+
+def test_each_answer_is_fed_back_without_its_reasoning():
+    ask = Script("<think>hm</think>one", "two", "three")
+    reply = play(job(later_turns=("b", "c")), ask)
+    assert [m["content"] for m in ask.requests[2].prompt] == ["Be brief.", "hi", "one", "b", "two", "c"]
+    assert reply.turn_outputs == ["<think>hm</think>one", "two", "three"]
+    assert reply.transcript == [*ask.requests[2].prompt, {"role": "assistant", "content": "three"}]
+    assert (reply.output, reply.prompt_tokens, reply.output_tokens) == ("three", 30, 3)
+    seeds = [request.seed for request in ask.requests]
+    assert (seeds[0], len(set(seeds)), max(seeds) < 2**31) == (7, 3, True)
+
+
+def test_a_turn_that_was_cut_off_or_not_counted_shows():
+    reply = play(job(later_turns=("b",)), Script(Reply("on", "length"), "two"))
+    assert (reply.cut_off, reply.output_tokens) == (True, None)
+
+
+@pytest.mark.parametrize(("kind", "wait"), [("def", ""), ("async def", "await")])
+def test_a_pipeline_calls_the_model_as_often_as_it_likes(write_module, kind, wait):
+    write_module(f"""
+        {kind} run(question, model):
+            draft = {wait} model(question.prompt)
+            reply = {wait} model([{{"role": "user", "content": draft.text}}])
+            reply.meta["draft"] = draft.text
+            return reply
+    """)
+    shared = Reply("two", output_tokens=2)
+    ask = Script("one", shared)
+    reply = play(job(pipeline="mine:run"), ask)
+    assert ask.requests[0] == job().request
+    assert ask.requests[1].prompt == [{"role": "user", "content": "one"}]
+    assert (reply.output, reply.meta, reply.output_tokens, shared.meta) == ("two", {"draft": "one"}, 3, {})
+
+
+@pytest.mark.parametrize("error", [ModelError("gone"), RunStopped("gone")])
+def test_a_swallowed_model_error_is_not_scored(write_module, error):
+    write_module("""
+        def run(question, model):
+            try:
+                return model(question.messages)
+            except Exception:
+                return "I cannot help with that."
+    """)
+    with pytest.raises(type(error), match="gone"):
+        play(job(pipeline="mine:run"), Script(error))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [("question.answer", "AttributeError"), ("model(3)", "takes text or a list"), ("None", "returned None")],
+)
+def test_a_broken_pipeline_is_an_error(write_module, body, cause):
+    write_module(f"def run(question, model): return {body}")
+    with pytest.raises(ModelError, match=cause):
+        play(job(pipeline="mine:run"), Script("one"))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        f"Let me see.\n<tool_call>\n{RESERVE}\n</tool_call>",
+        f"<think><tool_call>{RESERVE}</tool_call></think><tool_call>{RESERVE}",
+        RESERVE,
+        f"```json\n{RESERVE.replace('arguments', 'parameters')}\n```",
+        f"[TOOL_CALLS] [{RESERVE}]",
+        '[TOOL_CALLS]reserve[ARGS]{"sku": "bolt", "quantity": 2}',
+        Reply(tool_calls=[{"function": {"name": "reserve", "arguments": '{"sku": "bolt", "quantity": 2}'}}]),
+    ],
+)
+def test_a_call_changes_a_fresh_world(call):
+    for _ in range(2):
+        reply = play(job(**STOCK), Script(call, "Done."))
+        assert (reply.output, reply.state) == ("Done.", {"bolt": {"free": 3, "reserved": 2}})
+    _, _, asked, result, _ = reply.transcript
+    assert asked["tool_calls"][0]["id"] == result["tool_call_id"]
+    assert json.loads(result["content"]) == {"free": 3, "reserved": 2}
+
+
+@pytest.mark.parametrize(
+    ("call", "told"),
+    [
+        (f"<tool_call>{RESERVE[:-5]}", "not valid JSON"),
+        ("<tool_call>" + "[" * 100_000, "not valid JSON"),
+        ("<tool_call>[]</tool_call>", "names no tool"),
+        (Reply(tool_calls=[{"function": {"name": "reserve", "arguments": "{"}}]), "not valid JSON"),
+        (RESERVE.replace("reserve", "_move"), "no tool '_move'"),
+        (RESERVE.replace("2", "true"), "quantity: Input should be a valid integer"),
+        (RESERVE.replace("sku", "product"), "sku: Field required"),
+        (RESERVE.replace("bolt", "\\ud83d"), "Error"),
+        (RESERVE.replace("2", "9"), "has 5 free"),
+    ],
+    ids=range(9),
+)
+def test_the_model_is_told_of_its_mistake(call, told):
+    ask = Script(call, "Sorry.")
+    assert play(job(**STOCK), ask).state == STOCK["world"]
+    assert told in ask.requests[1].prompt[-1]["content"]
+
+
+def test_an_answer_in_json_is_no_call():
+    assert play(job(**STOCK), Script('{"name": "bolt", "free": 5}')).output == '{"name": "bolt", "free": 5}'
+
+
+def test_the_step_limit_ends_the_loop():
+    ask = Script(RESERVE.replace("2", "1"))
+    reply = play(job(**STOCK, max_steps=3), ask)
+    assert (len(ask.requests), reply.state["bolt"]["reserved"]) == (3, 3)
+    assert (reply.output, reply.meta) == ("", {"step_limit_reached": True})
+
+
+def test_functions_as_tools(write_module):
+    write_module('''
+        async def divide(json: float, by: float = 2):
+            """Divide a number."""
+            return json / by
+    ''')
+    dividing = job(tools=("mine:divide",))
+    schema = first_request(dividing).tools[0]["function"]
+    assert (schema["description"], schema["parameters"]["required"]) == ("Divide a number.", ["json"])
+    reply = play(dividing, Script('{"name": "divide", "arguments": {"json": 3}}', "Done."))
+    assert reply.transcript[-2]["content"] == "1.5"
+    with pytest.raises(ModelError, match="ZeroDivisionError"):
+        play(dividing, Script('{"name": "divide", "arguments": {"json": 3, "by": 0}}'))
+
+
+def test_turns_a_pipeline_and_tools_nest(write_module):
+    write_module("def run(question, model): return model(question.messages).text.upper()")
+    nested = job(**STOCK, pipeline="mine:run", later_turns=("again",))
+    reply = play(nested, Script(RESERVE, "one", RESERVE, "two"))
+    assert (reply.turn_outputs, reply.state["bolt"]["reserved"]) == (["ONE", "TWO"], 4)
+    assert [m["role"] for m in reply.transcript[1:]] == ["user", "assistant", "tool", "assistant"] * 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"pipeline": "mine:one"}, r"takes \(question, model\)"),
+        ({"tools": ("mine:many",)}, "cannot be passed by name"),
+        ({"tools": ("mine:one", "mine:one")}, "two are named"),
+        ({"tools": ("mine:Stateless",)}, "keeps its state in `state`"),
+        ({"tools": STOCK["tools"]}, "initial state"),
+        ({"start": "plain", "later_turns": ("b",)}, "chat = false"),
+    ],
+)
+def test_misuse_is_found_before_any_call(write_module, fields, cause):
+    write_module("def one(a): ...\ndef many(*a): ...\nclass Stateless:\n  def look(self): ...")
+    with pytest.raises(Misuse, match=cause):
+        check_job(job(**fields))
