@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from pytest_modeleval.gates.report import Kind
 from pytest_modeleval.records import Item, Key, Score
+from pytest_modeleval.runs.rows import id_order
 from pytest_modeleval.runs.schema import Results, Run
 from pytest_modeleval.stats.intervals import Floats
 
@@ -39,9 +40,8 @@ class Column:
     errors: tuple[str, ...]
 
     def __getitem__(self, rows: Rows | slice) -> "Column":
-        arrays = self.values, self.sizes, self.scored, self.broken
-        values, sizes, scored, broken = (array[rows] for array in arrays)
-        return Column(values, sizes, scored, broken, self.units[rows], self.ids[rows], self.kinds, ())
+        cells = self.values[rows], self.sizes[rows], self.scored[rows], self.broken[rows]
+        return Column(*cells, self.units[rows], self.ids[rows], self.kinds, ())
 
     def only(self, kept: Flags) -> "Column":
         return replace(self, values=self.values * kept, sizes=self.sizes * kept, scored=self.scored & kept)
@@ -67,7 +67,7 @@ class Sheet:
     def __init__(self, run: Run, suite: str) -> None:
         self.suite = suite
         self.record = run.manifest.suites[suite]
-        items = sorted(run.items.get(suite, {}).values(), key=lambda item: (len(item.id), item.id))
+        items = sorted(run.items.get(suite, {}).values(), key=lambda item: id_order(item.id))
         self.ids = np.array([item.id for item in items], dtype=object)
         self.shape = (len(items), self.record.trials)
         self.keys = [Key(suite, item.id, trial) for item in items for trial in range(self.record.trials)]

@@ -23,6 +23,17 @@ def gate_name(suite: str, gate: Gate) -> str:
     return f"{suite}::{gate.metric} {gate.kind} {gate.limit:.12g}{scope}"
 
 
+def limit_fault(gate: Gate) -> str | None:
+    """Why the limit makes no sense for a true/false metric."""
+    written = f"{gate.kind} = {gate.limit:.12g}"
+    if gate.kind != "max_count" and not 0 <= gate.limit <= 1:
+        example = gate.limit if 1 < gate.limit < 100 else 5
+        return f"{written} is not a rate from 0 to 1. For {example:g}%, write {example / 100:g}."
+    if gate.above == 1 or gate.below == 0:
+        return f"{written} can never pass. To allow no bad outcome, write max_count = 0."
+    return None
+
+
 def default_gate(name: str, rows: list[MetricResult]) -> GateResult:
     failed = [
         (row, found)
@@ -59,6 +70,8 @@ def _regression(row: MetricResult, found: Change) -> str:
 
 
 def suite_gate(name: str, gate: Gate, rows: list[MetricResult]) -> GateResult:
+    if rows[0].kind == "rate" and rows[0].estimate and (fault := limit_fault(gate)):
+        return GateResult(name, False, fault)
     judged = (rows[1:] if gate.per_category else []) or rows[:1]
     rule = {"max_count": _count, "above": _bound, "below": _bound}.get(gate.kind, _drop)
     findings = [(row, found) for row in judged if (found := rule(gate, row))]

@@ -101,8 +101,9 @@ def _gates(run: Run, rows: list[MetricResult], unfinished: bool) -> list[GateRes
                 gates.append(_unjudged(label, suite, own[0], paired=True) or default_gate(label, own))
         for label, gate in gates_of(name, suite).items():
             gates.append(_own_gate(run, name, label, gate, by_metric.get((name, gate.metric))))
-    if has_baseline(run) and not unfinished and not any(row.change or row.applies for row in rows):
-        text = "No item and metric is in both this run and its baseline, so nothing was compared."
+    compared = any(row.change or (row.applies and row.applies.lost + row.applies.won) for row in rows)
+    if has_baseline(run) and not unfinished and not compared:
+        text = "No metric has a score for the same item in this run and its baseline: nothing was compared."
         gates.append(GateResult("run is paired", False, text))
     return gates
 

@@ -129,14 +129,16 @@ def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[str]:
     for name, ids in manifest.baseline.unpaired.items() if manifest.baseline else ():
         if ids:
             listed = f": {some(figures.clipped(item, 60) for item in ids)}" if item_text else ""
-            yield f"{name}: {figures.count(len(ids), 'item')} added, removed or changed, so not paired{listed}."
+            items = figures.count(len(ids), "item")
+            yield f"{name}: {items} added, removed or changed, so not paired{listed}."
     now, was = cut_off(run.results), cut_off(run.baseline or Results())
     for name, suite in sorted(manifest.suites.items()):
         if suite.partial:
             yield f"{name}: partial. Its rates cover only what ran."
         if now[name] or was[name]:
             before = f" (baseline: {was[name]})" if run.baseline else ""
-            yield f"{name}: {figures.count(now[name], 'reply', 'replies')} cut off by the token limit{before}."
+            replies = figures.count(now[name], "reply", "replies")
+            yield f"{name}: {replies} cut off by the token limit{before}."
         if suite.accepted_overlap:
             items = figures.count(len(suite.accepted_overlap), "item")
             yield f"{name}: {items} accepted as overlapping the training data."

@@ -7,7 +7,8 @@ _UNSAFE = re.compile(
 )
 # CI runners obey `::name` at the start of a line, and `##[name]` or `##vso[name]` anywhere in it.
 _COMMAND = re.compile(r"(?<=^:):|(?<=\s:):|(?<=#)#(?=\w*\[)")
-_MARKUP = re.compile(r"[\\`*<>|~&$#]|\[(?![\d+-])|(?<![^\W_])_|_(?![^\W_])")
+# An interval such as [1.5, 2.5] stays as it is, and is no link without a parenthesis after it.
+_MARKUP = re.compile(r"[\\`*<>|~&$#]|\[(?![\d+-])|(?<=\])\(|(?<![^\W_])_|_(?![^\W_])")
 _OPENER = re.compile(r"^(\d+(?=[.)])|(?=[-+=\[]))(.)")
 # GitHub makes links of these even in escaped text, though not in a code span.
 _LINKED = re.compile(r"://|www\.|(?<!\w)@\w|@[\w-]+\.\w")
@@ -24,7 +25,7 @@ def inline(text: str, *, starts_line: bool = False) -> str:
     marked = "".join(
         f"`{part}`" if _LINKED.search(part) else _MARKUP.sub(r"\\\g<0>", part)
         for part in re.split(r"([ `|\\])", plain(text))
-    ).replace("](", r"]\(")
+    )
     return _OPENER.sub(r"\1\\\2", marked.lstrip(" ")) if starts_line else marked
 
 

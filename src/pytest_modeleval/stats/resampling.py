@@ -1,7 +1,8 @@
 """Seeded bootstrap and sign-flip resampling, at a cost that does not grow with the number of units.
 
-Equal units are drawn together, by their count. Past `EXACT_KINDS` distinct values, the most extreme
-are drawn so, and the sum of the others, none of which can sway it, is drawn from its normal limit.
+Up to `FEW` units are drawn one by one. Past that, equal units are drawn together, by their count.
+Where there are many distinct values too, those that can sway the total are drawn so, and the sum of
+the others is drawn from its normal limit.
 """
 
 from math import sqrt
@@ -12,23 +13,27 @@ from pytest_modeleval.stats.intervals import Floats, Interval, student_ratio
 from pytest_modeleval.stats.paired import Tails
 
 RESAMPLES = 10_000
-EXACT_KINDS = 64
+FEW = 200
+FEW_KINDS = 32
+SWAY = 0.01
+"""A unit with a larger share of the variance can sway the total."""
 
 
 def resampled_sums(*columns: Floats, seed: int = 0) -> Floats:
     """For each column, its total in each resample of the units."""
     rng = np.random.default_rng(seed)
+    units = len(columns[0])
+    if units <= FEW:
+        picks = rng.integers(units, size=(RESAMPLES, units))
+        return np.array([column[picks].sum(axis=1) for column in columns])
     table = np.column_stack(columns)
     kinds, counts = np.unique(table, axis=0, return_counts=True)
-    if len(kinds) <= EXACT_KINDS:
-        return (rng.multinomial(len(table), counts / len(table), RESAMPLES) @ kinds).T
-    spread = table.std(axis=0)
-    distance = (np.abs(kinds - table.mean(axis=0)) / np.where(spread > 0, spread, 1)).max(axis=1)
-    order = np.argsort(-distance, kind="stable")
-    far, near = order[:EXACT_KINDS], order[EXACT_KINDS:]
-    drawn = rng.multinomial(len(table), np.append(counts[far], counts[near].sum()) / len(table), RESAMPLES)
-    mean = np.average(kinds[near], axis=0, weights=counts[near])
-    covariance = np.atleast_2d(np.cov(kinds[near], rowvar=False, fweights=counts[near], ddof=0))
+    far = ((kinds - table.mean(axis=0)) ** 2 > SWAY * units * table.var(axis=0)).any(axis=1)
+    if len(kinds) <= FEW_KINDS or far.all():
+        return (rng.multinomial(units, counts / units, RESAMPLES) @ kinds).T
+    drawn = rng.multinomial(units, np.append(counts[far], counts[~far].sum()) / units, RESAMPLES)
+    mean = np.average(kinds[~far], axis=0, weights=counts[~far])
+    covariance = np.atleast_2d(np.cov(kinds[~far], rowvar=False, fweights=counts[~far], ddof=0))
     noise = rng.multivariate_normal(np.zeros(len(columns)), covariance, RESAMPLES, check_valid="ignore")
     sums: Floats = drawn[:, :-1] @ kinds[far] + drawn[:, -1:] * mean + np.sqrt(drawn[:, -1:]) * noise
     return sums.T
@@ -60,13 +65,17 @@ def widened(interval: Interval, estimate: float, units: int) -> Interval:
 def sampled_sign_flip(differences: Floats) -> Tails:
     """The sign-flip test on any numbers, one for each unit."""
     rng = np.random.default_rng(0)
-    steps, counts = np.unique(np.abs(differences[differences != 0]), return_counts=True)
-    far, near = slice(-EXACT_KINDS, None), slice(None, -EXACT_KINDS)
-    heads = rng.binomial(counts[far], 0.5, (RESAMPLES, len(counts[far])))
-    totals = (2 * heads - counts[far]) @ steps[far]
-    totals += rng.standard_normal(RESAMPLES) * sqrt(counts[near] @ steps[near] ** 2)
+    moves = np.abs(differences[differences != 0])
+    if len(moves) <= FEW:
+        totals = (2.0 * rng.integers(2, size=(RESAMPLES, len(moves))) - 1) @ moves
+    else:
+        steps, counts = np.unique(moves, return_counts=True)
+        far = (steps**2 > SWAY * (moves**2).sum()) | (len(steps) <= FEW_KINDS)
+        heads = rng.binomial(counts[far], 0.5, (RESAMPLES, int(far.sum())))
+        totals = (2 * heads - counts[far]) @ steps[far]
+        totals += rng.standard_normal(RESAMPLES) * sqrt(counts[~far] @ steps[~far] ** 2)
     # Sums taken in another order differ in their last bits, and a tie must count in both tails.
-    seen, slack = differences.sum(), 1e-12 * np.abs(differences).sum()
+    seen, slack = differences.sum(), 1e-12 * moves.sum()
     return Tails(
         (int((totals <= seen + slack).sum()) + 1) / (RESAMPLES + 1),
         (int((totals >= seen - slack).sum()) + 1) / (RESAMPLES + 1),

@@ -1,9 +1,10 @@
 """What a number of items can show, and how many a question needs."""
 
+from bisect import bisect_left
 from math import ceil, sqrt
 
 import numpy as np
-from scipy.special import betainc, ndtri
+from scipy.special import betainc, ndtr, ndtri
 
 from pytest_modeleval.stats.intervals import Floats, Z
 from pytest_modeleval.stats.paired import ALPHA
@@ -36,13 +37,6 @@ def fewest_items_below(bound: float, hits: int = 0) -> int:
     return int(root**2) + 1
 
 
-def chance_below(bound: float, true_rate: float, n: Floats) -> Floats:
-    """For each size, the chance that Wilson's interval lies wholly below `bound`."""
-    most = np.ceil(n * bound - Z * np.sqrt(n * bound * (1 - bound))) - 1
-    allowed = np.maximum(most, 0)
-    return np.where(most < 0, 0.0, betainc(n - allowed, allowed + 1, 1 - true_rate))
-
-
 def first_likely_below(bound: float, true_rate: float) -> int | None:
     """The first size that passes with chance `POWER`; None if that is past `MAX_ITEMS`."""
     # While the number of hits allowed stays the same the chance only falls, so only the steps can be first.
@@ -60,3 +54,34 @@ def items_for_half_width(rate: float, half_width: float) -> int:
     spread, square = rate * (1 - rate), half_width**2
     root = sqrt((spread - 2 * square) ** 2 + square * (1 - 4 * square))
     return max(1, ceil(Z**2 * (spread - 2 * square + root) / (2 * square)))
+
+
+def resampled_units_for_drop(gains: Floats, mean_drop: float | None = None, tests: int = 1) -> int | None:
+    """How many units, drawn like these, the gate needs to catch their drop with chance `POWER`.
+
+    With `mean_drop`, the gains keep their sizes and take the mix of signs that has that drop for a
+    unit. None if there is no drop, the gains are too small for it, or it takes over `MAX_ITEMS`.
+    """
+    steps, counts = np.unique(gains, return_counts=True)
+    chances = counts / len(gains)
+    if mean_drop is not None:
+        moved = float(np.abs(gains).mean())
+        if mean_drop > moved:
+            return None
+        losing = (1 + mean_drop / moved) / 2
+        steps = np.concatenate([-np.abs(steps), np.abs(steps)])
+        chances = np.concatenate([losing * chances, (1 - losing) * chances])
+    if steps @ chances > -1e-12:
+        return None
+
+    def enough(units: int) -> bool:
+        drawn = np.random.default_rng(0).multinomial(units, chances, 4000)
+        if len(set(np.abs(steps[steps != 0]))) == 1:
+            lost, won = drawn @ (steps < 0), drawn @ (steps > 0)
+            p = np.where(lost > 0, betainc(np.maximum(lost, 1), won + 1, 0.5), 1)
+        else:
+            p = ndtr((drawn @ steps + 1) / np.sqrt(np.maximum(drawn @ steps**2, 1)))
+        return bool((p <= ALPHA / tests).mean() >= POWER)
+
+    units = bisect_left(range(MAX_ITEMS + 1), True, lo=1, key=enough)
+    return units if units <= MAX_ITEMS else None

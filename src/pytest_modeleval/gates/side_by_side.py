@@ -1,0 +1,100 @@
+"""Comparisons that inform and never gate: runs on different items, and seen items against unseen ones."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pytest_modeleval.errors import Misuse, some
+from pytest_modeleval.gates.changes import FEW_CHANGED, change
+from pytest_modeleval.gates.columns import Sheet
+from pytest_modeleval.gates.measure import read_baseline
+from pytest_modeleval.gates.report import Change, MetricResult
+from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.stats.intervals import Interval, newcombe
+from pytest_modeleval.stats.resampling import percentiles
+
+
+@dataclass(frozen=True)
+class Unpaired:
+    before: MetricResult
+    after: MetricResult
+    delta: float | None
+    """None where either run has no rate."""
+    interval: Interval | None
+
+
+@dataclass(frozen=True)
+class SeenGap:
+    """How much more the run gained on its baseline where the training data held the items."""
+
+    row: MetricResult
+    seen: Change
+    unseen: Change
+    gap: float
+    interval: Interval | None
+
+
+def unpaired(before: Run, after: Run) -> list[Unpaired]:
+    """Newcombe's interval for each metric and category that both runs have.
+
+    Suites match by name, unless each run has only one.
+    """
+    by_name = len(before.manifest.suites) > 1 or len(after.manifest.suites) > 1
+    was, now = (
+        {
+            (row.suite if by_name else "", row.metric, row.category): row
+            for row in decide(replace(run, baseline=None)).metrics
+        }
+        for run in (before, after)
+    )
+    found = [_difference(was[key], row) for key, row in now.items() if key in was]
+    if not found:
+        names = [some(dict.fromkeys(f"{r.suite}::{r.metric}" for r in rows.values())) for rows in (was, now)]
+        raise Misuse(
+            f"The runs share no metric: one has {names[0] or 'none'}, the other {names[1] or 'none'}. "
+            "Compare runs of suites with the same names."
+        )
+    return found
+
+
+def _difference(before: MetricResult, after: MetricResult) -> Unpaired:
+    was, now = before.estimate, after.estimate
+    if was is None or now is None or before.kind != after.kind:
+        return Unpaired(before, after, None, None)
+    interval = was.interval and now.interval and newcombe(was.value, was.interval, now.value, now.interval)
+    return Unpaired(before, after, now.value - was.value, interval)
+
+
+def seen_gap(run: Run, seen: Collection[tuple[str, str]]) -> list[SeenGap]:
+    """For each metric with paired items of both sorts. `seen` holds (suite, id)."""
+    gaps = []
+    for row in decide(run).metrics:
+        if row.category is not None or row.change is None:
+            continue
+        sheet = Sheet(run, row.suite)
+        after = sheet.column(run.results, row.metric, gaps=True)
+        before = read_baseline(run, sheet, row.metric, gaps=True)
+        if before is None:
+            continue
+        marked = np.array([(row.suite, item) in seen for item in sheet.ids], bool)
+        share = before.is_share and after.is_share
+        on, off = (
+            change(before[rows], after[rows], row.kind, share=share, lower_is_better=row.lower_is_better)
+            for rows in (np.flatnonzero(marked), np.flatnonzero(~marked))
+        )
+        if on and off:
+            gaps.append(SeenGap(row, on, off, on.delta - off.delta, _gap_interval(on, off)))
+    return gaps
+
+
+def _gap_interval(seen: Change, unseen: Change) -> Interval | None:
+    if seen.interval is None or unseen.interval is None:
+        return None
+    low, high = percentiles(seen.pairs.resampled(seed=0) - unseen.pairs.resampled(seed=1))
+    if any(min(side.lost + side.won, side.units) < FEW_CHANGED for side in (seen, unseen)):
+        # The bootstrap collapses here, and would make much of one item.
+        scored = newcombe(unseen.delta, unseen.interval, seen.delta, seen.interval)
+        low, high = min(low, scored.low), max(high, scored.high)
+    return Interval(low, high)

@@ -1,0 +1,99 @@
+"""What `modeleval compare` prints beside a single run's summary."""
+
+from collections.abc import Sequence
+
+from pytest_modeleval.gates import figures
+from pytest_modeleval.gates.report import Change, MetricResult, Report
+from pytest_modeleval.gates.side_by_side import SeenGap, Unpaired
+from pytest_modeleval.reports.context import is_noise_check, notes, power, settings
+from pytest_modeleval.reports.data import JSON, estimate_data, interval_data
+from pytest_modeleval.reports.escape import plain
+from pytest_modeleval.reports.tables import CHANGE_HEADS, Table, aligned, change_cells, rate_cells
+from pytest_modeleval.reports.terminal import verdict_lines
+from pytest_modeleval.runs.schema import Run
+
+
+def side_by_side(pairs: Sequence[tuple[str, Run, Report]]) -> list[str]:
+    """Named runs, the first being the baseline of the others. Its own gates are left out."""
+    lines = []
+    for name, run, _ in pairs:
+        lines += [name, *(f"  {label:<9} {text}" for label, text in settings(run) if label != "baseline")]
+    groups: dict[str, Table] = {}
+    for place, (name, _, report) in enumerate(pairs):
+        for row in report.metrics:
+            moved = change_cells(row.change, row.share) if place and row.change else [""] * len(CHANGE_HEADS)
+            groups.setdefault(_title(row), []).append([f"  {name}", *rate_cells(row), *moved])
+    table = [["", "rate [95% interval]", "n", *CHANGE_HEADS]]
+    for title, rows in groups.items():
+        table += [[title] + [""] * (len(table[0]) - 1), *rows]
+    lines += ["", *aligned(table, right=(2, 3, 4, 5))]
+    for name, run, report in pairs[1:]:
+        said = [*notes(run, report), *verdict_lines(report), *power(report)]
+        heading = f"{name} against {pairs[0][0]}" + (", a noise check" if is_noise_check(run) else "")
+        lines += ["", heading, *(f"  {line}" for line in said)]
+    if len(pairs) > 2:
+        lines += ["", "Each run is tested by itself: the more are compared, the likelier one looks changed."]
+    return [plain(line) for line in lines]
+
+
+def _title(row: MetricResult) -> str:
+    category = "" if row.category is None else f" in {figures.clipped(row.category, 40)}"
+    return f"{row.suite}::{row.metric}{category}"
+
+
+def unpaired_lines(before: str, after: str, found: Sequence[Unpaired]) -> list[str]:
+    table = [["", before, "n", after, "n", "difference [95% interval]"]]
+    for each in found:
+        share = each.before.share and each.after.share
+        moved = "" if each.delta is None else figures.moved(each.delta, each.interval, share)
+        table.append([_title(each.after), *rate_cells(each.before), *rate_cells(each.after), moved])
+    return [
+        *aligned(table, right=(2, 4, 5)),
+        "",
+        "Unpaired (Newcombe's interval): a difference may come from the items as well as the model.",
+        "Nothing was gated.",
+    ]
+
+
+def unpaired_data(found: Sequence[Unpaired]) -> list[JSON]:
+    return [
+        {
+            "suite": each.after.suite,
+            "metric": each.after.metric,
+            "category": each.after.category,
+            "before": estimate_data(each.before.estimate, each.before.kind),
+            "after": estimate_data(each.after.estimate, each.after.kind),
+            "delta": each.delta,
+            **interval_data(each.interval),
+        }
+        for each in found
+    ]
+
+
+def seen_gap_lines(gaps: Sequence[SeenGap]) -> list[str]:
+    if not gaps:
+        return ["No seen-against-unseen gap: it needs paired items of both sorts."]
+    table = [["", "change on seen items", "n", "on unseen items", "n", "gap [95% interval]"]]
+    for each in gaps:
+        cells = [_title(each.row)]
+        for side in (each.seen, each.unseen):
+            cells += [figures.moved(side.delta, side.interval, each.row.share), str(side.n)]
+        table.append([*cells, figures.moved(each.gap, each.interval, each.row.share)])
+    return aligned(table, right=range(1, 6))
+
+
+def seen_gap_data(gaps: Sequence[SeenGap]) -> list[JSON]:
+    def side(found: Change) -> JSON:
+        return {"n": found.n, "delta": found.delta, **interval_data(found.interval)}
+
+    return [
+        {
+            "suite": each.row.suite,
+            "metric": each.row.metric,
+            "seen": side(each.seen),
+            "unseen": side(each.unseen),
+            "gap": each.gap,
+            **interval_data(each.interval),
+        }
+        for each in gaps
+    ]
