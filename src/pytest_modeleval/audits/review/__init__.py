@@ -1,0 +1,1 @@
+"""The page on which raters label replies."""
