@@ -1,0 +1,121 @@
+"""Questions about Rust's syntax tree. Nothing here runs the code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+from pytest_modeleval import files
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+COMMENTS = ("line_comment", "block_comment")
+NAMED_ITEMS = (
+    *("function_item", "struct_item", "enum_item", "union_item", "trait_item", "type_item"),
+    *("const_item", "static_item", "mod_item", "macro_definition", "function_signature_item"),
+)
+
+
+@cache
+def _language() -> Language:
+    import tree_sitter_rust
+    from tree_sitter import Language
+
+    return Language(tree_sitter_rust.language())
+
+
+def parse(code: str) -> Node:
+    from tree_sitter import Parser
+
+    return Parser(_language()).parse(files.encode(code)).root_node
+
+
+def text(node: Node | None) -> str:
+    return node.text.decode(errors="replace") if node and node.text else ""
+
+
+def field(node: Node, name: str) -> str:
+    return text(node.child_by_field_name(name))
+
+
+def row(node: Node) -> int:
+    """The line that `node` starts on, from 1."""
+    return node.start_point[0] + 1
+
+
+def find(root: Node, *kinds: str) -> Iterator[Node]:
+    """Every node of these kinds, or of any kind, in the order of the text."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        if not kinds or node.type in kinds:
+            yield node
+        pending.extend(reversed(node.children))
+
+
+def ancestors(node: Node) -> Iterator[Node]:
+    parent = node.parent
+    while parent:
+        yield parent
+        parent = parent.parent
+
+
+def preamble(item: Node) -> list[Node]:
+    """The attributes and comments that stand before an item, nearest first."""
+    found = []
+    node = item.prev_named_sibling
+    while node and node.type in ("attribute_item", *COMMENTS):
+        found.append(node)
+        node = node.prev_named_sibling
+    return found
+
+
+def attributes(item: Node) -> list[str]:
+    """Without brackets or spaces: `cfg(test)`."""
+    return [re.sub(r"\s", "", text(n))[2:-1] for n in preamble(item) if n.type == "attribute_item"]
+
+
+def is_test(item: Node) -> bool:
+    return item.type == "function_item" and any(re.match(r"(\w+::)*test\b", a) for a in attributes(item))
+
+
+def has_tests(root: Node) -> bool:
+    return any(map(is_test, find(root, "function_item")))
+
+
+def has_main(root: Node) -> bool:
+    return any(node.type == "function_item" and field(node, "name") == "main" for node in root.children)
+
+
+def last_name(path: str) -> str:
+    """`Error` of `std::error::Error` and of `Error<T>`."""
+    return path.split("<")[0].rsplit("::", 1)[-1].strip()
+
+
+def imports(root: Node) -> Iterator[tuple[str, str, Node]]:
+    """Each name that a `use` brings in (`*` for a glob), its full path, and where."""
+    pending = [(node.child_by_field_name("argument"), "") for node in find(root, "use_declaration")][::-1]
+    while pending:
+        node, above = pending.pop()
+        if node is None or node.type in COMMENTS:
+            continue
+        if node.type == "use_list":
+            pending += [(child, above) for child in reversed(node.named_children)]
+        elif node.type == "scoped_use_list":
+            pending.append((node.child_by_field_name("list"), f"{above}{field(node, 'path')}::"))
+        else:
+            written = field(node, "path") if node.type == "use_as_clause" else text(node)
+            path = re.sub(r"\s", "", above + written).removeprefix("::").removesuffix("::self")
+            yield field(node, "alias") or last_name(path), path.removesuffix("::*"), node
+
+
+def macro_calls(root: Node) -> Iterator[Node]:
+    """The name of each macro that is called, also inside another's arguments."""
+    for bang in find(root, "!"):
+        name, arguments = bang.prev_sibling, bang.next_sibling
+        if name and name.type == "identifier" and arguments and arguments.type == "token_tree":
+            if name.end_byte == bang.start_byte:
+                yield name
