@@ -92,12 +92,12 @@ class Question:
 class Decoding(Schema):
     """Every setting that steers generation. None comes from a checkpoint or a server."""
 
-    max_new_tokens: int = Field(256, ge=1, strict=True)
-    temperature: float = Field(0.0, ge=0, strict=True)
-    top_p: float = Field(1.0, gt=0, le=1, strict=True)
-    top_k: int = Field(0, ge=0, strict=True)
-    min_p: float = Field(0.0, ge=0, le=1, strict=True)
-    seed: int = Field(0, strict=True)
+    max_new_tokens: int = Field(default=256, ge=1, strict=True)
+    temperature: float = Field(default=0.0, ge=0, strict=True)
+    top_p: float = Field(default=1.0, gt=0, le=1, strict=True)
+    top_k: int = Field(default=0, ge=0, strict=True)
+    min_p: float = Field(default=0.0, ge=0, le=1, strict=True)
+    seed: int = Field(default=0, strict=True)
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     thinking: bool | None = None
     """None leaves the choice to the chat template."""
@@ -126,11 +126,12 @@ class Reply:
     finish_reason: Literal["stop", "length"] = "stop"
     prompt_tokens: int | None = None
     output_tokens: int | None = None
-    seconds: float | None = None
+    # Kept out of repr(), which pytest quotes in the explanations that a run stores.
+    seconds: float | None = field(default=None, repr=False)
     error: str | None = None
     logprobs: dict[str, float] | None = None
     """The summed log-probability of each requested continuation."""
-    token_ends: list[int] | None = None
+    token_ends: list[int] | None = field(default=None, repr=False)
     """`output[: token_ends[n - 1]]` is the output had `max_new_tokens` been n."""
     tool_calls: list[dict[str, Any]] | None = None
     """Calls that an endpoint or a function returned apart from the text, in the OpenAI format."""

@@ -29,3 +29,13 @@ class Job:
     @property
     def is_single_call(self) -> bool:
         return not (self.later_turns or self.pipeline or self.tools)
+
+
+STATUS = -1
+"""The number under which the host sends its status unasked."""
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    tokens: int
+    memory_bytes: int

@@ -1,1 +1,75 @@
-"""The pytest plugin."""
+"""The pytest plugin. This module is loaded by every pytest run, so it imports the rest only on use."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_modeleval.plugin import arguments
+
+if TYPE_CHECKING:
+    from pytest_modeleval.plugin.collection import Collection
+
+MARKER = "modeleval"
+COLLECTION = "modeleval-collection"
+RESTART = pytest.StashKey[list[str]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    arguments.add_options(parser)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, Any, Any]:
+    if joined := arguments.restart_arguments(early_config):
+        early_config.stash[RESTART] = joined
+        early_config.known_args_namespace.noconftest = True
+        args.clear()
+    arguments.hide_values(early_config, args)
+    result = yield
+    arguments.add_short_names(parser, args)
+    return result
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | pytest.ExitCode | None:
+    if RESTART not in config.stash:
+        return None
+    return pytest.main(config.stash[RESTART], list(config.invocation_params.plugins or ()))
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f"{MARKER}(suite_file or **suite_keys): score a model's reply to each item of a suite"
+    )
+    if config.option.modeleval_model is not None or config.option.modeleval_baseline is not None:
+        from pytest_modeleval.plugin.activation import activate
+
+        activate(config)
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if not file_path.name.endswith(".eval.toml"):
+        return None
+    return _collection(parent.config).suite_file(file_path, parent)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if marker := metafunc.definition.get_closest_marker(MARKER):
+        _collection(metafunc.config).parametrize(metafunc, marker)
+
+
+def _collection(config: pytest.Config) -> Collection:
+    from pytest_modeleval.plugin.collection import Collection
+
+    if not config.pluginmanager.has_plugin(COLLECTION):
+        config.pluginmanager.register(Collection(config, None), COLLECTION)
+    collection = config.pluginmanager.get_plugin(COLLECTION)
+    assert isinstance(collection, Collection)
+    return collection

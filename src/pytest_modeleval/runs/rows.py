@@ -3,8 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields
-from functools import cache
 from typing import Any
 
 from pytest_modeleval.records import Item, Key, Reply, Row, Score
@@ -35,14 +33,9 @@ def key_order(key: Key) -> tuple[Any, ...]:
     return key.suite, id_order(key.id), key.trial
 
 
-@cache
-def _field_names(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind)]
-
-
 def plain(record: Item | Reply | Score | Confidence) -> dict[str, Any]:
     """A record's fields, without the empty ones."""
-    pairs = ((name, getattr(record, name)) for name in _field_names(type(record)))
+    pairs = ((name, getattr(record, name)) for name in record.__dataclass_fields__)
     return {
         name: value
         for name, value in pairs

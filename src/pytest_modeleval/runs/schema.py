@@ -32,6 +32,8 @@ class MetricRecord(Schema):
     """The metric of the Python test that recorded this one."""
     blocks: bool = False
     """Any bad outcome fails the run, unless one of the suite's gates names the metric."""
+    costly: bool = False
+    judged: bool = False
     tools: str | None = None
     """What else the scores depend on: a toolchain's version, an index's hash."""
     judge: Identity | None = None
@@ -48,6 +50,8 @@ class SuiteRecord(Schema):
     path: str | None = None
     text: str | None = None
     sha256: str | None = None
+    asks: tuple[str, ...] = ("reply",)
+    """What the model gives: a `reply`, the likelihood of each choice's `text`, or of its `letter`."""
     chat: bool = True
     examples: tuple[Example, ...] = ()
     decoding: Decoding = Decoding()
@@ -88,6 +92,8 @@ class BaselineRecord(Schema):
     """Those that the user allowed."""
     unpaired: dict[str, tuple[str, ...]] = {}
     """By suite, the ids that were added, removed or changed."""
+    recorded: dict[str, dict[str, str]] = {}
+    """By suite, each metric that the baseline's tests recorded, and its test."""
 
 
 class Speed(Schema):

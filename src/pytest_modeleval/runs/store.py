@@ -23,7 +23,7 @@ _RESTORE = "Restore the run from version control, or make it again."
 def new_manifest(subject: Subject, **fields: Any) -> Manifest:
     created = datetime.now(UTC).isoformat(timespec="seconds")
     usual = {"status": "finished", "id": uuid.uuid4().hex, "created": created, "environment": environment()}
-    return Manifest(subject=subject, **usual | fields)
+    return Manifest.model_validate({"subject": subject} | usual | fields)
 
 
 def is_run(path: Path) -> bool:

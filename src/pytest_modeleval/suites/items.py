@@ -122,8 +122,8 @@ class _Fields:
             if self.spec.prompt is not None or "prompt" in self.row:
                 raise Misuse(f"{self.place}: the prompt is empty. Fill it in, or remove the row.")
             raise Misuse(
-                f"{self.place}: the row has no prompt column. {nearest('prompt', self.row)} Name the column in "
-                'the suite, as in prompt = "{{ question }}", and remove any title above the header.'
+                f"{self.place}: the row has no prompt column. {nearest('prompt', self.row)} Name the column "
+                'in the suite, as in prompt = "{{ question }}", and remove any title above the header.'
             )
         options = f"\n{lettered(choices)}" if choices and self.shows_choices() else ""
         if not isinstance(value, list | dict):

@@ -38,7 +38,7 @@ class Suite:
         return self.path.parent
 
 
-def read_spec(path: Path) -> tuple[str, SuiteSpec]:
+def _read_spec(path: Path) -> tuple[str, SuiteSpec]:
     text = read_text(path)
     try:
         keys = tomllib.loads(text)
@@ -50,10 +50,11 @@ def read_spec(path: Path) -> tuple[str, SuiteSpec]:
     return text, parse_keys(keys, shown(path), text)
 
 
-def load_suite(path: Path) -> Suite:
+def load_suite(path: Path, frozen: bool = True) -> Suite:
+    """Unless it is to be `frozen`, data that differs from the suite's `sha256` is taken."""
     if not path.name.endswith(SUFFIX):
         raise Misuse(f"{shown(path)}: not a suite file. Their names end in {SUFFIX}.")
-    return _build(path.name.removesuffix(SUFFIX), path, *read_spec(path))
+    return _build(path.name.removesuffix(SUFFIX), path, *_read_spec(path), frozen)
 
 
 def suite_from_keys(keys: Mapping[str, Any], module: Path) -> Suite:
@@ -82,12 +83,12 @@ def data_hash(files: Sequence[Path]) -> str:
     return hashes[0] if len(hashes) == 1 else digest(hashes)
 
 
-def _build(name: str, path: Path, text: str | None, spec: SuiteSpec) -> Suite:
+def _build(name: str, path: Path, text: str | None, spec: SuiteSpec, frozen: bool = True) -> Suite:
     files = find_files(spec.data, path, "data")
     sha256 = data_hash(files)
-    if spec.sha256 is not None and spec.sha256.lower() != sha256:
+    if frozen and spec.sha256 is not None and spec.sha256.lower() != sha256:
         raise Misuse(
-            f"{shown(path)}: {spec.data} has changed: sha256 = {spec.sha256!r}, but the data's is {sha256!r}. "
+            f"{shown(path)}: {spec.data} has changed: sha256 = {spec.sha256!r}, but it is {sha256!r}. "
             f"Restore the data, or accept it with: modeleval freeze {shown(path)}"
         )
     rows = [found for file in files for found in read_rows(file, spec.columns)]

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
-from string import ascii_uppercase as LETTERS
+from string import ascii_uppercase
 
 from pytest_modeleval.errors import Misuse, brief
+
+LETTERS = ascii_uppercase
 
 
 def lettered(choices: Sequence[str]) -> str:

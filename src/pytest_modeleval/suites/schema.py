@@ -18,11 +18,11 @@ Texts = Annotated[
 class Gate(Schema):
     metric: str
     per_category: bool = False
-    above: float | None = Field(None, strict=True)
-    below: float | None = Field(None, strict=True)
-    max_count: int | None = Field(None, ge=0, strict=True)
-    max_drop: float | None = Field(None, ge=0, strict=True)
-    margin: float | None = Field(None, ge=0, strict=True)
+    above: float | None = Field(default=None, strict=True)
+    below: float | None = Field(default=None, strict=True)
+    max_count: int | None = Field(default=None, ge=0, strict=True)
+    max_drop: float | None = Field(default=None, ge=0, strict=True)
+    margin: float | None = Field(default=None, ge=0, strict=True)
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:

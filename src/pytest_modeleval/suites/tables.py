@@ -154,6 +154,7 @@ def _delimited(name: str, text: str, usual: str, columns: Sequence[str] | None) 
     header = "`columns`"
     for number, cells in _cells(name, text, usual, len(columns or ())):
         place = f"{name}, line {number}"
+        _check_size(place, sum(map(len, cells)))
         if names is None:
             names, header = _names(place, cells), f"the header on line {number}"
         elif cells and column_name(cells[0]) == names[0] and [column_name(cell) for cell in cells] == names:
@@ -172,7 +173,7 @@ def _delimited(name: str, text: str, usual: str, columns: Sequence[str] | None) 
             )
 
 
-def _cells(name: str, text: str, usual: str, width: int) -> Iterator[tuple[int, list[str]]]:
+def _cells(name: str, text: str, usual: str, width: int) -> list[tuple[int, list[str]]]:
     """The line number and cells of each row that is not empty."""
     if declared := re.match(r"sep=(.)\n", text):
         separator, text, padded = declared[1], text[declared.end() - 1 :], False
@@ -181,13 +182,26 @@ def _cells(name: str, text: str, usual: str, width: int) -> Iterator[tuple[int, 
         counts = {mark: first.count(mark) for mark in usual + SEPARATORS}
         separator = min(counts, key=lambda mark: abs(counts[mark] + 1 - width) if width else -counts[mark])
         padded = counts[separator] > 0 and counts[separator] == first.count(separator + " ")
+    lines = text.split("\n") if separator == "\t" and '"' in text else []
+    raw = [(n, line.split("\t")) for n, line in enumerate(lines, 1) if line.strip()]
+    # Many programs write tab-separated files without quoting, so that a quote is only a character.
+    plain = len({len(cells) for _, cells in raw}) == 1 and len(raw[0][1]) > 1
+    try:
+        rows = list(_quoted(name, text, separator, padded))
+    except Misuse:
+        if not plain:
+            raise
+        return raw
+    return raw if plain and len(rows) < len(raw) else rows
+
+
+def _quoted(name: str, text: str, separator: str, padded: bool) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=padded, strict=True)
     number = 1
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
-                _check_size(f"{name}, line {number}", sum(map(len, cells)))
                 yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:

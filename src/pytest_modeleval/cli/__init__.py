@@ -1,0 +1,58 @@
+"""The `modeleval` command: what needs no pytest run. Each module with a `run` is one command."""
+
+import argparse
+import json
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+from typing import NoReturn
+
+from pytest_modeleval.errors import Misuse, RunStopped, describe
+from pytest_modeleval.reports.escape import plain
+
+FAILED, INTERRUPTED, MISUSE = 1, 2, 4
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Misuse(f"{message}. See: {self.prog} --help")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else list(argv)
+    try:
+        args = _parser(words[:1]).parse_args(words)
+        outcome = args.command.run(args)
+        print(json.dumps(outcome.data, indent=1) if args.json else _lines(outcome.text))
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return FAILED
+    except (Misuse, RunStopped, OSError) as error:
+        print(_lines(f"modeleval: {describe(error)}"), file=sys.stderr)
+        return MISUSE if isinstance(error, Misuse) else FAILED
+    return int(outcome.status)
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(plain, text.expandtabs(4).split("\n")))
+
+
+def _parser(first: Sequence[str]) -> argparse.ArgumentParser:
+    parser = _Parser(prog="modeleval", description="Work with suites, stored runs and labels.")
+    parser.add_argument("--version", action="version", version=metadata.version("pytest-modeleval"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    modules = {
+        found.name.rstrip("_").replace("_", "-"): found.name for found in pkgutil.iter_modules(__path__)
+    }
+    # Only the command that is asked for is imported.
+    for name in [name for name in first if name in modules] or modules:
+        module = import_module(f"{__name__}.{modules[name]}")
+        if hasattr(module, "run"):
+            text = module.__doc__ or ""
+            command = commands.add_parser(name, help=text.partition("\n")[0], description=text)
+            module.arguments(command)
+            command.add_argument("--json", action="store_true", help="print the result as JSON")
+            command.set_defaults(command=module)
+    return parser

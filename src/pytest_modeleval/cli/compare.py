@@ -1,0 +1,82 @@
+"""Compare stored runs with the first one named, and gate them against it."""
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import Any
+
+from pytest_modeleval.audits.overlap import find_overlap
+from pytest_modeleval.cli.outcome import Outcome
+from pytest_modeleval.errors import Misuse
+from pytest_modeleval.evaluation.comparing import against, scored_alike
+from pytest_modeleval.evaluation.saving import REPORT, conclude, save_new_run
+from pytest_modeleval.evaluation.sources import with_manifest
+from pytest_modeleval.files import shown
+from pytest_modeleval.gates.comparability import Terms, parse_vary
+from pytest_modeleval.gates.side_by_side import seen_gap, unpaired
+from pytest_modeleval.reports import comparison
+from pytest_modeleval.reports.data import report_data
+from pytest_modeleval.reports.terminal import summary
+from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.runs.store import load_finished_run
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("baseline", type=Path, metavar="BASELINE")
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+    parser.add_argument("--vary", "--modeleval-vary", metavar="A,B", help="settings that differ on purpose")
+    parser.add_argument("--unpaired", action="store_true", help="for runs on different items; gates nothing")
+    parser.add_argument(
+        "--train", nargs="+", type=Path, metavar="FILE", help="training data, for the seen-against-unseen gap"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="store the comparison of two runs, with reports"
+    )
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    first, *names = (shown(path) for path in (args.baseline, *args.runs))
+    if len(names) > 1 and (args.out or args.unpaired or args.train):
+        raise Misuse(f"--out, --unpaired and --train take two runs, not {len(names) + 1}. Name two.")
+    baseline, *runs = (load_finished_run(Path(name)) for name in (first, *names))
+    if args.unpaired:
+        return _unpaired(baseline, runs[0], [first, names[0]], args)
+    command = shlex.join(["modeleval", "compare", first, *names, "--vary"])
+    terms = Terms(first, parse_vary(args.vary, "--vary"), command)
+    paired = [against(baseline, each, [first, name], terms) for name, each in zip(names, runs, strict=True)]
+    if len(paired) == 1:
+        return _two(paired[0], args)
+    decided = [(name, *conclude(each)) for name, each in zip(names, paired, strict=True)]
+    rescored, _ = scored_alike(baseline, paired[0], list(baseline.results.replies), [first, names[0]])
+    alone = conclude(with_manifest(Run(rescored.manifest, rescored.items, rescored.results), baseline=None))
+    data = {
+        "baseline": {"run": first, **report_data(*alone)},
+        "runs": [{"run": name, **report_data(each, report)} for name, each, report in decided],
+    }
+    text = "\n".join(comparison.side_by_side([(first, *alone), *decided]))
+    return Outcome(text, data, max(report.exit_status for _, _, report in decided))
+
+
+def _two(paired: Run, args: argparse.Namespace) -> Outcome:
+    seen = {
+        (suite, match.id)
+        for suite, items in (paired.items if args.train else {}).items()
+        for match in find_overlap(list(items.values()), args.train)
+    }
+    paired, report = save_new_run(paired, args.out) if args.out else conclude(paired)
+    lines, data = summary(paired, report), report_data(paired, report)
+    if args.train:
+        gaps = seen_gap(paired, seen)
+        lines += ["", *comparison.seen_gap_lines(gaps)]
+        data["seen_gap"] = comparison.seen_gap_data(gaps)
+    if args.out:
+        lines.append(f"report: {shown(args.out / REPORT)}")
+    return Outcome("\n".join(lines), data, report.exit_status)
+
+
+def _unpaired(before: Run, after: Run, names: list[str], args: argparse.Namespace) -> Outcome:
+    if args.out or args.train:
+        raise Misuse("--out and --train need paired runs. Drop them, or --unpaired.")
+    found = unpaired(*scored_alike(before, after, list(before.results.replies), names))
+    data: dict[str, Any] = {"verdict": "ungated", "unpaired": comparison.unpaired_data(found)}
+    return Outcome("\n".join(comparison.unpaired_lines(*names, found)), data)

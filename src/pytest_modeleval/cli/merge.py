@@ -1,0 +1,29 @@
+"""Join the shards of a run, and apply its gates."""
+
+import argparse
+from pathlib import Path
+
+from pytest_modeleval.cli.outcome import Outcome
+from pytest_modeleval.errors import Misuse
+from pytest_modeleval.evaluation.merging import merge
+from pytest_modeleval.evaluation.saving import REPORT, save_new_run
+from pytest_modeleval.files import shown
+from pytest_modeleval.reports.data import report_data
+from pytest_modeleval.reports.terminal import summary
+from pytest_modeleval.runs.store import load_run
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("shards", nargs="+", type=Path, metavar="SHARD")
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="where the whole run is stored"
+    )
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    names = [shown(path) for path in args.shards]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise Misuse(f"{twice} is named twice, so the shards overlap. Name each shard once.")
+    whole, report = save_new_run(merge({name: load_run(Path(name)) for name in names}), args.out)
+    lines = [*summary(whole, report), f"report: {shown(args.out / REPORT)}"]
+    return Outcome("\n".join(lines), report_data(whole, report), report.exit_status)

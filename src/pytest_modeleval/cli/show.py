@@ -1,0 +1,136 @@
+"""List a run's lost, won or wrong items, with the replies and the scorer's reasons."""
+
+import argparse
+import textwrap
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pytest_modeleval.cli.outcome import Outcome
+from pytest_modeleval.errors import Misuse, nearest
+from pytest_modeleval.records import Reply, Score
+from pytest_modeleval.reports.items import KINDS, ItemResult, item_results
+from pytest_modeleval.runs.rows import plain
+from pytest_modeleval.runs.store import load_run
+
+USUAL_LIMIT = 20
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("ids", nargs="*", metavar="ID", help="only these items, whatever happened to them")
+    for kind in (*KINDS, "all"):
+        default = {"lost": " (the default with a baseline)", "wrong": " (the default without one)"}.get(
+            kind, ""
+        )
+        parser.add_argument(
+            f"--{kind}", dest="kinds", action="append_const", const=kind, help=f"{kind} items{default}"
+        )
+    for name in ("suite", "metric", "category"):
+        parser.add_argument(f"--{name}", metavar="NAME", help=f"only this {name}")
+    parser.add_argument(
+        "--limit", type=int, metavar="N", help=f"default: {USUAL_LIMIT}, and all with --json; 0 is all"
+    )
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    stored = load_run(args.run)
+    kinds = set(args.kinds or ["all" if args.ids else "lost" if stored.baseline else "wrong"])
+    if kinds & {"lost", "won"} and not stored.baseline:
+        raise Misuse(
+            f"{args.run}: was run with no baseline, so nothing is lost or won. Use --wrong, or give it one: "
+            f"modeleval compare BASELINE {args.run} --out DIR"
+        )
+    results = list(item_results(stored))
+    known = {
+        "suite": set(stored.items),
+        "metric": {name for suite in stored.manifest.suites.values() for name in suite.metrics},
+        "category": {result.item.category or "" for result in results} - {""},
+        "id": {result.key.id for result in results},
+    }
+    asked = [(name, getattr(args, name)) for name in ("suite", "metric", "category")] + [
+        ("id", i) for i in args.ids
+    ]
+    for name, value in asked:
+        if value is not None and value not in known[name]:
+            raise Misuse(f"{args.run}: has no {name} {value!r}. {nearest(value, sorted(known[name])[:50])}")
+    found = list(_selected(results, kinds, args))
+    limit = args.limit if args.limit is not None else 0 if args.json else USUAL_LIMIT
+    listed = found[:limit] if limit > 0 else found
+    more = f"; the first {len(listed)} are shown (--limit 0 shows all)" if len(listed) < len(found) else ""
+    count = f"{len(found)} {'replies' if 'all' in kinds else ' or '.join(sorted(kinds))}{more}."
+    return Outcome(
+        "\n".join([*(line for r in listed for line in _lines(r)), count]), [_data(r) for r in listed]
+    )
+
+
+def _selected(results: list[ItemResult], kinds: set[str], args: argparse.Namespace) -> Iterator[ItemResult]:
+    for result in results:
+        findings = [
+            f
+            for f in result.findings
+            if args.metric in (None, f.metric) and ("all" in kinds or f.kinds & kinds)
+        ]
+        in_scope = args.suite in (None, result.key.suite) and args.category in (None, result.item.category)
+        if findings and in_scope and (not args.ids or result.key.id in args.ids):
+            yield replace(result, findings=findings)
+
+
+def _lines(result: ItemResult) -> Iterator[str]:
+    key, item = result.key, result.item
+    what = ", ".join(" ".join([f.metric, *(k for k in KINDS if k in f.kinds)]) for f in result.findings)
+    yield f"{key.suite}::{key.id}{f' trial {key.trial}' if key.trial else ''} ({what})"
+    prompt = (
+        item.prompt
+        if isinstance(item.prompt, str)
+        else "\n".join(f"{m['role']}: {m['content']}" for m in item.prompt)
+    )
+    yield _field("prompt", "\n".join(item.turns or [prompt]))
+    if item.answer is not None:
+        yield _field("answer", item.answer if isinstance(item.answer, str) else " | ".join(item.answer))
+    for label, reply in (("baseline", result.baseline), ("reply", result.reply)):
+        if reply:
+            yield _field(label, _output(reply))
+            for finding in result.findings:
+                if score := _score_of(finding.baseline if label == "baseline" else finding.score):
+                    yield _field("", f"-> {finding.metric} = {score}")
+    yield ""
+
+
+def _output(reply: Reply) -> str:
+    return (
+        f"(error: {reply.error})"
+        if reply.error
+        else "\n".join(t.output for t in reply.turns) + " (cut off)" * reply.cut_off
+    )
+
+
+def _score_of(score: Score | None) -> str:
+    if score is None:
+        return ""
+    value = "error" if score.error else "does not apply" if score.value is None else str(score.value).lower()
+    why = score.error or score.why
+    return value + (f" of {score.out_of}" if score.out_of else "") + (f": {why}" if why else "")
+
+
+def _field(label: str, text: str) -> str:
+    return f"  {label:<9}" + textwrap.indent(text, " " * 11)[11 if text.partition("\n")[0].strip() else 0 :]
+
+
+def _data(result: ItemResult) -> dict[str, Any]:
+    return result.key._asdict() | {
+        "category": result.item.category,
+        "prompt": result.item.prompt,
+        "answer": result.item.answer,
+        "reply": plain(result.reply),
+        "baseline": result.baseline and plain(result.baseline),
+        "metrics": {
+            f.metric: {
+                "kinds": sorted(f.kinds),
+                "score": plain(f.score),
+                "baseline": None if f.baseline is None else plain(f.baseline),
+            }
+            for f in result.findings
+        },
+    }

@@ -1,0 +1,49 @@
+"""What a reply would have been under a smaller `max_new_tokens`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_modeleval.errors import Misuse, describe
+from pytest_modeleval.records import Reply
+
+
+def cut(reply: Reply, budget: int) -> Reply:
+    """The same object where the budget changes nothing."""
+    if reply.error is not None:
+        return reply
+    if reply.token_ends is None:
+        return Reply(
+            error="the reply does not say where its tokens end; name them with --modeleval-tokenizer"
+        )
+    if len(reply.token_ends) <= budget:
+        return reply
+    return Reply(reply.output[: reply.token_ends[budget - 1]], "length", reply.prompt_tokens, budget)
+
+
+def token_counter(name: str) -> Callable[[Reply], Reply]:
+    """Marks the token ends of replies that came as text alone, with the tokenizer of that folder or hub id."""
+    try:
+        from tokenizers import Tokenizer
+
+        file = Path(name, "tokenizer.json")
+        repository, _, revision = name.partition("@")
+        if file.is_file():
+            tokenizer = Tokenizer.from_file(str(file))
+        else:
+            tokenizer = Tokenizer.from_pretrained(repository, revision or "main")
+    except Exception as error:
+        raise Misuse(
+            f"--modeleval-tokenizer {name}: {describe(error)}. Name a folder or hub id with a tokenizer.json, "
+            "and install the package tokenizers."
+        ) from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+
+    def with_token_ends(reply: Reply) -> Reply:
+        text = reply.output.encode(errors="replace").decode()
+        return replace(
+            reply, token_ends=[end for _, end in tokenizer.encode(text, add_special_tokens=False).offsets]
+        )
+
+    return with_token_ends

@@ -1,0 +1,63 @@
+"""The jobs that one trial of one item takes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pytest_modeleval.evaluation.confidence import asking_confidence
+from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.records import Item, Key, Request
+from pytest_modeleval.runs.rows import id_order
+from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.suites.options import LETTERS
+from pytest_modeleval.suites.prompts import full_prompt, trial_seed
+
+NO_PIPELINE = "none"
+
+
+def pipeline_of(run: Run, suite: str) -> str | None:
+    pipeline = run.manifest.subject.pipeline or run.manifest.suites[suite].pipeline
+    return None if pipeline == NO_PIPELINE else pipeline
+
+
+def jobs_for(run: Run, key: Key, folder: str) -> Iterator[tuple[str, Job]]:
+    """Each with its purpose: `reply`, `likelihood` or `confidence`."""
+    suite, item = run.manifest.suites[key.suite], run.items[key.suite][key.id]
+    job = Job(
+        key,
+        _request(run, item, key.trial),
+        item.prompt,
+        category=item.category,
+        later_turns=tuple(item.turns or ())[1:],
+        pipeline=pipeline_of(run, key.suite),
+        tools=suite.tools,
+        world=item.row.get("initial_state") if suite.tools else None,
+        max_steps=suite.max_steps or 1,
+        folder=folder,
+    )
+    if "reply" in suite.asks:
+        yield "reply", job
+    choices = item.choices or []
+    options = [
+        *(choices if "text" in suite.asks else ()),
+        *(LETTERS[: len(choices)] if "letter" in suite.asks else ()),
+    ]
+    if options:
+        yield (
+            "likelihood",
+            replace(job, request=replace(job.request, continuations=tuple(dict.fromkeys(options)))),
+        )
+    if suite.confidence:
+        asked = asking_confidence(item)
+        yield "confidence", replace(job, request=_request(run, asked, key.trial), prompt=asked.prompt)
+
+
+def bare_jobs(run: Run, suite: str) -> list[Job]:
+    """Every prompt of a suite in stored order, for the digest by which tokenizers are compared."""
+    items = (run.items[suite][id_] for id_ in sorted(run.items[suite], key=id_order))
+    return [Job(Key(suite, item.id, 0), _request(run, item, 0), item.prompt) for item in items]
+
+
+def _request(run: Run, item: Item, trial: int) -> Request:
+    suite = run.manifest.suites[item.suite]
+    prompt = full_prompt(item, suite.examples, suite.chat, run.manifest.subject.system_prompt)
+    return Request(prompt, suite.decoding, trial_seed(suite.decoding, item, trial))

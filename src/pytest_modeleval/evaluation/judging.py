@@ -1,0 +1,76 @@
+"""Scores judged metrics ahead of pytest, many at once, so that the judge's calls batch."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from pytest_modeleval.errors import ModelError, RunStopped
+from pytest_modeleval.evaluation.metrics import Metric
+from pytest_modeleval.evaluation.sources import with_suites
+from pytest_modeleval.host.client import Host
+from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.records import Identity, Item, Key, Reply, Request, Score, digest
+from pytest_modeleval.runs.schema import MetricRecord, Run
+from pytest_modeleval.scorers.registry import Registry
+
+AT_ONCE = 128
+
+
+def judged_metrics(run: Run) -> dict[str, dict[str, MetricRecord]]:
+    found = {
+        name: {m: r for m, r in s.metrics.items() if r.judged} for name, s in run.manifest.suites.items()
+    }
+    return {name: records for name, records in found.items() if records}
+
+
+def with_judge(run: Run, judge: Identity) -> Run:
+    """Makes the judge part of each judged metric's fingerprint. A copy of a checkpoint is the same judge."""
+    who = [judge.hash or judge.name, judge.revision, judge.dtype, judge.tokenizer and judge.tokenizer.probe]
+    changes = {}
+    for name, records in judged_metrics(run).items():
+        marked = {
+            metric: record.model_copy(
+                update={"judge": judge, "fingerprint": digest([record.fingerprint, who])}
+            )
+            for metric, record in records.items()
+        }
+        changes[name] = {"metrics": run.manifest.suites[name].metrics | marked}
+    return with_suites(run, changes)
+
+
+class Judging:
+    def __init__(self, host: Host, run: Run, registry: Registry) -> None:
+        self.host = host
+        self._metrics = {
+            suite: {name: Metric.stored(name, record, registry) for name, record in records.items()}
+            for suite, records in judged_metrics(run).items()
+        }
+        for suite, metrics in self._metrics.items():
+            for metric in metrics.values():
+                metric.check(run.items[suite].values(), {})
+        self._pool = ThreadPoolExecutor(AT_ONCE)
+
+    def submit(
+        self, key: Key, item: Item, reply: Callable[[Key], Reply], known: Mapping[str, Score]
+    ) -> Future[dict[str, Score]] | None:
+        """None where there is nothing to judge. The future fails with `RunStopped`."""
+        metrics = [metric for name, metric in self._metrics.get(key.suite, {}).items() if name not in known]
+        return self._pool.submit(lambda: self._score(key, item, reply(key), metrics)) if metrics else None
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _score(self, key: Key, item: Item, reply: Reply, metrics: list[Metric]) -> dict[str, Score]:
+        stops: list[BaseException] = []
+
+        def ask(request: Request) -> Reply:
+            future = self.host.submit([Job(key, request, request.prompt)])[0]
+            if stop := future.exception():
+                stops.append(stop)
+            if (verdict := future.result()).error is not None:
+                raise ModelError(f"the judge gave no reply: {verdict.error}")
+            return verdict
+
+        scores = {metric.name: metric.score(item, reply, ask) for metric in metrics}
+        if stops:
+            raise RunStopped(f"the judge stopped: {stops[0]}")
+        return scores

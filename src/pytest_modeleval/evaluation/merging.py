@@ -1,0 +1,106 @@
+"""Joins the shards of one run."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_modeleval.errors import Misuse, brief, some
+from pytest_modeleval.evaluation.recorded import lost_metrics, with_recorded
+from pytest_modeleval.evaluation.sources import with_manifest
+from pytest_modeleval.runs.schema import MetricRecord, Results, Run
+from pytest_modeleval.runs.store import new_manifest
+
+# Where a checkpoint was mounted, and labels that were added since, say nothing about a shard's settings.
+_FREE = ("name", "base", "replayed_from", "path", "note", "unchecked")
+_OWN = {"status", "id", "created", "shard", "environment", "tokens_per_second", "peak_memory_bytes"}
+
+
+def merge(shards: Mapping[str, Run]) -> Run:
+    """`shards` by folder. Raises `Misuse` for a gap, an overlap or unlike settings."""
+    _check_numbers(shards)
+    (first_name, first), *others = shards.items()
+    for name, shard in others:
+        ours, theirs = _settings(first), _settings(shard)
+        if key := next((key for key in ours | theirs if ours.get(key) != theirs.get(key)), None):
+            raise Misuse(
+                f"{name}: {key} is {brief(theirs.get(key))}, but {brief(ours.get(key))} in {first_name}. "
+                "Run every shard with the same command, suites and model."
+            )
+    runs = list(shards.values())
+    items = {suite: {i: v for run in runs for i, v in run.items[suite].items()} for suite in first.items}
+    for suite, record in first.manifest.suites.items():
+        if not len(items[suite]) == sum(len(run.items[suite]) for run in runs) == record.size:
+            raise Misuse(
+                f"the shards do not hold each of the {record.size} items of {suite} once. Run them again."
+            )
+    fresh = new_manifest(first.manifest.subject)
+    run = Run(
+        first.manifest,
+        items,
+        _joined([run.results for run in runs]),
+        first.baseline and _joined([run.baseline for run in runs if run.baseline]),
+    )
+    run = with_recorded(run, _recorded(shards))
+    problems = tuple(lost_metrics(run))
+    return with_manifest(
+        run,
+        status="incomplete" if problems else "finished",
+        problems=problems,
+        id=fresh.id,
+        created=fresh.created,
+        shard=None,
+        peak_memory_bytes=max(run.manifest.peak_memory_bytes or 0 for run in runs) or None,
+    )
+
+
+def _check_numbers(shards: Mapping[str, Run]) -> None:
+    for name, run in shards.items():
+        if run.manifest.status != "shard":
+            raise Misuse(
+                f"{name}: the run's status is {run.manifest.status!r}, not that of a finished shard. "
+                "Run it to the end with --modeleval-shard I/N."
+            )
+    numbers = {name: run.manifest.shard or (0, 0) for name, run in shards.items()}
+    if len(totals := {total for _, total in numbers.values()}) > 1:
+        found = some(f"{name} is {i}/{n}" for name, (i, n) in numbers.items())
+        raise Misuse(f"the shards split the run in different ways: {found}. Use one N for all.")
+    total, counts = totals.pop(), Counter(number for number, _ in numbers.values())
+    if twice := next((number for number, count in counts.items() if count > 1), None):
+        found = " and ".join(name for name, (number, _) in numbers.items() if number == twice)
+        raise Misuse(f"{found} are both shard {twice}/{total}. Name each shard once.")
+    if missing := [f"{number}/{total}" for number in range(1, total + 1) if number not in counts]:
+        raise Misuse(f"shard {some(missing)} is missing. Name all {total}.")
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    def flat(value: Any, path: str) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            return {path: value}
+        parts = {} if value.get("source") == "recorded" else value
+        free = _FREE if {"backend", "subject", "model", "fingerprint", "metrics"} & parts.keys() else ()
+        if "backend" in parts and parts["backend"] not in ("transformers", "replay"):
+            free = ()
+        inner = (flat(part, f"{path}.{key}".lstrip(".")) for key, part in parts.items() if key not in free)
+        return {key: leaf for found in inner for key, leaf in found.items()}
+
+    return flat(run.manifest.model_dump(exclude=_OWN), "")
+
+
+def _joined(parts: list[Results]) -> Results:
+    return Results(
+        {key: reply for part in parts for key, reply in part.replies.items()},
+        {key: dict(scores) for part in parts for key, scores in part.scores.items()},
+        {key: said for part in parts for key, said in part.confidence.items()},
+    )
+
+
+def _recorded(shards: Mapping[str, Run]) -> dict[str, dict[str, MetricRecord]]:
+    found: dict[str, dict[str, MetricRecord]] = {}
+    for folder, run in shards.items():
+        for suite, record in run.manifest.suites.items():
+            for name, metric in record.metrics.items():
+                if metric.test and found.setdefault(suite, {}).setdefault(name, metric) != metric:
+                    raise Misuse(
+                        f"{folder}: {suite}::{name} is recorded differently in another shard. Rename one."
+                    )
+    return found

@@ -1,0 +1,203 @@
+"""A suite's metrics: checked before the run, then applied to each reply."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pytest_modeleval.errors import Misuse, brief, describe, nearest
+from pytest_modeleval.files import shown
+from pytest_modeleval.records import Item, Reply, Request, Row, Score, digest
+from pytest_modeleval.runs.schema import MetricRecord
+from pytest_modeleval.scorers.calling import Scorer
+from pytest_modeleval.scorers.fingerprint import code_fingerprint
+from pytest_modeleval.scorers.registry import Registry
+from pytest_modeleval.suites.schema import MetricSpec
+from pytest_modeleval.suites.templates import is_template, render
+
+Judge = Callable[[Request], Reply]
+
+
+class Metric:
+    def __init__(self, name: str, spec: MetricSpec, path: Path, registry: Registry) -> None:
+        """`path` is the file that defines it."""
+        self.name, self.spec, self.path, self.registry = name, spec, path, registry
+        self.where = f"{shown(path)}, metric {name!r}"
+        self.options = dict(spec.model_extra or {})
+        self.asks_for_judge = self.options.pop("judge", False) is True
+        self._templated = is_template(self.options)
+        self._scorers: dict[str, Scorer] = {}
+        self.is_rate = False
+        """Set by `check`, where a trial shows that the values are true or false."""
+
+    @classmethod
+    def stored(cls, name: str, record: MetricRecord, registry: Registry) -> "Metric":
+        keys = {"scorer": record.scorer, "turns": record.turns, "lower_is_better": record.lower_is_better}
+        return cls(name, MetricSpec.model_validate(keys | record.options), Path(record.path or "."), registry)
+
+    def scorer_name(self, item: Item) -> str:
+        name = render(self.spec.scorer, item.row, self.where) or item.row.get("scorer")
+        return str(name or "").strip() or ("choice" if item.choices else "exact")
+
+    def asks(self, items: Iterable[Item]) -> set[str]:
+        """What the model must give for this metric, as `SuiteRecord.asks` names it."""
+        return {
+            self.options.get("of", "text") if self.scorer_name(item) == "likeliest" else "reply"
+            for item in items
+        }
+
+    def check(self, items: Iterable[Item], places: Mapping[str, str]) -> MetricRecord:
+        """Refuse what could not be scored, and describe the metric for the manifest."""
+        used: dict[str, Scorer] = {}
+        for item in items:
+            place = places.get(item.id, f"item {item.id}")
+            name = self.scorer_name(item)
+            scorer = self._scorer(name, self.where if self.spec.scorer == name else place)
+            if name not in used:
+                used[name] = scorer
+                if self.spec.scorer == name:
+                    self._check_options(used.values())
+            self._try(scorer, item, place)
+        self._check_options(used.values())
+        scorers = [self._scorers[name] for name in sorted(self._scorers)]
+        prepared = (s.traits.prepare(self.options, self.path.parent) for s in scorers if s.traits.prepare)
+        tools = "; ".join(dict.fromkeys(filter(None, prepared))) or None
+        options = json.loads(json.dumps(self.spec.model_extra, default=str))
+        code = code_fingerprint(inspect.getmodule(inspect.unwrap(scorer.function)) for scorer in scorers)
+        names = (
+            {id_: name for id_, name in ((i.id, self.scorer_name(i)) for i in items)} if len(used) > 1 else {}
+        )
+        return MetricRecord(
+            source="scorer",
+            lower_is_better=self._direction(used.values()),
+            fingerprint=digest([sorted(used), names, code, options, self.spec.turns, tools]),
+            scorer=next(iter(used)) if len(used) == 1 else self.spec.scorer,
+            options=options,
+            turns=self.spec.turns,
+            path=shown(self.path),
+            blocks=any(scorer.traits.blocks for scorer in used.values()),
+            costly=any(scorer.traits.costly for scorer in scorers),
+            judged=self.asks_for_judge or any(scorer.needs("judge") for scorer in scorers),
+            tools=tools,
+        )
+
+    def score(self, item: Item, reply: Reply, judge: Judge | None = None) -> Score:
+        """Never raises: whatever breaks becomes the score's `error`."""
+        if reply.error is not None:
+            return Score(None, error=f"no reply: {reply.error}")
+        name = self.scorer_name(item)
+        try:
+            scorer = self._scorer(name, self.where)
+            once = partial(self._call, scorer, self._options_for(item), item, judge)
+            score = once(reply) if self.spec.turns == "last" else self._over_turns(map(once, reply.turns))
+            bare_number = (
+                score.value is not None and score.out_of is None and not isinstance(score.value, bool)
+            )
+            if bare_number and self.spec.lower_is_better is None and scorer.traits.lower_is_better is None:
+                raise TypeError(f"it gave the number {score.value}, so the metric needs lower_is_better")
+        except (Exception, SystemExit) as error:
+            return Score(None, error=f"the scorer {name} failed: {describe(error)}")
+        return score
+
+    def _scorer(self, name: str, place: str) -> Scorer:
+        if name not in self._scorers:
+            function = self.registry.find(name, place)
+            if not inspect.signature(function).parameters:
+                raise Misuse(
+                    f"{place}: the scorer {name!r} has no parameter. Its first gets the reply's text."
+                )
+            self._scorers[name] = Scorer(name, function)
+        return self._scorers[name]
+
+    def _options_for(self, item: Item, place: str | None = None) -> Mapping[str, Any]:
+        if not self._templated:
+            return self.options
+        row = item.row if item.answer is None else Row(item.row, answer=item.answer)
+        options: Mapping[str, Any] = render(self.options, row, place or self.where)
+        return options
+
+    def _call(
+        self, scorer: Scorer, options: Mapping[str, Any], item: Item, judge: Judge | None, reply: Reply
+    ) -> Score:
+        given = {"item": item, "reply": reply, "folder": self.path.parent}
+        given["score_with"] = partial(self._is_good, item, judge, False)
+        if judge:
+            given["judge"] = judge
+        return scorer(reply.text, scorer.arguments(item, options), given)
+
+    def _is_good(
+        self, item: Item, judge: Judge | None, trying: bool, name: str, keys: Mapping[str, Any], reply: Reply
+    ) -> bool | None:
+        """Applies one scorer on behalf of another."""
+        scorer, options = self._scorer(name, self.where), dict(keys)
+        lower_is_better = options.pop("lower_is_better", scorer.traits.lower_is_better)
+        if unknown := [key for key in options if key not in scorer.options and not scorer.takes_any_option]:
+            raise ValueError(f"{name} has no option {unknown[0]!r}. {nearest(unknown[0], scorer.options)}")
+        if lower_is_better is None and scorer.traits.directionless:
+            raise ValueError(f"a {name} rule needs lower_is_better")
+        if trying and not _is_quick(scorer):
+            scorer.arguments(item, options)
+            return None
+        score = self._call(scorer, options, item, judge, reply)
+        if score.error or not isinstance(score.value, bool | None):
+            raise ValueError(score.error or f"{name} gave {score.value}, and a rule must be true or false")
+        return None if score.value is None else score.value != bool(lower_is_better)
+
+    def _over_turns(self, scores: Iterable[Score]) -> Score:
+        found = [
+            (turn, score) for turn, score in enumerate(scores, 1) if score.value is not None or score.error
+        ]
+        if any(not isinstance(score.value, bool | None) for _, score in found):
+            raise TypeError(f"turns = {self.spec.turns!r} needs true or false, and it gave a number")
+        if not found:
+            return Score(None, why="it applies to no turn")
+        deciding = (pair for pair in found if pair[1].error or pair[1].value == (self.spec.turns == "any"))
+        turn, score = next(deciding, found[-1])
+        return replace(score, why=f"turn {turn}: {score.why}" if score.why else f"turn {turn}")
+
+    def _try(self, scorer: Scorer, item: Item, place: str) -> None:
+        """Built-in scorers find a bad answer key on any reply, so an empty one shows it before the run."""
+        try:
+            arguments = scorer.arguments(item, self._options_for(item, place))
+            if scorer.name == "likeliest":
+                if not item.choices:
+                    raise ValueError("there are no choices. Give the row that column")
+            elif _is_quick(scorer):
+                reply = Reply(turn_outputs=[""] * len(item.turns or ()))
+                rules = partial(self._is_good, item, None, True)
+                given = {"item": item, "reply": reply, "folder": self.path.parent, "score_with": rules}
+                self.is_rate |= isinstance(scorer("", arguments, given).value, bool)
+        except ValueError as error:
+            cause = str(error).rstrip(".")
+            raise Misuse(f"{place}: {scorer.name} cannot score the metric {self.name!r}: {cause}.") from None
+
+    def _check_options(self, scorers: Iterable[Scorer]) -> None:
+        if self.asks_for_judge and not any("judge" in scorer.parameters for scorer in scorers):
+            raise Misuse(f"{self.where}: its scorer cannot use a judge. Remove judge = true.")
+        if "judge" in (self.spec.model_extra or {}) and not isinstance(self.spec.model_dump()["judge"], bool):
+            raise Misuse(f"{self.where}: judge is true or false. Name the model with --modeleval-judge.")
+        if any(scorer.takes_any_option for scorer in scorers):
+            return
+        known = {name for scorer in scorers for name in scorer.options}
+        for name, value in self.options.items():
+            if name not in known:
+                offer = nearest(name, {*known, *MetricSpec.model_fields})
+                raise Misuse(f"{self.where}: unknown option {name} = {brief(value)}. {offer}")
+
+    def _direction(self, scorers: Iterable[Scorer]) -> bool:
+        if self.spec.lower_is_better is not None:
+            return self.spec.lower_is_better
+        ways = {None if s.traits.directionless else bool(s.traits.lower_is_better) for s in scorers}
+        if len(ways) > 1 or None in ways:
+            raise Misuse(
+                f"{self.where}: {' and '.join(scorer.name for scorer in scorers)} cannot tell which way is good. "
+                "Add lower_is_better = true or false to the metric."
+            )
+        return bool(ways.pop())
+
+
+def _is_quick(scorer: Scorer) -> bool:
+    return scorer.built_in and not scorer.traits.costly and not scorer.needs("judge")

@@ -1,0 +1,36 @@
+"""Metrics that Python tests record, which are known only once the tests have run."""
+
+from collections.abc import Mapping
+
+from pytest_modeleval.evaluation.sources import with_suites
+from pytest_modeleval.records import Score
+from pytest_modeleval.runs.schema import MetricRecord, Run
+
+
+def with_recorded(run: Run, recorded: Mapping[str, Mapping[str, MetricRecord]]) -> Run:
+    """Adds each suite's recorded metrics. Where a test ended without recording one, it does not apply."""
+    changes = {}
+    for name, suite in run.manifest.suites.items():
+        declared = {metric: record for metric, record in suite.metrics.items() if not record.test}
+        changes[name] = {"metrics": declared | dict(sorted(recorded.get(name, {}).items()))}
+    for results in filter(None, (run.results, run.baseline)):
+        for key, scores in results.scores.items():
+            for metric, record in recorded.get(key.suite, {}).items():
+                if (test := scores.get(record.test or "")) is not None:
+                    scores.setdefault(metric, Score(None, why="it was not recorded", error=test.error))
+    return with_suites(run, changes)
+
+
+def lost_metrics(run: Run) -> list[str]:
+    """A problem for each metric that the baseline's tests recorded, and today's do not."""
+    baseline, suites = run.manifest.baseline, run.manifest.suites
+    if baseline is None or "items" in run.manifest.vary:
+        return []
+    return [
+        f"the baseline has the metric {name}::{metric}, and its test no longer records it. "
+        "If that is on purpose, add --modeleval-vary items."
+        for name, tests in baseline.recorded.items()
+        if name in suites and not suites[name].partial
+        for metric, test in tests.items()
+        if test in suites[name].metrics and metric not in suites[name].metrics
+    ]

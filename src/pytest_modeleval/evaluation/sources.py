@@ -1,0 +1,199 @@
+"""Where a run's replies come from: a model host, a stored run or a file."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from pytest_modeleval.backends.replay import read_replies
+from pytest_modeleval.errors import Misuse, brief, some
+from pytest_modeleval.evaluation.confidence import read_confidence
+from pytest_modeleval.evaluation.jobs import bare_jobs, jobs_for
+from pytest_modeleval.evaluation.plan import Plan
+from pytest_modeleval.files import shown
+from pytest_modeleval.gates.comparability import Terms, differences
+from pytest_modeleval.host.client import Host
+from pytest_modeleval.records import Identity, Key, ModelOptions, Reply
+from pytest_modeleval.runs.schema import Confidence, Results, Run, Subject, SuiteRecord
+from pytest_modeleval.runs.store import is_run, load_run, new_manifest
+from pytest_modeleval.suites.load import data_hash
+
+Wait = Callable[[Future[Any]], Any]
+"""Gives a future's result, showing progress meanwhile."""
+
+TABLES = (".jsonl", ".json", ".csv", ".tsv")
+
+
+class Source(Protocol):
+    run: Run
+    """Its settings and items. A stored run also has its results."""
+
+    def pending(self, key: Key) -> list[Future[Reply]]: ...
+
+    def reply(self, key: Key) -> Reply:
+        """Blocks. Raises `RunStopped`."""
+
+    def confidence(self, key: Key) -> Confidence | None: ...
+
+
+def is_stored(name: str) -> bool:
+    path = Path(name)
+    return "://" not in name and (is_run(path) or (path.suffix.lower() in TABLES and not path.is_dir()))
+
+
+def planned_run(plan: Plan, subject: Subject) -> Run:
+    suites = {name: suite.record for name, suite in plan.suites.items()}
+    items = {name: suite.items for name, suite in plan.suites.items()}
+    return Run(new_manifest(subject, status="running", suites=suites), items, Results())
+
+
+def with_suites(run: Run, changes: Mapping[str, Mapping[str, Any]]) -> Run:
+    """`run` with some fields of its suites changed."""
+    suites = {name: s.model_copy(update=changes.get(name, {})) for name, s in run.manifest.suites.items()}
+    return with_manifest(run, suites=suites)
+
+
+def with_manifest(run: Run, **changes: Any) -> Run:
+    return replace(run, manifest=run.manifest.model_copy(update=changes))
+
+
+class Stored:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def pending(self, key: Key) -> list[Future[Reply]]:
+        return []
+
+    def reply(self, key: Key) -> Reply:
+        return self.run.results.replies[key]
+
+    def confidence(self, key: Key) -> Confidence | None:
+        return self.run.results.confidence.get(key)
+
+
+def replay_file(path: Path, plan: Plan) -> Stored:
+    replies = read_replies(path, {name: list(suite.items.values()) for name, suite in plan.suites.items()})
+    identity = Identity(name=shown(path), backend="replay", hash=data_hash([path]))
+    run = replace(planned_run(plan, Subject(model=identity)), results=Results(replies))
+    return Stored(with_suites(run, {name: {"confidence": None, "pipeline": None} for name in plan.suites}))
+
+
+def replay_run(folder: Path, plan: Plan) -> Stored:
+    """A stored run's replies, to be scored again. They keep the settings that they were made with."""
+    stored = load_run(folder)
+    run = planned_run(plan, stored.manifest.subject.model_copy(update={"replayed_from": shown(folder)}))
+    kept: dict[str, dict[str, Any]] = {}
+    for name in plan.suites.keys() & stored.manifest.suites.keys():
+        suite, items = stored.manifest.suites[name], stored.items[name]
+        kept[name] = {"decoding": suite.decoding, "pipeline": suite.pipeline}
+        kept[name] |= {"tokens": suite.tokens if items.keys() == run.items[name].keys() else None}
+        kept[name] |= {} if suite.confidence else {"confidence": None}
+    run = with_suites(run, kept)
+    # Answer keys and categories may have been corrected since; what the model saw may not.
+    as_today = {
+        name: {
+            id_: replace(run.items[name][id_], prompt=old.prompt, system=old.system, turns=old.turns)
+            for id_, old in items.items()
+            if id_ in run.items.get(name, ())
+        }
+        for name, items in stored.items.items()
+    }
+    for found in differences(replace(stored, items=as_today), run, Terms(shown(folder))):
+        if found.setting == "prompt":
+            raise Misuse(
+                f"{shown(folder)}: its replies answer other prompts. {found.what}: {found.baseline} then, "
+                f"{found.candidate} now. Restore the suite, or run the model again."
+            )
+    return Stored(
+        replace(
+            run, results=Results(stored.results.replies, stored.results.scores, stored.results.confidence)
+        )
+    )
+
+
+def check_replies(source: Stored, name: str, keys: Sequence[Key]) -> None:
+    replies, suites = source.run.results.replies, source.run.manifest.suites
+    if missing := [key for key in keys if key not in replies]:
+        suite = missing[0].suite
+        trials = suites[suite].trials
+        ids = dict.fromkeys(brief(key.id) for key in missing if key.suite == suite)
+        wanted = f"{trials} trials each" if trials > 1 else "one each"
+        raise Misuse(f"{name}: lacks replies to these items of {suite} ({wanted}): {some(ids)}. Add them.")
+    for key in keys:
+        if {*suites[key.suite].asks} == {"reply"} or replies[key].logprobs or replies[key].error:
+            continue
+        if source.run.items[key.suite][key.id].choices:
+            raise Misuse(
+                f"{name}: has no likelihoods, which likeliest needs in {key.suite}. Run a checkpoint."
+            )
+
+
+def answered_only(source: Stored) -> Stored:
+    """A file as a baseline: the items that it has no reply to are not in it."""
+    run = source.run
+
+    def answered(suite: SuiteRecord, name: str, id_: str) -> bool:
+        return all(Key(name, id_, trial) in run.results.replies for trial in range(suite.trials))
+
+    items = {
+        name: {id_: item for id_, item in run.items[name].items() if answered(suite, name, id_)}
+        for name, suite in run.manifest.suites.items()
+    }
+    return Stored(replace(run, items=items))
+
+
+class Live:
+    def __init__(
+        self, host: Host, options: ModelOptions, plan: Plan, wait: Wait, **subject: str | None
+    ) -> None:
+        self.host, self._wait = host, wait
+        self._folders = {name: suite.folder for name, suite in plan.suites.items()}
+        self._jobs: dict[Key, dict[str, Future[Reply]]] = {}
+        run = planned_run(plan, Subject(model=wait(host.open(options)), **subject))
+        if options.role == "baseline":
+            run = with_suites(run, {name: {"confidence": None} for name in plan.suites})
+        self.run = with_suites(run, {name: {"tokens": self.tokens(run, name)} for name in plan.suites})
+
+    def tokens(self, run: Run, suite: str) -> str | None:
+        """The digest of `run`'s prompts under this model's tokenizer."""
+        if run.manifest.subject.model.tokenizer is None:
+            return None
+        tokens: str | None = self._wait(self.host.check(bare_jobs(run, suite))).tokens
+        return tokens
+
+    def check(self, keys: Sequence[Key]) -> None:
+        firsts = dict.fromkeys(key._replace(trial=0) for key in keys)
+        jobs = [job for key in firsts for _, job in jobs_for(self.run, key, self._folders[key.suite])]
+        if refused := self._wait(self.host.check(jobs)).refused:
+            first, why = min(refused.items())
+            suite = jobs[first].key.suite
+            ids = dict.fromkeys(
+                brief(jobs[at].key.id) for at in sorted(refused) if jobs[at].key.suite == suite
+            )
+            raise Misuse(f"{self.run.manifest.suites[suite].path}: item {some(ids)}: {why}")
+
+    def start(self, keys: Sequence[Key], run_id: str, fresh: bool) -> None:
+        self._wait(self.host.start(run_id, fresh))
+        jobs = [pair for key in keys for pair in jobs_for(self.run, key, self._folders[key.suite])]
+        for (purpose, job), future in zip(jobs, self.host.submit([job for _, job in jobs]), strict=True):
+            self._jobs.setdefault(job.key, {})[purpose] = future
+
+    def pending(self, key: Key) -> list[Future[Reply]]:
+        return list(self._jobs[key].values())
+
+    def reply(self, key: Key) -> Reply:
+        made = {purpose: future.result() for purpose, future in self._jobs[key].items()}
+        if failed := next((reply for reply in made.values() if reply.error is not None), None):
+            return failed
+        reply = made.get("reply") or made["likelihood"]
+        return replace(reply, logprobs=made["likelihood"].logprobs) if "likelihood" in made else reply
+
+    def confidence(self, key: Key) -> Confidence | None:
+        future = self._jobs[key].get("confidence")
+        return read_confidence(future.result()) if future and future.result().error is None else None
+
+    def finished(self) -> tuple[int, int]:
+        """How many keys are answered, of how many."""
+        jobs = list(self._jobs.values())
+        return sum(all(future.done() for future in futures.values()) for futures in jobs), len(jobs)

@@ -1,0 +1,119 @@
+"""The host's own side: answers the calls that arrive on standard input, until it closes."""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any, BinaryIO
+
+import psutil
+
+from pytest_modeleval.backends.opening import open_model
+from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
+from pytest_modeleval.files import cache_folder
+from pytest_modeleval.host.cache import Cache
+from pytest_modeleval.host.cached import CachedModel
+from pytest_modeleval.host.jobs import STATUS, Job, Status
+from pytest_modeleval.host.play import check_job, first_request, play
+from pytest_modeleval.records import Checked, Identity, Model, ModelOptions, Reply, Request
+
+PLAYED_AT_ONCE = 128
+STATUS_SECONDS = 0.5
+
+
+class Server:
+    model: Model
+    cached: CachedModel
+
+    def __init__(self, answers: BinaryIO) -> None:
+        self.answers = answers
+        self.sending = threading.Lock()
+        self.cache = Cache(cache_folder())
+
+    def open(self, options: ModelOptions) -> Identity:
+        self.model = open_model(options, self.cache.memo)
+        self.players = ThreadPoolExecutor(max(PLAYED_AT_ONCE, options.concurrency or 0))
+        return self.model.identity
+
+    def check(self, jobs: Sequence[Job]) -> Checked:
+        for job in jobs:
+            if not job.is_single_call:
+                check_job(job)
+        return self.model.check([first_request(job) for job in jobs])
+
+    def start(self, run_id: str, fresh: bool) -> None:
+        self.cached = CachedModel(self.model, self.cache, run_id, fresh)
+        threading.Thread(target=self._report_status, daemon=True).start()
+
+    def run(self, jobs: dict[int, Job]) -> None:
+        """Each job is answered under its own number."""
+        single = {number: job.request for number, job in jobs.items() if job.is_single_call}
+        futures = dict(zip(single, self.cached.submit(list(single.values())), strict=True))
+        for number, job in jobs.items():
+            future = futures.get(number) or self.players.submit(play, job, self._ask)
+            future.add_done_callback(partial(self._finish, number))
+
+    def status(self) -> Status:
+        tokens = getattr(self.model, "tokens_generated", self.cached.output_tokens)
+        return Status(tokens, psutil.Process().memory_info().rss)
+
+    def call(self, number: int, method: str, arguments: Sequence[Any]) -> None:
+        function: Callable[..., Any] = getattr(self, method)
+        try:
+            self._send(number, function(*arguments))
+        except (Misuse, RunStopped) as error:
+            self._send(number, type(error)(str(error)))
+        except BaseException as error:
+            traceback.print_exc()
+            self._send(number, RunStopped(f"the model host failed: {describe(error)}"))
+
+    def _ask(self, request: Request) -> Reply:
+        return self.cached.submit([request])[0].result()
+
+    def _finish(self, number: int, future: Future[Reply]) -> None:
+        try:
+            self._send(number, future.result())
+        except (RunStopped, Misuse) as error:
+            self._send(number, RunStopped(str(error)))
+        except BaseException as error:
+            if not isinstance(error, ModelError):
+                traceback.print_exc()
+            self._send(number, Reply(error=describe(error)))
+
+    def _report_status(self) -> None:
+        while True:
+            time.sleep(STATUS_SECONDS)
+            self._send(STATUS, self.status())
+
+    def _send(self, number: int, value: Any) -> None:
+        data = pickle.dumps((number, value))
+        with self.sending:
+            self.answers.write(data)
+            self.answers.flush()
+
+
+def main() -> None:
+    # Users' code prints and reads input; neither may touch the pipes.
+    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    server = Server(answers)
+    # This thread only reads, so it sees the pipe close however busy the model is.
+    in_turn = ThreadPoolExecutor(1)
+    try:
+        while True:
+            in_turn.submit(server.call, *pickle.load(calls))
+    finally:
+        if sys.platform != "win32" and os.getpgrp() == os.getpid():
+            os.killpg(0, signal.SIGKILL)
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

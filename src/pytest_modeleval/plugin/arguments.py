@@ -1,0 +1,90 @@
+"""The command line, and the moment before pytest knows our options."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+PREFIX = "--modeleval-"
+SHORT = ("model", "baseline")
+OPTIONS: dict[str, tuple[str | None, type, str]] = {
+    "model": ("X", str, "a checkpoint, adapter, hub id, URL#name, py:module:function, stored run or .jsonl"),
+    "baseline": ("X", str, "a stored run, or anything that --model takes"),
+    "out": ("DIR", str, "where the run is stored (default: runs/TIME-MODEL)"),
+    "system": ("FILE", str, "a system prompt, as part of the thing under test"),
+    "pipeline": ("F", str, "module:function around the model, or none to turn the suites' off"),
+    "vary": ("A,B", str, "settings that differ from the baseline's on purpose"),
+    "device": ("D", str, "cpu, cuda, cuda:N or mps (default: the baseline's, else cuda if there is one)"),
+    "dtype": ("T", str, "float32, bfloat16 or float16 (default: the baseline's, else by device)"),
+    "tokenizer": ("X", str, "the tokenizer of a checkpoint that was saved without one"),
+    "base": ("X", str, "an adapter's base model (default: the one that it names)"),
+    "trials": ("N", int, "replies to each item, in place of the suites' trials"),
+    "seed": ("N", int, "in place of the suites' seeds"),
+    "fresh": (None, bool, "ignore cached replies"),
+    "early-stop": (None, bool, "fail as soon as a regression is certain"),
+    "shard": ("I/N", str, "run one of N parts, for modeleval merge"),
+    "judge": ("X", str, "the model that judged metrics ask"),
+    "revision": ("TEXT", str, "what an endpoint or function serves; its replies are then cached"),
+    "quantization": ("TEXT", str, "how an endpoint's or function's weights are quantized"),
+    "concurrency": ("N", int, "calls in flight to an endpoint or function, over the whole run"),
+    "timeout": ("S", float, "seconds that one call to an endpoint or function may take"),
+}
+WITH_VALUES = {PREFIX + name for name, (metavar, _, _) in OPTIONS.items() if metavar} | {
+    f"--{n}" for n in SHORT
+}
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("modeleval", "model evaluation")
+    for name, (metavar, kind, text) in OPTIONS.items():
+        how: dict[str, Any] = {"metavar": metavar, "type": kind} if metavar else {"action": "store_true"}
+        group.addoption(PREFIX + name, help=text, **how)
+
+
+def add_short_names(parser: pytest.Parser, args: Sequence[str]) -> None:
+    """Only where they are free, and typed: a conftest.py that loads later may want them too."""
+    group = parser.getgroup("modeleval")
+    typed = {arg.partition("=")[0] for arg in args}
+    # Before pytest 9, a name that another group has is not refused until the arguments are parsed.
+    groups = [*parser._groups, parser._anonymous]
+    taken = {name for each in groups for option in each.options for name in option.names()}
+    for name in SHORT:
+        if typed & {f"--{name}", "--help", "-h"} and f"--{name}" not in taken:
+            with suppress(ValueError):
+                group.addoption(
+                    f"--{name}", dest=f"modeleval_{name}", metavar="X", help=f"same as {PREFIX}{name}"
+                )
+
+
+def _value_positions(args: Sequence[str]) -> Iterator[int]:
+    return (at for at in range(1, len(args)) if args[at - 1] in WITH_VALUES and not args[at].startswith("-"))
+
+
+def hide_values(config: pytest.Config, args: Sequence[str]) -> None:
+    """pytest takes the value in `--model ckpt` for a test path, and would import ckpt/conftest.py."""
+    paths = config.known_args_namespace.file_or_dir
+    for at in _value_positions(args):
+        if args[at] in paths and not args[at - 1].startswith(PREFIX):
+            paths.remove(args[at])
+
+
+def restart_arguments(config: pytest.Config) -> list[str] | None:
+    """The arguments as `--model=ckpt`, if such a value may have moved the rootdir and lost the ini file.
+
+    pytest settles both before it loads any plugin, so starting over is the only remedy.
+    """
+    args, here = list(config.invocation_params.args), config.invocation_params.dir
+    positions = list(_value_positions(args))
+    for at in positions:
+        path = Path(here, args[at])
+        with suppress(OSError, ValueError):
+            inside = path.is_relative_to(here) and ".." not in path.parts
+            if path.exists() and not (inside and here.is_relative_to(config.rootpath)):
+                break
+    else:
+        return None
+    for at in reversed(positions):
+        args[at - 1 : at + 1] = [f"{args[at - 1]}={args[at]}"]
+    return args

@@ -1,0 +1,160 @@
+"""Holds the run in pytest's main process, and turns its gates into test reports."""
+
+import shlex
+import threading
+import traceback
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_modeleval.errors import Misuse, describe
+from pytest_modeleval.evaluation.options import Options
+from pytest_modeleval.evaluation.plan import Delivery, Plan, Scored
+from pytest_modeleval.evaluation.running import Evaluation, Finished
+from pytest_modeleval.evaluation.saving import REPORT
+from pytest_modeleval.files import shown
+from pytest_modeleval.gates.report import GateResult
+from pytest_modeleval.plugin.collection import conftests
+from pytest_modeleval.plugin.link import CHANNEL, serve
+from pytest_modeleval.plugin.runner import OUTCOME, SCORES
+from pytest_modeleval.records import Key
+from pytest_modeleval.reports.escape import plain
+from pytest_modeleval.reports.terminal import summary
+from pytest_modeleval.scorers.registry import Registry
+
+STATUS = {
+    "wrong": ("wrong", "w", ("WRONG", {"yellow": True})),
+    "does not apply": ("n/a", "-", "DOES NOT APPLY"),
+}
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._config, self._options = config, options
+        command = shlex.join(["pytest", *config.invocation_params.args])
+        self._evaluation = Evaluation(options, command, self._say, config.getoption("capture") == "no")
+        self._lock = threading.Lock()
+        self._begun = self._running = False
+        self._refusal: str | None = None
+        self._finished: Finished | None = None
+        config.add_cleanup(self._evaluation.close)
+
+    def begin(self, plan: Plan | str) -> bool:
+        """Every xdist worker calls this. The first plan starts the run; the others wait for that."""
+        with self._lock:
+            if isinstance(plan, str):
+                self._refusal = self._refusal or plan
+            elif not self._begun:
+                self._start(plan)
+            self._begun = True
+            return self._refusal is None
+
+    def deliver(self, key: Key) -> Delivery | str:
+        try:
+            return self._evaluation.deliver(key) or str(self._evaluation.stopped)
+        except Exception as error:
+            self._evaluation.problems.append(f"a reply could not be delivered: {describe(error)}")
+            return describe(error)
+
+    def _start(self, plan: Plan) -> None:
+        try:
+            if self._options.baseline and not (plan.cases or (plan.suites and self._options.shard)):
+                raise Misuse(
+                    f"--baseline was given, but no eval item is selected in {', '.join(plan.paths)}. Name the "
+                    "folder with your *.eval.toml files, and check any -k or -m."
+                )
+            if plan.suites:
+                files = [Path(suite.record.path or "") for suite in plan.suites.values()]
+                self._evaluation.start(
+                    plan, Registry(m for file in files for m in conftests(self._config, file))
+                )
+                self._running = True
+        except Misuse as error:
+            self._refusal = str(error)
+        except Exception:
+            # A worker is waiting for the answer, so this thread must not just die.
+            self._refusal = f"pytest-modeleval could not start the run:\n{traceback.format_exc()}"
+
+    def _say(self, line: str) -> None:
+        terminal = self._config.pluginmanager.get_plugin("terminalreporter")
+        if isinstance(terminal, pytest.TerminalReporter) and self._config.option.verbose >= -1:
+            if terminal._tw.width_of_current_line:
+                terminal.write("\n")
+            terminal.write(f"modeleval: {line}\n", flush=True)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[CHANNEL] = channel = node.gateway.newchannel()
+        threading.Thread(target=serve, args=(channel, self), daemon=True).start()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error:
+            self._evaluation.problems.append(f"the worker {node.gateway.id} crashed")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if scores := vars(report).pop(SCORES, None):
+            self._evaluation.receive(Scored.from_json(scores))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport | pytest.CollectReport) -> Any:
+        return STATUS.get(getattr(report, OUTCOME, "")) if report.passed else None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        cut_short = False
+        try:
+            return (yield)
+        except BaseException as error:
+            # pytest and xdist both stop for -x or --sw by raising a kind of KeyboardInterrupt.
+            asked = type(error).__name__ in ("Failed", "Interrupted") and "keyboard-interrupt" not in str(
+                error
+            )
+            cut_short = asked and not self._evaluation.stopped
+            if not asked:
+                self._evaluation.problems.append("the run was interrupted")
+            if asked and self._running:
+                raise session.Failed(str(error)) from None
+            raise
+        finally:
+            if self._refusal:
+                raise pytest.UsageError("\n".join(map(plain, self._refusal.split("\n"))))
+            if self._running:
+                self._conclude(session, cut_short)
+            self._evaluation.close()
+
+    def _conclude(self, session: pytest.Session, cut_short: bool) -> None:
+        self._finished = self._evaluation.finish(cut_short)
+        gates = self._finished.report.gates
+        session.testscollected += len(gates)
+        for gate in gates:
+            self._report_gate(gate)
+
+    def _report_gate(self, gate: GateResult) -> None:
+        name, hook = plain(gate.name), self._config.hook
+        location = (name.partition("::")[0], None, name)
+        hook.pytest_runtest_logstart(nodeid=name, location=location)
+        for when in ("setup", "call", "teardown"):
+            failed = when == "call" and not gate.passed
+            why = plain(f"{gate.name}: {gate.reason}") if failed else None
+            report = pytest.TestReport(name, location, {}, "failed" if failed else "passed", why, when)
+            hook.pytest_runtest_logreport(report=report)
+        hook.pytest_runtest_logfinish(nodeid=name, location=location)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._finished and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            # Whatever other plugins made of the gates' reports, the verdict sets the status.
+            if self._finished.report.exit_status or self._options.shard:
+                session.exitstatus = self._finished.report.exit_status
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._finished:
+            terminalreporter.section("modeleval")
+            for line in summary(self._finished.run, self._finished.report):
+                terminalreporter.write_line(line)
+            if self._finished.folder:
+                terminalreporter.write_line(plain(f"report: {shown(self._finished.folder / REPORT)}"))
+        elif self._begun and not self._refusal:
+            terminalreporter.write_line("modeleval: no eval item was collected, so the model was not run.")
