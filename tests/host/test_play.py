@@ -1,5 +1,6 @@
 # ruff: noqa: F811
 import json
+import time
 
 import pytest
 
@@ -128,6 +129,13 @@ def test_the_model_is_told_of_its_mistake(call, told):
     ask = Script(call, "Sorry.")
     assert play(job(**STOCK), ask).state == STOCK["world"]
     assert told in ask.requests[1].prompt[-1]["content"]
+
+
+def test_the_time_limit_is_on_the_user_s_code_and_not_on_the_model(write_module):
+    write_module("import time\ndef hang(q, model): time.sleep(5)\ndef ask(q, model): return model(q.prompt)")
+    with pytest.raises(ModelError, match="--modeleval-timeout"):
+        play(job(pipeline="mine:hang"), Script(), timeout=0.3)
+    assert play(job(pipeline="mine:ask"), lambda _: time.sleep(0.7) or Reply("late"), 0.3).output == "late"
 
 
 def test_an_answer_in_json_is_no_call():

@@ -10,10 +10,12 @@ import itertools
 import json
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import wait
 from copy import deepcopy
 from dataclasses import replace
 
 from pytest_modeleval.backends import user_code
+from pytest_modeleval.backends.capped import DEFAULT_TIMEOUT
 from pytest_modeleval.backends.function import as_reply
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, brief
 from pytest_modeleval.host.jobs import Job
@@ -47,9 +49,28 @@ def first_request(job: Job) -> Request:
     return replace(job.request, tools=toolbox(job).schemas) if job.tools else job.request
 
 
-def play(job: Job, ask: Ask) -> Reply:
-    """Blocks until the job's last reply. Raises `ModelError` or `RunStopped`."""
-    return _Game(job, ask).play()
+def play(job: Job, ask: Ask, timeout: float | None = None) -> Reply:
+    """Blocks until the job's last reply. Raises `ModelError` or `RunStopped`.
+
+    `timeout` limits the user's code between calls; waiting for the model does not count.
+    """
+    limit, last_reply = timeout or DEFAULT_TIMEOUT, time.monotonic()
+    waiting: list[None] = []
+
+    def timed_ask(request: Request) -> Reply:
+        nonlocal last_reply
+        waiting.append(None)
+        try:
+            return ask(request)
+        finally:
+            last_reply = time.monotonic()
+            waiting.pop()
+
+    game = user_code.in_thread(lambda: _Game(job, timed_ask).play())
+    while (left := limit if waiting else last_reply + limit - time.monotonic()) > 0:
+        if wait([game], left).done:
+            return game.result()
+    raise ModelError(f"the pipeline or a tool ran for over {limit:g} s (--modeleval-timeout)")
 
 
 def _total(counts: Iterable[int | None]) -> int | None:
@@ -124,10 +145,10 @@ class _Game:
         # Numbered here, not in the thread, so that seeds follow the order of the pipeline's code.
         messages, number = self._as_prompt(prompt), next(self._numbers)
 
-        async def wait() -> Reply:
+        async def answer() -> Reply:
             return await asyncio.wrap_future(user_code.in_thread(lambda: self._answer(messages, number)))
 
-        return wait()
+        return answer()
 
     def _as_prompt(self, given: object) -> Prompt:
         first = self._request.prompt
@@ -191,7 +212,7 @@ class _Game:
         for call in calls:
             # A server's random ids would defeat the cache. Mistral's templates want nine letters or digits.
             call_id = f"call{next(self._tool_call_numbers):05}"
-            function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+            function = {"name": call.name, "arguments": call.arguments}
             made.append({"id": call_id, "type": "function", "function": function})
             result = bench.run(call)
             results.append({"role": "tool", "tool_call_id": call_id, "name": call.name, "content": result})

@@ -19,6 +19,7 @@ KEY_VARIABLES = {
     "judge": "MODELEVAL_JUDGE_API_KEY",
 }
 CONNECT_SECONDS = 10.0
+LISTING_SECONDS = 20.0
 SHORTEST_SECRET = 12
 """A shorter key is a placeholder, such as `test`, that a model may also say by chance."""
 
@@ -116,15 +117,18 @@ class Connection:
 
         # One client for each request in flight: a shared pool's bookkeeping grows with its size squared.
         client = self._idle.pop() if self._idle else self._new_client()
+        limit = self._timeout if body else min(self._timeout, LISTING_SECONDS)
         try:
             # The client's own time-out is for each read, so a trickle of bytes would never end.
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(limit):
                 if body is None:
                     data = await client.get(path, cast_to=bytes)
                 else:
                     data = await client.post(path, cast_to=bytes, content=json.dumps(body).encode())
         except TimeoutError:
-            raise Transient(f"no reply within {self._timeout:g} s (--modeleval-timeout)") from None
+            raise Transient(
+                f"no reply within {limit:g} s" + (" (--modeleval-timeout)" if body else "")
+            ) from None
         except openai.APIConnectionError as error:
             cause = self._quote(describe(error.__cause__ or error))
             raise Unreachable(f"the connection failed: {cause}") from None

@@ -1,6 +1,7 @@
 """Requests as servers spell them, and replies as servers send them."""
 
 import json
+from copy import deepcopy
 from typing import Any
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
@@ -8,7 +9,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 from pytest_modeleval.backends.endpoint.connection import Transient
 from pytest_modeleval.errors import ModelError
 from pytest_modeleval.reasoning import CLOSE, OPEN, find_stop
-from pytest_modeleval.records import Reply, Request
+from pytest_modeleval.records import Message, Reply, Request
 
 MOST_STOP_STRINGS = 4
 
@@ -59,7 +60,6 @@ def path_of(request: Request) -> str:
 def body_of(request: Request, name: str, send_stop: bool) -> dict[str, Any]:
     body: dict[str, Any] = {
         "model": name,
-        "prompt" if isinstance(request.prompt, str) else "messages": request.prompt,
         "temperature": request.decoding.temperature,
         "top_p": request.decoding.top_p,
         "frequency_penalty": 0.0,
@@ -67,11 +67,24 @@ def body_of(request: Request, name: str, send_stop: bool) -> dict[str, Any]:
         "seed": request.seed,
         "stream": False,
     }
+    if isinstance(request.prompt, str):
+        body["prompt"] = request.prompt
+    else:
+        body["messages"] = list(map(_with_arguments_as_text, request.prompt))
     if send_stop:
         body["stop"] = request.decoding.stop
     if request.tools:
         body["tools"] = request.tools
     return body
+
+
+def _with_arguments_as_text(message: Message) -> Message:
+    """Chat templates take a tool call's arguments as an object, and servers as JSON text."""
+    message = deepcopy(message)
+    for call in message.get("tool_calls") or []:
+        if isinstance(arguments := call["function"]["arguments"], dict):
+            call["function"]["arguments"] = json.dumps(arguments, ensure_ascii=False)
+    return message
 
 
 class Said(BaseModel):

@@ -179,9 +179,8 @@ def _number(value: Any) -> float | None:
 
 
 def _score(value: Any, score: Any) -> Score:
-    ours = (score.metadata or {}).get(OURS, {})
-    if ours.get("applies") is False:
-        return Score(None, score.answer, score.explanation)
+    if ours := (score.metadata or {}).get(OURS):
+        return Score(ours["value"], score.answer, score.explanation, ours["out_of"])
     number = _number(value)
     # Inspect leaves such a sample out, or counts it as 0. Either would hide a grader that broke.
     if number is None or not math.isfinite(number):

@@ -57,7 +57,9 @@ def assemble(tasks: Sequence[Task], lower_is_better: Mapping[str, bool]) -> Run:
         )
         results.replies.update(task.replies)
         for name, metric in task.metrics.items():
-            is_rate = all(score.value in (0, 1, None) for score in metric.scores.values())
+            is_rate = all(
+                each.value in (0, 1, None) and each.out_of is None for each in metric.scores.values()
+            )
             for key in task.replies:
                 score = metric.scores.get(key, Score(None, error="the log has no score for it"))
                 if is_rate and score.value is not None:

@@ -1,0 +1,138 @@
+"""A single-turn suite as an Inspect task. Importing this module needs the extra `inspect`."""
+
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import inspect_ai
+from anyio import from_thread, to_thread
+from inspect_ai import dataset, model, scorer, solver
+
+from pytest_modeleval.errors import Misuse
+from pytest_modeleval.evaluation.importing.inspect_log import OURS
+from pytest_modeleval.evaluation.metrics import Metric
+from pytest_modeleval.files import shown
+from pytest_modeleval.reasoning import find_stop
+from pytest_modeleval.records import Decoding, Item, Prompt, Reply, Request
+from pytest_modeleval.scorers.registry import Registry
+from pytest_modeleval.suites.load import Suite, load_suite
+from pytest_modeleval.suites.prompts import full_prompt, trial_seed
+from pytest_modeleval.suites.schema import MetricSpec
+
+
+def suite_task(path: str | Path, *scorers: ModuleType) -> Any:
+    """The suite at `path` as an `inspect_ai.Task`. `scorers` are modules with scorers of your own."""
+    suite = load_suite(Path(path).absolute())
+    registry, decoding = Registry(scorers), suite.spec.decoding
+    specs = suite.spec.metrics or {"correct": MetricSpec()}
+    metrics = [Metric(name, spec, suite.path, registry) for name, spec in specs.items()]
+    _refuse_what_would_differ(suite, metrics)
+    records = {metric.name: metric.check(suite.items, suite.places) for metric in metrics}
+    items = {item.id: item for item in suite.items}
+    return inspect_ai.Task(
+        name=suite.name,
+        dataset=dataset.MemoryDataset([_sample(suite, item) for item in suite.items], name=suite.name),
+        solver=solver.solver(name="seeded_generate")(lambda: _seeded(items, decoding))(),
+        scorer=[_scorer(metric, items, decoding) for metric in metrics],
+        config=_config(decoding),
+        epochs=suite.spec.trials,
+        metadata={
+            OURS: {
+                name: record.model_dump(include={"lower_is_better", "fingerprint"}) | {"stop": decoding.stop}
+                for name, record in records.items()
+            }
+        },
+    )
+
+
+def _refuse_what_would_differ(suite: Suite, metrics: list[Metric]) -> None:
+    uses = {
+        "turns": any(len(item.turns or ()) > 1 for item in suite.items),
+        "tools": suite.spec.tools,
+        "a pipeline": suite.spec.pipeline,
+        "log-likelihood scoring": any(metric.asks(suite.items) != {"reply"} for metric in metrics),
+        "min_p": suite.spec.decoding.min_p,
+        "thinking": suite.spec.decoding.thinking is not None,
+    }
+    for what in filter(uses.get, uses):
+        raise Misuse(f"{shown(suite.path)}: uses {what}, which its Inspect task cannot. Run it with pytest.")
+
+
+def _messages(prompt: Prompt) -> Any:
+    kinds = {
+        "system": model.ChatMessageSystem,
+        "user": model.ChatMessageUser,
+        "assistant": model.ChatMessageAssistant,
+    }
+    return prompt if isinstance(prompt, str) else [kinds[m["role"]](content=m["content"]) for m in prompt]
+
+
+def _sample(suite: Suite, item: Item) -> Any:
+    return dataset.Sample(
+        _messages(full_prompt(item, suite.examples, suite.spec.chat)),
+        target=item.answer or "",
+        id=item.id,
+        metadata={"category": item.category, "cluster": item.cluster},
+    )
+
+
+def _config(decoding: Decoding) -> Any:
+    """Stop strings are applied to the output instead: a provider would also stop inside reasoning."""
+    return model.GenerateConfig(
+        max_tokens=decoding.max_new_tokens,
+        temperature=decoding.temperature,
+        top_p=decoding.top_p,
+        top_k=decoding.top_k or None,
+        seed=decoding.seed,
+    )
+
+
+def _seeded(items: dict[str, Item], decoding: Decoding) -> Any:
+    async def solve(state: Any, generate: Any) -> Any:
+        return await generate(state, seed=trial_seed(decoding, items[state.sample_id], state.epoch - 1))
+
+    return solve
+
+
+def _reply(output: Any, decoding: Decoding) -> Reply:
+    cut_off = output.choices and output.stop_reason in ("max_tokens", "model_length")
+    reply = Reply(output.completion, "length" if cut_off else "stop")
+    stop = find_stop(reply.output, decoding.stop)
+    return reply if stop is None else replace(reply, output=reply.output[:stop], finish_reason="stop")
+
+
+def _judge(request: Request) -> Reply:
+    async def ask() -> Any:
+        grader = model.get_model(role="grader", required=True)
+        return await grader.generate(_messages(request.prompt), config=_config(request.decoding))
+
+    return _reply(from_thread.run(ask), request.decoding)
+
+
+def _mean() -> Any:
+    """Over every trial of every item; for a ratio, the sum of the values over the sum of their totals."""
+
+    def mean(scores: list[scorer.SampleScore]) -> float:
+        parts = [each.score.metadata[OURS] for each in scores]
+        total = sum(1 if part["out_of"] is None else part["out_of"] for part in parts)
+        return float(sum(part["value"] for part in parts) / total) if total else float("nan")
+
+    return mean
+
+
+def _scorer(metric: Metric, items: dict[str, Item], decoding: Decoding) -> Any:
+    async def score(state: Any, target: Any) -> Any:
+        reply = _reply(state.output, decoding)
+        found = await to_thread.run_sync(metric.score, items[state.sample_id], reply, _judge)
+        if found.error:
+            raise RuntimeError(f"{metric.name}: {found.error}")
+        if found.value is None:
+            value = float("nan")
+        else:
+            value = found.value / found.out_of if found.out_of else float(found.value)
+        ours = {OURS: {"value": found.value, "out_of": found.out_of}}
+        return scorer.Score(value=value, answer=found.extracted, explanation=found.why, metadata=ours)
+
+    mean = scorer.metric(name="mean", scores="unreduced")(_mean)
+    return scorer.scorer(metrics=[mean()], name=metric.name)(lambda: score)()
