@@ -1,0 +1,93 @@
+"""Small checkpoints with random weights, which load in milliseconds."""
+
+from functools import cache
+from pathlib import Path
+
+BOS, END, PAD = "<s>", "<|end|>", "<pad>"
+TAGS = ["<|start|>", "<think>", "</think>", "<tool_call>", "</tool_call>"]
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}"
+    "{% if tools %}<|start|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}"
+    "{% for message in messages %}<|start|>{{ message.role }}\n{{ message.content }}"
+    "{% for call in message.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
+    "<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% if enable_thinking %}<think>\n{% endif %}{% endif %}"
+)
+
+_CORPUS = [
+    "Question: What is the capital of France? Answer: The capital of France is Paris.",
+    "Question: What is two and two? Answer: Two and two is four, and the sum of 12 and 30 is 42.",
+    "The user asks, the assistant answers yes or no, and the system has tools.\n\nThat is all there is.",
+]
+_ATTENTION = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 2048,
+    # Large weights make each token depend on the whole prompt, so that a fault in attention shows.
+    "initializer_range": 0.3,
+}
+_FAMILIES = {
+    "mistral": _ATTENTION | {"sliding_window": None},
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 2048, "initializer_range": 0.3},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4, "initializer_range": 0.5},
+    "t5": {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
+    | {"initializer_factor": 3.0, "decoder_start_token_id": 2},
+}
+
+
+@cache
+def _vocabulary():
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=384,
+        special_tokens=[BOS, END, PAD, *TAGS],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(_CORPUS, trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(single=f"{BOS} $A", special_tokens=[(BOS, 0)])
+    return tokenizer.to_str()
+
+
+def tiny_tokenizer(chat_template=CHAT_TEMPLATE):
+    """Byte-level BPE that puts BOS before plain text. Its reasoning and tool-call tags are special tokens."""
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerFast
+
+    return PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(_vocabulary()),
+        bos_token=BOS,
+        eos_token=END,
+        pad_token=PAD,
+        chat_template=chat_template,
+    )
+
+
+def save_tiny_model(folder, family="llama", seed=0, chat_template=CHAT_TEMPLATE, tokenizer=True, **config):
+    """Save a checkpoint of a transformers `model_type`, and return its folder. `config` overrides settings."""
+    import torch
+    import transformers
+
+    vocabulary = tiny_tokenizer(chat_template)
+    settings = {"vocab_size": len(vocabulary), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
+    settings = transformers.AutoConfig.for_model(
+        family, **settings | _FAMILIES.get(family, _ATTENTION) | config
+    )
+    seq2seq = settings.is_encoder_decoder
+    kind = transformers.AutoModelForSeq2SeqLM if seq2seq else transformers.AutoModelForCausalLM
+    transformers.logging.disable_progress_bar()
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        kind.from_config(settings).save_pretrained(folder)
+    if tokenizer:
+        vocabulary.save_pretrained(folder)
+    return Path(folder)
