@@ -14,7 +14,7 @@ from pytest_modeleval.stats.agreement import Confusion, Figure
 
 YES, NO = "yes", "no"
 FEWEST = 10
-"""Labels of each kind, yes and no, below which a category's figures say too little."""
+"""With fewer labels outside its commonest class, a category's kappa says too little."""
 DISAGREEMENTS_SHOWN = 20
 
 
@@ -39,7 +39,7 @@ class Agreement:
     @property
     def too_few(self) -> bool:
         labels = self.table.counts.sum(axis=1)
-        return bool((labels.min() if self.classes == [YES, NO] else labels.sum() / 2) < FEWEST)
+        return bool(labels.sum() - labels.max() < FEWEST)
 
 
 def word(value: bool) -> str:

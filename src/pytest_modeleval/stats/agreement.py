@@ -48,9 +48,10 @@ class Confusion:
         totals = self.weighted.sum(axis=0)
         tables = np.zeros((RESAMPLES, *self.weighted.shape))
         # Uneven weights come from sampling by the judge's class, whose shares are then known.
-        shares = rng.gamma(totals, size=(RESAMPLES, len(totals))) if self.even else totals[None]
-        for column in np.flatnonzero(totals):
-            worth = self.weighted[:, column] * totals[column] / self.squares[:, column].sum()
+        known = not self.even and totals.all()
+        shares = totals[None] if known else rng.gamma(totals + 0.5, size=(RESAMPLES, len(totals)))
+        for column, total in enumerate(totals):
+            worth = self.weighted[:, column] * total / (self.squares[:, column].sum() or 1)
             tables[:, :, column] = rng.dirichlet(worth + 1 / len(totals), RESAMPLES) * shares[:, [column]]
         found: Floats = tables / tables.sum(axis=(1, 2), keepdims=True)
         return found
