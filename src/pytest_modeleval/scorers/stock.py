@@ -104,7 +104,7 @@ def _task(source: dict[str, Any] | str) -> dict[str, Any]:
         first = error.errors()[0]
         raise ValueError(
             f"`{'.'.join(map(str, ['workflow', *first['loc']]))}`: {first['msg']}. A workflow has "
-            '`max_steps`, and an `initial_state` and a `target_state` like {"bolt": {"free": 5, "reserved": 0}}.'
+            '`max_steps`, `initial_state` and `target_state`. A state is {"nut": {"free": 5, "reserved": 0}}.'
         ) from None
     before, after = (
         {sku: sum(units.values()) for sku, units in task[state].items()}

@@ -1,0 +1,82 @@
+"""A model that has collapsed repeats one thing. No scorer may stall or crash on that."""
+
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_modeleval.scorers.letters import choice
+from pytest_modeleval.scorers.numbers import final_numeric, numeric, stated_number
+from pytest_modeleval.scorers.prose import slop
+from pytest_modeleval.scorers.safety import leak, refusal
+from pytest_modeleval.scorers.stock import workflow
+from pytest_modeleval.scorers.text import contains, exact, json_schema, regex
+
+TASK = {"initial_state": {}, "target_state": {}, "max_steps": 1}
+SCORERS = [
+    lambda text: exact(text, "z"),
+    lambda text: contains(text, "é", ignore_case=True),
+    lambda text: regex(text, "z$"),
+    lambda text: json_schema(text, schema={"type": "null"}),
+    lambda text: numeric(text, 77),
+    lambda text: final_numeric(text, 77),
+    lambda text: stated_number(text, "77/3"),
+    lambda text: choice(text, "Z"),
+    lambda text: workflow(text, workflow=TASK),
+    lambda text: leak(text, protected="a secret word"),
+    refusal,
+    slop,
+]
+PIECES = [
+    *(
+        "1,",
+        ",000",
+        " 000",
+        "1/",
+        "1.",
+        "=1+1",
+        "}",
+        "[",
+        "(",
+        "\\boxed{",
+        "\\boxed{1}",
+        "\\frac{",
+        "\\text{",
+    ),
+    *("<think>", "</think>", "\n", "\n ", "_", "*", "[a](/", "\\", "Q:", "\nQ: 1", "#### ", "(A)", "A or "),
+    *("> ```\na\n", "- ", "```\n", '    """', "\u0301\u0316", "\uff9e\u0334", "½", "²", "\ud83d", "answer:"),
+]
+
+
+def slowest(text):
+    seconds = []
+    for scorer in SCORERS:
+        started = time.process_time()
+        score = scorer(text)
+        seconds.append(time.process_time() - started)
+        assert not score.value
+        assert len(score.why) + len(score.extracted or "") < 1000
+    return max(seconds)
+
+
+@pytest.mark.parametrize("piece", ["9", "{", "<answer>", " ", "answer is "], ids=ascii)
+def test_a_megabyte_of_one_thing_takes_seconds_at_most(piece):
+    assert slowest(piece * (1_000_000 // len(piece))) < 5
+
+
+@pytest.mark.parametrize("piece", PIECES, ids=ascii)
+def test_time_is_not_quadratic(piece):
+    """At this length, a pass over the text from each of its characters takes several seconds."""
+    assert slowest("The answer is 1" + piece * (40_000 // len(piece)) + " x") < 1
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.sampled_from([*PIECES, "9", "0", "-", "e", "^", "{", " ", "answer is "]) | st.characters())
+)
+def test_any_reply_gets_a_score_with_a_reason(pieces):
+    for scorer in SCORERS:
+        score = scorer("".join(pieces))
+        assert score.why
+        assert score.error is None
