@@ -49,7 +49,7 @@ def test_nq301(public_data, column, table, blank, unreadable):
 
 def test_rows_pair_by_id_in_any_order_and_any_spelling(compare):
     data = compare(
-        "id,label / 1,TRUE / 2,0 / 3,1.0 / 4,", 'id,label / 4,no / 3,"No, it is wrong" / 2,Fail / 1,Yes.'
+        "id,label / 1,TRUE / 2,0 / 3,1.0 / 4,", 'id,label / 4,no / 3,"No, it is wrong" / 2.0,Fail / 1,Yes.'
     )
     assert data["table"] == [[1, 1], [0, 1]]
     assert data["left_out"]["blank"] == ["a.csv, line 5"]

@@ -139,13 +139,13 @@ def test_marking_slop(tmp_path, serve, page):  # noqa: F811
     for key in ("ArrowRight", "ArrowRight", "Space", "Space", "ArrowDown", "Space"):
         page.keyboard.press(key)
     page.get_by_text("<i>words</i>").click()
-    page.get_by_text("<i>words</i>").click()
     press(page, "Enter", "1 labelled")
     press(page, "b", "1 of 1")
-    expect(page.locator(".marked")).to_have_text(["rich", "tapestry", "总"])
+    expect(page.locator(".marked")).to_have_text(["rich", "tapestry", "<i>words</i>", "总"])
+    page.get_by_text("总").click()
     page.keyboard.press("q")
     summary = result(process)["summary"]
-    assert "people marked 2 spans in 1 reply read: 'rich  tapestry', '总'" in summary
+    assert "people marked 2 spans in 1 reply read: '<i>words</i>', 'rich  tapestry'" in summary
     noted = with_labels(run, FOLDER)
     assert (noted.manifest.suites["quiz"].metrics["correct"].note, noted.results) == (summary, run.results)
     other = with_labels(replying(["Plain."], metric={"scorer": "slop"}), FOLDER)

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from pytest_modeleval.records import Item, Key, Reply, Score, column_name
@@ -80,6 +81,7 @@ class JudgedMetric:
         template = model.tokenizer and model.tokenizer.probe
         return short_hash(model.hash or model.name, model.revision, model.quantization, template, prompt)
 
+    @cached_property
     def item_hashes(self) -> dict[str, str]:
         """By id. They cover the columns that a rubric or a reference can come from."""
         items = self.run.items[self.suite]
@@ -101,7 +103,7 @@ class JudgedMetric:
         """The replies that the metric applies to, with or without a verdict."""
         if results is None:
             return []
-        hashes, found = self.item_hashes(), []
+        hashes, found = self.item_hashes, []
         for key, reply in results.replies.items():
             if key.suite != self.suite or key.id not in hashes or reply.error is not None:
                 continue

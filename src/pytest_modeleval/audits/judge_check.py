@@ -60,7 +60,7 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> C
     own = metric.cases(metric.run.results)
     cases = own + metric.cases(metric.run.baseline)
     labels = metric.human_labels(lines)
-    items = metric.item_hashes()
+    items = metric.item_hashes
     part = len(items) < metric.run.manifest.suites[metric.suite].size
     current = {name for name in labels if items.get(name.id, name.item if part else None) == name.item}
     drawn = weighted(samples_of(metric, lines), current)

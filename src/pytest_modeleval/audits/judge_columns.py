@@ -43,7 +43,8 @@ def read_column(argument: str) -> Column:
         raise Misuse(f"{brief(argument)} names no column. Write FILE:COLUMN.")
     file, name = next((split for split in splits if Path(split[0]).is_file()), splits[-1])
     path = Path(file)
-    rows = read_rows(path)
+    if not (rows := read_rows(path)):
+        raise Misuse(f"{shown(path)}: has no rows. Name a file of labels.")
     if column_name(name) not in (known := _columns(rows)):
         raise Misuse(f"{shown(path)}: has no column {name!r}. {nearest(name, known)}")
     return Column(path, column_name(name), rows)
@@ -140,8 +141,8 @@ def _in_classes(pairs: list[Pair], first: Column, second: Column, yes: Sequence[
 
 
 def _identity(found: Located, key: Sequence[str]) -> tuple[str, ...]:
-    # Quotes are what tools most often add or drop when they save a table.
-    return tuple(_cell(found, name).replace('"', "") for name in key)
+    # Tools that save a table add or drop quotes, and write 7 as 7.0.
+    return tuple(re.sub(r"^(\d+)\.0$", r"\1", _cell(found, name).replace('"', "")) for name in key)
 
 
 def _texts(first: Column, second: Column) -> list[str]:

@@ -45,7 +45,7 @@ def rater_name(name: str) -> str:
 
 
 class _Line(Schema):
-    format: int = FORMAT
+    format: int = Field(default=FORMAT, ge=1, strict=True)
     time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     suite: str
 
@@ -154,7 +154,7 @@ def _lines(path: Path, adapter: TypeAdapter[Line]) -> Iterator[Line]:
             raise Misuse(f"{place}: {brief(text)} is not one JSON object. {repair}") from None
         if not isinstance(stored, dict) or not {"format", "time"} <= stored.keys():
             raise Misuse(f"{place}: {brief(text)} is not a label: it lacks a format or a time. {repair}")
-        if stored["format"] != FORMAT:
+        if isinstance(stored["format"], int) and stored["format"] > FORMAT:
             raise Misuse(
                 f"{place}: the label is in format {brief(stored['format'])}, and this version reads format "
                 f"{FORMAT}. Upgrade pytest-modeleval."
@@ -164,7 +164,8 @@ def _lines(path: Path, adapter: TypeAdapter[Line]) -> Iterator[Line]:
         except ValidationError as invalid:
             first = invalid.errors()[0]
             field = ".".join(map(str, first["loc"][1:])) or "kind"
-            raise Misuse(f"{place}: {field} = {brief(first['input'])}. {first['msg']}. {repair}") from None
+            value = "" if first["type"] == "missing" else f" = {brief(first['input'])}"
+            raise Misuse(f"{place}: {field}{value}. {first['msg']}. {repair}") from None
 
 
 class Sitting:

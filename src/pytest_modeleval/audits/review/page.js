@@ -37,7 +37,7 @@ async function act(action) {
     if (waiting) await waiting;
     byId("error").textContent = "";
   } catch (error) {
-    byId("error").textContent = `Nothing was saved. ${error.message}`;
+    byId("error").textContent = error.message;
   } finally {
     busy = false;
   }
@@ -59,10 +59,27 @@ function nextOpen() {
   return found < 0 ? answers.length : found;
 }
 
-async function save(answer) {
-  await call(`cards/${at}`, answer);
+async function store(answer) {
+  await call(`cards/${at}`, answer).catch((error) => {
+    throw new Error(`Nothing was saved. ${error.message}`);
+  });
   answers[at] = answer;
+}
+
+async function save(answer) {
+  await store(answer);
   await show(nextOpen());
+}
+
+function marked() {
+  const words = [...document.querySelectorAll(".word")];
+  return words.flatMap((word, position) => (word.classList.contains("marked") ? [position] : []));
+}
+
+// Marks are kept however the rater leaves their reply.
+async function leave(action) {
+  if (document.querySelector(".word") && `${marked()}` !== `${answers[at] ?? ""}`) await store(marked());
+  await action();
 }
 
 async function finish() {
@@ -96,7 +113,6 @@ function marking(words) {
   for (const position of answers[at] ?? []) spans[position].classList.add("marked");
   byId("replies").replaceChildren(section("Reply", text));
   move(0);
-  const marked = () => spans.flatMap((span, position) => (span.classList.contains("marked") ? [position] : []));
   return [
     { key: "arrowleft", shown: "←", name: "Word", action: () => move(cursor - 1), repeats: true },
     { key: "arrowright", shown: "→", name: "Word", action: () => move(cursor + 1), repeats: true },
@@ -125,9 +141,9 @@ async function show(position) {
   ));
   offer([
     ...(view.words ? marking(view.words) : choices),
-    { key: "b", name: "Back", action: () => show(Math.max(at - 1, 0)) },
-    { key: "s", name: "Skip", action: () => show(Math.min(at + 1, total)) },
-    { key: "q", name: "Finish", action: finish },
+    { key: "b", name: "Back", action: () => leave(() => show(Math.max(at - 1, 0))) },
+    { key: "s", name: "Skip", action: () => leave(() => show(Math.min(at + 1, total))) },
+    { key: "q", name: "Finish", action: () => leave(finish) },
   ]);
 }
 
