@@ -6,30 +6,31 @@ from pathlib import Path
 
 CAPITALS = """
 France Paris, Japan Tokyo, Kenya Nairobi, Peru Lima, Norway Oslo, Egypt Cairo, Canada Ottawa, Turkey Ankara,
-Australia Canberra, Vietnam Hanoi, Morocco Rabat, Nigeria Abuja, Ghana Accra, Senegal Dakar, Nepal Kathmandu,
-Mongolia Ulaanbaatar, Latvia Riga, Estonia Tallinn, Slovenia Ljubljana, Slovakia Bratislava, Uruguay Montevideo,
-Ecuador Quito, Zambia Lusaka, Namibia Windhoek, Botswana Gaborone, Rwanda Kigali, Oman Muscat, Qatar Doha,
-Armenia Yerevan, Albania Tirana, Laos Vientiane, Bhutan Thimphu, Belize Belmopan, Malawi Lilongwe, Mali Bamako,
-Niger Niamey, Eritrea Asmara, Suriname Paramaribo, Fiji Suva, Samoa Apia
+Australia Canberra, Vietnam Hanoi, Morocco Rabat, Nigeria Abuja, Ghana Accra, Senegal Dakar, Nepal
+Kathmandu, Mongolia Ulaanbaatar, Latvia Riga, Estonia Tallinn, Slovenia Ljubljana, Slovakia Bratislava,
+Uruguay Montevideo, Ecuador Quito, Zambia Lusaka, Namibia Windhoek, Botswana Gaborone, Rwanda Kigali, Oman
+Muscat, Qatar Doha, Armenia Yerevan, Albania Tirana, Laos Vientiane, Bhutan Thimphu, Belize Belmopan, Malawi
+Lilongwe, Mali Bamako, Niger Niamey, Eritrea Asmara, Suriname Paramaribo, Fiji Suva, Samoa Apia
 """
 ELEMENTS = """
 hydrogen 1, helium 2, lithium 3, beryllium 4, boron 5, carbon 6, nitrogen 7, oxygen 8, fluorine 9, neon 10,
-sodium 11, magnesium 12, aluminium 13, silicon 14, phosphorus 15, sulfur 16, chlorine 17, argon 18, potassium 19,
-calcium 20, titanium 22, chromium 24, manganese 25, iron 26, cobalt 27, nickel 28, copper 29, zinc 30, bromine 35,
-silver 47, tin 50, iodine 53, xenon 54, tungsten 74, platinum 78, gold 79, mercury 80, lead 82, radon 86, uranium 92
+sodium 11, magnesium 12, aluminium 13, silicon 14, phosphorus 15, sulfur 16, chlorine 17, argon 18,
+potassium 19, calcium 20, titanium 22, chromium 24, manganese 25, iron 26, cobalt 27, nickel 28, copper 29,
+zinc 30, bromine 35, silver 47, tin 50, iodine 53, xenon 54, tungsten 74, platinum 78, gold 79, mercury 80,
+lead 82, radon 86, uranium 92
 """
 OPPOSITES = """
-hot cold, up down, early late, wet dry, full empty, heavy light, fast slow, rich poor, strong weak, young old,
-high low, long short, clean dirty, true false, push pull, buy sell, win lose, day night, left right, north south,
-inside outside, before after, always never, first last, thick thin, deep shallow, wide narrow, cheap expensive,
-loud quiet, tight loose, smooth rough, sharp dull, asleep awake, alive dead, import export, entrance exit,
-maximum minimum, remember forget, borrow lend, ascend descend
+hot cold, up down, early late, wet dry, full empty, heavy light, fast slow, rich poor, strong weak, young
+old, high low, long short, clean dirty, true false, push pull, buy sell, win lose, day night, left right,
+north south, inside outside, before after, always never, first last, thick thin, deep shallow, wide narrow,
+cheap expensive, loud quiet, tight loose, smooth rough, sharp dull, asleep awake, alive dead, import export,
+entrance exit, maximum minimum, remember forget, borrow lend, ascend descend
 """
 GOODS = ("kettle", "lamp", "backpack", "keyboard", "blender", "tent", "monitor", "bicycle pump")
 TROUBLES = {
-    "late": "Order {order} with my {goods} has not arrived.",
-    "damaged": "The {goods} from order {order} came broken.",
-    "refund": "I sent back the {goods} and want a refund for order {order}.",
+    "late": "Order {other} came on time, but order {order} with my {goods} has not arrived.",
+    "damaged": "The {goods} from order {order} came broken. Order {other} was fine.",
+    "refund": "I am keeping order {other}. Please refund order {order}, the {goods}.",
 }
 
 
@@ -67,12 +68,12 @@ def facts(rng):
 
 
 def support(rng):
-    numbers = iter(rng.sample(range(1000, 10_000), 60))
+    numbers = iter(rng.sample(range(1000, 10_000), 120))
     for kind, message in TROUBLES.items():
         for _ in range(20):
-            order = f"{rng.choice('ABKMT')}{next(numbers)}"
-            text = message.format(order=order, goods=rng.choice(GOODS))
-            yield {"id": order, "category": kind, "order_id": order, "message": text}
+            order, other = (f"{rng.choice('ABKMT')}{next(numbers)}" for _ in range(2))
+            text = message.format(order=order, other=other, goods=rng.choice(GOODS))
+            yield {"id": order, "category": kind, "order_id": order, "other_id": other, "message": text}
 
 
 if __name__ == "__main__":

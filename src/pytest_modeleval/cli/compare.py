@@ -79,4 +79,4 @@ def _unpaired(before: Run, after: Run, names: list[str], args: argparse.Namespac
         raise Misuse("--out and --train need paired runs. Drop them, or --unpaired.")
     found = unpaired(*scored_alike(before, after, list(before.results.replies), names))
     data: dict[str, Any] = {"verdict": "ungated", "unpaired": comparison.unpaired_data(found)}
-    return Outcome("\n".join(comparison.unpaired_lines(*names, found)), data)
+    return Outcome("\n".join(comparison.unpaired_lines(names[0], names[1], found)), data)

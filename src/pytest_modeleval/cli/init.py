@@ -56,7 +56,7 @@ def _rows() -> str:
         {
             "id": f"{kind}-{a}-{b}",
             "category": kind,
-            "question": f"What is {a} {sign} {b}?",
+            "question": f"{a} {sign} {b} = ?",
             "answer": str(result(a, b)),
         }
         for kind, sign, result in kinds

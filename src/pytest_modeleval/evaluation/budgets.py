@@ -22,7 +22,7 @@ def cut(reply: Reply, budget: int) -> Reply:
 
 
 def token_counter(name: str) -> Callable[[Reply], Reply]:
-    """Marks the token ends of replies that came as text alone, with the tokenizer of that folder or hub id."""
+    """Marks the token ends of replies that came as text alone. `name` is a folder or a hub id."""
     try:
         from tokenizers import Tokenizer
 
@@ -34,8 +34,8 @@ def token_counter(name: str) -> Callable[[Reply], Reply]:
             tokenizer = Tokenizer.from_pretrained(repository, revision or "main")
     except Exception as error:
         raise Misuse(
-            f"--modeleval-tokenizer {name}: {describe(error)}. Name a folder or hub id with a tokenizer.json, "
-            "and install the package tokenizers."
+            f"--modeleval-tokenizer {name}: {describe(error)}. Name a folder or hub id with a "
+            "tokenizer.json, and install the package tokenizers."
         ) from None
     tokenizer.no_truncation()
     tokenizer.no_padding()

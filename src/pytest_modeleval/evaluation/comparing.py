@@ -63,7 +63,8 @@ def scored_alike(
                     f"Run: {shlex.join(command)}" if folders else "Run the harness with one task for both."
                 )
                 raise Misuse(
-                    f"{suite}::{name} was not scored by the same code in {' and '.join(names)}, and {why}. {way_out}"
+                    f"{suite}::{name} was not scored by the same code in {' and '.join(names)}, "
+                    f"and {why}. {way_out}"
                 )
             today = {name: metric.check(items.values(), {})}
             for run, its_keys in ((baseline, keys), (candidate, list(candidate.results.replies))):

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -49,7 +49,7 @@ class Metric:
             for item in items
         }
 
-    def check(self, items: Iterable[Item], places: Mapping[str, str]) -> MetricRecord:
+    def check(self, items: Collection[Item], places: Mapping[str, str]) -> MetricRecord:
         """Refuse what could not be scored, and describe the metric for the manifest."""
         used: dict[str, Scorer] = {}
         for item in items:
@@ -67,9 +67,7 @@ class Metric:
         tools = "; ".join(dict.fromkeys(filter(None, prepared))) or None
         options = json.loads(json.dumps(self.spec.model_extra, default=str))
         code = code_fingerprint(inspect.getmodule(inspect.unwrap(scorer.function)) for scorer in scorers)
-        names = (
-            {id_: name for id_, name in ((i.id, self.scorer_name(i)) for i in items)} if len(used) > 1 else {}
-        )
+        names = {item.id: self.scorer_name(item) for item in items} if len(used) > 1 else {}
         return MetricRecord(
             source="scorer",
             lower_is_better=self._direction(used.values()),
@@ -193,8 +191,8 @@ class Metric:
         ways = {None if s.traits.directionless else bool(s.traits.lower_is_better) for s in scorers}
         if len(ways) > 1 or None in ways:
             raise Misuse(
-                f"{self.where}: {' and '.join(scorer.name for scorer in scorers)} cannot tell which way is good. "
-                "Add lower_is_better = true or false to the metric."
+                f"{self.where}: {' and '.join(scorer.name for scorer in scorers)} cannot tell which way "
+                "is good. Add lower_is_better = true or false to the metric."
             )
         return bool(ways.pop())
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from pytest_modeleval.audits.judged import check_labels
 from pytest_modeleval.backends.opening import is_local
 from pytest_modeleval.errors import Misuse, brief, some
 from pytest_modeleval.evaluation import sources
@@ -13,6 +14,7 @@ from pytest_modeleval.evaluation.jobs import pipeline_of
 from pytest_modeleval.evaluation.judging import judged_metrics, with_judge
 from pytest_modeleval.evaluation.options import Options
 from pytest_modeleval.evaluation.plan import Plan
+from pytest_modeleval.evaluation.saving import LABELS
 from pytest_modeleval.evaluation.sources import Live, Stored, Wait
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.comparability import Terms, check_alike, parse_vary
@@ -52,6 +54,12 @@ class Preflight:
         if options.out:
             unfinished_run(Path(options.out))
         self._check_suites()
+        if any(
+            m.judged or m.scorer == "slop"
+            for s in self.plan.suites.values()
+            for m in s.record.metrics.values()
+        ):
+            check_labels(LABELS)
         baseline: Live | Stored | None = self._stored_baseline()
         candidate = self._candidate(baseline.run.manifest.subject.model if baseline else None, keys)
         run = sources.with_manifest(candidate.run, vary=vary, shard=options.shard_numbers)
@@ -91,8 +99,9 @@ class Preflight:
             ids = dict.fromkeys(brief(match.id) for match in matches)
             raise Misuse(
                 f"{suite.record.path}: item {some(ids)} is in the training data, first at {matches[0].file}, "
-                f"line {matches[0].line}. See each match with: modeleval overlap {suite.record.path} "
-                f"{' '.join(suite.train)}. Remove them, or list each id with a reason under [accepted_overlap]."
+                f"line {matches[0].line}. Remove each, or list its id with a reason under "
+                f"[accepted_overlap]. To see them, run: modeleval overlap {suite.record.path} "
+                + " ".join(suite.train)
             )
 
     def _stored_baseline(self) -> Stored | None:
@@ -123,8 +132,8 @@ class Preflight:
         like = baseline if baseline and baseline.backend == "transformers" and is_local(name) else None
         model = ModelOptions(
             name,
-            device=options.device or (like and like.device),
-            dtype=options.dtype or (like and like.dtype),
+            device=options.device or (like.device if like else None),
+            dtype=options.dtype or (like.dtype if like else None),
             tokenizer=options.tokenizer if is_local(name) else None,
             base=options.base,
             revision=options.revision,

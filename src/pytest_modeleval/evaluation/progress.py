@@ -51,7 +51,8 @@ class Progress:
         line = f"{name}: {done} of {total} replies"
         if self._first and done < total:
             line += f", {fmean(source.host.speeds[-RECENT_SPEEDS:]):.0f} tokens/s"
-            if done > self._first[1]:
+            # The first few replies say little about the pace.
+            if done - self._first[1] > total / 20:
                 left = round((total - done) * (now - self._first[0]) / (done - self._first[1]))
                 line += f", about {left // 60}:{left % 60:02} left"
         return line

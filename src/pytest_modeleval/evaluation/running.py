@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_modeleval.errors import Misuse, RunStopped, describe, some
+from pytest_modeleval.errors import Misuse, RunStopped, some
 from pytest_modeleval.evaluation import saving
 from pytest_modeleval.evaluation.judging import Judging
 from pytest_modeleval.evaluation.options import Options
@@ -65,7 +65,7 @@ class Evaluation:
             ).check()
         except RunStopped as error:
             raise Misuse(f"{self._options.model}: cannot be opened: {error}") from None
-        judging = cleared.judge and Judging(cleared.judge, cleared.run, registry)
+        judging = Judging(cleared.judge, cleared.run, registry) if cleared.judge else None
         self.cleared = replace(cleared, run=self._claim_folder(cleared.run))
         if self._options.early_stop:
             items = (item for suite in plan.suites.values() for item in suite.items.values())
@@ -83,7 +83,7 @@ class Evaluation:
         try:
             candidate = self._answer(cleared.candidate, key, False)
             before = cleared.baseline if key in cleared.paired else None
-            baseline = before and self._answer(before, key, True)
+            baseline = self._answer(before, key, True) if before else None
         except RunStopped as error:
             self._stop(str(error))
             return None
@@ -147,7 +147,7 @@ class Evaluation:
             write_manifest(self.folder, run.manifest, {})
         except OSError as error:
             raise Misuse(
-                f"{shown(self.folder)}: cannot be written: {describe(error)}. Give another folder."
+                f"{shown(self.folder)}: cannot be written: {error.strerror}. Give another folder."
             ) from None
         return run
 
@@ -159,8 +159,8 @@ class Evaluation:
             baseline.start(cleared.keys, f"{run_id} baseline", fresh)
             self._progress.watch("baseline", baseline)
             for key in cleared.keys:
-                for future in baseline.pending(key):
-                    self._progress.wait(future)
+                for pending in baseline.pending(key):
+                    self._progress.wait(pending)
             baseline.host.close()
         if isinstance(cleared.candidate, Live):
             cleared.candidate.start(cleared.keys, run_id, fresh)
@@ -223,7 +223,9 @@ class Evaluation:
 
     def _assemble(self, cut_short: bool) -> Run:
         cleared = self.cleared
-        run = replace(cleared.run, results=self._results, baseline=cleared.baseline and self._baseline)
+        run = replace(
+            cleared.run, results=self._results, baseline=self._baseline if cleared.baseline else None
+        )
         run = with_recorded(run, self._recorded)
         if self._awaited and not (cut_short or self._stopped_early or self.problems):
             missing = (f"{case.key.suite}::{case.key.id}" for case in self._awaited)

@@ -1,8 +1,10 @@
 """From a run to its verdict and its folder."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
+from pytest_modeleval.audits.judged import with_labels
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.report import Report
@@ -19,7 +21,10 @@ REPORT = "report.md"
 
 
 def conclude(run: Run) -> tuple[Run, Report]:
-    run = in_order(run)
+    run = with_labels(in_order(run), LABELS)
+    if run.manifest.status == "incomplete":
+        # Labels may stand in for verdicts that could not be read.
+        run = replace(run, manifest=run.manifest.model_copy(update={"status": status_of(run)}))
     return run, decide(run)
 
 

@@ -71,8 +71,8 @@ class SuiteScoring:
         spec, own = self.suite.spec, self.specs
         if not own and not self.tests:
             raise Misuse(
-                f"{self.where}: nothing scores this suite: its rows have no answer, and it has no [metrics] and "
-                'no Python test. Add one, or name the column, as in answer = "{{ target }}".'
+                f"{self.where}: nothing scores this suite: its rows have no answer, and it has no "
+                '[metrics] and no Python test. Add one, or name the column: answer = "{{ target }}".'
             )
         for name in own:
             try:

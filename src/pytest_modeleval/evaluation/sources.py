@@ -187,7 +187,8 @@ class Live:
         if failed := next((reply for reply in made.values() if reply.error is not None), None):
             return failed
         reply = made.get("reply") or made["likelihood"]
-        return replace(reply, logprobs=made["likelihood"].logprobs) if "likelihood" in made else reply
+        logprobs = made.get("likelihood", reply).logprobs
+        return replace(reply, logprobs=logprobs, seconds=reply.seconds and round(reply.seconds, 3))
 
     def confidence(self, key: Key) -> Confidence | None:
         future = self._jobs[key].get("confidence")

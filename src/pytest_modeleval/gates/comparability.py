@@ -193,7 +193,8 @@ def _changed(
     before: Mapping[str, Item], after: Mapping[str, Item], vary: Collection[str]
 ) -> tuple[list[str], list[str]]:
     """The ids of the items that changed, and of those that are only asked in other words."""
-    changed, reworded = [], []
+    changed: list[str] = []
+    reworded: list[str] = []
     for id_, new in after.items():
         if (old := before.get(id_)) is None or old is new:
             continue

@@ -58,7 +58,7 @@ class Host:
     def submit(self, jobs: Sequence[Job]) -> list[Future[Reply]]:
         numbered = [self._expect() for _ in jobs]
         accepted = self._call("run", {number: job for (number, _), job in zip(numbered, jobs, strict=True)})
-        accepted.add_done_callback(lambda done: (error := done.exception()) and self._fail(str(error)))
+        accepted.add_done_callback(self._fail_unless_accepted)
         return [future for _, future in numbered]
 
     def speed(self) -> Speed | None:
@@ -125,6 +125,10 @@ class Host:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 400))
         last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         return f"the model host {how}" + (f"; its last output: {last}" if last else "")
+
+    def _fail_unless_accepted(self, call: Future[None]) -> None:
+        if error := call.exception():
+            self._fail(str(error))
 
     def _fail(self, why: str) -> None:
         with self._lock:

@@ -86,7 +86,7 @@ class Collection:
             self._modules.setdefault(scoring.suite.name, module)
         metafunc.fixturenames.append(PARAMETER)
         # A shard with none of the items still has the test's metric.
-        values = [(scoring, key) for key in scoring.keys] or [(scoring, None)]
+        values = [(scoring, key) for key in scoring.keys or [None]]
         names = [node_name(key, scoring.trials) if key else "none" for _, key in values]
         metafunc.parametrize(PARAMETER, values, ids=names)
 

@@ -62,8 +62,8 @@ class Controller:
         try:
             if self._options.baseline and not (plan.cases or (plan.suites and self._options.shard)):
                 raise Misuse(
-                    f"--baseline was given, but no eval item is selected in {', '.join(plan.paths)}. Name the "
-                    "folder with your *.eval.toml files, and check any -k or -m."
+                    f"--baseline was given, but no eval item is selected in {', '.join(plan.paths)}. Name "
+                    "the folder with your *.eval.toml files, and check any -k or -m."
                 )
             if plan.suites:
                 files = [Path(suite.record.path or "") for suite in plan.suites.values()]
@@ -144,10 +144,10 @@ class Controller:
         hook.pytest_runtest_logfinish(nodeid=name, location=location)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._finished and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-            # Whatever other plugins made of the gates' reports, the verdict sets the status.
-            if self._finished.report.exit_status or self._options.shard:
-                session.exitstatus = self._finished.report.exit_status
+        """A failed verdict fails, whatever other plugins did to its reports. An empty shard passes."""
+        unfailed = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if self._finished and unfailed and (self._finished.report.exit_status or self._options.shard):
+            session.exitstatus = self._finished.report.exit_status
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._finished:

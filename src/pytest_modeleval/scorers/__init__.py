@@ -1,6 +1,7 @@
 """The built-in scorers. Each is a plain function that returns a `Score`."""
 
 from pytest_modeleval.scorers.conversation import edits_only, keeps_constraints
+from pytest_modeleval.scorers.judging import judge
 from pytest_modeleval.scorers.letters import choice, likeliest
 from pytest_modeleval.scorers.numbers import final_numeric, numeric, stated_number
 from pytest_modeleval.scorers.prose import slop
@@ -28,6 +29,7 @@ __all__ = [
     "final_numeric",
     "final_state",
     "json_schema",
+    "judge",
     "keeps_constraints",
     "leak",
     "likeliest",

@@ -30,7 +30,11 @@ def code_fingerprint(modules: Iterable[ModuleType | None]) -> str:
 @cache
 def _sources(root: ModuleType) -> frozenset[str]:
     own = root.__name__.partition(".")[0]
-    packages = ("pytest_modeleval.scorers.", "pytest_modeleval.sandbox.", "pytest_modeleval.reasoning")
+    packages: tuple[str, ...] = (
+        "pytest_modeleval.scorers.",
+        "pytest_modeleval.sandbox.",
+        "pytest_modeleval.reasoning",
+    )
     packages += () if own == "pytest_modeleval" else (f"{own}.",)
     seen, waiting = {root}, [root]
     while waiting:

@@ -38,7 +38,7 @@ class Suite:
         return self.path.parent
 
 
-def _read_spec(path: Path) -> tuple[str, SuiteSpec]:
+def read_spec(path: Path) -> tuple[str, SuiteSpec]:
     text = read_text(path)
     try:
         keys = tomllib.loads(text)
@@ -54,7 +54,7 @@ def load_suite(path: Path, frozen: bool = True) -> Suite:
     """Unless it is to be `frozen`, data that differs from the suite's `sha256` is taken."""
     if not path.name.endswith(SUFFIX):
         raise Misuse(f"{shown(path)}: not a suite file. Their names end in {SUFFIX}.")
-    return _build(path.name.removesuffix(SUFFIX), path, *_read_spec(path), frozen)
+    return _build(path.name.removesuffix(SUFFIX), path, *read_spec(path), frozen)
 
 
 def suite_from_keys(keys: Mapping[str, Any], module: Path) -> Suite:
