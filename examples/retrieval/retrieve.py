@@ -15,7 +15,3 @@ def with_handbook(question, model):
     reply = model(f"{passage}\n\n{question.prompt}")
     reply.meta["passage"] = passage
     return reply
-
-
-def without_handbook(question, model):
-    return model(question.messages)

@@ -21,7 +21,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    Path("sums.csv").write_text("id,prompt,answer,category\na,2+2,4,easy\nb,3+4,7,easy\nc,9+9,18,hard\n")
+    Path("sums.csv").write_text("id,sum,answer,category\na,2+2,4,easy\nb,3+4,7,easy\nc,9+9,18,hard\n")
 
 
 def mock(answer):
@@ -38,18 +38,20 @@ def evaluate(task, answer, **options):
 
 
 def suite(keys):
-    Path("sums.eval.toml").write_text(f'data = "sums.csv"\n{keys}')
+    prompt = "" if keys.startswith("turns") else 'prompt = "{{ sum }}"'
+    Path("sums.eval.toml").write_text(f'data = "sums.csv"\n{prompt}\n{keys}')
     return "sums.eval.toml"
 
 
 def means(log):
+    assert log.status == "success", log.error.traceback
     return {each.name: each.metrics["mean"].value for each in log.results.scores}
 
 
 def test_a_suite_keeps_its_scores_through_inspect_and_back():
     @declare
     def long(text, *, item):
-        return None if item.id == "a" else len(text) > 5
+        return Score(None if item.id == "a" else len(text) > 5)
 
     @declare(lower_is_better=False)
     def digits(text):
@@ -97,7 +99,7 @@ def test_the_example():
 
 
 @pytest.mark.parametrize(
-    "keys", ['turns = ["{{ prompt }}", "b"]', 'pipeline = "a:b"', "decoding = { thinking = false }"]
+    "keys", ['turns = ["a", "b"]', 'pipeline = "a:b"', "decoding = { thinking = false }"]
 )
 def test_what_inspect_would_run_differently_is_refused(keys):
     with pytest.raises(Misuse, match="Run it with pytest"):

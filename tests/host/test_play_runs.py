@@ -24,11 +24,9 @@ def test_taking_a_layer_away_fails_the_gate(pytester):
     pytester.makepyfile(parrot="def say(messages): return messages[-1]['content']")
     common = [EXAMPLES / "retrieval", "--model=py:parrot:say"]
     assert pytester.runpytest_subprocess(*common, "--modeleval-out=on").ret == 0
-    off = pytester.runpytest_subprocess(
-        *common, "--modeleval-pipeline=retrieve:without_handbook", "--baseline=on"
-    )
+    off = pytester.runpytest_subprocess(*common, "--modeleval-pipeline=none", "--baseline=on")
     assert off.ret == 1
-    off.stdout.fnmatch_lines(["*without_handbook*", "*WORSE*"])
+    off.stdout.fnmatch_lines(["*WORSE*"])
 
 
 def test_a_pipeline_a_conversation_and_tools_on_the_real_model(pytester, real_model):

@@ -6,9 +6,9 @@ from pathlib import Path
 from pytest_modeleval.cli.outcome import Outcome
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.importing import import_run
+from pytest_modeleval.evaluation.saving import save_new_run
 from pytest_modeleval.files import shown
 from pytest_modeleval.runs.folder import new_folder
-from pytest_modeleval.runs.store import save_new_run
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:

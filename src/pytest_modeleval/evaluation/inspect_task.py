@@ -12,21 +12,22 @@ from inspect_ai import dataset, model, scorer, solver
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.importing.inspect_log import OURS
 from pytest_modeleval.evaluation.metrics import Metric
+from pytest_modeleval.evaluation.scoring import metric_specs
 from pytest_modeleval.files import shown
 from pytest_modeleval.reasoning import find_stop
 from pytest_modeleval.records import Decoding, Item, Prompt, Reply, Request
 from pytest_modeleval.scorers.registry import Registry
 from pytest_modeleval.suites.load import Suite, load_suite
 from pytest_modeleval.suites.prompts import full_prompt, trial_seed
-from pytest_modeleval.suites.schema import MetricSpec
 
 
 def suite_task(path: str | Path, *scorers: ModuleType) -> Any:
     """The suite at `path` as an `inspect_ai.Task`. `scorers` are modules with scorers of your own."""
     suite = load_suite(Path(path).absolute())
     registry, decoding = Registry(scorers), suite.spec.decoding
-    specs = suite.spec.metrics or {"correct": MetricSpec()}
-    metrics = [Metric(name, spec, suite.path, registry) for name, spec in specs.items()]
+    metrics = [Metric(name, spec, suite.path, registry) for name, spec in metric_specs(suite).items()]
+    if not metrics:
+        raise Misuse(f"{shown(suite.path)}: nothing scores this suite. Give it answers or [metrics].")
     _refuse_what_would_differ(suite, metrics)
     records = {metric.name: metric.check(suite.items, suite.places) for metric in metrics}
     items = {item.id: item for item in suite.items}

@@ -1,7 +1,7 @@
 """Whole pytest runs against servers."""
 
+import itertools
 import json
-import random
 from collections import Counter
 from pathlib import Path
 
@@ -29,10 +29,10 @@ def lines(path):
 
 
 def test_a_fifth_of_requests_fail_and_every_item_is_scored_once(run):
-    chance, faults, answered = random.Random(0), iter(list(FAULTS.values()) * ITEMS), Counter()
+    numbers, faults, answered = itertools.count(), itertools.cycle(FAULTS.values()), Counter()
 
     def answer(body):
-        if chance.random() < 0.2:
+        if next(numbers) % 5 == 0:
             return next(faults)
         answered[last_text(body)] += 1
         return last_text(body)
