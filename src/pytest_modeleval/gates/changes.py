@@ -8,15 +8,14 @@ import numpy as np
 from pytest_modeleval.gates.columns import Column
 from pytest_modeleval.gates.estimates import estimate
 from pytest_modeleval.gates.report import WANTED_DROP, Change, ChangeVerdict, Kind, MetricResult, Pairs
-from pytest_modeleval.stats.intervals import Floats, Interval, Z, design_effect, tango
+from pytest_modeleval.stats.intervals import Floats, Interval, Z, design_effect, tango, wilson
 from pytest_modeleval.stats.paired import ALPHA, Tails, holm, sign_flip
-from pytest_modeleval.stats.resampling import ratio, sampled_sign_flip, widened
+from pytest_modeleval.stats.resampling import FEW_DIFFERENT, ratio, sampled_sign_flip, widened
 from pytest_modeleval.stats.sizing import detectable_drop, items_for_drop, standard_errors_needed
 
 LARGE_DROP = 0.10
 LARGE_CATEGORY_DROP = 0.50
 LARGE_CATEGORY_ITEMS = 5
-FEW_CHANGED = 10
 
 
 def exceeds(value: float, limit: float) -> bool:
@@ -102,9 +101,8 @@ def _resampled(pairs: Pairs, span: float, share: bool) -> tuple[float, Interval 
     if units == 1:
         return delta, None, tails
     low, high = widened(pairs.bootstrap(), delta, units)
-    if np.count_nonzero(moves) < FEW_CHANGED:
-        # The bootstrap collapses here. Wilson's bound says how many units may move unseen.
-        unseen = span * Z**2 / (units + Z**2)
+    if np.count_nonzero(moves) < FEW_DIFFERENT:
+        unseen = span * wilson(0, units).high
         low, high = min(low, delta - unseen), max(high, delta + unseen)
     return delta, Interval(max(low, -1.0), min(high, 1.0)) if share else Interval(low, high), tails
 

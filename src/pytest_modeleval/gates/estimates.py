@@ -8,8 +8,8 @@ from pytest_modeleval.gates.columns import Column, Flags, Sheet
 from pytest_modeleval.gates.report import Calibration, ConfidenceBin, Estimate, PassK, Trials
 from pytest_modeleval.runs.schema import Results
 from pytest_modeleval.stats.calibration import bins_of, reliability
-from pytest_modeleval.stats.intervals import Floats, Interval, Z, clustered_wilson
-from pytest_modeleval.stats.resampling import bootstrap_ratio, widened
+from pytest_modeleval.stats.intervals import Floats, Interval, Z, clustered_wilson, wilson
+from pytest_modeleval.stats.resampling import FEW_DIFFERENT, bootstrap_ratio, widened
 from pytest_modeleval.stats.trials import all_of, any_of
 
 PASS_K = (2, 5, 10, 100)
@@ -30,6 +30,12 @@ def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
         return None
     total, size = float(sums.sum()), float(sizes.sum())
     low, high = widened(bootstrap_ratio(sums, sizes), total / size, len(sizes))
+    means = sums / sizes
+    if len(means) - np.unique(means, return_counts=True)[1].max() < FEW_DIFFERENT:
+        least, most = float(means.min()), float(means.max())
+        least, most = (0.0, 1.0) if 0 <= least <= most <= 1 else (least, most)
+        mean, unseen = total / size, wilson(0, len(sizes)).high
+        low, high = min(low, mean - unseen * (mean - least)), max(high, mean + unseen * (most - mean))
     if (column.values < 0).any():
         return Interval(low, high)
     if "ratio" in column.kinds and (column.values % 1 == 0).all():

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_modeleval.errors import Misuse, some
-from pytest_modeleval.gates.changes import FEW_CHANGED, change
+from pytest_modeleval.gates.changes import change
 from pytest_modeleval.gates.columns import Sheet
 from pytest_modeleval.gates.measure import read_baseline
 from pytest_modeleval.gates.report import Change, MetricResult
 from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.stats.intervals import Interval, newcombe
-from pytest_modeleval.stats.resampling import percentiles
+from pytest_modeleval.stats.resampling import FEW_DIFFERENT, percentiles
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _gap_interval(seen: Change, unseen: Change) -> Interval | None:
     if seen.interval is None or unseen.interval is None:
         return None
     low, high = percentiles(seen.pairs.resampled(seed=0) - unseen.pairs.resampled(seed=1))
-    if any(min(side.lost + side.won, side.units) < FEW_CHANGED for side in (seen, unseen)):
+    if any(min(side.lost + side.won, side.units) < FEW_DIFFERENT for side in (seen, unseen)):
         # The bootstrap collapses here, and would make much of one item.
         scored = newcombe(unseen.delta, unseen.interval, seen.delta, seen.interval)
         low, high = min(low, scored.low), max(high, scored.high)

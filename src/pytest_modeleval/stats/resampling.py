@@ -13,6 +13,8 @@ from pytest_modeleval.stats.intervals import Floats, Interval, student_ratio
 from pytest_modeleval.stats.paired import Tails
 
 RESAMPLES = 10_000
+FEW_DIFFERENT = 10
+"""A bootstrap collapses when fewer units differ from the rest. Wilson's bound says how many may."""
 FEW = 200
 FEW_KINDS = 32
 SWAY = 0.01
