@@ -178,7 +178,8 @@ def compare(name, model, folder):
     pairs = list(zip(ours.replies, theirs.replies, strict=True))
     print(
         f"{name}  ours {ours}   lm-eval {theirs} (batch {workload.batch_size})   "
-        f"{theirs.seconds / ours.seconds:.1f}x as fast, {ours.gigabytes / theirs.gigabytes:.0%} of the memory, "
+        f"{theirs.seconds / ours.seconds:.1f}x as fast, "
+        f"{ours.gigabytes / theirs.gigabytes:.0%} of the memory, "
         f"{sum(a == b for a, b in pairs)} of {len(pairs)} replies agree"
     )
     for number, (a, b) in enumerate(pairs, 1):

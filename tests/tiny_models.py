@@ -10,9 +10,11 @@ CHAT_TEMPLATE = (
     "{{ bos_token }}"
     "{% if tools %}<|start|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}"
     "{% for message in messages %}<|start|>{{ message.role }}\n{{ message.content }}"
-    "{% for call in message.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
+    "{% for call in message.tool_calls or [] %}"
+    "<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
     "<|end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|start|>assistant\n{% if enable_thinking %}<think>\n{% endif %}{% endif %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n"
+    "{% if enable_thinking %}<think>\n{% endif %}{% endif %}"
 )
 
 _CORPUS = [
@@ -73,7 +75,7 @@ def tiny_tokenizer(chat_template=CHAT_TEMPLATE):
 
 
 def save_tiny_model(folder, family="llama", seed=0, chat_template=CHAT_TEMPLATE, tokenizer=True, **config):
-    """Save a checkpoint of a transformers `model_type`, and return its folder. `config` overrides settings."""
+    """Save a model of any transformers `model_type`, and return its folder. `config` overrides settings."""
     import torch
     import transformers
 

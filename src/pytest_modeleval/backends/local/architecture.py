@@ -26,7 +26,7 @@ ENGINE_FAMILIES = (
     "phi3",
     "smollm3",
 )
-"""Those whose layers mix positions through plain causal attention alone. Each is tested against `generate`."""
+"""Their layers mix positions through plain causal attention alone. Each is tested against `generate`."""
 
 _FIXED_ROPE = ("default", "linear", "llama3", "yarn")
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
@@ -48,9 +48,9 @@ def read_architecture(checkpoint: Checkpoint) -> Architecture:
     family = read_settings(model.folder / CONFIG).get("model_type")
     if not isinstance(family, str) or family not in transformers.CONFIG_MAPPING:
         raise Misuse(
-            f"{model.name}/{CONFIG}: transformers {transformers.__version__} has no model_type {brief(family)}, "
-            "and code that comes with a checkpoint is never run. Upgrade transformers, or serve the model "
-            "and pass its URL."
+            f"{model.name}/{CONFIG}: transformers {transformers.__version__} has no model_type "
+            f"{brief(family)}, and code that comes with a checkpoint is never run. Upgrade transformers, "
+            "or serve the model and pass its URL."
         )
     try:
         config = transformers.AutoConfig.from_pretrained(model.folder, trust_remote_code=False)

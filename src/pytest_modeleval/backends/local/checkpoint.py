@@ -61,7 +61,7 @@ class Checkpoint:
 def find_checkpoint(options: ModelOptions) -> Checkpoint:
     flag = {"model": "--model", "baseline": "--baseline", "judge": "--modeleval-judge"}[options.role]
     model, adapter = locate(options.name, _SMALL_FILES, flag), None
-    files = {}
+    files: dict[str, Path] = {}
     if (model.folder / ADAPTER).exists():
         adapter, model = model, _base_of(model, options.base)
         files |= _part("adapter", adapter, [ADAPTER, *_whole(adapter, [ADAPTER_WEIGHTS])])
@@ -112,8 +112,8 @@ def _base_of(adapter: Source, base: str | None) -> Source:
     place = f"{adapter.name}/{ADAPTER}"
     if settings.get("peft_type") != "LORA" or settings.get("alora_invocation_tokens"):
         raise Misuse(
-            f"{place}: only plain LoRA adapters can be run, and this one ({brief(settings.get('peft_type'))}) "
-            "is not. Merge it into its base, or wrap it in a function and pass py:module:function."
+            f"{place}: only plain LoRA adapters can be run, not this {brief(settings.get('peft_type'))} one. "
+            "Merge it into its base, or wrap it in a function and pass py:module:function."
         )
     if (adapter.folder / WEIGHTS).exists() or (adapter.folder / INDEX).exists():
         raise Misuse(f"{adapter.name} holds both an adapter and a full model. Move one to another folder.")

@@ -85,7 +85,7 @@ class GenerateEngine:
         steps = 0
 
         def choose(_: Tensor, logits: Tensor) -> Tensor:
-            """Leave `generate` only our token. After running out of memory, a job's earlier ones are replayed."""
+            """Leave `generate` only our token. After running out of memory, earlier ones are replayed."""
             nonlocal steps
             live = [row for row, job in enumerate(jobs) if not job.done and len(job.generated) == steps]
             for row, token in zip(live, next_tokens(logits[live], [jobs[row] for row in live]), strict=True):
@@ -131,7 +131,7 @@ class GenerateEngine:
         job.score(sums)
 
     def _forget_lengths(self) -> None:
-        """Dynamic rotary embeddings keep the frequencies of the longest text so far, until a short one comes."""
+        """Dynamic rotary embeddings keep the longest text's frequencies until a short text comes."""
         for module in self._model.modules():
             if "dynamic" in str(getattr(module, "rope_type", "")):
                 self._model(input_ids=self._padded([[0]]), use_cache=False)

@@ -78,9 +78,9 @@ class Job:
 
     def _reply(self, **fields: Any) -> None:
         seconds = time.perf_counter() - self.started if self.started else None
-        counts = {"prompt_tokens": len(self.encoded.prompt), "output_tokens": len(self.generated)}
+        fields |= {"prompt_tokens": len(self.encoded.prompt), "output_tokens": len(self.generated)}
         with suppress(InvalidStateError):
-            self.future.set_result(Reply(seconds=seconds, **counts, **fields))
+            self.future.set_result(Reply(seconds=seconds, **fields))
 
 
 def fail(future: Future[Reply], error: Exception) -> None:

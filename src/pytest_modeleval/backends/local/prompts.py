@@ -113,7 +113,7 @@ class Prompter:
             text.encode()
         except UnicodeEncodeError as error:
             raise ModelError(
-                f"the prompt has half a character ({text[error.start]!r}), which cannot be tokenized. Remove it."
+                f"the prompt has half a character ({text[error.start]!r}), which has no token. Remove it."
             ) from None
         ids = self._tokenizer.encode(text, add_special_tokens=special, truncation=False, verbose=False)
         return list(ids)
@@ -197,7 +197,7 @@ class Prompter:
         if (largest := max(max(part) for part in (ids, *options))) >= self._architecture.vocabulary:
             raise ModelError(
                 f"the prompt has token {brief(self._decode([largest]))} (id {largest}), but the model knows "
-                f"only {self._architecture.vocabulary} ids. Name its own tokenizer with --modeleval-tokenizer."
+                f"only {self._architecture.vocabulary} ids. Name its tokenizer with --modeleval-tokenizer."
             )
         more = max(map(len, options), default=request.decoding.max_new_tokens)
         context = self._architecture.context

@@ -26,7 +26,7 @@ class Limits:
 
 @dataclass(eq=False, slots=True)
 class Row:
-    """A job in the scheduler. The tree computes all its tokens but the last, which yields the first logits."""
+    """A job in the scheduler. The tree holds all its tokens but the last, which gives the first logits."""
 
     job: Job
     node: Node

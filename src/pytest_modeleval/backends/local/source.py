@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,12 +48,21 @@ def locate(name: str, patterns: Sequence[str], place: str, *, needs_owner: bool 
 
 
 def _download(repo: str, revision: str | None, patterns: Sequence[str], place: str) -> Path:
-    from huggingface_hub import snapshot_download
+    import huggingface_hub as hub
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+        with suppress(Exception):
+            # Only with the commit's list of files at hand can the cache tell that none is missing.
+            hub.get_cached_repo_tree(repo, revision=revision)
+            return Path(
+                hub.snapshot_download(
+                    repo, revision=revision, allow_patterns=[*patterns], local_files_only=True
+                )
+            )
     try:
         with disable_progress_bars():
-            return Path(snapshot_download(repo, revision=revision, allow_patterns=list(patterns)))
+            return Path(hub.snapshot_download(repo, revision=revision, allow_patterns=list(patterns)))
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise Misuse(
