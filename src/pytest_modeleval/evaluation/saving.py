@@ -11,13 +11,14 @@ from pytest_modeleval.gates.report import Report
 from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.reports import markdown
 from pytest_modeleval.reports.data import report_data
+from pytest_modeleval.reports.html import report as html
 from pytest_modeleval.runs.folder import claimed
 from pytest_modeleval.runs.rows import in_order
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import REPORT_DATA, write_run
 
 LABELS = Path("labels")
-REPORT = "report.md"
+REPORT = "report.html"
 
 
 def conclude(run: Run) -> tuple[Run, Report]:
@@ -30,7 +31,8 @@ def conclude(run: Run) -> tuple[Run, Report]:
 
 def save(folder: Path, run: Run, report: Report) -> None:
     data = json.dumps(report_data(run, report), indent=1, ensure_ascii=False) + "\n"
-    write_run(folder, run, {REPORT_DATA: data, "report.md": markdown.render(run, report)})
+    reports = {REPORT_DATA: data, "report.md": markdown.render(run, report), REPORT: html.render(run, report)}
+    write_run(folder, run, reports)
 
 
 def save_new_run(run: Run, folder: Path) -> tuple[Run, Report]:

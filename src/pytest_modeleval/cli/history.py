@@ -1,0 +1,46 @@
+"""Plot checkpoints, and say whether the latest move is larger than noise."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from pytest_modeleval.audits.history import check_runs, history
+from pytest_modeleval.cli.outcome import Outcome
+from pytest_modeleval.errors import Misuse
+from pytest_modeleval.evaluation.comparing import scored_alike
+from pytest_modeleval.files import read_bytes, shown, write_text
+from pytest_modeleval.gates.comparability import parse_vary
+from pytest_modeleval.reports import history as report
+from pytest_modeleval.runs.store import load_finished_run
+
+TITLE = b"<title>modeleval history</title>"
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="oldest first")
+    parser.add_argument("--vary", "--modeleval-vary", metavar="A,B", help="settings that differ on purpose")
+    parser.add_argument(
+        "--out", type=Path, default=Path("history.html"), metavar="FILE.html", help="default: %(default)s"
+    )
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    names, vary = [shown(path) for path in args.runs], parse_vary(args.vary, "--vary")
+    if args.out.exists() and not (args.out.is_file() and TITLE in read_bytes(args.out)):
+        raise Misuse(
+            f"{shown(args.out)}: is not a history, and is left as it is. Name another file with --out."
+        )
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise Misuse(f"{twice} is named twice. Name each run once, oldest first.")
+    runs = {name: load_finished_run(Path(name)) for name in names}
+    check_runs(runs, vary, shlex.join(["modeleval", "history", *names, "--vary"]))
+    *earlier, last = names
+    # Once the last run has been scored again, runs that matched it before no longer do.
+    for name in earlier * 2:
+        keys = list(runs[name].results.replies)
+        runs[name], runs[last] = scored_alike(runs[name], runs[last], keys, [name, last], vary)
+    found = history(runs)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    write_text(args.out, report.page(runs[last], found, vary))
+    text = "\n".join([*report.lines(runs[last], found, vary), f"plot: {shown(args.out)}"])
+    return Outcome(text, {"metrics": [report.data(series) for series in found], "plot": shown(args.out)})

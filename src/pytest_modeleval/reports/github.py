@@ -1,0 +1,114 @@
+"""A job summary and annotations for GitHub Actions, with no prompt, reply, item id or error message.
+
+The action runs `python -m pytest_modeleval.reports.github RUN STATUS`, with pytest's exit status.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_modeleval.errors import Misuse
+from pytest_modeleval.files import encode
+from pytest_modeleval.gates.report import Report
+from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.reports import markdown
+from pytest_modeleval.reports.escape import plain
+from pytest_modeleval.reports.terminal import verdict_lines
+from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.runs.store import load_run
+
+SUMMARY_BYTES = 1_000_000
+"""GitHub drops a step's whole summary if it is over 1 MiB."""
+ANNOTATIONS = 10
+"""GitHub shows no more errors than this for a step."""
+CUT = "\n\n**The rest is over GitHub's size limit.** The job's log and report.html have it.\n"
+NO_RUN = {
+    0: "pytest found no eval item, so the model was not run. Check the action's paths.",
+    2: "The run was interrupted, or a file could not be collected. The job's log says which.",
+    4: (
+        "The command was refused (exit status 4), so nothing was gated. The job's log gives the reason and "
+        "the way out. Usual causes: a wrong path or model name, a fault in a suite, a baseline with other "
+        "items or settings, or a missing shard."
+    ),
+}
+NO_RUN[5] = NO_RUN[0]
+
+
+@dataclass(frozen=True)
+class Notice:
+    verdict: str
+    summary: str
+    annotations: list[str]
+    failed: bool
+
+
+def notice(folder: Path, status: int, workspace: Path) -> Notice:
+    """It fails if either the command or the stored run did, or if there is no run."""
+    try:
+        run = load_run(folder)
+    except Misuse:
+        why = NO_RUN.get(status, f"No run was stored (exit status {status}). The job's log says why.")
+        return Notice(
+            "none", f"# modeleval: no verdict\n\n{why}\n", [_command("error", "no verdict", why)], True
+        )
+    report = decide(run)
+    summary = markdown.render(run, report, item_text=False)
+    annotations = list(_annotations(run, report, workspace))
+    if status and not report.exit_status:
+        why = f"No gate failed, but pytest ended with exit status {status}. The job's log says why."
+        summary = f"**{why}**\n\n{summary}"
+        annotations.append(_command("error", "pytest failed", why))
+    return Notice(report.verdict, _fitted(summary), annotations, bool(status or report.exit_status))
+
+
+def _annotations(run: Run, report: Report, workspace: Path) -> Iterator[str]:
+    if report.verdict == "ungated":
+        yield _command("warning", "not gated", verdict_lines(report)[0])
+    files = {
+        f"{name}::{metric}": Path(os.path.relpath(record.path, workspace)).as_posix()
+        for name, suite in run.manifest.suites.items()
+        for metric, record in suite.metrics.items()
+        if record.path
+    }
+    failed = [gate for gate in report.gates if not gate.passed]
+    listed = failed if len(failed) <= ANNOTATIONS else failed[: ANNOTATIONS - 1]
+    for gate in listed:
+        file = next((file for name, file in files.items() if f"{gate.name} ".startswith(f"{name} ")), "")
+        yield _command("error", gate.name, gate.finding, file)
+    if rest := len(failed) - len(listed):
+        yield _command("error", "more gates", f"{rest} more gates failed. The job summary lists them.")
+
+
+def _command(level: str, title: str, message: str, file: str = "") -> str:
+    def data(text: str) -> str:
+        return plain(text).replace("%", "%25")
+
+    properties = ",".join(
+        f"{name}={data(value).replace(':', '%3A').replace(',', '%2C')}"
+        for name, value in (("title", f"modeleval: {title}"), ("file", file))
+        if value
+    )
+    return f"::{level} {properties}::{data(message)}"
+
+
+def _fitted(summary: str) -> str:
+    data = encode(summary)
+    if len(data) <= SUMMARY_BYTES:
+        return summary
+    return data[: SUMMARY_BYTES - len(CUT)].rpartition(b"\n")[0].decode() + CUT
+
+
+def main(folder: str, status: str) -> int:
+    found = notice(Path(folder), int(status), Path(os.environ["GITHUB_WORKSPACE"]))
+    outputs = {"GITHUB_STEP_SUMMARY": found.summary, "GITHUB_OUTPUT": f"verdict={found.verdict}\n"}
+    for variable, text in outputs.items():
+        with Path(os.environ[variable]).open("ab") as file:
+            file.write(encode(text))
+    sys.stdout.buffer.write(encode("".join(f"{line}\n" for line in found.annotations)))
+    return int(found.failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,49 @@
+"""Fills a template. Every value goes in as text, and the page may load nothing."""
+
+import base64
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from pytest_modeleval.files import read_text
+from pytest_modeleval.reports.escape import plain
+
+FOLDER = Path(__file__).parent
+
+
+def fill(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(FOLDER),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    style, script = (Markup(read_text(FOLDER / name)) for name in ("page.css", "items.js"))
+    policy = (
+        f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    environment.globals.update(style=style, script=script, policy=Markup(policy))
+    return environment
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.2f}"
+    return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _hash(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,0 +1,43 @@
+"""`report.html`."""
+
+from pytest_modeleval.gates import figures
+from pytest_modeleval.gates.report import Report
+from pytest_modeleval.reports.context import notes, power, settings
+from pytest_modeleval.reports.html.charts import charts
+from pytest_modeleval.reports.html.forest import forest, is_paired
+from pytest_modeleval.reports.html.page import fill
+from pytest_modeleval.reports.html.rows import items_json
+from pytest_modeleval.reports.markdown import CHARACTERS, LISTED
+from pytest_modeleval.reports.tables import trial_lines
+from pytest_modeleval.reports.terminal import verdict_lines
+from pytest_modeleval.runs.schema import Run
+
+HEADLINES = {
+    "pass": "Passed",
+    "fail": "Failed",
+    "incomplete": "Incomplete",
+    "ungated": "Not gated",
+    "shard": "One shard",
+}
+
+
+def render(run: Run, report: Report) -> str:
+    failed = [gate for gate in report.gates if not gate.passed]
+    return fill(
+        "report.html",
+        manifest=run.manifest,
+        verdict=report.verdict,
+        headline=HEADLINES[report.verdict],
+        gates=figures.count(len(report.gates), "gate"),
+        ungated=[] if report.gates else verdict_lines(report),
+        failed=failed,
+        passed=[gate for gate in report.gates if gate.passed],
+        errors=[figures.clipped(error, CHARACTERS) for error in report.errors[:LISTED]],
+        settings=settings(run),
+        groups=forest(report),
+        paired=is_paired(report),
+        notes=[*notes(run, report), *power(report)],
+        trials=[(row, trial_lines(row, LISTED)) for row in report.metrics if row.trials],
+        charts=list(charts(run, report)),
+        items=items_json(run),
+    )
