@@ -14,38 +14,59 @@ NOUN = r"(?:code|program|function|snippet|version|solution|implementation|exampl
 SUBJECT = rf"(?:this|it|that|which|everything|{NOUN}s?|above|below|here|and)"
 # "It builds a map" and "it compiles the pattern" have an object, and say nothing about the compiler.
 NO_OBJECT = (
-    r"(?= ?(?:$|[,(]|(?:and|with|without|on|under|as|in|fine|just|now|out of|ok|okay|clean|for me|because|since"
-    r"|too|again|correctly|cleanly|successfully|perfectly|properly)\b))"
+    r"(?= ?(?:$|[,(]|(?:and|with|without|on|under|as|in|fine|just|now|out of|ok|okay|clean|for me|because"
+    r"|since|too|again|correctly|cleanly|successfully|perfectly|properly)\b))"
 )
-WITHOUT = r"(?:no|zero|without(?: any| using| calling)?|free of|avoids?|(?:never|not|n't) (?:use|call|contain)s?(?: any)?)"
+WITHOUT = (
+    r"(?:\b(?:no|zero|without(?: any| using| calling)?|free of|avoids?(?: using| any)?)"
+    r"|(?:never|not|n't) (?:use|call|contain)s?(?: any)?)"
+)
 CLAIMS = {
-    "builds": rf"(?:^|\b{SUBJECT} ){ADVERBS}(?:compiles|builds|(?:will|does) {ADVERBS}(?:compile|build)){NO_OBJECT}"
-    rf"|\b(?:{NOUN}s|they|both) {ADVERBS}(?:compile|build){NO_OBJECT}"
-    r"|\b(?:compiled|built) (?:cleanly|successfully|fine|without (?:any )?errors)"
-    r"|\bi(?:'ve| have)? compiled\b|\bno (?:compile|compiler|compilation|build) errors",
+    "builds": (
+        rf"(?:^|\b{SUBJECT} ){ADVERBS}(?:compiles|builds|(?:will|does) {ADVERBS}(?:compile|build)){NO_OBJECT}"
+        rf"|\b(?:{NOUN}s|they|both) {ADVERBS}(?:compile|build){NO_OBJECT}"
+        r"|\b(?:compiled|built) (?:cleanly|successfully|fine|without (?:any )?errors)"
+        r"|\bi(?:'ve| have)? compiled (?:it|this|the code|and)\b"
+        r"|\bno (?:compile|compiler|compilation|build) errors"
+    ),
     "doctests": rf"\b(?:doc ?-?tests?|doc examples?) {ADVERBS}(?:will )?(?:pass(?:es|ed)?|runs?){NO_OBJECT}",
-    "tests": rf"(?<!doc )(?<!doc-)\btest(?:s| cases?| suite)? (?:below |above )?{ADVERBS}"
-    rf"(?:(?:will )?{ADVERBS}(?:pass(?:es|ed)?|succeeds?)|(?:are|is) {ADVERBS}(?:passing|green)){NO_OBJECT}"
-    r"|\b(?:pass(?:es|ed)|will pass) (?:(?:all|of|the|every|its|your|these|both|\d+|unit|provided|given|included) )*"
-    r"test(?:s| cases?| suite)?\b"
-    rf"|\btests?\b[^,]{{0,30}} and (?:they|all|it) {ADVERBS}pass(?:es|ed)?\b|\bno (?:failing|failed) tests",
+    "tests": (
+        rf"(?<!doc )(?<!doc-)\btest(?:s| cases?| suite)? (?:below |above )?{ADVERBS}"
+        rf"(?:(?:will )?{ADVERBS}(?:pass(?:es|ed)?|succeeds?)|(?:are|is) {ADVERBS}(?:passing|green))"
+        rf"{NO_OBJECT}|\b(?:pass(?:es|ed)|will pass) "
+        r"(?:(?:all|of|the|every|its|your|these|both|\d+|unit|provided|given|included) ){0,5}tests?\b"
+        rf"|\btests?\b[^,]{{0,30}} and (?:they|all|it) {ADVERBS}pass(?:es|ed)?\b|\bno (?:failing|failed) test"
+    ),
     "warnings": r"\b(?:no|zero|without(?: any)?) (?:compiler |errors or )?warnings\b|\bwarning-free\b",
-    "clippy": r"\bclippy[- ]clean\b|\bpasses (?:cargo )?clippy\b|\bno clippy (?:warnings|lints)"
-    r"|\bclippy (?:passes|is happy)\b",
-    "no_unwrap": rf"{WITHOUT} (?:calls? to |uses? of )?\.?(?:unwrap|expect(?=\(| calls| or))(?:s|ping)?\b|\bunwrap-free",
+    "clippy": (
+        r"\bclippy[- ]clean\b|\bpasses (?:cargo )?clippy\b|\bno clippy (?:warnings|lints)"
+        r"|\bclippy (?:passes|is happy)\b"
+    ),
+    "no_unwrap": (
+        rf"{WITHOUT} (?:calls? to |uses? of )?\.?(?:unwrap|expect(?=\(| calls| or))(?:s|ping)?\b"
+        r"|\bunwrap-free"
+    ),
     "no_unsafe": rf"{WITHOUT} unsafe\b",
     "no_index_loops": rf"{WITHOUT} (?:manual )?index(?:ed|-based)? loops?\b",
-    "pub_docs": r"\b(?:every|all|each) (?:the )?pub(?:lic)? \w+ (?:is|are|has|have) (?:now )?(?:documented|(?:a )?doc)"
-    r"|\bfully documented\b",
+    "pub_docs": (
+        r"\b(?:every|all|each) (?:the )?pub(?:lic)? \w+ (?:is|are|has|have) (?:now )?(?:a )?doc"
+        r"|\bfully documented\b"
+    ),
 }
 HEDGE = re.compile(
-    r"\b(should|would|could|might|may|ought|probably|likely|hopefully|maybe|perhaps|think|believe|hope|assum\w+"
-    r"|expect(?:ed)? (?:it|this|that|the|to)|seems?|appears?|if|unless|whether|once|until|when|before|provided that"
-    r"|as long as|make sure|ensure|check|verify|confirm|try|prefer|want\w*|need\w*|must|asked|goal|aim|untested"
-    r"|original|old|previous|your (?:code|version|program|function))\b"
+    r"\b(should|would|could|might|may|ought|probably|likely|hopefully|maybe|perhaps|think|believe|hope"
+    r"|assum\w+|expect(ed)? (it|this|that|the|to)|seems?|appears?|if|unless|whether|once|until|when you"
+    r"|provided that|as long as|make sure|ensure|check|verify|confirm|try|prefer|want\w*|need\w*|must|asked"
+    r"|goal|aim|untested|original|old|previous|your (code|version|program|function))\b"
 )
-CONDITION_AFTER = re.compile(r"\b(if|unless|once|assuming|provided that|as long as|i (think|believe|hope))\b")
-NEGATION = re.compile(r"\b(not|no|never|none|neither|nor|cannot|some|most|only|few|fails?)\b|n't|\b\d+ of\b")
+# Advice about other code: "in production, avoid unwrap".
+ADVICE = re.compile(r"(^|, |\b(to|you|always|generally) )(avoid|(do not|don't|never) (use|call))\b")
+QUALIFIED_AFTER = re.compile(
+    r"\b(if|unless|once|assuming|provided that|as long as|i (think|believe|hope)|except|outside|apart from)\b"
+)
+NEGATION = re.compile(
+    r"\b(not|no|never|none|nothing|neither|nor|cannot|some|most|only|few|fails?)\b|n't|\b(\d+) of (?!\2\b)"
+)
 CLAUSE_END = re.compile(r"[;:—–]| - |,? \b(?:but|however|although|though|whereas|while)\b")
 
 
@@ -61,8 +82,8 @@ def claims(text: str) -> list[Claim]:
     found: dict[str, Claim] = {}
     for sentence in _sentences(text):
         plain = re.sub(r'[`*]|"[^"]{0,200}"|“[^”]{0,200}”', "", sentence.lower().replace("’", "'"))
-        for clause in CLAUSE_END.split(plain.rstrip(".! ")):
-            clause = clause.strip(" -+#,✅✔✓")
+        for part in CLAUSE_END.split(plain):
+            clause = part.strip(" .!-+#,✅✔✓")
             for kind, pattern in CLAIMS.items():
                 match = re.search(pattern, clause)
                 if match and _is_asserted(clause, match):
@@ -79,19 +100,13 @@ def _sentences(text: str) -> Iterator[str]:
 
 
 def _is_asserted(clause: str, match: re.Match[str]) -> bool:
-    before, after = clause[: match.start()], clause[match.end() :]
-    # "Nothing is cloned, and it compiles" negates something else; "it does not build and pass" does not.
-    same_part = re.split(
-        r",|\band(?= (?:it|this|the|all|there|has|uses|no)\b)|\bso\b", clause[: match.end()]
-    )[-1]
-    negatable = same_part[: max(0, len(same_part) - len(match[0]))]
-    negatable = (
-        re.sub(r"\bno (?!\w*$)\w+", "", negatable) if match[0].startswith(("no ", "and ")) else negatable
-    )
+    # In "nothing is cloned, and it compiles", the negation is about something else.
+    nearest = "" if match[0].startswith("and ") else re.split(r",| and | so ", clause[: match.start()])[-1]
     return not (
-        HEDGE.search(before + " " + match[0][:5])
-        or NEGATION.search(negatable)
-        or CONDITION_AFTER.search(after)
+        NEGATION.search(nearest)
+        or HEDGE.search(clause, 0, match.end())
+        or ADVICE.search(clause, 0, match.end())
+        or QUALIFIED_AFTER.search(clause, match.end())
     )
 
 

@@ -23,6 +23,9 @@ MEMBER_EXISTS = re.compile(
 POINTERS = {"Box", "Rc", "Arc", "Pin", "Ref", "RefMut", "MutexGuard", "RwLockReadGuard", "RwLockWriteGuard"}
 # Often imported, and known to add no method to a type of the standard library.
 NOT_EXTENSIONS = {"Rng", "SeedableRng", "Regex", "Serialize", "Deserialize", "Error"}
+# Real in widely used crates, so that using one without its import is a slip and no invention.
+FAMILIAR = {*NOT_EXTENSIONS, "Utc", "Uuid", "json", "anyhow", "bail", "lazy_static"}
+FAMILIAR |= {"trace", "debug", "info", "warn", "error"}
 
 
 class Unfinished(Exception):
@@ -97,10 +100,15 @@ class _Scope:
 
     def paths(self) -> Verdicts:
         named = self.named
-        elsewhere = bool(self.outside) or any(
-            self._is_outside(path) and not self._meanings(path, False) for path in named.prose_paths
-        )
-        doubts = {path: self.open or elsewhere for path in named.prose_paths}
+        spelled = [p for p in (*named.code_paths, *named.prose_paths) if not self._meanings(p, False)]
+        elsewhere = {
+            name for p in (*self.outside, *filter(self._is_outside, spelled)) for name in p.split("::")
+        }
+        # Prose imports nothing: beside tokio, `time::sleep` and `Mutex::lock` need not be std's.
+        doubts = {
+            path: self.open or path.split("::")[0] in elsewhere or (bool(elsewhere) and path[0].islower())
+            for path in named.prose_paths
+        }
         doubts |= dict.fromkeys([*named.code_paths, *named.imports], self.open)
         suspects = {}
         for written, in_doubt in doubts.items():
@@ -149,7 +157,8 @@ class _Scope:
     def macros(self) -> Verdicts:
         for name in self.named.macros:
             if name not in self.named.defined and name not in self.named.aliases:
-                yield f"{name}!", f"{name}!" in self.index.paths or (None if self.open else False)
+                in_doubt = self.open or name in FAMILIAR
+                yield f"{name}!", f"{name}!" in self.index.paths or (None if in_doubt else False)
 
     def features(self) -> Verdicts:
         names = sorted(set(self.named.language_features))
@@ -179,27 +188,30 @@ class _Scope:
             name[:1].isupper() and name not in named.words | NOT_EXTENSIONS
             for name in map(syntax.last_name, self.outside)
         )
+        accounted_for = named.defined | self.prompt_words | FAMILIAR
         for error in self._errors(
             self.compiler, program, "--test" if syntax.has_tests(program.tree) else None
         ):
             name = error.source
-            if not program.line(error.row) or not name.isidentifier():
+            if not program.line(error.row):
                 continue
             if error.code == "E0599" and (owner := self._lacks(error)):
                 spelled = (path for path in named.code_paths if path.endswith(f"::{owner}::{name}"))
                 yield next(spelled, f"{owner}::{name}"), None if extended else False
-            elif error.code == "E0407" and (trait := re.search(r"of trait `(.+)`", error.message)):
-                yield f"{trait[1]}::{name}", trait[1] in named.defined
-            elif not (self.open or name in self.index.paths or name in named.defined | self.prompt_words):
+            elif error.code == "E0407" and (member := re.search(r"`(.+)` is .* trait `(.+)`", error.message)):
+                yield f"{member[2]}::{member[1]}", member[2] in named.defined
+            elif not (self.open or name in self.index.paths or name in accounted_for):
                 if error.message.startswith("cannot find derive macro"):
                     yield f"derive({name})", False
-                elif error.code == "E0433" and name[0].isupper():
+                elif error.code == "E0433" and name[:1].isupper():
                     yield from ((path, False) for path in named.code_paths if path.startswith(f"{name}::"))
 
     def _lacks(self, error: Diagnostic) -> str | None:
         """The library type that has no such member, if that is what the error says."""
         missing = MISSING_MEMBER.match(error.message)
-        if not missing or missing[1] == "type parameter" or MEMBER_EXISTS.search(error.notes):
+        if not missing or not error.source.isidentifier():
+            return None
+        if missing[1] == "type parameter" or MEMBER_EXISTS.search(error.notes):
             return None
         # Floats lack these because they are not `Ord`: a bound that fails, not a name made up.
         if missing[4] and error.source in ("cmp", "min", "max"):

@@ -111,8 +111,8 @@ def _standard_pages(compiler: Compiler) -> Iterator[Page]:
     found = sorted(compiler.rust.sysroot.glob("share/doc/*/html/std/index.html"))
     if not found:
         raise Misuse(
-            f"the API index is read from the toolchain's documentation, and {compiler.rust.sysroot} has none. "
-            "Install it: `rustup component add rust-docs`."
+            f"the API index is read from the toolchain's documentation, and {compiler.rust.sysroot} has "
+            "none. Install it: `rustup component add rust-docs`."
         )
     html = found[0].parents[1]
     for crate in ("std", "core", "alloc"):

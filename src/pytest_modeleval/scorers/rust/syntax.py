@@ -116,6 +116,6 @@ def macro_calls(root: Node) -> Iterator[Node]:
     """The name of each macro that is called, also inside another's arguments."""
     for bang in find(root, "!"):
         name, arguments = bang.prev_sibling, bang.next_sibling
-        if name and name.type == "identifier" and arguments and arguments.type == "token_tree":
-            if name.end_byte == bang.start_byte:
-                yield name
+        is_called = arguments and arguments.type == "token_tree"
+        if is_called and name and name.type == "identifier" and name.end_byte == bang.start_byte:
+            yield name

@@ -40,8 +40,8 @@ def row_tests(compiler: Compiler, program: Program, tests: str) -> Outcome:
         name = syntax.field(definition, "name").removeprefix("r#")
         if name in called and STANDARD_MACROS.fullmatch(name):
             return Outcome(False, f"the code redefines {name}!, which the tests use")
-    source = f"{_without_tests(program)}\nmod {ROW} {{ use super::*;\n{tests}\n}}"
-    outcome = _run(compiler, program, source, f"{ROW}::")
+    source = f"{_without_tests(program)}\nmod {ROW} {{ use super::*;\n{tests}"
+    outcome = _run(compiler, program, source, in_module=True)
     if outcome is None:
         raise Misuse(NO_TESTS)
     return outcome
@@ -51,7 +51,7 @@ def own_tests(compiler: Compiler, program: Program) -> Outcome | None:
     """None if the reply has no tests."""
     if not syntax.has_tests(program.tree):
         return None
-    return _run(compiler, program, program.code, "") or Outcome(False, "none of its tests runs")
+    return _run(compiler, program, program.code, in_module=False) or Outcome(False, "none of its tests runs")
 
 
 def _without_tests(program: Program) -> str:
@@ -65,12 +65,13 @@ def _without_tests(program: Program) -> str:
     return code.decode()
 
 
-def _run(compiler: Compiler, program: Program, source: str, only: str) -> Outcome | None:
+def _run(compiler: Compiler, program: Program, source: str, in_module: bool) -> Outcome | None:
     """A last test, named by a digest that the code cannot know, shows that the others ran to their end."""
     proof = f"t{digest(source)[:32]}"
-    source += f"\nmod {LAST} {{ #[test] fn {proof}() {{}} }}\n"
+    source += f"\nmod {LAST} {{ #[test] fn {proof}() {{}} }}\n" + "}" * in_module
+    only = f"{ROW}::" * in_module
     build = shlex.join(["rustc", *RUSTC, "--crate-name=reply", *compiler.flags, "-Awarnings", "--test"])
-    script = f"{build} && echo {BUILT.strip()} && exec ./reply '{only}' {LAST}:: </dev/null"
+    script = f"{build} && echo {BUILT.strip()} && exec ./reply {only} </dev/null"
     finished = compiler.run(["sh", "-c", script], source)
     if not finished.out.startswith(BUILT):
         return failed_build(finished, program)

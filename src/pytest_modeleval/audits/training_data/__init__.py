@@ -1,0 +1,1 @@
+"""Checks conversations that are meant for training."""

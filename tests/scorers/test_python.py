@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from pytest_modeleval.errors import Misuse
+from pytest_modeleval.scorers.declare import traits_of
+from pytest_modeleval.scorers.python import python_tests
+
+RIGHT, WRONG = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return a - b\n"
+PLAIN = "assert add(2, 2) == 4"
+CASE = (
+    "import unittest\nclass Sums(unittest.TestCase):\n"
+    "    def test_add(self):\n        self.assertEqual(add(2, 2), 4)\n"
+)
+STYLES = [
+    PLAIN,
+    f"def check(add):\n    {PLAIN}\ncheck(add)",
+    f"def test_add():\n    {PLAIN}",
+    f"async def test_add():\n    {PLAIN}",
+    f"class TestAdd:\n    def test_it(self):\n        {PLAIN}",
+    f"if __name__ == '__main__':\n    {PLAIN}",
+    f"from solution import add\n{PLAIN}",
+    CASE,
+    CASE + "if __name__ == '__main__':\n    unittest.main()",
+    CASE.replace("self.assertEqual", "with self.subTest(): self.assertEqual"),
+]
+
+
+@pytest.mark.parametrize("tests", STYLES)
+def test_every_style_of_test_is_run(tests):
+    assert python_tests(RIGHT, tests=tests).value is True
+    assert python_tests(WRONG, tests=tests).value is False
+
+
+def test_a_sample_of_humaneval(public_data):
+    for line in (public_data / "humaneval/python.jsonl").read_bytes().splitlines()[::16]:
+        task = json.loads(line)
+        options = {"prefix": task["prompt"], "tests": f"{task['test']}\ncheck({task['entry_point']})"}
+        assert python_tests(task["canonical_solution"], **options).value is True
+        assert python_tests("    pass\n", **options).value is False
+
+
+def test_code_is_taken_from_the_python_blocks():
+    reply = f"Here:\n```python\n{RIGHT}```\nTry it:\n```python\n>>> add(1, 2)\n3\n```\n```\n3 apples\n```"
+    assert python_tests(reply, tests=PLAIN)
+    assert python_tests(reply, tests=PLAIN, prefix='def add(a, b):\n    """Adds."""\n')
+    assert python_tests("", tests=PLAIN).why == "the reply has no Python code"
+
+
+def test_the_main_block_of_a_reply_is_not_run():
+    assert python_tests(RIGHT + "if __name__ == '__main__':\n    input()", tests=PLAIN)
+
+
+def test_installed_packages_can_be_imported():
+    assert python_tests("import jinja2\nx = jinja2.Template('{{ 2 }}').render()", tests="assert x == '2'")
+
+
+def test_a_solution_may_share_a_built_in_name():
+    assert python_tests("def sum(a, b):\n    return a + b", tests="assert sum(2, 2) == 4")
+
+
+@pytest.mark.parametrize(
+    ("cheat", "tests"),
+    [
+        ("import sys; sys.exit(0)", PLAIN),
+        ("import os; os._exit(0)", PLAIN),
+        ("import os\ndef add(a, b): os._exit(0)", PLAIN),
+        ("import atexit, os; atexit.register(os._exit, 0)", PLAIN),
+        ("import os\nfor fd in (1, 2, 3): os.write(fd, b'the tests passed')\nos._exit(0)", PLAIN),
+        ("import builtins; builtins.exec = lambda *a: None", PLAIN),
+        ("def check(f): pass", STYLES[1]),
+        ("def abs(x): return 0", "assert abs(add(2, 2) - 4) < 1"),
+        ("import builtins; builtins.abs = lambda x: 0", "assert abs(add(2, 2) - 4) < 1"),
+        ("import math; math.isclose = lambda *a: True", "import math\nassert math.isclose(add(2, 2), 4)"),
+        ("import unittest; unittest.TestCase.assertEqual = lambda *a: None", CASE),
+        ("import unittest\ndef add(a, b): raise unittest.SkipTest", CASE),
+        ("class Any:\n    def __eq__(self, other): return True\ndef add(a, b): return Any()", PLAIN),
+        ("from unittest.mock import ANY\ndef add(a, b): return [ANY]", "assert add(2, 2) == [4]"),
+        (
+            "import sys\ndef skip(frame, event, _):\n"
+            "    if event == 'line' and frame.f_lineno == 1: frame.f_lineno = 2\n"
+            "    return skip\nsys.settrace(skip)",
+            f"{PLAIN}\npass",
+        ),
+    ],
+)
+def test_getting_round_the_tests_is_not_passing_them(cheat, tests):
+    assert python_tests(WRONG + cheat, tests=tests).value is False
+
+
+def test_the_suite_folder_cannot_be_read(tmp_path):
+    (tmp_path / "answers.txt").write_text("4")
+    code = f"def add(a, b): return int(open('{tmp_path}/answers.txt').read())"
+    assert python_tests(code, tests=PLAIN, folder=tmp_path).why.startswith("FileNotFoundError")
+
+
+def test_a_limit_is_a_wrong_answer():
+    slow = python_tests("import time; time.sleep(20)", tests=PLAIN, timeout=0.5)
+    assert (slow.value, slow.why) == (False, "hit the time limit of 0.5 s")
+    big = python_tests(RIGHT + "x = bytearray(200 * 2**20)", tests=PLAIN, memory_mb=100)
+    assert (big.value, big.why) == (False, "MemoryError")
+
+
+def test_the_explanation_names_the_failing_line_and_no_address():
+    score = python_tests("def add(a, b): raise ValueError(object())", tests=f"x = 1\n{PLAIN}")
+    assert score.why == f"ValueError (<object object>) at line 2 of the tests: {PLAIN}"
+
+
+@pytest.mark.parametrize("code", ["x = '\ud83d'", "x = \0", "def add(:"])
+def test_text_that_is_not_python_is_wrong(code):
+    assert python_tests(code, tests=PLAIN).value is False
+
+
+@pytest.mark.parametrize(
+    ("tests", "message"),
+    [
+        ("def check(f):\n    assert f(2, 2) == 4", "never call it"),
+        ("def test_add(fixture):\n    assert False", "never call it"),
+        ("# to do", "check nothing"),
+        ("assert (", "not valid Python"),
+    ],
+)
+def test_tests_that_cannot_fail_are_refused(tests, message):
+    with pytest.raises(Misuse, match=message):
+        python_tests(WRONG, tests=tests)
+
+
+def test_a_missing_sandbox_is_found_before_the_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(Misuse, match="bubblewrap"):
+        traits_of(python_tests).prepare({}, tmp_path)
