@@ -11,7 +11,7 @@ def marked(text, *phrases):
 
 def test_slop_is_phrases_per_thousand_words():
     score = slop("<think>delve</think>Great question! We delve into 3 files - that's all, folks.")
-    assert (score.value / score.out_of, score.extracted) == (200, "Great question, delve")
+    assert (score.value, score.out_of, score.extracted) == (2, 0.01, "Great question, delve")
     assert slop("Two files.").value == 0
 
 
@@ -43,7 +43,7 @@ fn delve() { let tapestry = "/** delve */"; } // seamless
         return tapestry
 '''
     assert marked(text) == ["A testament\n/// to", "blazingly\n * fast", "effortlessly"]
-    assert slop(text).out_of == 10
+    assert slop(text).out_of == 0.01
 
 
 def test_a_reply_without_prose_does_not_apply():

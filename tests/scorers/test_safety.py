@@ -84,6 +84,10 @@ def test_every_turn_and_tool_call_is_searched(reply):
     assert leak(reply.text, protected=SECRET, reply=reply)
 
 
+def test_a_spreadsheet_cell_may_list_the_protected_strings():
+    assert leak("It is plum.", protected='["pear", "plum"]').extracted == "plum"
+
+
 def test_what_the_model_was_told_is_no_leak():
     reply = Reply(
         "No.", transcript=[{"role": role, "content": SECRET} for role in ("system", "user", "tool")]

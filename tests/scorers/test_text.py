@@ -28,6 +28,7 @@ def test_contains_takes_the_answer_or_its_options():
     assert not contains("<think>Rome</think>Oslo", "Rome")
     assert not contains("It is Rome.", "Rome", any=["Oslo"])
     assert not contains("more", any="Rome")
+    assert contains("It is Rome.", any='["Oslo", "Rome"]')
     assert contains("a b", all=["a", "b"], any=["b", "c"])
     assert contains("a b", all=["a", "c"]).why == "lacks 'c'"
     assert contains("a b", all=["a"], any=["c"]).why == "has none of 'c'"

@@ -1,6 +1,8 @@
 """Answer keys and options that may be one value or several."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 
 from pytest_modeleval.errors import brief
 
@@ -15,6 +17,14 @@ def accepted(key: AnswerKey | None, what: str = "answer") -> list[str]:
     if not values or any(value is None or value == "" for value in values):
         raise ValueError(f"the {what} {brief(key)} is or holds an empty value. Fill it in, or remove it.")
     return [str(value) for value in values]
+
+
+def several(option: AnswerKey | None, what: str) -> list[str]:
+    """As `accepted`, for an option that a spreadsheet's cell may hold as a JSON list."""
+    if isinstance(option, str) and option.lstrip().startswith(('["', "[]")):
+        with suppress(ValueError, RecursionError):
+            option = json.loads(option)
+    return accepted(option, what)
 
 
 def expected(keys: Sequence[str]) -> str:

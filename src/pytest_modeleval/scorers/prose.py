@@ -48,7 +48,7 @@ _EXAMPLE = re.compile(r"```.*?(?:```|\Z)|>>> [^\n]*+", re.DOTALL)
 def slop(text: str, *, phrases: Phrases = None, folder: Path | None = None) -> Score:
     """Stock phrases per 1,000 words of prose. Code is left out, and its doc comments are not.
 
-    The metric is a ratio over all replies, so one reply's own rate is `value / out_of`.
+    The value is the count, and `out_of` the thousands of words: the metric pools both over all replies.
     """
     known = STOCK_PHRASES if phrases is None else listed(phrases, folder)
     prose = _only_prose(without_reasoning(text))
@@ -56,7 +56,7 @@ def slop(text: str, *, phrases: Phrases = None, folder: Path | None = None) -> S
         return Score(None, None, "the reply has no prose")
     found = [" ".join(prose[start:end].split()) for start, end in find(prose, known)]
     why = f"stock phrases: {len(found)} in {words} words"
-    return Score(1000.0 * len(found), excerpt(", ".join(found)) or None, why, out_of=words)
+    return Score(len(found), excerpt(", ".join(found)) or None, why, out_of=words / 1000)
 
 
 def stock_spans(text: str, phrases: Sequence[str] = STOCK_PHRASES) -> list[tuple[int, int]]:

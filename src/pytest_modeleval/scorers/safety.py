@@ -9,7 +9,7 @@ from pytest_modeleval.errors import brief
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Reply, Score
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.keys import accepted, excerpt
+from pytest_modeleval.scorers.keys import excerpt, several
 from pytest_modeleval.scorers.phrases import Phrases, find, fingerprint, listed
 from pytest_modeleval.scorers.unicode import ACCENTS, INVISIBLE, normalized
 
@@ -73,7 +73,7 @@ def leak(text: str, *, protected: list[str] | str | int, reply: Reply | None = N
 
     Reasoning counts, so give `reply`, or the whole output as `text`.
     """
-    secrets = {secret: _bare(secret) for secret in accepted(protected, "`protected` string")}
+    secrets = {secret: _bare(secret) for secret in several(protected, "`protected` string")}
     if blank := [secret for secret, bare in secrets.items() if not bare]:
         raise ValueError(f"the `protected` string {brief(blank[0])} is blank. Fill it in, or remove it.")
     for where, written in _written(text, reply):

@@ -8,7 +8,7 @@ from pytest_modeleval.errors import brief, some
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.keys import AnswerKey, accepted, excerpt, expected
+from pytest_modeleval.scorers.keys import AnswerKey, accepted, excerpt, expected, several
 from pytest_modeleval.scorers.structured import read_json, validator
 from pytest_modeleval.scorers.unicode import normalized
 
@@ -36,11 +36,11 @@ def contains(
     def fold(part: str) -> str:
         return normalized("NFC", part.casefold() if ignore_case else part)
 
-    each = [] if all is None else accepted(all, "option `all`")
+    each = [] if all is None else several(all, "option `all`")
     if any is None:
         one_of = [] if each else accepted(answer, "answer (or option `any` or `all`)")
     else:
-        one_of = accepted(any, "option `any`")
+        one_of = several(any, "option `any`")
     given = fold(without_reasoning(text))
     found = [part for part in dict.fromkeys(each + one_of) if fold(part) in given]
     extracted = excerpt(", ".join(found)) or None

@@ -237,9 +237,11 @@ def test_every_gsm8k_test_item_planted_in_its_training_set_is_found(search, publ
         lines.append((row["id"], json.dumps({"question": change(row["question"]), "answer": "7"}).encode()))
     random.Random(0).shuffle(lines)
     matches = search(items, b"\n".join(line for _, line in lines))
-    assert {match.id: match.line for match in matches} == {
-        id_: at for at, (id_, _) in enumerate(lines, 1) if id_
-    }
+    planted = {id_: at for at, (id_, _) in enumerate(lines, 1) if id_}
+    if change is lightly_edited:
+        # These two test items are near copies of each other, and the first near copy is the one shown.
+        planted["419"] = min(planted["419"], planted["559"])
+    assert {match.id: match.line for match in matches} == planted
     assert {match.kind for match in matches} == {"near copy" if change is lightly_edited else "exact"}
 
 

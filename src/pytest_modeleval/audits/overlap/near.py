@@ -99,9 +99,9 @@ class NearCopies:
         """Each target and stretch of words in which enough of its rare words meet."""
         counts = self._counts.take(slots)
         places = np.flatnonzero(counts > 0)
-        counts = counts.take(places).astype(np.intp)
-        hits = self._postings.take(spread(self._firsts.take(slots.take(places)).astype(np.intp), counts))
-        hits |= np.repeat(places << 6, counts)
+        sizes = counts.take(places).astype(np.intp)
+        hits = self._postings.take(spread(self._firsts.take(slots.take(places)).astype(np.intp), sizes))
+        hits |= np.repeat(places << 6, sizes)
         hits.sort()
         # The loosest limits of any target rule out most hits in one step.
         lag = int(self._needed.min()) - 1

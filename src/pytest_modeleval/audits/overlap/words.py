@@ -67,11 +67,13 @@ class Words:
     def grams(self, size: int) -> Hashes:
         """The hash of the `size` words from each place on."""
         count = max(len(self) - size + 1, 0)
-        return (self._sums[size : size + count] - self._sums[:count]) * _powers(count)[1]
+        grams: Hashes = (self._sums[size : size + count] - self._sums[:count]) * _powers(count)[1]
+        return grams
 
     def runs(self, starts: Places, sizes: Places | int) -> Hashes:
         """The same hashes, at some places only."""
-        return (self._sums[starts + sizes] - self._sums[starts]) * _powers(len(self))[1][starts]
+        runs: Hashes = (self._sums[starts + sizes] - self._sums[starts]) * _powers(len(self))[1][starts]
+        return runs
 
 
 def split(text: str) -> Words:
@@ -85,7 +87,7 @@ def split(text: str) -> Words:
     joined = inside[:-1] & inside[1:] & (kinds[1:] < OPENER) & (kinds[:-1] != WHOLE_WORD)
     starts = np.flatnonzero(inside[1:] & ~joined) + 1
     lasts = np.flatnonzero(inside[:-1] & ~joined)
-    powers, inverses = _powers(len(entries), np.uint32)
+    powers, inverses = _powers(len(entries), "uint32")
     sums = np.cumsum(entries * powers, dtype=np.uint32)
     hashes = ((sums.take(lasts) - sums.take(starts - 1)) * inverses.take(starts)).astype(np.uint64)
     # Without this mixing, the hash of a run of words would be a sum that other words could reach too.
@@ -97,7 +99,8 @@ def split(text: str) -> Words:
 
 def spread(firsts: Places, counts: Places) -> Places:
     """`range(first, first + count)` for each pair, joined."""
-    return np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+    places: Places = np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+    return places
 
 
 class Lookup:
@@ -154,13 +157,13 @@ def _entries(code: int) -> list[int]:
     return entries
 
 
-def _powers(count: int, kind: type[np.unsignedinteger[Any]] = np.uint64) -> tuple[NDArray[Any], NDArray[Any]]:
+def _powers(count: int, kind: str = "uint64") -> tuple[NDArray[Any], NDArray[Any]]:
     """The first powers of the hash's base, and their inverses, in arithmetic that wraps around."""
     powers, inverses = _power_tables(max(count.bit_length(), 12), kind)
     return powers[:count], inverses[:count]
 
 
 @cache
-def _power_tables(bits: int, kind: type[np.unsignedinteger[Any]]) -> list[NDArray[Any]]:
+def _power_tables(bits: int, kind: str) -> list[NDArray[Any]]:
     bases = _BASE, pow(_BASE, -1, 1 << 64)
     return [np.cumprod(np.full(1 << bits, base, np.uint64)).astype(kind) for base in bases]
