@@ -109,6 +109,7 @@ PRECEDENCE = [
     ("Answer: She has 12 eggs in 3 boxes.", "12", "3"),
     ("The answer is 5 or 6.", None, "5", "6"),
     ("The answer is 0.5, or 1/2.", "0.5"),
+    ("The answer is ~~5~~ 6.", "6", "5"),
     ("The answer is not 5.", None, "5"),
     ("The answer isn't 5, it is 7.", "7", "5"),
 ]

@@ -109,6 +109,13 @@ def _candidates(text: str, options: dict[str, str]) -> Candidates | None:
     for cue in reversed(list(_CUE.finditer(text))):
         if letters := _letters_at(text, cue.end(), options, mid_sentence=not cue[0].endswith(":")):
             return letters, "the answer after the last cue"
+    # After "Q:", an "A:" only opens the answer.
+    if text.startswith("A:"):
+        rest = text[2:].lstrip()
+        if letters := _opening_label(rest, options):
+            return letters, "the opening label"
+        if found := _bracketed(rest, options):
+            return found
     if letters := _opening_label(text, options):
         return letters, "the opening label"
     return _bracketed(text, options)
@@ -144,7 +151,8 @@ def _letters_at(text: str, at: int, options: dict[str, str], mid_sentence: bool 
         return []
     for pattern in (_JOINT, _LATER_OR):
         joint = pattern.match(text, first[1])
-        if joint and (second := _letter_at(text, joint.end(), options, True)) and second[0] != first[0]:
+        second = _letter_at(text, joint.end(), options, joint[0] != ",") if joint else None
+        if joint and second and second[0] != first[0]:
             # In "B, and C is wrong" the second letter starts a new clause.
             new_clause = _VERB.match(text, second[1]) and not _PRAISE.match(text, second[1])
             if "or" in joint[0].split()[-1:] or not new_clause:
