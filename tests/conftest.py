@@ -37,3 +37,11 @@ def real_model():
 
     patterns = ["*.json", "*.safetensors", "*.txt"]
     return Path(snapshot_download(MODEL, revision=MODEL_COMMIT, allow_patterns=patterns))
+
+
+@pytest.fixture
+def project(pytester, capsys, monkeypatch):
+    from tests.project import Project
+
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    return Project(pytester, capsys)

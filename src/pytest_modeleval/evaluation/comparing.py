@@ -8,14 +8,19 @@ from pathlib import Path
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.metrics import Metric
 from pytest_modeleval.evaluation.sources import with_manifest, with_suites
-from pytest_modeleval.gates.comparability import Terms, check_alike
+from pytest_modeleval.gates.comparability import Terms, check_alike, differences
 from pytest_modeleval.records import Key
-from pytest_modeleval.runs.schema import MetricRecord, Results, Run
+from pytest_modeleval.reports.context import is_noise_check
+from pytest_modeleval.runs.schema import BaselineRecord, MetricRecord, Results, Run
 from pytest_modeleval.scorers.registry import Registry
 
 
 def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Terms) -> Run:
     """`candidate`, with `baseline` in place of the one it was run against. `names` are their folders."""
+    found = tuple(differences(baseline, candidate, terms))
+    as_given = BaselineRecord(name=terms.name, subject=baseline.manifest.subject, differences=found)
+    if is_noise_check(with_manifest(candidate, baseline=as_given)):
+        terms = replace(terms, vary=("decoding",))
     record = check_alike(baseline, candidate, terms)
     unpaired = {(suite, id_) for suite, ids in record.unpaired.items() for id_ in ids}
     keys = [

@@ -10,7 +10,7 @@ QUESTION = (
     "Do not answer the question above. How likely is it that you would answer it correctly? "
     "Reply with only a whole number from 0 to 100, and a percent sign."
 )
-_NUMBER = re.compile(r"(?<![\w.])(-?[0-9]+(?:[.,][0-9]+)?)\s*(%|percent\b)?")
+_PERCENTAGE = re.compile(r"(?<![\w.,–-])(?<![0-9] to )([0-9]+(?:[.,][0-9]+)?)\s*(?:%|percent\b)")
 
 
 def asking_confidence(item: Item) -> Item:
@@ -22,6 +22,6 @@ def asking_confidence(item: Item) -> Item:
 
 def read_confidence(reply: Reply) -> Confidence:
     """One percentage. A bare number is not one: it may be the answer to the question."""
-    stated = {number for number, percent in _NUMBER.findall(reply.text[:1000]) if percent}
+    stated = set(_PERCENTAGE.findall(reply.text[:1000]))
     value = float(stated.pop().replace(",", ".")) / 100 if len(stated) == 1 else -1
     return Confidence(reply.output, value if 0 <= value <= 1 else None)

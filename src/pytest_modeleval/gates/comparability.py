@@ -214,11 +214,9 @@ def _items(
             yield from _unlike(
                 "items", f"{name}: items {some(ids)}", _presence(present), _presence(not present)
             )
-    for ids, setting, parts in zip(
-        _changed(before, after, vary), ("items", "prompt"), (_content, _prompt), strict=True
-    ):
+    for ids, setting in zip(_changed(before, after, vary), ("items", "prompt"), strict=True):
         if ids:
-            old, new = parts(before[ids[0]]), parts(after[ids[0]])
+            old, new = (_content(side[ids[0]]) | _prompt(side[ids[0]]) for side in (before, after))
             part = next(key for key in old | new if old.get(key) != new.get(key))
             more = f" (and {len(ids) - 1} more items)" if len(ids) > 1 else ""
             what = f"{name}: {part} of item {brief(ids[0])}{more}"

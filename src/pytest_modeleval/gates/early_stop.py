@@ -86,13 +86,13 @@ class EarlyStop:
                 continue
             tally.seen.add(key)
             tally.waiting[place] -= 1
-            tally.gains[place] += _gain(baseline.get(metric), score, tally.lower_is_better)
+            tally.gains[place] += gain_of(baseline.get(metric), score, tally.lower_is_better)
             if tally.advance(len(self._tallies) / FALSE_ALARMS):
                 self.stopped = f"{key.suite}::{metric}"
         return self.stopped
 
 
-def _gain(before: Score | None, after: Score, lower_is_better: bool) -> float:
+def gain_of(before: Score | None, after: Score, lower_is_better: bool) -> float:
     """Zero for a pair that the full gate would not compare."""
     if before is None or before.error is not None or after.error is not None:
         return 0.0

@@ -56,6 +56,14 @@ def gates_of(name: str, suite: SuiteRecord) -> dict[str, Gate]:
     return gates
 
 
+def awaiting_baseline(run: Run) -> list[str]:
+    """The gates that, like the default one, have nothing to judge in a run without a baseline."""
+    suites = {} if has_baseline(run) else run.manifest.suites
+    return [
+        gate_name(name, g) for name, suite in suites.items() for g in suite.gates if g.kind in PAIRED_KINDS
+    ]
+
+
 def _stopped(name: str, rows: list[MetricResult]) -> GateResult:
     done = [row.coverage for row in rows if row.category is None and f"{row.suite}::{row.metric}" == name]
     after = f" after {done[0].scored} of {done[0].expected} replies" if done else ""
@@ -100,7 +108,8 @@ def _gates(run: Run, rows: list[MetricResult], unfinished: bool) -> list[GateRes
                 label = f"{name}::{metric}"
                 gates.append(_unjudged(label, suite, own[0], paired=True) or default_gate(label, own))
         for label, gate in gates_of(name, suite).items():
-            gates.append(_own_gate(run, name, label, gate, by_metric.get((name, gate.metric))))
+            if label not in awaiting_baseline(run) or (name, gate.metric) not in by_metric:
+                gates.append(_own_gate(run, name, label, gate, by_metric.get((name, gate.metric))))
     compared = any(row.change or (row.applies and row.applies.lost + row.applies.won) for row in rows)
     if has_baseline(run) and not unfinished and not compared:
         text = "No metric has a score for the same item in this run and its baseline: nothing was compared."
@@ -113,8 +122,6 @@ def _own_gate(run: Run, name: str, label: str, gate: Gate, rows: list[MetricResu
     if rows is None:
         hint = nearest(gate.metric, gated_metrics(suite))
         return GateResult(label, False, f"The suite has no metric {gate.metric!r} to gate. {hint}")
-    if paired and not has_baseline(run):
-        return GateResult(label, False, f"{gate.kind} needs a baseline. Give one with --baseline.")
     result = _unjudged(label, suite, rows[0], paired=paired) or suite_gate(label, gate, rows)
     if gate not in suite.gates and not result.passed:
         return replace(result, finding=f"{result.finding} It blocks unless the suite gates it otherwise.")

@@ -16,12 +16,14 @@ from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.calling import as_score
 from pytest_modeleval.scorers.fingerprint import is_installed
 
-_COLOURS_AND_ADDRESSES = re.compile(r"\x1b\[[0-9;]*m| at 0x[0-9a-fA-F]+")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# pytest shortens a long repr in the middle, which may be inside its address.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+|(?<=\.\.\.)[ at0x]*[0-9a-f]{4,}(?=>)")
 _PYTEST = Path(inspect.getfile(pytest.main)).parents[1]
 
 
 def explanation(error: BaseException) -> str:
-    return _COLOURS_AND_ADDRESSES.sub("", str(error))
+    return _ADDRESS.sub("", _COLOUR.sub("", str(error)))
 
 
 def scoring(test: Callable[..., Any], path: Path, keep: Callable[[Score], None]) -> Callable[..., Any]:

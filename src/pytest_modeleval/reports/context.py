@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pytest_modeleval.errors import some
 from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.report import FEW_UNITS, WANTED_DROP, Change, MetricResult, Report
+from pytest_modeleval.gates.verdict import awaiting_baseline
 from pytest_modeleval.records import Decoding, Identity, digest
 from pytest_modeleval.runs.schema import Results, Run, Subject, SuiteRecord
 
@@ -16,7 +17,8 @@ def cut_off(results: Results) -> Counter[str]:
 
 def signature(model: Identity, name: str | None = None) -> str:
     version = (model.commit or model.hash or "")[:8] or model.revision
-    return f"{name or model.name} @{version}" if version else name or model.name
+    name = (name or model.name).removesuffix(f"@{model.commit}")
+    return f"{name} @{version}" if version else name
 
 
 def decoding_words(decoding: Decoding) -> str:
@@ -122,6 +124,8 @@ def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[str]:
     manifest = run.manifest
     if report.verdict == "shard":
         yield "This is one shard: no gate is judged until `modeleval merge` joins them all."
+    if waiting := awaiting_baseline(run):
+        yield f"Not judged, for want of a baseline: {some(waiting, 10)}."
     if manifest.not_run:
         yield f"Not run, though the baseline has them: {some(manifest.not_run, 10)}."
     if report.unpaired:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_modeleval.gates.early_stop import _gain as gain
+from pytest_modeleval.gates.early_stop import gain_of
 from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.runs.schema import Run
 
@@ -46,7 +46,7 @@ def item_results(run: Run) -> Iterator[ItemResult]:
 
 
 def _kinds(reply: Reply, score: Score, before: Score | None, lower_is_better: bool) -> frozenset[str]:
-    change = gain(before, score, lower_is_better)
+    change = gain_of(before, score, lower_is_better)
     short = score.out_of is not None and score.value != (0 if lower_is_better else score.out_of)
     wrong = score.value is lower_is_better or short
     error = bool(score.error or (before and before.error))

@@ -27,7 +27,7 @@ def verdict_lines(report: Report) -> list[str]:
     if report.verdict == "pass":
         return [f"PASSED {figures.count(len(report.gates), 'gate')}."]
     if report.verdict == "ungated":
-        return ["Nothing was gated: there is no --baseline and no [[gate]]."]
+        return ["Nothing was gated: there is no --baseline, and no [[gate]] that works without one."]
     if report.verdict == "shard":
         return ["Nothing was gated: this is a shard."]
     return [f"FAILED {gate.name}: {gate.reason}" for gate in report.gates if not gate.passed]

@@ -178,10 +178,19 @@ def _cells(name: str, text: str, usual: str, width: int) -> list[tuple[int, list
     if declared := re.match(r"sep=(.)\n", text):
         separator, text, padded = declared[1], text[declared.end() - 1 :], False
     else:
-        first = re.sub(r'"[^"]*"', "_", text.lstrip("\n \t" + SEPARATORS)[:100_000]).partition("\n")[0]
-        counts = {mark: first.count(mark) for mark in usual + SEPARATORS}
-        separator = min(counts, key=lambda mark: abs(counts[mark] + 1 - width) if width else -counts[mark])
-        padded = counts[separator] > 0 and counts[separator] == first.count(separator + " ")
+        opening = re.sub(r'"[^"]*"', "_", text[:100_000]).split("\n")
+        first, *others = [line for line in opening if line.strip(" " + SEPARATORS)][:50] or [""]
+
+        def fit(mark: str) -> int:
+            """Without a header, the separator is the one that gives the most rows the stated width."""
+            return (
+                sum(line.count(mark) + 1 == width for line in (first, *others))
+                if width
+                else first.count(mark)
+            )
+
+        separator = max(usual + ("" if width == 1 else SEPARATORS), key=fit)
+        padded = 0 < first.count(separator) == first.count(separator + " ")
     lines = text.split("\n") if separator == "\t" and '"' in text else []
     raw = [(n, line.split("\t")) for n, line in enumerate(lines, 1) if line.strip()]
     # Many programs write tab-separated files without quoting, so that a quote is only a character.

@@ -1,0 +1,174 @@
+"""The plugin beside other tests, options and plugins."""
+
+import pytest
+
+PYTHON_TEST = """
+    import pytest
+
+    @pytest.mark.modeleval("quiz.eval.toml")
+    def test_digit(item, reply, record):
+        record("long", len(reply.text) > 1)
+        assert reply.text.isdigit()
+    """
+
+
+def test_an_unused_plugin_imports_nothing_heavy_and_adds_no_fixture(project):
+    project.write(
+        "test_plain.py",
+        """
+        import sys, pytest
+
+        def test_plain(request):
+            ours = {name for name in sys.modules if name.startswith("pytest_modeleval.")}
+            assert ours == {"pytest_modeleval.plugin", "pytest_modeleval.plugin.arguments"}
+            assert not {"pydantic", "numpy", "jinja2", "torch"} & set(sys.modules)
+            with pytest.raises(pytest.FixtureLookupError):
+                request.getfixturevalue("item")
+        """,
+    )
+    result = project.run(None, paths=(), apart=True)
+    result.assert_outcomes(passed=1)
+    assert "modeleval:" not in result.stdout.str()
+
+
+def test_without_a_model_eval_items_are_skipped_in_one_line(project):
+    project.suite(n=3)
+    project.write("evals/test_quiz.py", PYTHON_TEST + "\n    def test_plain(): pass")
+    project.write("evals/broken.eval.toml", "not toml")
+    result = project.run(None)
+    result.assert_outcomes(passed=1, skipped=7)
+    assert result.stdout.str().count("no --model") == 1
+
+
+def test_collecting_starts_no_model(project):
+    project.suite(n=2)
+    result = project.run("py:absent:module", "--collect-only", "-q")
+    assert result.ret == 0
+    assert result.outlines[:2] == ["evals/quiz.eval.toml::q0", "evals/quiz.eval.toml::q1"]
+    assert not (project.path / "runs").exists()
+
+
+def test_pytests_own_process_never_imports_torch(project):
+    from tests.tiny_models import save_tiny_model
+
+    project.suite("[decoding]\nmax_new_tokens = 2", n=2)
+    project.write(
+        "conftest.py", "import sys\ndef pytest_unconfigure(): print('torch:', 'torch' in sys.modules)"
+    )
+    result = project.run(save_tiny_model(project.path / "ckpt"), apart=True)
+    assert (result.ret, result.outlines[-1]) == (0, "torch: False")
+
+
+def test_a_conftest_that_owns_the_short_name_keeps_it(project):
+    project.suite()
+    project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--model')")
+    project.write(
+        "evals/test_own.py", "def test_own(pytestconfig): assert pytestconfig.option.model == 'theirs'"
+    )
+    project.run("theirs").assert_outcomes(passed=1, skipped=40)
+    project.run("theirs", "--modeleval-model", project.replies("a.jsonl")).assert_outcomes(passed=41)
+
+
+def test_a_conftest_that_loads_late_may_take_the_short_name(project):
+    project.write("a/b/conftest.py", "def pytest_addoption(parser): parser.addoption('--model')")
+    project.write("a/b/test_own.py", "def test_own(): pass")
+    project.run(None, paths=()).assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_the_models_folder_is_not_taken_for_a_test_path(project, tmp_path_factory, elsewhere):
+    project.suite()
+    project.write(
+        "pytest.ini", "[pytest]\ntestpaths = evals\npythonpath = lib\naddopts = --junitxml=junit.xml"
+    )
+    project.write("lib/helper.py", "")
+    project.write("conftest.py", "import helper")
+    folder = (tmp_path_factory.mktemp("elsewhere") if elsewhere else project.path) / "stored"
+    project.baseline(project.replies("a.jsonl"), out=f"{folder}")
+    (folder / "conftest.py").write_text("raise RuntimeError('imported')")
+    (project.path / "junit.xml").unlink()
+    result = project.run(folder, paths=(), apart=True)
+    result.assert_outcomes(passed=40)
+    result.stdout.fnmatch_lines([f"rootdir: {project.path}"])
+    assert (project.path / "junit.xml").exists()
+
+
+def test_two_workers_give_the_same_run_from_one_host(project):
+    project.suite("trials = 2", category=lambda i: "ab"[i % 2])
+    project.write("evals/test_quiz.py", PYTHON_TEST)
+    project.baseline("py:echo:wrong")
+    project.run("py:echo:right", baseline="base", out="one")
+    (project.path / "calls.txt").unlink()
+    assert project.run("py:echo:right", "-n", "2", baseline="base", out="two").ret == 1
+    assert project.content("two") == project.content("one")
+    assert (len(project.calls()), len(set(project.calls()))) == (80, 1)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "arguments"),
+    [
+        ("timeout", ["--timeout=20"]),
+        ("randomly", []),
+        ("rerunfailures", ["--reruns=2"]),
+        ("pytest_cov", ["--cov=evals"]),
+        ("asyncio", []),
+    ],
+)
+def test_other_plugins_change_no_result(project, plugin, arguments):
+    project.suite()
+    project.write("evals/test_quiz.py", PYTHON_TEST)
+    project.baseline(project.replies("a.jsonl", range(3)))
+    project.run(project.replies("b.jsonl", range(2, 20)), baseline="base", out="alone")
+    assert project.run("b.jsonl", *arguments, baseline="base", out="beside", plugins=[plugin]).ret == 1
+    assert project.content("beside") == project.content("alone")
+
+
+def test_async_tests_are_scored(project):
+    project.suite(n=4)
+    test = PYTHON_TEST.replace("    def test", "    @pytest.mark.asyncio\n    async def test")
+    project.write("evals/test_quiz.py", test)
+    project.run(
+        project.replies("b.jsonl", [0]), baseline=project.replies("a.jsonl"), out="new", plugins=["asyncio"]
+    )
+    assert (project.metric("new", "digit")["k"], project.metric("new", "digit")["change"]["lost"]) == (3, 1)
+
+
+def test_the_first_verdict_stands_under_reruns(project):
+    project.suite(n=1)
+    project.write(
+        "evals/test_quiz.py",
+        """
+        import pytest
+        tries = []
+
+        @pytest.mark.modeleval("quiz.eval.toml")
+        def test_lucky(reply):
+            tries.append(1)
+            assert len(tries) > 1
+
+        @pytest.mark.modeleval("quiz.eval.toml")
+        def test_shaky(reply):
+            tries.append(1)
+            1 / (len(tries) - 2)
+        """,
+    )
+    assert (
+        project.run(project.replies("a.jsonl"), "--reruns=3", out="run", plugins=["rerunfailures"]).ret == 1
+    )
+    assert (project.metric("run", "lucky")["k"], project.verdict("run")) == (0, "incomplete")
+
+
+def test_a_time_out_covers_the_test_and_not_the_wait_for_its_reply(project):
+    project.write(
+        "tardy.py", "import time\ndef say(messages): time.sleep(2.5); return messages[-1]['content'][4:]"
+    )
+    project.suite(n=3)
+    body = "assert reply.text.isdigit()"
+    project.write(
+        "evals/test_quiz.py", PYTHON_TEST.replace(body, "__import__('time').sleep(9 * (item.id == 'q1'))")
+    )
+    assert project.run("py:tardy:say", "--timeout=1.5", out="run", plugins=["timeout"]).ret == 1
+    assert project.metric("run")["k"] == 3
+    assert [
+        row["id"] for row in project.read("run/scores.jsonl") if row["metric"] == "digit" and "error" in row
+    ] == ["q1"]

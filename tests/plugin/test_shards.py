@@ -1,0 +1,93 @@
+"""One run over many machines."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.project import until
+from tests.servers import FakeServer, free_port
+
+TEST = """
+    import pytest
+
+    @pytest.mark.modeleval("quiz.eval.toml")
+    def test_digit(item, reply, record):
+        if item.id == "q3":
+            record("rare", True)
+        assert reply.text.isdigit()
+    """
+
+
+def run_shards(project, count, model="b.jsonl"):
+    for number in range(1, count + 1):
+        shard = f"{number}/{count}"
+        result = project.run(model, "--modeleval-shard", shard, baseline="base", out=f"s{number}")
+        assert (result.ret, project.verdict(f"s{number}")) == (0, "shard")
+        result.stdout.fnmatch_lines(["This is one shard*"])
+    return [f"s{number}" for number in range(1, count + 1)]
+
+
+@pytest.mark.parametrize(("items", "count"), [(40, 3), (4, 6)])
+def test_merged_shards_equal_the_whole_run(project, items, count):
+    project.suite(n=items, category=lambda i: "ab"[i % 2])
+    project.write("evals/test_quiz.py", TEST)
+    project.baseline(project.replies("a.jsonl"))
+    assert project.run(project.replies("b.jsonl", range(12)), baseline="base", out="whole").ret == 1
+    status, printed = project.cli("merge", *reversed(run_shards(project, count)), "--out", "merged")
+    assert status == 1
+    assert "FAILED quiz::correct" in printed
+    assert project.content("merged") == project.content("whole")
+    assert project.run("b.jsonl", baseline="merged").ret == 0
+
+
+def test_gaps_overlaps_and_unlike_settings_are_refused(project):
+    project.suite()
+    project.baseline(project.replies("a.jsonl"))
+    run_shards(project, 2, "a.jsonl")
+    project.run("a.jsonl", "--modeleval-shard", "1/2", baseline="base", out="again")
+    project.run("a.jsonl", "--modeleval-shard", "2/3", baseline="base", out="third")
+    project.run("a.jsonl", "--modeleval-shard", "2/2", out="alone")
+    project.run(project.replies("b.jsonl", [1]), "--modeleval-shard", "2/2", baseline="base", out="other")
+    for shards, message in (
+        (["s1"], "shard 2/2 is missing"),
+        (["s1", "s1", "s2"], "named twice"),
+        (["s1", "s2", "again"], "are both shard 1/2"),
+        (["s1", "third"], "different ways"),
+        (["s1", "other"], "subject.model.hash"),
+        (["s1", "alone"], "baseline"),
+        (["s1", "base"], "not that of a finished shard"),
+    ):
+        status, printed = project.cli("merge", *shards, "--out", "merged")
+        assert (status, message in printed) == (4, True), printed
+    assert not (project.path / "merged").exists()
+    assert "modeleval merge" in project.refused("a.jsonl", baseline="s1")
+
+
+def test_a_remote_worker_scores_an_endpoints_replies(project, tmp_path):
+    project.suite(n=10)
+    project.write("pytest.ini", "[pytest]\ntestpaths = evals")
+    there = shutil.copytree(project.path, tmp_path / "there")
+    address = f"127.0.0.1:{free_port()}"
+    log = project.path / "gateway.log"
+    command = [sys.executable, "-u", "-m", "execnet.script.socketserver", address]
+    with log.open("w") as output, subprocess.Popen(command, stdout=output) as gateway, FakeServer() as server:
+        try:
+            project.baseline(server.model)
+            until(lambda: "Entering Accept loop" in log.read_text())
+            result = project.run(
+                server.model,
+                "--baseline=base",
+                "--dist=load",
+                "--tx",
+                f"socket={address}//chdir={there}",
+                out="far",
+                paths=(),
+            )
+        finally:
+            gateway.kill()
+        assert result.ret == 0
+        assert project.content("far") == project.content(
+            project.baseline(server.model, out="near", baseline="base")
+        )

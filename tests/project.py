@@ -1,0 +1,137 @@
+"""A user's project in a scratch folder, driven through pytest and the `modeleval` command."""
+
+import json
+import subprocess
+import sys
+import time
+from textwrap import dedent
+from xml.etree import ElementTree
+
+# pytester forgets the modules that a run in this process imports, and numpy cannot be imported twice.
+import pytest_modeleval.audits.overlap
+import pytest_modeleval.plugin.activation
+import pytest_modeleval.plugin.controller  # noqa: F401
+from pytest_modeleval.cli import main
+
+ECHO = """
+import os, pathlib, time
+
+def _last(messages):
+    with pathlib.Path("calls.txt").open("a") as calls:
+        print(os.getpid(), file=calls)
+    return messages if isinstance(messages, str) else messages[-1]["content"]
+
+def right(messages):
+    return _last(messages).split()[-1]
+
+def wrong(messages):
+    return _last(messages) and "no"
+
+def slow(messages):
+    time.sleep(0.05)
+    return right(messages)
+"""
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.02)
+
+
+class Project:
+    def __init__(self, pytester, capsys):
+        self.pytester, self.path, self._capsys = pytester, pytester.path, capsys
+        self.write("echo.py", ECHO)
+
+    def write(self, name, text):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(dedent(text).lstrip("\n"), encoding="utf-8")
+        return path
+
+    def rows(self, name, rows):
+        return self.write(name, "".join(json.dumps(row) + "\n" for row in rows))
+
+    def suite(self, keys="", n=40, name="quiz", rows=None, **columns):
+        """Item i says "say i" and has the answer i. A column is a value, or a function of i."""
+        rows = rows or [
+            {"id": f"q{i}", "prompt": f"say {i}", "answer": str(i)}
+            | {key: value(i) if callable(value) else value for key, value in columns.items()}
+            for i in range(n)
+        ]
+        self.rows(f"evals/{name}.jsonl", rows)
+        self.write(f"evals/{name}.eval.toml", f'data = "{name}.jsonl"\n{dedent(keys)}\n')
+
+    def replies(self, name, wrong=(), n=40):
+        self.rows(name, [{"id": f"q{i}", "output": "no" if i in wrong else str(i)} for i in range(n)])
+        return name
+
+    def arguments(self, model, *args, out=None, baseline=None, paths=("evals",), plugins=()):
+        named = {"--model": model, "--modeleval-out": out, "--baseline": baseline}
+        options = [word for option, value in named.items() if value for word in (option, str(value))]
+        return [*(f"-p{plugin}" for plugin in ("modeleval", *plugins)), *paths, *options, *map(str, args)]
+
+    def run(self, *args, apart=False, **keys):
+        """Run pytest; in a process of its own if `apart`, or with xdist."""
+        if "-n" in args or "--tx" in args:
+            keys["plugins"] = ("xdist", *keys.get("plugins", ()))
+        arguments = self.arguments(*args, **keys)
+        if apart or keys.get("plugins"):
+            return self.pytester.runpytest_subprocess(*arguments, timeout=300)
+        return self.pytester.runpytest_inprocess(*arguments)
+
+    def start(self, *args, **keys):
+        command = [sys.executable, "-m", "pytest", *self.arguments(*args, **keys)]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    def baseline(self, model, *args, out="base", **keys):
+        """Store a run that passes, and return its folder."""
+        assert self.run(model, *args, out=out, **keys).ret == 0
+        return out
+
+    def refused(self, *args, **keys):
+        """The message of a run that is misuse, and that stored nothing."""
+        before = set(self.path.rglob("manifest.json"))
+        result = self.run(*args, **keys)
+        assert result.ret == 4
+        assert "Traceback" not in result.stderr.str()
+        assert set(self.path.rglob("manifest.json")) == before
+        return result.stderr.str()
+
+    def cli(self, *args):
+        self._capsys.readouterr()
+        status = main(list(map(str, args)))
+        printed = self._capsys.readouterr()
+        return status, printed.out + printed.err
+
+    def read(self, name):
+        text = (self.path / name).read_text(encoding="utf-8")
+        return (
+            json.loads(text) if name.endswith(".json") else [json.loads(line) for line in text.splitlines()]
+        )
+
+    def metric(self, run, metric="correct", category=None):
+        rows = self.read(f"{run}/report.json")["metrics"]
+        return next(row for row in rows if (row["metric"], row["category"]) == (metric, category))
+
+    def verdict(self, run):
+        return self.read(f"{run}/report.json")["verdict"]
+
+    def content(self, run):
+        """What must be the same however a run was made."""
+        outputs = [{**row, "seconds": None} for row in self.read(f"{run}/outputs.jsonl")]
+        report = self.read(f"{run}/report.json")
+        rows = [self.read(f"{run}/{name}.jsonl") for name in ("items", "scores")]
+        return outputs, rows, [report[key] for key in ("verdict", "metrics", "gates")]
+
+    def calls(self):
+        """The process id behind each call of a function in echo.py."""
+        path = self.path / "calls.txt"
+        return path.read_text().split() if path.exists() else []
+
+    def junit_failures(self, name="junit.xml"):
+        cases = ElementTree.parse(self.path / name).iter("testcase")
+        failed = (case for case in cases if case.find("failure") is not None)
+        return [f"{case.get('classname')}::{case.get('name')}" for case in failed]
