@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: eval test lint
+.PHONY: eval test lint test-oldest
 
 # Gate a real model against the stored baseline. More options: make eval ARGS="-n 2"
 eval: .venv/eval.installed
@@ -17,6 +17,14 @@ lint: .venv/test.installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The plugin's tests again, on the oldest release of each dependency that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv .venv/oldest
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv/oldest/constraints.txt
+	.venv/oldest/bin/pip install --quiet --constraint .venv/oldest/constraints.txt --editable . hypothesis pytest-xdist
+	.venv/oldest/bin/pytest tests/suites tests/cli/test_stored_runs.py \
+		tests/plugin/test_gating.py tests/plugin/test_python_tests.py tests/plugin/test_arguments.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

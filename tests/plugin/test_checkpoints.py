@@ -50,7 +50,7 @@ def test_a_prompt_too_long_for_the_context_is_refused_by_id(project):
 def test_likelihoods_budgets_and_confidence_in_one_run(project):
     project.suite('scorer = "likeliest"', n=4, name="pick", choices=["red", "blue"], answer="blue")
     project.suite(
-        "budgets = [2]\nconfidence = true\nanswer = '.'\n[metrics]\nlong = { scorer = 'regex', pattern = '(?s).{9}' }\n"
+        "budgets = [2]\nconfidence = true\n[metrics]\nlong = { scorer = 'regex', pattern = '(?s).{9}' }\n"
         + SHORT,
         n=4,
     )

@@ -104,7 +104,7 @@ def test_a_model_that_stops_giving_what_a_metric_judges_fails(project):
 
 def test_a_ratio_and_a_metric_that_is_not_always_recorded(project):
     project.suite(n=4)
-    body = "from pytest_modeleval import Score\nif item.id != 'q0': record('share', Score(1, out_of=int(item.answer)))"
+    body = "from pytest_modeleval import Score\nif n := int(item.answer): record('share', Score(1, out_of=n))"
     write_test(project, body)
     assert project.metric(project.baseline(project.replies("a.jsonl")), "share")["rate"] == 3 / 6
     write_test(project, "pass")
@@ -120,7 +120,9 @@ def test_a_marker_with_keys_is_a_suite_named_after_its_data(project):
         import pytest
 
         pytestmark = pytest.mark.modeleval(
-            data="orders.jsonl", prompt="{{ text }} {{ order_id }}", metrics={"a": {"scorer": "contains", "any": "A"}}
+            data="orders.jsonl",
+            prompt="{{ text }} {{ order_id }}",
+            metrics={"a": {"scorer": "contains", "any": "A"}}
         )
 
         @pytest.mark.parametrize("case", ["upper", "lower"])

@@ -26,7 +26,8 @@ def test_ids_and_answers_are_never_retyped(load):
 
 
 def test_suite_keys_are_templates_over_the_row(load):
-    keys = 'prompt = "Q: {{ Question }} {{ n }}\\n"\nanswer = "{{ gold.split(\'|\') }}"\nid = "x{{ row[\'a?\'] }}"'
+    keys = 'prompt = "Q: {{ Question }} {{ n }}\\n"\n'
+    keys += "answer = \"{{ gold.split('|') }}\"\nid = \"x{{ row['a?'] }}\""
     [item] = load('{"question": "{{ 1 }}", "n": 1.50, "gold": "a|b", "a?": 3, "prompt": "own"}', keys).items
     assert (item.id, item.prompt, item.answer) == ("x3", "Q: {{ 1 }} 1.50\n", ["a", "b"])
 

@@ -31,7 +31,8 @@ def rows(tmp_path, name, content, **keys):
         ("a.tsv", 'id\torder_no\tanswer\n007\t1.10\tNA\n8\t"a,;""b"""\té'),
         (
             "a.jsonl",
-            '\ufeff{"ID":"007","Order No":"1.10","answer":"NA"}\r\n\r\n{"id":"8","order_no":"a,;\\"b\\"","answer":"é"}',
+            '\ufeff{"ID":"007","Order No":"1.10","answer":"NA"}\r\n\r\n'
+            '{"id":"8","order_no":"a,;\\"b\\"","answer":"é"}',
         ),
         (
             "a.json",

@@ -140,7 +140,7 @@ class Evaluation:
             if earlier.subject != run.manifest.subject:
                 raise Misuse(
                     f"{shown(self.folder)}: holds an unfinished run of another model, or with other settings "
-                    f"({earlier.subject.model.name}). Repeat its command to resume it, or give another folder."
+                    f"({earlier.subject.model.name}). Repeat its command, or give another folder."
                 )
             return with_manifest(run, id=earlier.id)
         try:

@@ -46,6 +46,9 @@ def write_run(folder: Path, run: Run, reports: Mapping[str, str]) -> None:
     for name, text in rows.to_files(run):
         write_text(folder / name, text)
         hashes[name] = _hash(name, text)
+    for name in set(rows.FILES) - set(hashes):
+        # Left by the unfinished run that this one resumed.
+        (folder / name).unlink(missing_ok=True)
     for name, text in reports.items():
         write_text(folder / name, text)
     if REPORT_DATA in reports:
