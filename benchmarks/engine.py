@@ -44,9 +44,9 @@ class Workload:
 
 
 WORKLOADS = {
-    "A": Workload("gsm8k", examples=5, batch_size=16, max_new_tokens=128, stop=("Question:",)),
+    "A": Workload("gsm8k", examples=5, batch_size=1, max_new_tokens=128, stop=("Question:",)),
     "B": Workload("gsm8k", examples=0, batch_size=64, max_new_tokens=256, chat=True),
-    "C": Workload("bbh", examples=3, batch_size=4),
+    "C": Workload("bbh", examples=3, batch_size=1),
 }
 
 

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers.models.mistral.modeling_mistral import MistralMLP
 
-from pytest_modeleval.backends.local import batch, pages
+from pytest_modeleval.backends.local import batch
 from pytest_modeleval.backends.local.architecture import ENGINE_FAMILIES
 from pytest_modeleval.backends.local.attention import attend_anywhere
 from pytest_modeleval.errors import ModelError
@@ -99,8 +99,7 @@ def test_dynamic_rope_is_not_affected_by_other_prompts(tmp_path):
 def test_the_attention_for_other_devices_gives_the_same_replies(tiny, monkeypatch):
     requests = [*mixed_requests(), plain("Answer:", continuations=("Paris is", "Paris is the", "two and"))]
     expected = ask(tiny, requests)
-    for module in (batch, pages):
-        monkeypatch.setattr(module, "attend", attend_anywhere)
+    monkeypatch.setattr(batch, "attend", attend_anywhere)
     replies = ask(tiny, requests)
     assert written(replies) == written(expected)
     assert replies[-1].logprobs == pytest.approx(expected[-1].logprobs, rel=1e-4)

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 from tests.backends.local.reference import Reference, ask, chat, open_model, plain, written
 from tests.support import MODEL, MODEL_COMMIT
@@ -34,3 +35,11 @@ def test_a_hub_id_and_its_folder_are_one_model(real_model):
     assert (named.identity.commit, folder.identity.commit) == (MODEL_COMMIT, None)
     assert (named.identity.hash, named.cache_key) == (folder.identity.hash, folder.cache_key)
     assert (named.identity.dtype, named.identity.tokenizer.end_ids) == ("float32", (2,))
+
+
+def test_saving_the_tokenizer_again_changes_its_files_and_not_its_probe(real_model, tmp_path):
+    AutoTokenizer.from_pretrained(real_model).save_pretrained(tmp_path)
+    before = open_model(real_model).identity.tokenizer
+    after = open_model(real_model, tokenizer=str(tmp_path)).identity.tokenizer
+    assert after.hash != before.hash
+    assert (after.probe, after.end_ids) == (before.probe, before.end_ids)

@@ -91,6 +91,20 @@ def test_rows_are_admitted_as_others_finish():
     assert (len(run.batches), max(run.batches)) == (41, 2)
 
 
+def test_a_job_that_cannot_run_alone_fails_and_the_rest_regain_the_whole_batch():
+    run, jobs = Run(rows=4), [job([n, 1]) for n in range(5)]
+    for each in jobs:
+        run.scheduler.add(each)
+    sizes = []
+    while not jobs[0].done:
+        run.scheduler.plan()
+        run.scheduler.shrink()
+        sizes.append(run.scheduler.limits.rows)
+    assert sizes == [2, 1, 4]
+    assert max(run.finish().batches) == 4
+    assert [bool(each.future.exception()) for each in jobs] == [True, False, False, False, False]
+
+
 def test_a_cancelled_job_is_not_computed():
     cancelled = job(range(50))
     cancelled.future.cancel()

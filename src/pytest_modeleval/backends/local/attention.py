@@ -38,14 +38,14 @@ def attend_anywhere(
     mask: Tensor | None = None,
     causal: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`attend` in plain float32 operations, which every device has."""
+    """`attend` in plain float32 operations, which every device has. It is the faster for few queries."""
     scores = (queries.float() * scale) @ keys.float().mT
     if causal:
         mask = torch.full(scores.shape[-2:], -math.inf, device=scores.device).triu(1)
     if mask is not None:
         scores += mask
-    weight = scores.logsumexp(-1)
-    return scores.sub_(weight[..., None]).exp_() @ values.float(), weight
+    shares = scores.softmax(-1)
+    return shares @ values.float(), scores.amax(-1) - shares.amax(-1).log_()
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,9 +83,9 @@ class Batch:
             whole.put(block.tokens, *part)
         if self._writing:
             rows, layout = self._writing
-            state = torch.stack([key[0, :, rows], value[0, :, rows]]).permute(2, 0, 1, 3)
+            new = key[0, :, rows].transpose(0, 1), value[0, :, rows].transpose(0, 1)
             by_row = queries[:, :, rows].permute(2, 0, 1, 3)
-            paged, weight = self._pages.attend(layer, layout, by_row, state, scale)
+            paged, weight = self._pages.attend(layer, layout, by_row, new[0], new[1], scale)
             whole.put(rows, paged.permute(1, 2, 0, 3), weight.permute(1, 2, 0))
         for node, readers in self._readers.items():
             shared_keys, shared_values = self._states[node][layer, :, :, None]

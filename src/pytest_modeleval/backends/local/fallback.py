@@ -34,7 +34,7 @@ class GenerateEngine:
             and all("attention" in kind and "linear" not in kind for kind in _layer_kinds(model))
             and not architecture.rope_depends_on_length
         )
-        self._rows = 64 if self._device.type == "cuda" else 16
+        self._rows = self._most_rows = 64 if self._device.type == "cuda" else 16
         config = model.config.get_text_config(decoder=True)
         layers = getattr(config, "num_hidden_layers", None) or 32
         # An upper estimate: keys and values at full width, and one layer's activations.
@@ -58,9 +58,10 @@ class GenerateEngine:
         for job in jobs:
             job.start()
         if ran_out_of_memory(lambda: self._score(jobs[0]) if jobs[0].encoded.options else self._write(jobs)):
-            self._rows = max(1, len(jobs) // 2)
-            if len(jobs) == 1:
+            self._rows = len(jobs) // 2
+            if not self._rows:
                 jobs[0].fail_for_memory()
+                self._rows = self._most_rows
         self._waiting = [job for job in self._waiting if not job.done]
 
     def _next_batch(self) -> list[Job]:

@@ -1,5 +1,7 @@
 """How much memory a model's work may take, and what running out of it looks like."""
 
+import ctypes
+import platform
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ import torch
 _SHARE = 0.5
 """The rest is for activations, scorers and a second model."""
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _CGROUP_FILES = (
     ("", "memory.max", "anon"),
     ("memory", "memory.limit_in_bytes", "total_rss"),
@@ -39,6 +42,12 @@ def cgroup_headroom(root: Path = Path("/")) -> list[int]:
                 usage = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
                 left.append(max(0, int((folder / limit).read_text()) - int(usage[used])))
     return left
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed tensors of a few megabytes for itself, which can double a small model's footprint."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def ran_out_of_memory(work: Callable[[], object]) -> bool:

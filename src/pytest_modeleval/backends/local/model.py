@@ -3,9 +3,12 @@
 Importing torch takes seconds, so this module leaves it until something is needed that `memo` does not know.
 """
 
+import gc
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING, Any
 
@@ -89,8 +92,9 @@ class LocalModel:
     def _open(self) -> tuple["Architecture", "Prompter"]:
         with self._lock:
             if not self._opened:
-                from pytest_modeleval.backends.local.architecture import read_architecture
-                from pytest_modeleval.backends.local.prompts import Prompter
+                with _importing("prompts"):
+                    from pytest_modeleval.backends.local.architecture import read_architecture
+                    from pytest_modeleval.backends.local.prompts import Prompter
 
                 try:
                     architecture = read_architecture(self._checkpoint)
@@ -115,6 +119,21 @@ class LocalModel:
 
     def _load(self) -> tuple["Prompter", Engine]:
         architecture, prompter = self._open()
-        from pytest_modeleval.backends.local.weights import load_engine
+        with _importing("weights"):
+            from pytest_modeleval.backends.local.weights import load_engine
 
         return prompter, load_engine(self._checkpoint, architecture, self._device, self._dtype)
+
+
+@contextmanager
+def _importing(module: str) -> Iterator[None]:
+    """A third of the time to import torch and transformers goes on searching their objects for garbage."""
+    if f"{__package__}.{module}" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

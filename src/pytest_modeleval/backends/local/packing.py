@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from pytest_modeleval.backends.local.memory import return_freed_memory
+
 _USUAL_ROWS = 64
 
 
@@ -36,3 +38,4 @@ def pack_linear_layers(model: Any) -> None:
         layer = model.get_submodule(name)
         weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
         model.set_submodule(name, PackedLinear(weight, layer.bias))
+        return_freed_memory()

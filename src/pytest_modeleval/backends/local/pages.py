@@ -7,8 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pytest_modeleval.backends.local.attention import attend
+from pytest_modeleval.backends.local.attention import attend_anywhere
+from pytest_modeleval.backends.local.memory import return_freed_memory
 from pytest_modeleval.backends.local.scheduler import PAGE
+
+_KEYS, _VALUES = 0, 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,7 @@ class Pages:
         self.clear()
 
     def clear(self) -> None:
-        self._layers = [self._allocate(0) for _ in self._token]
+        self._pools = [self._allocate(0, half) for _ in self._token for half in (_KEYS, _VALUES)]
         self._owners: list[Hashable] = []
         self._pages: dict[Hashable, list[int]] = {}
         self._lengths: dict[Hashable, int] = {}
@@ -45,15 +48,15 @@ class Pages:
         self._pages[row], self._lengths[row] = [], sum(state.shape[3] for state in states)
         for part in torch.cat(list(states), dim=3).split(PAGE, dim=3) if states else ():
             page = self._new_page(row)
-            for pool, layer in zip(self._layers, part, strict=True):
-                pool[page, :, :, : layer.shape[2]] = layer
+            for pool, half in zip(self._pools, part.flatten(0, 1), strict=True):
+                pool[page, :, : half.shape[1]] = half
 
     def close(self, row: Hashable) -> None:
         self._lengths.pop(row, None)
         for hole in sorted(self._pages.pop(row, ()), reverse=True):
             owner = self._owners.pop()
             if hole < (last := len(self._owners)):
-                for pool in self._layers:
+                for pool in self._pools:
                     pool[hole] = pool[last]
                 self._owners[hole] = owner
                 self._pages[owner][self._pages[owner].index(last)] = hole
@@ -81,13 +84,14 @@ class Pages:
         )
 
     def attend(
-        self, layer: int, layout: Layout, queries: Tensor, state: Tensor, scale: float
+        self, layer: int, layout: Layout, queries: Tensor, key: Tensor, value: Tensor, scale: float
     ) -> tuple[Tensor, Tensor]:
         """Store each row's new key and value, and attend to all its pages. Rows come first in each tensor."""
-        pool = self._layers[layer][: len(self._owners)]
-        pool[layout.last_page, :, :, layout.last_slot] = state
+        keys, values = (pool[: len(self._owners)] for pool in self._pools[2 * layer : 2 * layer + 2])
+        keys[layout.last_page, :, layout.last_slot] = key
+        values[layout.last_page, :, layout.last_slot] = value
         queries = queries.index_select(0, layout.owners)
-        outputs, weights = attend(queries, pool[:, 0], pool[:, 1], scale, layout.unused)
+        outputs, weights = attend_anywhere(queries, keys, values, scale, layout.unused)
         weights = weights[layout.table] + layout.padding
         weight = weights.logsumexp(1)
         shares = (weights - weight[:, None]).exp_().unsqueeze(-1)
@@ -98,18 +102,22 @@ class Pages:
         past = torch.arange(width) >= torch.tensor(counts).view(-1, 1, 1, 1)
         return torch.where(past, -math.inf, 0.0).to(self._token)
 
-    def _allocate(self, pages: int) -> Tensor:
+    def _allocate(self, pages: int, half: int) -> Tensor:
+        """[page, head, slot, feature]. Keys lie transposed in memory, as the product with them is faster."""
         _, _, heads, _, features = self._token.shape
-        return self._token.new_empty(pages, 2, heads, PAGE, features)
+        if half == _KEYS:
+            return self._token.new_empty(pages, heads, features, PAGE).mT
+        return self._token.new_empty(pages, heads, PAGE, features)
 
     def _new_page(self, row: Hashable) -> int:
         page = len(self._owners)
-        for at, pool in enumerate(self._layers):
+        for at, pool in enumerate(self._pools):
             if page == len(pool):
-                self._layers[at] = self._allocate(page + page // 4 + 16)
-                self._layers[at][:page] = pool
+                self._pools[at] = self._allocate(page + page // 2 + 32, at % 2)
+                self._pools[at][:page] = pool
+                return_freed_memory()
             # A mask does not hide a NaN that was left in the slot.
-            self._layers[at][page].zero_()
+            self._pools[at][page].zero_()
         self._owners.append(row)
         self._pages[row].append(page)
         return page

@@ -53,7 +53,7 @@ class Scheduler:
     """First come, first served. It looks a few batches ahead, only to see which prefixes to keep."""
 
     def __init__(self, limits: Limits, cut: Callable[[Any, int], tuple[Any, Any]]) -> None:
-        self.limits = limits
+        self.limits = self._full_limits = limits
         self.tree = Tree(min(limits.step_tokens, 1024), cut)
         self._waiting: deque[Row] = deque()
         self._active: list[Row] = []
@@ -88,7 +88,7 @@ class Scheduler:
         while left > 0 and (admitted := self._admit(planned)):
             left -= self._advance(admitted, step, planned, left)
         # Neighbours under one node attend to it in one matrix product.
-        step.writing.sort(key=lambda row: [id(node) for node in row.node.path()])
+        step.writing.sort(key=lambda row: [node.tokens[0] for node in row.node.path()])
         return step
 
     def retire(self) -> list[Row]:
@@ -103,14 +103,16 @@ class Scheduler:
         """After running out of memory: forget all that is stored, and go on with half as much."""
         self.retire()
         rows, limits = self._active, self.limits
-        if len(rows) == 1 and limits.rows == 1:
-            rows[0].job.fail_for_memory()
         self.limits = replace(
             limits,
             rows=max(1, len(rows) // 2),
             step_tokens=max(PAGE, limits.step_tokens // 2),
             stored_tokens=min(limits.stored_tokens, self.stored_tokens // 2),
         )
+        if len(rows) == 1 and limits.rows == 1:
+            # One prompt was the cause, so the others need not crawl.
+            rows[0].job.fail_for_memory()
+            self.limits = self._full_limits
         self.tree.states.clear()
         self._active = []
         for row in reversed(rows):

@@ -14,6 +14,7 @@ from pytest_modeleval.backends.local.checkpoint import Checkpoint
 from pytest_modeleval.backends.local.engine import SharedPrefixEngine
 from pytest_modeleval.backends.local.fallback import GenerateEngine
 from pytest_modeleval.backends.local.job import Engine
+from pytest_modeleval.backends.local.memory import return_freed_memory
 from pytest_modeleval.backends.local.packing import pack_linear_layers
 from pytest_modeleval.backends.local.source import Source
 from pytest_modeleval.errors import RunStopped, some
@@ -32,6 +33,7 @@ def load_engine(checkpoint: Checkpoint, architecture: Architecture, device: str,
             # Weights may still be mapped from their file, which a trainer could write to at any time.
             for parameter in model.parameters():
                 parameter.data = parameter.data.clone()
+            return_freed_memory()
     finally:
         checkpoint.require_unchanged()
     with torch.inference_mode():
