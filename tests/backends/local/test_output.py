@@ -68,6 +68,15 @@ def test_a_completion_keeps_the_space_that_sentencepiece_drops_at_the_start():
     assert texts == ["two one", " two one"]
 
 
+def test_a_completion_in_byte_tokens_is_whole_after_a_prompt_in_byte_tokens():
+    pieces = Tokenizer(models.WordLevel({f"<0x{byte:02X}>": byte for byte in range(256)}))
+    pieces.decoder = decoders.ByteFallback()
+    output = Output(pieces.decode, (), (), before="日本".encode()[-4:])
+    for byte in "語🙂".encode():
+        output.add(byte)
+    assert output.finish()[:2] == ("語🙂", [0, 0, 1, 1, 1, 1, 2])
+
+
 def test_the_work_for_each_token_does_not_grow(monkeypatch):
     decoded, searches = [], []
     monkeypatch.setattr("pytest_modeleval.backends.local.output.find_stop", lambda *a: searches.append(a))

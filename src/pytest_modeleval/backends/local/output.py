@@ -24,6 +24,9 @@ class Output:
         self._reach = max(map(len, (*stop, CLOSE)))
         # Tokens decode differently at the start of a text, so each is decoded after those before it.
         self._before = [id for id in before if id not in hidden]
+        while _UNFINISHED in decode(self._before):
+            # Half a character would spoil the bytes that follow it.
+            del self._before[0]
         self._skip = len(decode(self._before))
         self._pending: list[int] = []
         self._pending_text = ""

@@ -1,5 +1,6 @@
 """Linear layers whose weights are laid out for oneDNN once, instead of at every product."""
 
+import os
 from typing import Any
 
 import torch
@@ -34,6 +35,9 @@ def pack_linear_layers(model: Any) -> None:
         "AVX512",
     ):
         return
+    # By default, code compiled for each size of batch is kept, which grows to a gigabyte in a long run.
+    for setting in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(setting, "128")
     for name in [name for name, module in model.named_modules() if type(module) in (nn.Linear, Conv1D)]:
         layer = model.get_submodule(name)
         weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
