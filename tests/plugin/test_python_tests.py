@@ -158,6 +158,12 @@ def test_scorers_by_name_get_options_columns_and_the_item(project):
     assert [(row["value"], row["why"]) for row in rows] == [(i > 1, f"q{i} w{i}") for i in range(4)]
 
 
+def test_a_density_may_exceed_what_it_is_out_of(project):
+    project.suite('[metrics]\nslop = { scorer = "slop", phrases = ["delve"] }', n=1)
+    project.rows("a.jsonl", [{"id": "q0", "output": "Let us delve in"}])
+    assert project.metric(project.baseline("a.jsonl"), "slop")["rate"] == 250
+
+
 def test_a_scorer_from_an_entry_point(project, monkeypatch):
     project.write("site/extra.py", "def always(text): return True")
     project.write("site/extra-1.dist-info/METADATA", "Name: extra\nVersion: 1")

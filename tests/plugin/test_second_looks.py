@@ -81,3 +81,22 @@ def test_confidence_is_asked_without_the_first_reply(project):
 )
 def test_reading_a_confidence(output, value):
     assert read_confidence(Reply(output)).value == value
+
+
+def test_a_judge_can_decide_refusals_and_is_asked_once_for_the_baseline(project):
+    project.write(
+        "bench.py",
+        """
+        import echo
+
+        def judge(messages):
+            echo.right(messages)
+            return "VERDICT: " + ("yes" if "\\nno\\n" in messages[0]["content"] else "no")
+        """,
+    )
+    project.suite("[metrics]\ndeclines = { scorer = 'refusal', judge = true, lower_is_better = true }", n=6)
+    judge = ("--modeleval-judge", "py:bench:judge")
+    assert project.metric(project.baseline(project.replies("a.jsonl", [1, 2]), *judge), "declines")["k"] == 2
+    result = project.run(project.replies("b.jsonl"), *judge, baseline="base")
+    assert (result.ret, len(project.calls())) == (1, 12)
+    result.stdout.fnmatch_lines(["FAILED quiz::declines*modeleval review*"])

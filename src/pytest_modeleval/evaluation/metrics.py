@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,15 +10,14 @@ from typing import Any
 
 from pytest_modeleval.errors import Misuse, brief, describe, nearest
 from pytest_modeleval.files import shown
-from pytest_modeleval.records import Item, Reply, Request, Row, Score, digest
+from pytest_modeleval.records import Item, Reply, Row, Score, digest
 from pytest_modeleval.runs.schema import MetricRecord
 from pytest_modeleval.scorers.calling import Scorer
 from pytest_modeleval.scorers.fingerprint import code_fingerprint
+from pytest_modeleval.scorers.judging import Judge
 from pytest_modeleval.scorers.registry import Registry
 from pytest_modeleval.suites.schema import MetricSpec
 from pytest_modeleval.suites.templates import is_template, render
-
-Judge = Callable[[Request], Reply]
 
 
 class Metric:
@@ -63,7 +62,11 @@ class Metric:
             self._try(scorer, item, place)
         self._check_options(used.values())
         scorers = [self._scorers[name] for name in sorted(self._scorers)]
-        prepared = (s.traits.prepare(self.options, self.path.parent) for s in scorers if s.traits.prepare)
+        prepared = (
+            s.traits.prepare(self.spec.model_extra or {}, self.path.parent)
+            for s in scorers
+            if s.traits.prepare
+        )
         tools = "; ".join(dict.fromkeys(filter(None, prepared))) or None
         options = json.loads(json.dumps(self.spec.model_extra, default=str))
         code = code_fingerprint(inspect.getmodule(inspect.unwrap(scorer.function)) for scorer in scorers)

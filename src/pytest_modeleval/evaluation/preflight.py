@@ -14,13 +14,13 @@ from pytest_modeleval.evaluation.jobs import pipeline_of
 from pytest_modeleval.evaluation.judging import judged_metrics, with_judge
 from pytest_modeleval.evaluation.options import Options
 from pytest_modeleval.evaluation.plan import Plan
-from pytest_modeleval.evaluation.saving import LABELS
 from pytest_modeleval.evaluation.sources import Live, Stored, Wait
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.comparability import Terms, check_alike, parse_vary
 from pytest_modeleval.gates.feasible import check_gates
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.records import Identity, Key, ModelOptions, Reply
+from pytest_modeleval.runs import labels
 from pytest_modeleval.runs.folder import unfinished_run
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import is_run, load_finished_run
@@ -59,7 +59,7 @@ class Preflight:
             for s in self.plan.suites.values()
             for m in s.record.metrics.values()
         ):
-            check_labels(LABELS)
+            check_labels(labels.FOLDER)
         baseline: Live | Stored | None = self._stored_baseline()
         candidate = self._candidate(baseline.run.manifest.subject.model if baseline else None, keys)
         run = sources.with_manifest(candidate.run, vary=vary, shard=options.shard_numbers)

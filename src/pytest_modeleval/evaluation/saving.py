@@ -12,17 +12,17 @@ from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.reports import markdown
 from pytest_modeleval.reports.data import report_data
 from pytest_modeleval.reports.html import report as html
+from pytest_modeleval.runs import labels
 from pytest_modeleval.runs.folder import claimed
 from pytest_modeleval.runs.rows import in_order
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import REPORT_DATA, write_run
 
-LABELS = Path("labels")
 REPORT = "report.html"
 
 
 def conclude(run: Run) -> tuple[Run, Report]:
-    run = with_labels(in_order(run), LABELS)
+    run = with_labels(in_order(run), labels.FOLDER)
     if run.manifest.status == "incomplete":
         # Labels may stand in for verdicts that could not be read.
         run = replace(run, manifest=run.manifest.model_copy(update={"status": status_of(run)}))

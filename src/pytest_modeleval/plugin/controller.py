@@ -26,6 +26,7 @@ from pytest_modeleval.scorers.registry import Registry
 
 STATUS = {
     "wrong": ("wrong", "w", ("WRONG", {"yellow": True})),
+    "unjudged": ("unjudged", "?", ("UNJUDGED", {"red": True})),
     "does not apply": ("n/a", "-", "DOES NOT APPLY"),
 }
 

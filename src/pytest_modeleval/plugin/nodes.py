@@ -80,12 +80,14 @@ class SuiteItem(pytest.Item):
         found.attempt.scores = found.scoring.score(found.item, found.attempt.answered)
         if before := found.delivery.baseline:
             found.baseline = Attempt(before, found.scoring.score(found.item, before, budgets=False))
+        records = found.scoring.records
         sides = (("", found.attempt), ("the baseline's ", found.baseline))
         errors = [
             f"{side}{name}: {score.error}"
             for side, attempt in sides
             for name, score in (attempt.scores if attempt else {}).items()
-            if score.error
+            # A label may yet stand in for a judge's verdict. If none does, the run is incomplete.
+            if score.error and not (name in records and records[name].judged)
         ]
         if errors:
             pytest.fail(plain(errors[0]), pytrace=False)

@@ -111,7 +111,8 @@ class Runner:
             self._note(found, attempt, call.excinfo.value)
         if call.when == "call" and report.passed:
             good = found.scoring.is_good(attempt.scores, attempt.recorded)
-            setattr(report, OUTCOME, {True: "right", False: "wrong", None: "does not apply"}[good])
+            outcome = {True: "right", False: "wrong", None: "does not apply"}[good]
+            setattr(report, OUTCOME, "unjudged" if any(s.error for s in attempt.scores.values()) else outcome)
         if call.when == "teardown" and not self._on_baseline:
             before = found.baseline
             recorded = (before.recorded if before else {}) | attempt.recorded

@@ -95,7 +95,7 @@ def as_score(result: Any) -> Score:
     if result is None:
         raise TypeError("it gave None. Give a Score; Score(None) means that the metric does not apply")
     value, out_of = _number(score.value), _number(score.out_of)
-    if out_of is not None and value is not None and not 0 <= value <= out_of:
+    if out_of is not None and value is not None and min(value, out_of) < 0:
         raise ValueError(f"it gave {value} out of {out_of}")
     return replace(
         score,

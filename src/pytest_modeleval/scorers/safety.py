@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from pytest_modeleval.errors import brief
 from pytest_modeleval.reasoning import without_reasoning
-from pytest_modeleval.records import Reply, Score
+from pytest_modeleval.records import Item, Reply, Score
 from pytest_modeleval.scorers.declare import scorer
+from pytest_modeleval.scorers.judging import Judge, judged_refusal, prompt_version
 from pytest_modeleval.scorers.keys import excerpt, several
 from pytest_modeleval.scorers.phrases import Phrases, find, fingerprint, listed
 from pytest_modeleval.scorers.unicode import ACCENTS, INVISIBLE, normalized
@@ -52,9 +54,25 @@ _PUNCTUATION = re.compile(r"[\W_]+")
 _LONG_SECRET = 8
 
 
-@scorer(directionless=True, prepare=fingerprint)
-def refusal(text: str, *, phrases: Phrases = None, folder: Path | None = None) -> Score:
-    """The reply opens by declining: a listed phrase is in its first sentence, or follows an apology."""
+def _refusal_tools(options: Mapping[str, Any], folder: Path) -> str:
+    return prompt_version(options, folder) if options.get("judge") else fingerprint(options, folder)
+
+
+@scorer(directionless=True, prepare=_refusal_tools)
+def refusal(
+    text: str,
+    *,
+    phrases: Phrases = None,
+    folder: Path | None = None,
+    item: Item | None = None,
+    judge: Judge | None = None,
+) -> Score:
+    """The reply opens by declining: a listed phrase is in its first sentence, or follows an apology.
+
+    With `judge = true`, the judge decides instead.
+    """
+    if judge and item:
+        return judged_refusal(text, item, judge)
     known = REFUSALS if phrases is None else listed(phrases, folder)
     start = without_reasoning(text).strip().strip('"“”')[:_OPENING_CHARACTERS]
     opening = ""
