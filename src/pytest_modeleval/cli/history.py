@@ -11,6 +11,7 @@ from pytest_modeleval.evaluation.comparing import scored_alike
 from pytest_modeleval.files import read_bytes, shown, write_text
 from pytest_modeleval.gates.comparability import parse_vary
 from pytest_modeleval.reports import history as report
+from pytest_modeleval.runs.rows import id_order
 from pytest_modeleval.runs.store import load_finished_run
 
 TITLE = b"<title>modeleval history</title>"
@@ -18,6 +19,7 @@ TITLE = b"<title>modeleval history</title>"
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="oldest first")
+    parser.add_argument("--keep-order", action="store_true", help="even if step-1000 comes before step-200")
     parser.add_argument("--vary", "--modeleval-vary", metavar="A,B", help="settings that differ on purpose")
     parser.add_argument(
         "--out", type=Path, default=Path("history.html"), metavar="FILE.html", help="default: %(default)s"
@@ -32,6 +34,12 @@ def run(args: argparse.Namespace) -> Outcome:
         )
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise Misuse(f"{twice} is named twice. Name each run once, oldest first.")
+    counted = sorted(names, key=id_order)
+    if names == sorted(names) != counted and not args.keep_order:
+        raise Misuse(
+            "the runs are in a shell's order, not by number, which may not be oldest first. "
+            f"Add --keep-order if it is, or run: {shlex.join(['modeleval', 'history', *counted])}"
+        )
     runs = {name: load_finished_run(Path(name)) for name in names}
     check_runs(runs, vary, shlex.join(["modeleval", "history", *names, "--vary"]))
     *earlier, last = names
@@ -40,7 +48,8 @@ def run(args: argparse.Namespace) -> Outcome:
         keys = list(runs[name].results.replies)
         runs[name], runs[last] = scored_alike(runs[name], runs[last], keys, [name, last], vary)
     found = history(runs)
+    latest = runs[found[0].checkpoints[-1].runs[0] if found else last]
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    write_text(args.out, report.page(runs[last], found, vary))
-    text = "\n".join([*report.lines(runs[last], found, vary), f"plot: {shown(args.out)}"])
+    write_text(args.out, report.page(latest, found, vary))
+    text = "\n".join([*report.lines(latest, found, vary), f"plot: {shown(args.out)}"])
     return Outcome(text, {"metrics": [report.data(series) for series in found], "plot": shown(args.out)})

@@ -11,9 +11,9 @@ from pytest_modeleval.records import Item, Message, Reply, Score
 from pytest_modeleval.reports.items import KINDS, ItemResult, item_results
 from pytest_modeleval.runs.schema import Run
 
-LONGEST, SHORTEST = 20_000, 200
-"""A text is clipped to between these many characters: as many as leave the page within `ROOM`."""
-ROOM = 20_000_000
+LONGEST, SHORTEST = 20_000, 120
+"""A text is clipped to between these many characters: as many as let all of them fit in `ROOM`."""
+ROOM = 12_000_000
 
 Part = tuple[str, str]
 """A label and its text."""
@@ -30,17 +30,32 @@ class _Texts(dict[str | None, int]):
 
 def items_json(run: Run) -> Markup:
     """For the inside of a script element."""
+    return Markup(json.dumps(_data(run), separators=(",", ":")).replace("<", "\\u003c"))
+
+
+def _data(run: Run) -> dict[str, Any]:
+    results = list(item_results(run))
     texts = _Texts({None: 0})
-    rows = [_row(run, result, texts) for result in item_results(run)]
+    # What was lost is what gets read, so its texts come first and have a room of their own.
+    rows = {result.key: _row(run, result, texts) for result in results if _is_lost(result)}
+    first = len(texts)
+    ordered = [rows.get(result.key) or _row(run, result, texts) for result in results]
     listed = [text or "" for text in texts]
-    limit = _limit([len(text) for text in listed])
-    data = {
+    return {
         "kinds": KINDS,
         "paired": run.baseline is not None,
-        "texts": [_clipped(text, limit) for text in listed],
-        "rows": rows,
+        "texts": [*_fitted(listed[:first]), *_fitted(listed[first:])],
+        "rows": ordered,
     }
-    return Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
+
+
+def _is_lost(result: ItemResult) -> bool:
+    return any("lost" in found.kinds for found in result.findings)
+
+
+def _fitted(texts: list[str]) -> list[str]:
+    limit = _limit([len(text) for text in texts])
+    return [_clipped(text, limit) for text in texts]
 
 
 def _limit(lengths: list[int]) -> int:

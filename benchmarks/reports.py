@@ -1,0 +1,48 @@
+"""What report.html costs, and how often noise leaves the bands of a history: python -m benchmarks.reports"""
+
+import time
+import tracemalloc
+
+import numpy as np
+
+from pytest_modeleval.audits.history import history
+from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.reports.html.report import render
+from tests.cli.test_history import run_of
+from tests.reports.html.test_report_page import large
+
+HISTORIES = 1000
+
+
+def page_cost(size):
+    run = large(size)
+    report, started = decide(run), time.perf_counter()
+    length = len(render(run, report))
+    seconds = time.perf_counter() - started
+    tracemalloc.start()
+    render(run, report)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    print(f"{size} items: {seconds:.2f} s, a page of {length / 1e6:.0f} MB, {peak / 1e6:.0f} MB of memory")
+
+
+def false_alarms():
+    """Six checkpoints that are one model, on 300 items; the fifth is run with two seeds."""
+    random = np.random.default_rng(0)
+    chances, outside = random.beta(0.5, 0.5, 300), []
+    for _ in range(HISTORIES):
+        runs = {
+            f"{name}{seed}": run_of(name, (random.random(300) < chances).tolist(), seed)
+            for name, seed in [*((name, 0) for name in "abcdef"), ("e", 1)]
+        }
+        [found] = history(runs)
+        outside.append([bool(band.outside(found.move)) for band in (found.seed_band, found.step_band)])
+    seed, step = np.mean(outside, axis=0)
+    both = np.all(outside, axis=1).mean()
+    print(f"outside the seed band {seed:.1%}, the step band {step:.1%}, both {both:.1%}, of {HISTORIES}")
+
+
+if __name__ == "__main__":
+    page_cost(10_000)
+    page_cost(100_000)
+    false_alarms()
