@@ -45,6 +45,7 @@ class Capped:
         self._loop = start_loop()
         self._queue: asyncio.Queue[tuple[Request, Future[Reply]]] = asyncio.Queue()
         self._workers: list[asyncio.Task[None]] = []
+        self._one_by_one = asyncio.Lock()
         self._stopped: str | None = None
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
@@ -78,6 +79,9 @@ class Capped:
 
     async def _work(self) -> None:
         while self._stopped is None:
+            # Started together, requests advance in lockstep, and none is sent until all are ready.
+            async with self._one_by_one:
+                await asyncio.sleep(0)
             request, future = await self._queue.get()
             if not future.set_running_or_notify_cancel():
                 continue
