@@ -34,19 +34,19 @@ class Example:
 def public_items(program: Program) -> list[PublicItem]:
     """Items marked `pub` (not `pub(crate)`), and exported macros. Fields and re-exports are not items."""
     return [
-        PublicItem(syntax.field(item, "name"), syntax.row(item), _is_documented(item))
-        for item in syntax.find(program.tree, *syntax.NAMED_ITEMS)
+        PublicItem(syntax.field(item, "name"), syntax.row(item), _is_documented(item, before))
+        for item, before in syntax.items(program.tree, *syntax.NAMED_ITEMS)
         if program.line(syntax.row(item))
-        and (syntax.text(item.children[0]) == "pub" or "macro_export" in syntax.attributes(item))
+        and (syntax.text(item.children[0]) == "pub" or "macro_export" in syntax.attributes(before))
     ]
 
 
-def _is_documented(item: Node) -> bool:
+def _is_documented(item: Node, before: list[Node]) -> bool:
     body = item.child_by_field_name("body")
     inside = body.children if body and item.type == "mod_item" else []
-    return any(re.match(r'doc=(?!"")', attribute) for attribute in syntax.attributes(item)) or any(
+    return any(re.match(r'doc=(?!"")', attribute) for attribute in syntax.attributes(before)) or any(
         node.type in syntax.COMMENTS and node.child_by_field_name(side) and syntax.field(node, "doc").strip()
-        for side, nodes in (("outer", syntax.preamble(item)), ("inner", inside))
+        for side, nodes in (("outer", before), ("inner", inside))
         for node in nodes
     )
 

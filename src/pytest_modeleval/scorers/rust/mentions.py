@@ -63,9 +63,10 @@ def mentions(text: str, more_code: str = "") -> Mentions:
             _read_code(found, example.code)
     _read_code(found, more_code)
     offers = [s for s in re.split(r"(?<=[.?])\s+|\n", prose(text)) if not NOT_AN_OFFER.search(s)]
+    printed = set(re.findall(r'\b(\w+)!"', text))
     for sentence in offers:
-        _read_prose(found, sentence, text)
-    others = [block for block in code_blocks(text) if block not in blocks]
+        _read_prose(found, sentence, printed)
+    others = sorted(set(code_blocks(text)) - set(blocks), key=lambda block: block.line)
     for line in (*offers, *(block.code for block in others)):
         for command in CARGO.findall(line):
             _read_cargo(found, command.split())
@@ -83,14 +84,10 @@ def _read_code(found: Mentions, code: str) -> None:
             found.globs.append(path)
         else:
             found.aliases[name] = path
-    for crate in syntax.find(tree, "extern_crate_declaration"):
-        if "macro_use" in syntax.attributes(crate):
+    for crate, before in syntax.items(tree, "extern_crate_declaration"):
+        if "macro_use" in syntax.attributes(before):
             found.globs.append(syntax.field(crate, "name"))
-    found.macros += [
-        syntax.text(name)
-        for name in syntax.macro_calls(tree)
-        if syntax.text(name) not in KEYWORDS and syntax.text(name.prev_sibling) not in ("::", "$")
-    ]
+    found.macros += [name for name in syntax.macro_calls(tree) if name not in KEYWORDS]
     found.defined |= {syntax.field(node, "name") for node in syntax.find(tree, "type_parameter")}
     for trait in syntax.find(tree, "trait_item"):
         found.trait_members |= set(DEFINITION.findall(syntax.text(trait)))
@@ -107,14 +104,14 @@ def _read_code(found: Mentions, code: str) -> None:
     found.language_features += _language_features(bare)
 
 
-def _read_prose(found: Mentions, sentence: str, text: str) -> None:
+def _read_prose(found: Mentions, sentence: str, printed: set[str]) -> None:
     found.prose_paths += PATH.findall(TURBOFISH.sub("", sentence))
     for pattern in METHOD_OF_TYPE:
         found.prose_paths += [f"{match['type']}::{match['method']}" for match in pattern.finditer(sentence)]
     for quoted, called in PROSE_MACRO.findall(sentence):
         # `done!` may be what the program prints.
-        if f'{quoted or called}!"' not in text and (quoted or called) not in KEYWORDS:
-            found.macros.append(quoted or called)
+        if (name := quoted or called) not in printed and name not in KEYWORDS:
+            found.macros.append(name)
     found.language_features += _language_features(sentence)
 
 

@@ -21,7 +21,6 @@ LOOKS_LIKE_RUST = re.compile(
     re.MULTILINE,
 )
 STATEMENT_MACROS = re.compile(r"(e?print(ln)?|(debug_)?assert\w*|dbg|panic|write(ln)?|vec|format)\s*!")
-ATTACHED = ("attribute_item", *syntax.COMMENTS)
 
 
 @dataclass(frozen=True)
@@ -81,17 +80,15 @@ def source_of(block: Block) -> Program:
 
 def assemble(sources: Sequence[Program]) -> Program | None:
     """A later block's definition replaces an earlier one's, and loose statements go into a function."""
-    pieces: list[_Piece] = []
-    for source in sources:
-        new = list(_pieces(source))
-        defined = {name for piece in new for name in piece.defines}
-        pieces = [
-            piece
-            for piece in pieces
-            if not (piece.defines <= defined if piece.kind == "use" else piece.defines & defined)
-        ]
-        used = {name for piece in pieces if piece.kind == "use" for name in piece.defines}
-        pieces += [piece for piece in new if not (piece.kind == "use" and piece.defines <= used)]
+    kept: list[list[_Piece]] = []
+    later: set[str] = set()
+    for source in reversed(sources):
+        kept.append([piece for piece in _pieces(source) if not _is_replaced(piece, later)])
+        later.update(name for piece in kept[-1] for name in piece.defines)
+    pieces, used = [], set[str]()
+    for block in reversed(kept):
+        pieces += [piece for piece in block if not (piece.kind == "use" and piece.defines <= used)]
+        used.update(name for piece in block for name in piece.defines)
     if all(piece.kind == "comment" for piece in pieces):
         return None
     statements = [piece for piece in pieces if piece.kind == "statement"]
@@ -100,6 +97,10 @@ def assemble(sources: Sequence[Program]) -> Program | None:
         pieces = [piece for piece in pieces if piece.kind != "statement"]
         pieces += [_Piece(f"fn {name}() {{", (None,)), *statements, _Piece("}", (None,))]
     return Program("\n".join(p.code for p in pieces), tuple(line for p in pieces for line in p.lines))
+
+
+def _is_replaced(piece: _Piece, later: set[str]) -> bool:
+    return piece.defines <= later if piece.kind == "use" else not later.isdisjoint(piece.defines)
 
 
 def _pieces(source: Program) -> Iterator[_Piece]:
@@ -112,7 +113,7 @@ def _pieces(source: Program) -> Iterator[_Piece]:
         source = ended
     data, start, row = files.encode(source.code), 0, 0
     whole = syntax.has_main(source.tree)
-    nodes = [node for node in source.tree.children if node.type not in ATTACHED]
+    nodes = [node for node in source.tree.children if node.type not in syntax.ATTACHED]
     for node in nodes:
         if node.type == "empty_statement" and node.end_byte <= start:
             continue

@@ -57,8 +57,7 @@ def _no_unwrap(program: Program) -> Found:
     sources = [(0, program.tree)]
     sources += [(example.row - 1, syntax.parse(example.code)) for example in documentation.examples(program)]
     for offset, tree in sources:
-        # By token, since the arguments of a macro have no tree.
-        tokens = [node for node in find(tree) if not node.children and text(node)]
+        tokens = syntax.tokens(tree)
         words = ["", "", *map(text, tokens), ""]
         for at, token in enumerate(tokens):
             owner, link, name, after = words[at : at + 4]
@@ -85,7 +84,7 @@ def _error_enum(program: Program) -> Found:
         for name, item in types.items()
         if "Error" in traits.get(name, ()) or (item.type == "enum_item" and name.endswith("Error"))
     }
-    foreign = []
+    foreign, chosen = [], _chosen_return_types(tree)
     for node, written in _error_types(tree):
         error = aliases.get(written, written)
         name = error.split("<")[0].removeprefix("crate::").removeprefix("super::")
@@ -93,7 +92,7 @@ def _error_enum(program: Program) -> Found:
             errors.add(name)
         elif LOOSE_ERROR.match(error):
             yield row(node), f"the error type is {error}"
-        elif error not in parameters and not NEVER_OURS.match(error) and _is_own_signature(node):
+        elif error not in parameters and not NEVER_OURS.match(error) and node in chosen:
             foreign.append((row(node), f"the error type is {error}, not an enum of the code's own"))
     if not errors:
         yield from foreign
@@ -104,8 +103,8 @@ def _error_enum(program: Program) -> Found:
         elif missing:
             yield row(types[name]), f"{name} has no hand-written impl of {' or '.join(missing)}"
     for call in find(tree, "call_expression"):
-        is_text = re.match(r'\(\s*(r?#*"|format!|String::from)', field(call, "arguments"))
-        if field(call, "function") == "Err" and is_text:
+        is_error = call.children[0].type == "identifier" and field(call, "function") == "Err"
+        if is_error and re.match(r'\(\s*(r?#*"|format!|String::from)', field(call, "arguments")):
             yield row(call), "the error is a string"
 
 
@@ -126,12 +125,15 @@ def _error_types(tree: Node) -> Iterator[tuple[Node, str]]:
             yield item, field(item, "type")
 
 
-def _is_own_signature(node: Node) -> bool:
-    """Whether the code chose this return type: a trait dictates those of its methods."""
-    function = node.parent
-    if function is None or function.type != "function_item" or syntax.is_test(function):
-        return False
-    return not any(above.type == "impl_item" and field(above, "trait") for above in syntax.ancestors(node))
+def _chosen_return_types(tree: Node) -> set[Node | None]:
+    """Those that the code was free to choose: a trait dictates its methods', and a test has no callers."""
+    bodies = [item.children[-1] for item in find(tree, "impl_item") if field(item, "trait")]
+    dictated = {method for body in bodies for method in body.children}
+    return {
+        function.child_by_field_name("return_type")
+        for function, before in syntax.items(tree, "function_item")
+        if function not in dictated and not syntax.marks_test(before)
+    }
 
 
 def _pub_docs(program: Program) -> Found:
@@ -141,12 +143,14 @@ def _pub_docs(program: Program) -> Found:
 
 
 def _no_body_comments(program: Program) -> Found:
-    for function in find(program.tree, "function_item"):
-        body = function.child_by_field_name("body")
-        is_wrapper = function.parent == program.tree and field(function, "name") in ("main", "example")
-        if body and not (is_wrapper and program.line(row(function)) is None):
-            for comment in find(body, *syntax.COMMENTS):
-                yield row(comment), "a comment inside a function"
+    body_end = 0
+    for node in find(program.tree, "function_item", *syntax.COMMENTS):
+        if node.type in syntax.COMMENTS:
+            if node.start_byte < body_end:
+                yield row(node), "a comment inside a function"
+        # The function that holds a snippet's loose statements is not the reply's.
+        elif program.line(row(node)) or field(node, "name") not in ("main", "example"):
+            body_end = max(body_end, node.end_byte)
 
 
 def _no_index_loops(program: Program) -> Found:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
 COMMENTS = ("line_comment", "block_comment")
+ATTACHED = ("attribute_item", *COMMENTS)
 NAMED_ITEMS = (
     *("function_item", "struct_item", "enum_item", "union_item", "trait_item", "type_item"),
     *("const_item", "static_item", "mod_item", "macro_definition", "function_signature_item"),
@@ -56,34 +57,32 @@ def find(root: Node, *kinds: str) -> Iterator[Node]:
         pending.extend(reversed(node.children))
 
 
-def ancestors(node: Node) -> Iterator[Node]:
-    parent = node.parent
-    while parent:
-        yield parent
-        parent = parent.parent
-
-
-def preamble(item: Node) -> list[Node]:
-    """The attributes and comments that stand before an item, nearest first."""
+def items(root: Node, *kinds: str) -> list[tuple[Node, list[Node]]]:
+    """Every item of these kinds, with the attributes and comments that stand before it."""
     found = []
-    node = item.prev_named_sibling
-    while node and node.type in ("attribute_item", *COMMENTS):
-        found.append(node)
-        node = node.prev_named_sibling
-    return found
+    for parent in find(root):
+        before: list[Node] = []
+        for node in parent.children:
+            if node.type in ATTACHED:
+                before.append(node)
+                continue
+            if node.type in kinds:
+                found.append((node, before))
+            before = []
+    return sorted(found, key=lambda pair: pair[0].start_byte)
 
 
-def attributes(item: Node) -> list[str]:
+def attributes(before: list[Node]) -> list[str]:
     """Without brackets or spaces: `cfg(test)`."""
-    return [re.sub(r"\s", "", text(n))[2:-1] for n in preamble(item) if n.type == "attribute_item"]
+    return [re.sub(r"\s", "", text(node))[2:-1] for node in before if node.type == "attribute_item"]
 
 
-def is_test(item: Node) -> bool:
-    return item.type == "function_item" and any(re.match(r"(\w+::)*test\b", a) for a in attributes(item))
+def marks_test(before: list[Node]) -> bool:
+    return any(re.match(r"(\w+::)*test\b", attribute) for attribute in attributes(before))
 
 
 def has_tests(root: Node) -> bool:
-    return any(map(is_test, find(root, "function_item")))
+    return any(marks_test(before) for _, before in items(root, "function_item"))
 
 
 def has_main(root: Node) -> bool:
@@ -112,10 +111,15 @@ def imports(root: Node) -> Iterator[tuple[str, str, Node]]:
             yield field(node, "alias") or last_name(path), path.removesuffix("::*"), node
 
 
-def macro_calls(root: Node) -> Iterator[Node]:
-    """The name of each macro that is called, also inside another's arguments."""
-    for bang in find(root, "!"):
-        name, arguments = bang.prev_sibling, bang.next_sibling
-        is_called = arguments and arguments.type == "token_tree"
-        if is_called and name and name.type == "identifier" and name.end_byte == bang.start_byte:
-            yield name
+def tokens(root: Node) -> list[Node]:
+    """The leaves. They are all there is to go by in a macro's arguments, which have no tree."""
+    return [node for node in find(root) if not node.child_count and node.end_byte > node.start_byte]
+
+
+def macro_calls(root: Node) -> Iterator[str]:
+    """The name of each macro that is called without a path."""
+    leaves = [root, *tokens(root)]
+    for before, name, bang, bracket in zip(leaves, leaves[1:], leaves[2:], leaves[3:], strict=False):
+        is_called = bang.type == "!" and bracket.type in ("(", "[", "{") and name.end_byte == bang.start_byte
+        if is_called and name.type == "identifier" and before.type not in ("::", "$"):
+            yield text(name)

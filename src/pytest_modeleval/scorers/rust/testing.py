@@ -35,7 +35,7 @@ def refuse_empty(tests: str) -> None:
 def row_tests(compiler: Compiler, program: Program, tests: str) -> Outcome:
     """The row's tests alone decide. They get a module of their own, so that no names clash."""
     tree = syntax.parse(tests)
-    called = {syntax.text(name) for name in syntax.macro_calls(tree)}
+    called = set(syntax.macro_calls(tree))
     for definition in syntax.find(program.tree, "macro_definition"):
         name = syntax.field(definition, "name").removeprefix("r#")
         if name in called and STANDARD_MACROS.fullmatch(name):
@@ -57,9 +57,11 @@ def own_tests(compiler: Compiler, program: Program) -> Outcome | None:
 def _without_tests(program: Program) -> str:
     """The code with its own tests blanked out, line for line."""
     code = bytearray(files.encode(program.code))
-    for item in syntax.find(program.tree, "mod_item", "function_item"):
-        if syntax.is_test(item) or (item.type == "mod_item" and "cfg(test)" in syntax.attributes(item)):
-            for node in (item, *syntax.preamble(item)):
+    for item, before in syntax.items(program.tree, "mod_item", "function_item"):
+        if syntax.marks_test(before) or (
+            item.type == "mod_item" and "cfg(test)" in syntax.attributes(before)
+        ):
+            for node in (item, *before):
                 span = slice(node.start_byte, node.end_byte)
                 code[span] = re.sub(rb"[^\n]", b" ", code[span])
     return code.decode()
