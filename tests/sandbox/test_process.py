@@ -121,12 +121,16 @@ def test_a_background_process_ends_with_the_command(mark):
     assert soon(lambda: not alive(mark))
 
 
-def test_nothing_outlives_a_killed_parent(mark):
+@pytest.mark.parametrize("in_worker", [False, True])
+def test_nothing_outlives_a_killed_pytest(mark, in_worker):
     script = (
         "import os; from pytest_modeleval.sandbox.process import *;"
         "run(['sh', '-c', 'setsid sleep $0 & sleep $0', os.environ['MARK']], Tools(''), Limits())"
     )
-    with subprocess.Popen([sys.executable, "-c", script], env=os.environ | {"MARK": mark}) as parent:
+    command = [sys.executable, "-c", script]
+    if in_worker:
+        command = ["sh", "-c", 'PYTEST_XDIST_WORKER=gw0 "$@" 2>/dev/null; true', "sh", *command]
+    with subprocess.Popen(command, env=os.environ | {"MARK": mark}) as parent:
         try:
             assert soon(lambda: len(alive(f"sleep {mark}")) == 2)
         finally:

@@ -14,6 +14,8 @@ from pytest_modeleval.sandbox.bubblewrap import MIB, Limits, Tools, walls
 
 WATCH_EVERY = 0.1
 CHUNK = 2**16
+# An xdist worker lives on for a while after pytest is killed, and its sandbox would with it.
+CONTROLLER = os.getppid() if "PYTEST_XDIST_WORKER" in os.environ else None
 
 
 class SandboxError(Misuse):
@@ -84,6 +86,8 @@ def _exchange(
         pipes.register(process.stdout, selectors.EVENT_READ, stdout)
         pipes.register(process.stderr, selectors.EVENT_READ, stderr)
         while pipes.get_map():
+            if CONTROLLER not in (None, os.getppid()):
+                raise SandboxError("pytest has ended, so the code was stopped.")
             ready = pipes.select(WATCH_EVERY)
             if limit and not ready:
                 break

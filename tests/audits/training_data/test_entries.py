@@ -56,6 +56,7 @@ def test_chat_rows_keep_what_they_hold(tmp_path):
         ("a.jsonl", '{"messages": [{"role": "gpt", "content": "Hi"}]}', "none of the roles"),
         ("a.jsonl", '{"messages": [{"role": "user", "content": "Hi"}]}', "no assistant message"),
         ("a.jsonl", '{"messages": [{"role": "assistant", "content": 7}]}', "not text"),
+        ("a.jsonl", '{"messages": [{"role": "user"}]}', "a user message has no content"),
         ("a.csv", "a,b", "not a .jsonl"),
     ],
 )

@@ -50,6 +50,8 @@ def _chat_entry(found: Located) -> Entry:
         role = message.get("role") if isinstance(message, dict) else None
         if role not in ROLES:
             raise Misuse(f"{found.place}: {brief(message)} has none of the roles {', '.join(ROLES)}. {SHAPE}")
+        if role != "assistant" and message.get("content") is None:
+            raise Misuse(f"{found.place}: a {role} message has no content. {SHAPE}")
         if role == "assistant" and (message.get("content") or not message.get("tool_calls")):
             replies.append(_text(message.get("content"), found.place))
     if not any(message["role"] == "assistant" for message in messages):
