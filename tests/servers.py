@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -149,7 +150,12 @@ def real_server(checkpoint):
     port = free_port()
     command = [Path(sys.executable).with_name("transformers"), "serve", checkpoint]
     command += ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu", "--dtype", "float32"]
-    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+    # On a busy machine, torch's threads spend their time waiting for each other.
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
+    ):
         try:
             deadline = time.monotonic() + 180
             while not _is_healthy(port):

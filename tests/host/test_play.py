@@ -138,6 +138,11 @@ def test_the_time_limit_is_on_the_user_s_code_and_not_on_the_model(write_module)
     assert play(job(pipeline="mine:ask"), lambda _: time.sleep(0.7) or Reply("late"), 0.3).output == "late"
 
 
+def test_a_state_from_a_csv_cell_is_read_as_json():
+    reply = play(job(**STOCK | {"world": json.dumps(STOCK["world"])}), Script(RESERVE, "Done."))
+    assert reply.state == {"bolt": {"free": 3, "reserved": 2}}
+
+
 def test_an_answer_in_json_is_no_call():
     assert play(job(**STOCK), Script('{"name": "bolt", "free": 5}')).output == '{"name": "bolt", "free": 5}'
 

@@ -83,6 +83,11 @@ def _tool(name: str, function: Callable[..., Any], is_method: bool) -> Tool:
     return Tool(function, is_method, arguments, {"type": "function", "function": described})
 
 
+def _initial_state(cell: Any) -> Any:
+    """A copy. In a CSV file, the state is JSON text."""
+    return json.loads(cell) if isinstance(cell, str) and cell.lstrip()[:1] in ("{", "[") else deepcopy(cell)
+
+
 class Workbench:
     """The tools of one trial of one item, with a world of its own."""
 
@@ -91,7 +96,7 @@ class Workbench:
         self._world = None
         if self._box.world is not None:
             try:
-                self._world = self._box.world(*([] if job.world is None else [deepcopy(job.world)]))
+                self._world = self._box.world(*([] if job.world is None else [_initial_state(job.world)]))
                 self._world.state  # noqa: B018
             except Exception as error:
                 raise Misuse(

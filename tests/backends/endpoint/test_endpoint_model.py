@@ -118,6 +118,12 @@ def test_what_counts_as_the_output(response, output, finish):
     assert "stop" not in server.bodies[0]
 
 
+def test_reasoning_that_the_prompt_opened_is_not_the_answer():
+    with FakeServer(lambda body: "Q: maybe 4") as server:
+        reply = ask(server, Request("2+2 <think>\n", Decoding(stop=("Q:",))))
+    assert (reply.output, reply.text) == ("<think>Q: maybe 4", "")
+
+
 def test_a_completion_that_the_server_stopped_inside_reasoning_is_made_again():
     with FakeServer(lambda body: "<think>a" if "stop" in body else "<think>aQ:</think>4Q:5") as server:
         assert ask(server, Request("2+2", Decoding(stop=("Q:",)))).text == "4"

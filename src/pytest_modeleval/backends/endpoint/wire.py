@@ -126,6 +126,8 @@ def read_reply(data: Any, request: Request, sent_stop: bool) -> Reply:
         raise ModelError("the server's content filter withheld the reply")
     cut_off = choice.finish_reason in ("length", "model_length")
     output = _output(said, cut_off)
+    if isinstance(request.prompt, str) and request.prompt.rstrip().endswith(OPEN):
+        output = OPEN + output
     if request.decoding.thinking is False and not isinstance(request.prompt, str):
         thought, closed, _ = output.partition(CLOSE)
         if (closed or output.startswith(OPEN)) and thought.replace(OPEN, "").strip():
