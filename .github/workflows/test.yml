@@ -22,7 +22,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
+          micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
       - name: Let the sandbox make user namespaces
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       # The script installs system packages.
-      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" bash .ci/run
+      - run: sudo --preserve-env env "PATH=$PATH:$RUNNER_TEMP/bin" "HOME=$HOME" bash .ci/run
