@@ -10,7 +10,7 @@ eval: .venv/eval.installed
 	$(BIN)/pytest evals --quiet --model $(MODEL) --baseline runs/base $(ARGS)
 
 test: .venv/test.installed
-	$(BIN)/pytest $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" pytest $(ARGS)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

@@ -6,9 +6,7 @@ from pytest_modeleval import Score, scorer
 
 
 @scorer
-def ends_on_answer(text, answer):
-    """The reply's last word is the answer, so that listing several guesses does not count."""
-    last = "".join(re.findall(r"\w+", text)[-1:])
-    return Score(
-        last.casefold() == answer.casefold(), extracted=last, why=f"it ends on {last!r}; wanted {answer!r}"
-    )
+def says_word(text, answer):
+    """The answer is a whole word of the reply: unlike `contains`, this does not find 1 in 17."""
+    found = answer.casefold() in re.findall(r"\w+", text.casefold())
+    return Score(found, why=f"it {'says' if found else 'does not say'} {answer!r}")
