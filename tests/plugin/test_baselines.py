@@ -1,6 +1,7 @@
 """Comparison fails closed."""
 
 import json
+import shutil
 
 import pytest
 
@@ -126,3 +127,15 @@ def test_the_same_data_as_a_spreadsheet_is_the_same_suite(project):
     (project.path / "evals/quiz.csv").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     project.write("evals/quiz.eval.toml", 'data = "quiz.csv"')
     assert project.run("a.jsonl", baseline="base").ret == 0
+
+
+def test_a_suite_deleted_from_a_nested_checkout_is_missed(project, monkeypatch):
+    project.suite()
+    project.suite(name="more")
+    project.baseline(project.replies("a.jsonl"))
+    shutil.copytree(project.path / "evals", project.path / "copy/evals")
+    assert project.run("a.jsonl", baseline="base", paths=["copy/evals/quiz.eval.toml"]).ret == 0
+    (project.path / "copy/evals/more.eval.toml").unlink()
+    assert "suite more" in project.refused("a.jsonl", baseline="base", paths=["copy/evals"])
+    monkeypatch.chdir(project.path / "copy")
+    assert "suite more" in project.refused("../a.jsonl", baseline="../base")

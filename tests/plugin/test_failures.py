@@ -153,3 +153,11 @@ def test_two_runs_share_the_cache(project):
         process.communicate(timeout=120)
     assert [process.returncode for process in runs] == [0, 0]
     assert project.content("a") == project.content("b")
+
+
+def test_a_function_that_was_edited_resumes_with_none_of_its_old_replies(project):
+    project.suite()
+    project.write("dying.py", DYING.replace("os._exit(9)", "raise OSError"))
+    assert project.run("py:dying:say", out="run").ret == 1
+    project.write("dying.py", "def say(messages): return 'broken'")
+    assert project.metric(project.baseline("py:dying:say", out="run"))["k"] == 0

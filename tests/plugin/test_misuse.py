@@ -53,6 +53,7 @@ def test_a_bad_suite(project, keys, message):
         (("--modeleval-shard", "0/2"), "I from 1 to N"),
         (("--modeleval-trials", "0"), "above 0"),
         (("--modeleval-trials", "2"), "lacks replies"),
+        (("--modeleval-base", "runs/base"), "Did you mean --baseline?"),
         (("--modeleval-early-stop",), "needs --baseline"),
         (("--modeleval-system", "echo.py"), "its replies are already made"),
         (("--modeleval-out", "evals"), "is not a run"),
@@ -128,3 +129,19 @@ def test_overlap_can_be_accepted_by_id(project):
     with (project.path / "evals/quiz.eval.toml").open("a") as suite:
         suite.write("[accepted_overlap]\nred = 'a stock phrase'")
     assert project.run("py:echo:right").ret == 0
+
+
+def test_no_replayed_trial_is_left_out(project):
+    project.suite(n=1)
+    project.rows("a.jsonl", [{"id": "q0", "trial": trial, "output": str(trial - 1)} for trial in (1, 2)])
+    assert "Add --modeleval-trials 2" in project.refused("a.jsonl")
+    assert project.metric(project.baseline("a.jsonl", "--modeleval-trials=2"))["rate"] == 0.5
+    assert "Add --modeleval-trials 2" in project.refused("base")
+
+
+def test_a_baseline_that_a_conftest_swallows_is_refused(project):
+    project.suite()
+    project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--baseline')")
+    assert "Use --modeleval-baseline a.jsonl" in project.refused(
+        project.replies("a.jsonl"), baseline="a.jsonl"
+    )

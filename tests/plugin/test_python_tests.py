@@ -42,6 +42,7 @@ def test_right_wrong_and_does_not_apply(project, body, value):
         ("record('size', 3)", "lower_is_better"),
         ("record('size', float('nan'), lower_is_better=True)", "finite"),
         ("record('correct', True)", "already has a value"),
+        ("pytest.importorskip('absent')", "absent"),
         ("raise SystemExit(0)", "SystemExit"),
     ],
 )
@@ -125,9 +126,9 @@ def test_a_marker_with_keys_is_a_suite_named_after_its_data(project):
             metrics={"a": {"scorer": "contains", "any": "A"}}
         )
 
-        @pytest.mark.parametrize("case", ["upper", "lower"])
+        @pytest.mark.parametrize("case", [["upper"], ["lower"]], ids=["upper", "lower"])
         def test_cites(item, reply, case, tmp_path):
-            assert getattr(item["order_id"], case)() in reply.text
+            assert getattr(item["order_id"], *case)() in reply.text
 
         class TestMore:
             def test_short(self, reply):
@@ -183,3 +184,51 @@ def test_a_broken_scorer_makes_the_run_incomplete(project, result):
     assert project.run(project.replies("a.jsonl"), out="run").ret == 1
     assert (project.verdict("run"), project.metric("run")["rate"]) == ("incomplete", None)
     assert "'incomplete'" in project.refused("a.jsonl", baseline="run")
+
+
+def test_a_test_that_now_skips_everything_cannot_pass(project):
+    project.suite()
+    write_test(project, "assert reply.text.isdigit()")
+    project.baseline(project.replies("a.jsonl"))
+    write_test(project, "pytest.skip('the service is down')")
+    result = project.run("a.jsonl", baseline="base")
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["*quiz::fine applied to the baseline's replies*now applies to none*"])
+
+
+def test_a_skipped_module_of_eval_tests_cannot_pass(project):
+    project.suite()
+    write_test(project, "pass", above="pytest.importorskip('absent')\n@suite")
+    assert project.run(project.replies("a.jsonl")).ret == 1
+
+
+def test_what_a_test_or_scorer_changes_in_an_item_goes_no_further(project):
+    scorer = "@scorer\ndef greedy(text, *, must): return not must or must.pop() == text"
+    project.write("conftest.py", f"from pytest_modeleval import scorer\n{scorer}")
+    project.suite('scorer = "greedy"', must=lambda i: [str(i)])
+    write_test(project, "while item['must']: assert item['must'].pop() == reply.text")
+    project.run(project.replies("b.jsonl", range(20)), baseline=project.replies("a.jsonl", [39]), out="new")
+    assert [project.metric("new", name)["change"]["won"] for name in ("correct", "fine")] == [1, 1]
+    assert project.metric("new", "fine")["k"] == 20
+    assert project.read("new/items.jsonl")[0]["row"]["must"] == ["0"]
+
+
+@pytest.mark.parametrize("where", ["top", "inside"])
+def test_an_imported_constant_is_part_of_a_tests_code(project, where):
+    project.suite()
+    line = "from words.banned import BANNED"
+    above, inside = (f"{line}\n@suite", "") if where == "top" else ("@suite", f"{line}\n")
+    write_test(project, f"{inside}assert reply.text not in BANNED", above=above)
+    for run, banned in (("base", ["1"]), ("new", ["no"])):
+        project.write("evals/words/banned.py", f"BANNED = {banned}")
+        project.baseline(project.replies("a.jsonl"), out=run)
+    assert project.cli("compare", "base", "new")[0] == 4
+
+
+def test_running_only_the_tests_lists_the_suites_own_metrics_as_not_run(project):
+    project.suite('[[gate]]\nmetric = "correct"\nabove = 0.5')
+    write_test(project, "pass")
+    project.baseline(project.replies("a.jsonl"))
+    result = project.run("a.jsonl", baseline="base", out="new", paths=["evals/test_quiz.py"])
+    assert (result.ret, project.cli("compare", "base", "new")[0]) == (0, 0)
+    result.stdout.fnmatch_lines(["Not run*: quiz::correct."])

@@ -104,7 +104,7 @@ JUDGED = {"judge": Identity(name="big", backend="endpoint"), "note": "Kappa is 0
         (noise_check(), ["A noise check"]),
         (
             with_extras(),
-            ["settings unknown", "Be brief.", "m:f", "bfloat16", "has them: sums", "not paired: gone"],
+            ["settings unknown", "Be brief.", "m:f", "bfloat16", "were given: sums", "not paired: gone"],
         ),
         (with_extras(), ["1 reply cut off", "1 item accepted", "ECE 0.200", "-20.0 points", "1 unreadable"]),
     ],

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from copy import deepcopy
@@ -16,6 +17,7 @@ from pytest_modeleval.backends.capped import DEFAULT_TIMEOUT, Capped, refuse_con
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, brief
 from pytest_modeleval.reasoning import find_stop
 from pytest_modeleval.records import Checked, Identity, ModelOptions, Reply, Request, Schema, digest
+from pytest_modeleval.scorers.fingerprint import code_fingerprint
 
 OFFERED = ("decoding", "seed", "tools")
 
@@ -68,6 +70,7 @@ class FunctionModel:
         self.identity = Identity(
             name=options.name,
             backend="function",
+            hash=code_fingerprint([sys.modules[options.name.split(":")[1]]]),
             revision=options.revision,
             quantization=options.quantization,
         )

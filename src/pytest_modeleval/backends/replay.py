@@ -54,8 +54,11 @@ def _trial(place: str, row: Row) -> int | None:
 
 
 def _reply(place: str, row: Row) -> Reply:
-    if row.get("error"):
-        return Reply(error=as_text(row["error"]))
+    ending = _label(row, "finish_reason").lower()
+    if _label(row, "error").lower() not in ("", "false", "0", "none", "null", "{}"):
+        return Reply(error=_label(row, "error"))
+    if ending in ("error", "content_filter"):
+        return Reply(error=f"{place}: finish_reason is {ending}")
     if "output" not in row:
         raise Misuse(f'{place}: the row has no output. {nearest("output", row)} Name the reply "output".')
     if row["output"] is None:
@@ -68,4 +71,4 @@ def _reply(place: str, row: Row) -> Reply:
             f"{place}: the output has {len(output):,} characters; the limit is {MAX_REPLY_CHARACTERS:,}. "
             "Shorten it."
         )
-    return Reply(output, "length" if _label(row, "finish_reason").lower() == "length" else "stop")
+    return Reply(output, "length" if ending in ("length", "max_tokens") else "stop")

@@ -1,6 +1,7 @@
 """The `modeleval` command: what needs no pytest run. Each module with a `run` is one command."""
 
 import argparse
+import io
 import json
 import pkgutil
 import sys
@@ -21,6 +22,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = _parser(words[:1]).parse_args(words)
         outcome = args.command.run(args)

@@ -17,6 +17,7 @@ from pytest_modeleval.scorers.registry import Registry
 
 def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Terms) -> Run:
     """`candidate`, with `baseline` in place of the one it was run against. `names` are their folders."""
+    terms = replace(terms, not_run=candidate.manifest.not_run)
     found = tuple(differences(baseline, candidate, terms))
     as_given = BaselineRecord(name=terms.name, subject=baseline.manifest.subject, differences=found)
     if is_noise_check(with_manifest(candidate, baseline=as_given)):
@@ -35,7 +36,7 @@ def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Terms) -
             for key in keys
         },
     )
-    return with_manifest(replace(candidate, baseline=paired), baseline=record, vary=terms.vary, not_run=())
+    return with_manifest(replace(candidate, baseline=paired), baseline=record, vary=terms.vary)
 
 
 def scored_alike(

@@ -185,7 +185,7 @@ class Metric:
         known = {name for scorer in scorers for name in scorer.options}
         for name, value in self.options.items():
             if name not in known:
-                offer = nearest(name, {*known, *MetricSpec.model_fields})
+                offer = nearest(name, {*known, "lower_is_better", "turns"})
                 raise Misuse(f"{self.where}: unknown option {name} = {brief(value)}. {offer}")
 
     def _direction(self, scorers: Iterable[Scorer]) -> bool:

@@ -26,6 +26,8 @@ class PlannedSuite:
     train: list[str]
     rates: set[str]
     """The metrics known to be true or false."""
+    not_run: list[str]
+    """The suite file's own metrics, where only its Python tests were collected."""
 
 
 @dataclass(frozen=True)

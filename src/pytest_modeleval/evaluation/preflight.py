@@ -12,6 +12,7 @@ from pytest_modeleval.evaluation import sources
 from pytest_modeleval.evaluation.budgets import token_counter
 from pytest_modeleval.evaluation.jobs import pipeline_of
 from pytest_modeleval.evaluation.judging import judged_metrics, with_judge
+from pytest_modeleval.evaluation.not_run import not_run
 from pytest_modeleval.evaluation.options import Options
 from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.sources import Live, Stored, Wait
@@ -62,9 +63,19 @@ class Preflight:
             check_labels(labels.FOLDER)
         baseline: Live | Stored | None = self._stored_baseline()
         candidate = self._candidate(baseline.run.manifest.subject.model if baseline else None, keys)
-        run = sources.with_manifest(candidate.run, vary=vary, shard=options.shard_numbers)
+        left_out = (f"{name}::{m}" for name, suite in self.plan.suites.items() for m in suite.not_run)
+        run = sources.with_manifest(
+            candidate.run, vary=vary, shard=options.shard_numbers, not_run=tuple(left_out)
+        )
         if options.baseline and not baseline:
             baseline = Live(self.new_host(), self._baseline_options(candidate), self.plan, self.wait)
+        if options.base and not any(
+            side.run.manifest.subject.model.base for side in (candidate, baseline) if side
+        ):
+            raise Misuse(
+                f"--modeleval-base {options.base} names an adapter's base model, and {options.model} is no "
+                "adapter. Did you mean --baseline?"
+            )
         paired: set[Key] = set()
         if baseline:
             run = self._compare(baseline, candidate, run)
@@ -79,7 +90,11 @@ class Preflight:
         judge = self._judge(run)
         if judge:
             model = ModelOptions(
-                str(options.judge), "judge", concurrency=options.concurrency, timeout=options.timeout
+                str(options.judge),
+                "judge",
+                options.device,
+                concurrency=options.concurrency,
+                timeout=options.timeout,
             )
             run = with_judge(run, self.wait(judge.open(model)))
         return Cleared(run, keys, candidate, baseline, paired, judge, count_tokens)
@@ -170,37 +185,17 @@ class Preflight:
             name=shown(name) if isinstance(baseline, Stored) else before.manifest.subject.model.name,
             vary=run.manifest.vary,
             command=f"{self.command} --modeleval-vary",
-            not_run=self._not_run(before),
+            not_run=not_run(before, self.plan),
             scored=False,
             tokens={suite: candidate.tokens(before, suite) for suite in shared}
             if isinstance(candidate, Live)
             else {},
         )
         return sources.with_manifest(
-            run, baseline=check_alike(before, run, terms), not_run=tuple(terms.not_run)
+            run,
+            baseline=check_alike(before, run, terms),
+            not_run=tuple(dict.fromkeys([*run.manifest.not_run, *terms.not_run])),
         )
-
-    def _not_run(self, baseline: Run) -> list[str]:
-        """What the baseline has, and this run lacks only because its file is outside the paths given."""
-        paths = [Path(path).resolve() for path in self.plan.paths]
-
-        def elsewhere(path: str | None) -> bool:
-            # The baseline may have been made from a folder above this one.
-            files = (folder / (path or "") for folder in (Path.cwd(), *Path.cwd().parents))
-            file = next((file.resolve() for file in files if file.is_file()), None)
-            return file is not None and not any(map(file.is_relative_to, paths))
-
-        found = []
-        for name, suite in baseline.manifest.suites.items():
-            planned = self.plan.suites[name].record.metrics if name in self.plan.suites else {}
-            outside = [
-                metric
-                for metric, record in suite.metrics.items()
-                if (record.test or metric) not in planned and elsewhere(record.path)
-            ]
-            whole = name not in self.plan.suites and len(outside) == len(suite.metrics)
-            found += [name] if whole else [f"{name}::{metric}" for metric in outside]
-        return found
 
     def _check_extras(
         self, run: Run, candidate: Live | Stored, keys: list[Key]

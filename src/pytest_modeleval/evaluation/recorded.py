@@ -1,4 +1,4 @@
-"""Metrics that Python tests record, which are known only once the tests have run."""
+"""What is known of the metrics only once the tests have run."""
 
 from collections.abc import Mapping
 
@@ -22,15 +22,25 @@ def with_recorded(run: Run, recorded: Mapping[str, Mapping[str, MetricRecord]]) 
 
 
 def lost_metrics(run: Run) -> list[str]:
-    """A problem for each metric that the baseline's tests recorded, and today's do not."""
+    """A problem for each metric that judged the baseline's replies when it was stored, and does not today.
+
+    Scoring both sides with today's code would hide that: a test that skips everything finds no change.
+    """
     baseline, suites = run.manifest.baseline, run.manifest.suites
-    if baseline is None or "items" in run.manifest.vary:
+    if baseline is None or run.baseline is None or "items" in run.manifest.vary:
         return []
+    applies = {
+        (key.suite, metric)
+        for key, scores in run.baseline.scores.items()
+        for metric, score in scores.items()
+        if score.value is not None or score.error
+    }
     return [
-        f"the baseline has the metric {name}::{metric}, and its test no longer records it. "
+        f"{name}::{metric} applied to the baseline's replies when it was stored, and now applies to none. "
         "If that is on purpose, add --modeleval-vary items."
-        for name, tests in baseline.recorded.items()
+        for name, metrics in baseline.applied.items()
         if name in suites and not suites[name].partial
-        for metric, test in tests.items()
-        if test in suites[name].metrics and metric not in suites[name].metrics
+        for metric in metrics
+        if baseline.recorded.get(name, {}).get(metric, metric) in suites[name].metrics
+        and (name, metric) not in applies
     ]

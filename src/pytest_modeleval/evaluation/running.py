@@ -21,7 +21,7 @@ from pytest_modeleval.gates.report import Report
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.records import Key, Score
 from pytest_modeleval.runs.folder import claimed, new_folder
-from pytest_modeleval.runs.schema import MetricRecord, Results, Run
+from pytest_modeleval.runs.schema import MetricRecord, Results, Run, Subject
 from pytest_modeleval.runs.store import write_manifest
 from pytest_modeleval.scorers.registry import Registry
 
@@ -137,7 +137,7 @@ class Evaluation:
         out = self._options.out
         self.folder = Path(out).absolute() if out else new_folder(run.manifest.subject.model.name)
         if earlier := self._closing.enter_context(claimed(self.folder)):
-            if earlier.subject != run.manifest.subject:
+            if _resumable(earlier.subject) != _resumable(run.manifest.subject):
                 raise Misuse(
                     f"{shown(self.folder)}: holds an unfinished run of another model, or with other settings "
                     f"({earlier.subject.model.name}). Repeat its command, or give another folder."
@@ -249,3 +249,10 @@ class Evaluation:
             peak_memory_bytes=(host and host.peak_memory) or None,
         )
         return with_manifest(run, status=saving.status_of(run))
+
+
+def _resumable(subject: Subject) -> Subject:
+    """A run may be completed by mending its function or its file. No old reply is then reused."""
+    if subject.model.backend not in ("function", "replay"):
+        return subject
+    return subject.model_copy(update={"model": subject.model.model_copy(update={"hash": None})})

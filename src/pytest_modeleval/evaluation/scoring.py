@@ -106,8 +106,7 @@ class SuiteScoring:
             budgets=self._budgets(),
             confidence=self._confidence(),
             accepted_overlap=spec.accepted_overlap,
-            partial=selected < len(self.keys) * (len(self.tests) + bool(self.metrics))
-            or any(gate.metric in own and gate.metric not in self.records for gate in spec.gate),
+            partial=selected < len(self.keys) * (len(self.tests) + bool(self.metrics)),
         )
         self._check_gates()
         return PlannedSuite(
@@ -119,6 +118,7 @@ class SuiteScoring:
                 for pattern in spec.train
                 for file in find_files(pattern, self.suite.path, "train")
             ],
+            not_run=[name for name in own if name not in self.metrics],
             rates={*self.tests, *(name for name, metric in self.metrics.items() if metric.is_rate)},
         )
 

@@ -120,6 +120,12 @@ def check_replies(source: Stored, name: str, keys: Sequence[Key]) -> None:
         ids = dict.fromkeys(brief(key.id) for key in missing if key.suite == suite)
         wanted = f"{trials} trials each" if trials > 1 else "one each"
         raise Misuse(f"{name}: lacks replies to these items of {suite} ({wanted}): {some(ids)}. Add them.")
+    if extra := next((key for key in keys if key._replace(trial=suites[key.suite].trials) in replies), None):
+        trials = sum(other[:2] == extra[:2] for other in replies)
+        raise Misuse(
+            f"{name}: has {trials} trials of {extra.suite}'s item {brief(extra.id)}, and the suite has "
+            f"{suites[extra.suite].trials}. Add --modeleval-trials {trials}, so that none is left out."
+        )
     for key in keys:
         if {*suites[key.suite].asks} == {"reply"} or replies[key].logprobs or replies[key].error:
             continue

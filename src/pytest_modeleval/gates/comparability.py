@@ -74,7 +74,13 @@ def check_alike(baseline: Run, candidate: Run, terms: Terms) -> BaselineRecord:
         name: {metric: record.test for metric, record in suite.metrics.items() if record.test}
         for name, suite in baseline.manifest.suites.items()
     }
+    applied: dict[str, set[str]] = {}
+    for key, scores in baseline.results.scores.items():
+        applied.setdefault(key.suite, set()).update(
+            m for m, score in scores.items() if score.value is not None
+        )
     return BaselineRecord(
+        applied={name: tuple(sorted(metrics)) for name, metrics in applied.items()},
         name=terms.name,
         subject=baseline.manifest.subject,
         differences=tuple(found),

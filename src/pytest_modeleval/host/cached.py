@@ -16,7 +16,7 @@ class CachedModel:
     def __init__(self, model: Model, cache: Cache, run_id: str, fresh: bool) -> None:
         """A model whose weights may change unseen shares replies only with the run that `run_id` resumes."""
         self._model, self._cache, self._fresh = model, cache, fresh
-        self._scope = digest([model.cache_key or [run_id, model.identity.name]])
+        self._scope = digest(model.cache_key or [run_id, model.identity.model_dump()])
         # Only our own greedy decoding is known to ignore the seed.
         self._greedy_repeats = model.identity.backend == "transformers"
         self._asked: dict[str, Future[Reply]] = {}

@@ -59,10 +59,13 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     return _collection(parent.config).suite_file(file_path, parent)
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, Any, Any]:
+    # After all others, so that the item's id is the last part of the test's.
+    result = yield
     if marker := metafunc.definition.get_closest_marker(MARKER):
         _collection(metafunc.config).parametrize(metafunc, marker)
+    return result
 
 
 def _collection(config: pytest.Config) -> Collection:

@@ -2,11 +2,13 @@
 
 import sys
 from dataclasses import fields
+from itertools import pairwise
 
 import pytest
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.options import Options
+from pytest_modeleval.evaluation.sources import is_stored
 from pytest_modeleval.plugin import COLLECTION
 from pytest_modeleval.plugin.collection import Collection
 from pytest_modeleval.plugin.link import CHANNEL, Link, WorkerLink
@@ -42,6 +44,12 @@ def activate(config: pytest.Config) -> None:
 def _options(config: pytest.Config) -> Options:
     if config.option.modeleval_model is None:
         raise Misuse("--baseline needs a model to compare with it. Add --model.")
+    words = [word for arg in config.invocation_params.args for word in arg.split("=", 1)]
+    theirs = [value for option, value in pairwise(words) if option == "--baseline" and is_stored(value)]
+    if theirs and config.option.modeleval_baseline is None:
+        raise Misuse(
+            f"--baseline belongs to another plugin or a conftest.py. Use --modeleval-baseline {theirs[0]}."
+        )
     if sys.flags.optimize:
         raise Misuse(
             "python -O removes the asserts that score replies. Run without it, and unset PYTHONOPTIMIZE."

@@ -46,7 +46,8 @@ def add_options(parser: pytest.Parser) -> None:
 def add_short_names(parser: pytest.Parser, args: Sequence[str]) -> None:
     """Only where they are free, and typed: a conftest.py that loads later may want them too."""
     group = parser.getgroup("modeleval")
-    typed = {arg.partition("=")[0] for arg in args}
+    # Arguments in an @file cannot be seen from here.
+    typed = {"--help" if arg.startswith("@") else arg.partition("=")[0] for arg in args}
     # Before pytest 9, a name that another group has is not refused until the arguments are parsed.
     groups = [*parser._groups, parser._anonymous]
     taken = {name for each in groups for option in each.options for name in option.names()}

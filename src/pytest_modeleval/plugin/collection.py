@@ -100,6 +100,12 @@ class Collection:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._broken.append(f"{report.nodeid} could not be collected")
+        elif report.skipped and isinstance(report.longrepr, tuple):
+            file = self.config.rootpath / report.fspath
+            if file.is_file() and f"mark.{MARKER}".encode() in file.read_bytes():
+                self._broken.append(
+                    f"{report.nodeid} holds eval tests, and was skipped: {report.longrepr[2]}"
+                )
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -116,7 +122,9 @@ class Collection:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self.options is None:
-            terminalreporter.write_line(f"modeleval: eval items were skipped: {NO_MODEL}.")
+            taken = any(arg.partition("=")[0] == "--model" for arg in self.config.invocation_params.args)
+            hint = " to this plugin. Another one owns that name, so use --modeleval-model" * taken
+            terminalreporter.write_line(f"modeleval: eval items were skipped: {NO_MODEL}{hint}.")
 
     def plan(self, items: list[pytest.Item]) -> Plan:
         """Raises `Misuse`."""
@@ -148,11 +156,7 @@ class Collection:
         if callspec is None or PARAMETER not in callspec.params:
             return True
         scoring, key = callspec.params[PARAMETER]
-        others = [
-            str(value) if isinstance(value, str | int | float | None) else f"{name}{callspec.indices[name]}"
-            for name, value in callspec.params.items()
-            if name != PARAMETER
-        ]
+        *others, _ = callspec._idlist
         suffix = f"[{'-'.join(others)}]" if others else ""
         name = (test.originalname.removeprefix("test_") + suffix).replace("@", "_").replace("::", "_")
         node = f"{test.parent and test.parent.nodeid}::{test.originalname}{suffix}"

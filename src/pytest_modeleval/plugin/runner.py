@@ -1,6 +1,7 @@
 """Runs eval items: waits for each reply, scores it, and puts the scores on pytest's report."""
 
 from collections.abc import Callable, Generator
+from copy import deepcopy
 from typing import Any
 
 import pytest
@@ -12,7 +13,7 @@ from pytest_modeleval.evaluation.scoring import check_metric_name
 from pytest_modeleval.plugin.collection import Collection
 from pytest_modeleval.plugin.link import Link
 from pytest_modeleval.plugin.nodes import EVAL, Attempt, Eval
-from pytest_modeleval.plugin.verdicts import explanation, scoring
+from pytest_modeleval.plugin.verdicts import does_not_apply, explanation, scoring
 from pytest_modeleval.records import Item, Reply, Score
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.scorers.calling import as_score
@@ -109,7 +110,7 @@ class Runner:
             return report
         if call.excinfo and attempt.began:
             self._note(found, attempt, call.excinfo.value)
-        if call.when == "call" and report.passed:
+        if call.when == "call" and report.passed and found.case.test in (None, *attempt.scores):
             good = found.scoring.is_good(attempt.scores, attempt.recorded)
             outcome = {True: "right", False: "wrong", None: "does not apply"}[good]
             setattr(report, OUTCOME, "unjudged" if any(s.error for s in attempt.scores.values()) else outcome)
@@ -121,7 +122,7 @@ class Runner:
         return report
 
     def _note(self, found: Eval, attempt: Attempt, error: BaseException) -> None:
-        if isinstance(error, pytest.skip.Exception) and found.case.test:
+        if does_not_apply(error) and found.case.test:
             attempt.scores.setdefault(found.case.test, as_score(Score(None, why=explanation(error) or None)))
         elif not (found.case.test is None and attempt.scores):
             attempt.error = attempt.error or explanation(Exception(describe(error))).removeprefix("Failed: ")
@@ -129,12 +130,13 @@ class Runner:
     @pytest.fixture
     def item(self, request: pytest.FixtureRequest) -> Item:
         """The item that an eval test is scoring. `item["column"]` reads its row."""
-        return _current(request)[0].item
+        # A copy, as is the reply: what one test changes must reach neither the next nor the stored run.
+        return deepcopy(_current(request)[0].item)
 
     @pytest.fixture
     def reply(self, request: pytest.FixtureRequest) -> Reply:
         """The model's reply to the item."""
-        return _current(request)[1].answered.reply
+        return deepcopy(_current(request)[1].answered.reply)
 
     @pytest.fixture
     def record(self, request: pytest.FixtureRequest) -> Callable[..., None]:

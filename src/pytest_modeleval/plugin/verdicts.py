@@ -26,6 +26,12 @@ def explanation(error: BaseException) -> str:
     return _ADDRESS.sub("", _COLOUR.sub("", str(error)))
 
 
+def does_not_apply(error: BaseException) -> bool:
+    """A skip, unless it is for a missing library, which says nothing about the reply."""
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, pytest.skip.Exception) and "importorskip" not in callers
+
+
 def scoring(test: Callable[..., Any], path: Path, keep: Callable[[Score], None]) -> Callable[..., Any]:
     """`test`, but handing its verdict to `keep`. A wrong answer does not fail it."""
 

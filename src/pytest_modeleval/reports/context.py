@@ -127,7 +127,7 @@ def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[str]:
     if waiting := awaiting_baseline(run):
         yield f"Not judged, for want of a baseline: {some(waiting, 10)}."
     if manifest.not_run:
-        yield f"Not run, though the baseline has them: {some(manifest.not_run, 10)}."
+        yield f"Not run, being outside the paths that were given: {some(manifest.not_run, 10)}."
     if report.unpaired:
         yield f"Not in the baseline, so not compared: {some(report.unpaired, 10)}."
     for name, ids in manifest.baseline.unpaired.items() if manifest.baseline else ():

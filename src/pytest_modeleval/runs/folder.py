@@ -46,7 +46,9 @@ def unfinished_run(folder: Path) -> Manifest | None:
         return None
     manifest, _ = read_manifest(folder)
     if manifest.status not in ("running", "incomplete"):
-        raise Misuse(f"{shown(folder)}: already holds a finished run, which is never overwritten. {another}")
+        raise Misuse(
+            f"{shown(folder)}: already holds a run ({manifest.status}), which is never overwritten. {another}"
+        )
     return manifest
 
 

@@ -94,6 +94,8 @@ class BaselineRecord(Schema):
     """By suite, the ids that were added, removed or changed."""
     recorded: dict[str, dict[str, str]] = {}
     """By suite, each metric that the baseline's tests recorded, and its test."""
+    applied: dict[str, tuple[str, ...]] = {}
+    """By suite, the metrics that applied to some reply when the baseline was stored."""
 
 
 class Speed(Schema):
@@ -115,7 +117,7 @@ class Manifest(Schema):
     vary: tuple[str, ...] = ()
     shard: tuple[int, int] | None = None
     not_run: tuple[str, ...] = ()
-    """The baseline's suites and metrics that lie outside the paths on the command line."""
+    """The suites and metrics that lie outside the paths on the command line."""
     problems: tuple[str, ...] = ()
     """Why the run is incomplete, beyond the errors in its rows."""
     stopped_early: str | None = None

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from typing import Any, get_type_hints
@@ -58,6 +59,10 @@ class Scorer:
 
     def __call__(self, text: str, arguments: Mapping[str, Any], given: Mapping[str, Any]) -> Score:
         wanted = {name: value for name, value in given.items() if name in self.parameters}
+        if not self.built_in:
+            # It scores the baseline's reply next, and the run stores the item: neither may see a change.
+            arguments = deepcopy(arguments)
+            wanted |= {name: deepcopy(wanted[name]) for name in ("item", "reply") if name in wanted}
         return as_score(self.function(text, **arguments, **wanted))
 
     def _converted(self, name: str, value: Any) -> Any:

@@ -108,7 +108,9 @@ def _build(name: str, path: Path, text: str | None, spec: SuiteSpec, frozen: boo
 
 
 def _places(items: Sequence[Item], rows: Sequence[Located]) -> dict[str, str]:
+    """Where each item is. Refuses an id that repeats, and a category that would split in two."""
     places: dict[str, str] = {}
+    categories: dict[str, str] = {}
     for item, found in zip(items, rows, strict=True):
         if item.id in places:
             raise Misuse(
@@ -116,6 +118,13 @@ def _places(items: Sequence[Item], rows: Sequence[Located]) -> dict[str, str]:
                 "Give each row its own."
             )
         places[item.id] = found.place
+        if (
+            item.category
+            and (first := categories.setdefault(item.category.casefold(), item.category)) != item.category
+        ):
+            raise Misuse(
+                f"{found.place}: the category {item.category!r} is {first!r} above. Write it one way."
+            )
     return places
 
 
