@@ -1,6 +1,6 @@
 """Saves a copy of a model with noise in its weights, to see the gate fail.
 
-python benchmarks/noisy_copy.py OUT [--noise 0.05]
+python benchmarks/noisy_copy.py OUT [--noise 0.035]
 """
 
 import argparse
@@ -13,7 +13,7 @@ if __name__ == "__main__":
     parser.add_argument("out")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument(
-        "--noise", type=float, default=0.05, help="as a share of each matrix's standard deviation"
+        "--noise", type=float, default=0.035, help="as a share of each matrix's standard deviation"
     )
     args = parser.parse_args()
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype="float32")

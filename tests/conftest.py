@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.project import Project
 from tests.support import MODEL, MODEL_COMMIT
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -41,7 +42,5 @@ def real_model():
 
 @pytest.fixture
 def project(pytester, capsys, monkeypatch):
-    from tests.project import Project
-
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     return Project(pytester, capsys)

@@ -88,14 +88,15 @@ class Project:
 
     def baseline(self, model, *args, out="base", **keys):
         """Store a run that passes, and return its folder."""
-        assert self.run(model, *args, out=out, **keys).ret == 0
+        result = self.run(model, *args, out=out, **keys)
+        assert result.ret == 0, result.stdout.str() + result.stderr.str()
         return out
 
     def refused(self, *args, **keys):
         """The message of a run that is misuse, and that stored nothing."""
         before = set(self.path.rglob("manifest.json"))
         result = self.run(*args, **keys)
-        assert result.ret == 4
+        assert result.ret == 4, result.stdout.str()
         assert "Traceback" not in result.stderr.str()
         assert set(self.path.rglob("manifest.json")) == before
         return result.stderr.str()

@@ -9,7 +9,6 @@ from pytest_modeleval.evaluation.metrics import Metric
 from pytest_modeleval.evaluation.options import Options
 from pytest_modeleval.evaluation.plan import Answered, PlannedSuite, shard_of
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates.early_stop import unit_order
 from pytest_modeleval.records import Item, Key, Score
 from pytest_modeleval.runs.schema import MetricRecord, SuiteRecord, budget_metric
 from pytest_modeleval.scorers.registry import Registry
@@ -53,6 +52,9 @@ class SuiteScoring:
     def keys(self) -> list[Key]:
         items = self.suite.items
         if self.options and self.options.early_stop:
+            # It brings numpy and scipy, which xdist's workers otherwise do without.
+            from pytest_modeleval.gates.early_stop import unit_order
+
             items = unit_order(items)
         if shard := self.options and self.options.shard_numbers:
             items = [item for item in items if shard_of(item, shard[1]) == shard[0]]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.terminal import TerminalReporter
 
 from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.evaluation.options import Options
@@ -80,7 +81,7 @@ class Controller:
 
     def _say(self, line: str) -> None:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        if isinstance(terminal, pytest.TerminalReporter) and self._config.option.verbose >= -1:
+        if isinstance(terminal, TerminalReporter) and self._config.option.verbose >= -1:
             if terminal._tw.width_of_current_line:
                 terminal.write("\n")
             terminal.write(f"modeleval: {line}\n", flush=True)
@@ -150,7 +151,7 @@ class Controller:
         if self._finished and unfailed and (self._finished.report.exit_status or self._options.shard):
             session.exitstatus = self._finished.report.exit_status
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         if self._finished:
             terminalreporter.section("modeleval")
             for line in summary(self._finished.run, self._finished.report):
