@@ -124,6 +124,18 @@ def test_closing_fails_what_is_unfinished_without_waiting(tiny, loading):
     model.close()
     for future in (early, *model.submit([chat("b")])):
         assert isinstance(future.exception(0), RunStopped)
+    loading.set()
+    model._worker._thread.join(60)
+    assert not model._worker._thread.is_alive()
+
+
+def test_models_that_load_at_the_same_time_do_not_disturb_each_other(tmp_path):
+    folder = save_tiny_model(tmp_path, tie_word_embeddings=True)
+    models = [open_model(folder) for _ in range(6)]
+    futures = [model.submit([chat("a")])[0] for model in models]
+    assert len({future.result(60).output for future in futures}) == 1
+    for model in models:
+        model.close()
 
 
 def test_a_crash_in_the_model_stops_the_run(tiny, monkeypatch):

@@ -1,6 +1,7 @@
 """Loads a checkpoint's weights, and refuses any that transformers would make up."""
 
 import re
+import threading
 import warnings
 from collections.abc import Iterable
 from copy import deepcopy
@@ -19,13 +20,17 @@ from pytest_modeleval.backends.local.packing import pack_linear_layers
 from pytest_modeleval.backends.local.source import Source
 from pytest_modeleval.errors import RunStopped, some
 
+_LOADING = threading.Lock()
+"""transformers swaps global functions while it loads, so two loads at once corrupt each other."""
+
 
 def load_engine(checkpoint: Checkpoint, architecture: Architecture, device: str, dtype: str) -> Engine:
     checkpoint.require_unchanged()
     try:
-        model = _load(checkpoint.model, architecture, device, dtype)
-        if checkpoint.adapter:
-            model = _adapt(model, checkpoint.adapter, checkpoint.model, architecture)
+        with _LOADING:
+            model = _load(checkpoint.model, architecture, device, dtype)
+            if checkpoint.adapter:
+                model = _adapt(model, checkpoint.adapter, checkpoint.model, architecture)
         model.eval().requires_grad_(False)
         if device == "cpu":
             if architecture.shares_prefixes and dtype == "float32":
