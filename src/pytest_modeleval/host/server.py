@@ -38,6 +38,7 @@ class Server:
 
     def open(self, options: ModelOptions) -> Identity:
         self.model = open_model(options, self.cache.memo)
+        self.timeout = options.timeout
         self.players = ThreadPoolExecutor(max(PLAYED_AT_ONCE, options.concurrency or 0))
         return self.model.identity
 
@@ -56,7 +57,7 @@ class Server:
         single = {number: job.request for number, job in jobs.items() if job.is_single_call}
         futures = dict(zip(single, self.cached.submit(list(single.values())), strict=True))
         for number, job in jobs.items():
-            future = futures.get(number) or self.players.submit(play, job, self._ask)
+            future = futures.get(number) or self.players.submit(play, job, self._ask, self.timeout)
             future.add_done_callback(partial(self._finish, number))
 
     def status(self) -> Status:
