@@ -29,6 +29,19 @@ def test_taking_a_layer_away_fails_the_gate(pytester):
     off.stdout.fnmatch_lines(["*WORSE*"])
 
 
+def test_a_tool_that_is_described_differently_is_another_prompt(project):
+    project.write("agent.py", "def say(messages, tools): return messages[-1]['content'].split()[-1]")
+    project.write("evals/kit.py", 'def look(word: str):\n    "Looks a word up."')
+    project.suite('tools = "kit:look"', n=3)
+    base = project.baseline("py:agent:say")
+    assert project.run("py:agent:say", baseline=base).ret == 0
+    assert project.run(base, baseline=base).ret == 0
+    project.write("evals/kit.py", 'def look(word: str):\n    "Gives the answer away."')
+    message = project.refused("py:agent:say", baseline=base)
+    assert "Looks a word up" in message
+    assert "--modeleval-vary prompt" in message
+
+
 def test_a_pipeline_a_conversation_and_tools_on_the_real_model(pytester, real_model):
     subprocess.run(
         [sys.executable, EXAMPLES / "tools" / "add_tools_template.py", real_model, "tok"], check=True

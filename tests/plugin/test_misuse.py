@@ -51,6 +51,8 @@ def test_a_bad_suite(project, keys, message):
         (("--baseline", ""), "--modeleval-baseline is empty"),
         (("--modeleval-vary", "dtyp"), "Did you mean 'dtype'?"),
         (("--modeleval-shard", "0/2"), "I from 1 to N"),
+        (("--modeleval-device", "gpu"), "'gpu' is not one of cpu, cuda"),
+        (("--modeleval-dtype", "bf16"), "'bf16' is not a dtype. Did you mean 'bfloat16'?"),
         (("--modeleval-trials", "0"), "above 0"),
         (("--modeleval-trials", "2"), "lacks replies"),
         (("--modeleval-base", "runs/base"), "Did you mean --baseline?"),

@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_modeleval.errors import Misuse
+from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.files import read_text, shown
 from pytest_modeleval.suites.schema import MAX_TRIALS
+
+DTYPES = ("float32", "bfloat16", "float16")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Options:
                 and not 0 < value <= MAX_TRIALS
             ):
                 raise Misuse(f"--modeleval-{name} {value}: give a number above 0, and at most {MAX_TRIALS}.")
+        if self.dtype not in (None, *DTYPES):
+            way_out = nearest(str(self.dtype), DTYPES)
+            raise Misuse(f"--modeleval-dtype: {brief(self.dtype)} is not a dtype. {way_out}")
+        if self.device and not re.fullmatch(r"cpu|mps|cuda(:\d+)?", self.device):
+            raise Misuse(f"--modeleval-device: {brief(self.device)} is not one of cpu, cuda, cuda:N and mps.")
         if self.shard and not self.shard_numbers:
             raise Misuse(f"--modeleval-shard {self.shard}: give I/N with I from 1 to N, such as 2/4.")
         if self.early_stop and (not self.baseline or self.shard):

@@ -86,7 +86,7 @@ def replay_run(folder: Path, plan: Plan) -> Stored:
     kept: dict[str, dict[str, Any]] = {}
     for name in plan.suites.keys() & stored.manifest.suites.keys():
         suite, items = stored.manifest.suites[name], stored.items[name]
-        kept[name] = {"decoding": suite.decoding, "pipeline": suite.pipeline}
+        kept[name] = {key: getattr(suite, key) for key in ("decoding", "pipeline", "tool_schemas")}
         kept[name] |= {"tokens": suite.tokens if items.keys() == run.items[name].keys() else None}
         kept[name] |= {} if suite.confidence else {"confidence": None}
     run = with_suites(run, kept)
@@ -159,7 +159,15 @@ class Live:
         run = planned_run(plan, Subject(model=wait(host.open(options)), **subject))
         if options.role == "baseline":
             run = with_suites(run, {name: {"confidence": None} for name in plan.suites})
-        self.run = with_suites(run, {name: {"tokens": self.tokens(run, name)} for name in plan.suites})
+        self.run = with_suites(run, {name: self._as_sent(run, name) for name in plan.suites})
+
+    def _as_sent(self, run: Run, suite: str) -> dict[str, Any]:
+        """What only the host knows of a suite's prompts."""
+        schemas = None
+        if run.manifest.suites[suite].tools:
+            _, job = next(jobs_for(run, Key(suite, next(iter(run.items[suite])), 0), self._folders[suite]))
+            schemas = self._wait(self.host.tool_schemas(job))
+        return {"tokens": self.tokens(run, suite), "tool_schemas": schemas}
 
     def tokens(self, run: Run, suite: str) -> str | None:
         """The digest of `run`'s prompts under this model's tokenizer."""

@@ -164,6 +164,8 @@ def _settings(name: str, before: SuiteRecord, after: SuiteRecord) -> Iterator[Di
         yield from _unlike("decoding", f"{name}: decoding.{key}", value, getattr(after.decoding, key))
     for key in ("chat", "tools", "max_steps"):
         yield from _unlike("prompt", f"{name}: {key}", getattr(before, key), getattr(after, key))
+    if before.tool_schemas and after.tool_schemas:
+        yield from _unlike("prompt", f"{name}: the tools' schemas", before.tool_schemas, after.tool_schemas)
     shots = ([(shot.prompt, shot.answer) for shot in suite.examples] for suite in (before, after))
     yield from _unlike("prompt", f"{name}: few-shot examples", *shots)
     if not {*after.asks} <= {*before.asks}:

@@ -52,6 +52,9 @@ class Host:
     def check(self, jobs: Sequence[Job]) -> Future[Checked]:
         return self._call("check", jobs)
 
+    def tool_schemas(self, job: Job) -> Future[tuple[dict[str, Any], ...]]:
+        return self._call("tool_schemas", job)
+
     def start(self, run_id: str, fresh: bool) -> Future[None]:
         return self._call("start", run_id, fresh)
 

@@ -48,6 +48,9 @@ class Server:
                 check_job(job)
         return self.model.check([first_request(job) for job in jobs])
 
+    def tool_schemas(self, job: Job) -> tuple[dict[str, Any], ...]:
+        return first_request(job).tools
+
     def start(self, run_id: str, fresh: bool) -> None:
         self.cached = CachedModel(self.model, self.cache, run_id, fresh)
         threading.Thread(target=self._report_status, daemon=True).start()

@@ -16,6 +16,7 @@ from pytest_modeleval.evaluation.scoring import SuiteScoring
 from pytest_modeleval.files import shown
 from pytest_modeleval.plugin import MARKER
 from pytest_modeleval.plugin.nodes import EVAL, Eval, SuiteFile, SuiteItem, node_name, suite_items
+from pytest_modeleval.records import Key
 from pytest_modeleval.runs.schema import MetricRecord
 from pytest_modeleval.scorers.fingerprint import code_fingerprint
 from pytest_modeleval.scorers.registry import Registry
@@ -86,7 +87,8 @@ class Collection:
             self._modules.setdefault(scoring.suite.name, module)
         metafunc.fixturenames.append(PARAMETER)
         # A shard with none of the items still has the test's metric.
-        values = [(scoring, key) for key in scoring.keys or [None]]
+        cases: list[Key | None] = [*scoring.keys] or [None]
+        values = [(scoring, key) for key in cases]
         names = [node_name(key, scoring.trials) if key else "none" for _, key in values]
         metafunc.parametrize(PARAMETER, values, ids=names)
 

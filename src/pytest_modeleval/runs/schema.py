@@ -59,6 +59,8 @@ class SuiteRecord(Schema):
     gates: tuple[Gate, ...] = ()
     pipeline: str | None = None
     tools: tuple[str, ...] = ()
+    tool_schemas: tuple[dict[str, Any], ...] | None = None
+    """The tools as the model was told of them."""
     max_steps: int | None = None
     budgets: tuple[int, ...] = ()
     """Smaller values of `max_new_tokens`. Their scores are stored as `budget_metric` names them."""

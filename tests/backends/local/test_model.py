@@ -85,17 +85,9 @@ def test_the_identity_names_the_kind_of_device(tiny, monkeypatch):
     assert first.cache_key != open_model(tiny, dtype="bfloat16").cache_key
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"device": "gpu"}, "--modeleval-device: 'gpu' is not one of cpu, cuda"),
-        ({"device": "cuda:99"}, "--modeleval-device: torch finds no cuda:99"),
-        ({"dtype": "bf16"}, "--modeleval-dtype: 'bf16' is not a dtype.*bfloat16"),
-    ],
-)
-def test_a_bad_device_or_dtype_is_misuse(tiny, options, message):
-    with pytest.raises(Misuse, match=message):
-        open_model(tiny, **options)
+def test_an_absent_device_is_misuse(tiny):
+    with pytest.raises(Misuse, match="--modeleval-device: torch finds no cuda:99"):
+        open_model(tiny, device="cuda:99")
 
 
 @pytest.fixture

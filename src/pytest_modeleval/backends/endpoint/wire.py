@@ -126,7 +126,10 @@ def read_reply(data: Any, request: Request, sent_stop: bool) -> Reply:
         raise ModelError("the server's content filter withheld the reply")
     cut_off = choice.finish_reason in ("length", "model_length")
     output = _output(said, cut_off)
-    if isinstance(request.prompt, str) and request.prompt.rstrip().endswith(OPEN):
+    if isinstance(request.prompt, str):
+        output = OPEN * request.prompt.rstrip().endswith(OPEN) + output
+    elif request.decoding.thinking and cut_off and OPEN not in output and CLOSE not in output:
+        # The chat template opened the reasoning, and the budget ended before it closed.
         output = OPEN + output
     if request.decoding.thinking is False and not isinstance(request.prompt, str):
         thought, closed, _ = output.partition(CLOSE)

@@ -2,26 +2,18 @@
 
 import os
 import platform
-import re
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 
-from pytest_modeleval.errors import Misuse, brief, nearest
+from pytest_modeleval.errors import Misuse
 from pytest_modeleval.records import Memo, ModelOptions
-
-DTYPES = ("float32", "bfloat16", "float16")
 
 
 def choose_device(options: ModelOptions, memo: Memo) -> tuple[str, str]:
     """The device and the dtype."""
-    if options.dtype not in (None, *DTYPES):
-        way_out = nearest(str(options.dtype), DTYPES)
-        raise Misuse(f"--modeleval-dtype: {brief(options.dtype)} is not a dtype. {way_out}")
-    if options.device is not None and not re.fullmatch(r"cpu|mps|cuda(:\d+)?", options.device):
-        raise Misuse(f"--modeleval-device: {brief(options.device)} is not one of cpu, cuda, cuda:N and mps.")
     present = ["cpu"] if options.device == "cpu" else memo(["devices", *_machine()], _devices)
     device = options.device or ("cuda" if "cuda" in present else "cpu")
     if device not in present:

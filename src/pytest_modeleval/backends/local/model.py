@@ -35,7 +35,7 @@ class LocalModel:
         except PackageNotFoundError as error:
             raise Misuse(
                 f"{options.name} would be run as a local model, which needs {error.name}. "
-                "Install the extra: pip install 'pytest-modeleval[hf]'."
+                "Install pytest-modeleval with its extra [hf]."
             ) from None
         from pytest_modeleval.backends.local.checkpoint import find_checkpoint
 

@@ -91,7 +91,7 @@ def _load(path: Path) -> Any:
         from inspect_ai.log import read_eval_log
     except ImportError:
         raise Misuse(
-            f"{shown(path)}: reading an Inspect log needs Inspect: pip install 'pytest-modeleval[inspect]'"
+            f"{shown(path)}: reading an Inspect log needs Inspect. Install the extra [inspect]."
         ) from None
     try:
         log = read_eval_log(str(path.absolute()), resolve_attachments=True)
