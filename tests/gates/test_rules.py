@@ -4,11 +4,18 @@ import pytest
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.gates.feasible import check_gates
-from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.gates.verdict import awaiting_baseline, decide
 from pytest_modeleval.records import Score
 from tests.made_runs import flips, made_run
 
 LOWER = {"lower_is_better": True}
+
+
+@pytest.mark.parametrize("kind", ["max_drop", "margin"])
+def test_a_paired_gate_waits_for_a_baseline(kind):
+    run = made_run([True] * 100, gates=[{kind: 0.5}])
+    assert (decide(run).gates, decide(run).verdict) == ([], "ungated")
+    assert [name.split()[1] for name in awaiting_baseline(run)] == [kind]
 
 
 def own(gate, *values, **fields):
@@ -37,8 +44,6 @@ def own(gate, *values, **fields):
         ({"max_count": 1}, [[False, False], [True, True]], False),
         ({"max_count": 0}, [Score(2, out_of=3)], False),
         ({"max_count": 9}, [2.5], False),
-        ({"max_drop": 0.5}, [True], False),
-        ({"margin": 0.5}, [True] * 100, False),
         ({"max_count": 9, "metric": "corect"}, [True], False),
     ],
 )

@@ -133,9 +133,10 @@ def test_the_model_is_told_of_its_mistake(call, told):
 
 def test_the_time_limit_is_on_the_user_s_code_and_not_on_the_model(write_module):
     write_module("import time\ndef hang(q, model): time.sleep(5)\ndef ask(q, model): return model(q.prompt)")
+    check_job(job(pipeline="mine:ask"))
     with pytest.raises(ModelError, match="--modeleval-timeout"):
         play(job(pipeline="mine:hang"), Script(), timeout=0.3)
-    assert play(job(pipeline="mine:ask"), lambda _: time.sleep(0.7) or Reply("late"), 0.3).output == "late"
+    assert play(job(pipeline="mine:ask"), lambda _: time.sleep(2.2) or Reply("late"), 1).output == "late"
 
 
 def test_a_state_from_a_csv_cell_is_read_as_json():
