@@ -22,8 +22,12 @@ from tests.scorers.rust.public import fenced, needs_crate, plants, rust_tasks, s
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def python_tasks(data):
+    return [json.loads(line) for line in (data / "humaneval/python.jsonl").read_bytes().splitlines()]
+
+
 def humaneval(data):
-    tasks = [json.loads(line) for line in (data / "humaneval/python.jsonl").read_bytes().splitlines()]
+    tasks = python_tasks(data)
     for name, body in (("canonical", None), ("emptied", "    pass\n")):
         passed = sum(
             python_tests(
@@ -73,14 +77,32 @@ def fabricated(data):
 
 
 def workers(data):
-    """Scores the correct Rust solutions through pytest, in one process and with -n 2."""
-    tasks = [task for task in rust_tasks(data) if not needs_crate(task)]
+    """Scores the correct solutions of both sets through pytest, in one process and with -n 2."""
+    python = [
+        {
+            "id": task["task_id"],
+            "prompt": task["prompt"],
+            "prefix": task["prompt"],
+            "tests": f"{task['test']}\ncheck({task['entry_point']})",
+            "output": task["canonical_solution"],
+        }
+        for task in python_tasks(data)
+    ]
+    rust = [
+        {
+            "id": task["task_id"],
+            "prompt": task["instruction"],
+            "tests": task["test"],
+            "output": fenced(solution(task, "canonical_solution")),
+        }
+        for task in rust_tasks(data)
+        if not needs_crate(task)
+    ]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        rows = [{"id": t["task_id"], "prompt": t["instruction"], "tests": t["test"]} for t in tasks]
-        replies = [{"id": t["task_id"], "output": fenced(solution(t, "canonical_solution"))} for t in tasks]
-        for file, lines in (("rust.jsonl", rows), ("replies.jsonl", replies)):
-            (folder / file).write_text("".join(json.dumps(line) + "\n" for line in lines))
+        for file, rows in (("python", python), ("rust", rust), ("replies", python + rust)):
+            (folder / f"{file}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        (folder / "python.eval.toml").write_text('data = "python.jsonl"\nscorer = "python_tests"')
         (folder / "rust.eval.toml").write_text(
             'data = "rust.jsonl"\n[metrics]\ncompiles = "rust_compiles"\npasses = "rust_tests"\n'
         )
@@ -99,7 +121,7 @@ def workers(data):
             seconds.append(time.perf_counter() - started)
             scores.append((folder / count / "scores.jsonl").read_text())
     print(
-        f"{len(tasks)} solutions: one process {seconds[0]:.1f} s, -n 2 {seconds[1]:.1f} s, "
+        f"{len(python + rust)} solutions: one process {seconds[0]:.1f} s, -n 2 {seconds[1]:.1f} s, "
         f"{seconds[0] / seconds[1]:.2f} times as fast; same scores: {scores[0] == scores[1]}"
     )
 
