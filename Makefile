@@ -10,7 +10,7 @@ eval: .venv/eval.installed
 	$(BIN)/pytest evals --quiet --model $(MODEL) --baseline runs/base $(ARGS)
 
 test: .venv/test.installed
-	PATH="$(abspath $(BIN)):$$PATH" pytest $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

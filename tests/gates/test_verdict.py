@@ -128,6 +128,18 @@ def test_a_ratio_is_of_the_sums_with_the_answer_as_the_unit():
     assert found.interval.high > 0.5
 
 
+@pytest.mark.parametrize(("items", "passed"), [(20, False), (400, True)])
+def test_no_event_in_either_run_does_not_prove_a_margin(items, passed):
+    none = [Score(0, out_of=0.05)] * items
+    report = decide(made_run(none, none, lower_is_better=True, gates=[{"margin": 1.0}]))
+    assert report.metrics[0].change.interval.high == pytest.approx(3.8415 / (0.05 * items), rel=1e-4)
+    assert report.gates[-1].passed == passed
+
+
+def test_numbers_that_never_vary_claim_no_power():
+    assert decide(made_run([4.0] * 20, [4.0] * 20)).metrics[0].change.detectable_drop is None
+
+
 @pytest.mark.parametrize("none", [False, 0.0, Score(0, out_of=3), Score(0, out_of=0.25)])
 def test_no_hits_in_25_is_not_plus_or_minus_zero(none):
     assert decide(made_run([none] * 25)).metrics[0].estimate.interval.high > 0.13

@@ -68,7 +68,8 @@ def change(before: Column, after: Column, kind: Kind, *, share: bool, lower_is_b
         effect = design_effect(moves, pairs.after_size, lost + won - n * delta**2, least=items / n)
         interval, tails = tango(down / effect, up / effect, n / effect), sign_flip(moves)
     else:
-        delta, interval, tails = _resampled(pairs, span, share)
+        counts = kind == "ratio" and not any((side.values % 1).any() for side in (before, after))
+        delta, interval, tails = _resampled(pairs, span, share, counts)
     by_item = gain.sum(axis=1)
     return Change(
         before=estimate(before, share),
@@ -89,7 +90,7 @@ def change(before: Column, after: Column, kind: Kind, *, share: bool, lower_is_b
     )
 
 
-def _resampled(pairs: Pairs, span: float, share: bool) -> tuple[float, Interval | None, Tails]:
+def _resampled(pairs: Pairs, span: float, share: bool, counts: bool) -> tuple[float, Interval | None, Tails]:
     sums = np.array([pairs.before.sum(), pairs.after.sum()])
     sizes = np.array([pairs.before_size.sum(), pairs.after_size.sum()])
     was, now = ratio(sums, sizes).tolist()
@@ -103,6 +104,9 @@ def _resampled(pairs: Pairs, span: float, share: bool) -> tuple[float, Interval 
     low, high = widened(pairs.bootstrap(), delta, units)
     if np.count_nonzero(moves) < FEW_DIFFERENT:
         unseen = span * wilson(0, units).high
+        if counts and sizes.all():
+            # Where nothing was counted there is no span, only the Poisson score bound.
+            unseen = max(unseen, Z**2 / float(sizes.min()))
         low, high = min(low, delta - unseen), max(high, delta + unseen)
     return delta, Interval(max(low, -1.0), min(high, 1.0)) if share else Interval(low, high), tails
 
@@ -156,7 +160,7 @@ def _with_power(found: Change) -> Change:
         if open_question or detectable > WANTED_DROP:
             wanted = found.drop if open_question else WANTED_DROP
             needed = ceil(items_for_drop(wanted, changed / n, found.tests) * (found.items / n))
-    elif found.interval is not None:
+    elif found.interval is not None and found.interval.high > found.interval.low:
         standard_error = (found.interval.high - found.interval.low) / (2 * Z)
         detectable = standard_errors_needed(found.tests) * standard_error
         if open_question:

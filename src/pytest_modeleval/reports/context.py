@@ -189,6 +189,8 @@ def power(report: Report) -> list[str]:
         name = "This suite" if len(rows) == 1 else f"{row.suite}::{row.metric}"
         move = "rise" if row.lower_is_better else "drop"
         text = f"{name} can detect a {move} of about {figures.amount(found.detectable_drop, row.share)}."
+        if row.share and found.detectable_drop >= 1:
+            text = f"{name} could miss a {move} of any size."
         if row.share and found.detectable_drop > WANTED_DROP:
             text += " It is underpowered"
             if found.items_needed and found.verdict != "inconclusive":
