@@ -131,7 +131,7 @@ def test_a_ratio_is_of_the_sums_with_the_answer_as_the_unit():
 @pytest.mark.parametrize(("items", "passed"), [(20, False), (400, True)])
 def test_no_event_in_either_run_does_not_prove_a_margin(items, passed):
     none = [Score(0, out_of=0.05)] * items
-    report = decide(made_run(none, none, lower_is_better=True, gates=[{"margin": 1.0}]))
+    report = decide(made_run(none, none, metric={"lower_is_better": True}, gates=[{"margin": 1.0}]))
     assert report.metrics[0].change.interval.high == pytest.approx(3.8415 / (0.05 * items), rel=1e-4)
     assert report.gates[-1].passed == passed
 
