@@ -25,3 +25,9 @@ def test_the_answer_without_reasoning(output, answer):
 def test_a_stop_string_counts_only_outside_reasoning(output, kept):
     at = find_stop(output, ["\n"])
     assert (None if at is None else output[:at]) == kept
+
+
+def test_a_tag_in_quotes_is_only_mentioned():
+    answer = 'Drop `<think>` with s.replace("</think>", "").'
+    assert without_reasoning(answer) == answer
+    assert without_reasoning(f"<think>About '</think>' tags.</think>{answer}") == answer

@@ -30,10 +30,13 @@ def some(names: Iterable[str], limit: int = 3) -> str:
     return ", ".join(listed[:limit]) + more
 
 
+def excerpt(text: str, limit: int = 200) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
 def brief(value: object, limit: int = 80) -> str:
     """A value as a message quotes it: escaped, and cut if long."""
-    text = repr(value)
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    return excerpt(repr(value), limit)
 
 
 def describe(error: BaseException) -> str:

@@ -1,8 +1,15 @@
 """Tells a model's reasoning from its answer."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 OPEN, CLOSE = "<think>", "</think>"
+_QUOTED = re.compile(r"""(?<=(["'`]))<(?=/?think>\1)""")
+
+
+def _tags_only(output: str) -> str:
+    """`output` without the tags that it only mentions, in quotes. Every character keeps its place."""
+    return _QUOTED.sub(" ", output) if "think>" in output else output
 
 
 def answer_spans(output: str) -> Iterator[tuple[int, int]]:
@@ -11,6 +18,7 @@ def answer_spans(output: str) -> Iterator[tuple[int, int]]:
     Reasoning that never closes runs to the end, and a lone closing tag ends reasoning that the
     chat template opened.
     """
+    output = _tags_only(output)
     first = output.find(CLOSE)
     start = first + len(CLOSE) if first >= 0 and OPEN not in output[:first] else 0
     while (opened := output.find(OPEN, start)) >= 0:
@@ -27,7 +35,7 @@ def without_reasoning(output: str) -> str:
     if OPEN not in output and CLOSE not in output:
         return output
     answer = "".join(output[start:end] for start, end in answer_spans(output))
-    return answer.rpartition(CLOSE)[2].lstrip()
+    return answer[len(answer) - len(_tags_only(answer).rpartition(CLOSE)[2]) :].lstrip()
 
 
 def find_stop(output: str, stop: Sequence[str]) -> int | None:

@@ -101,3 +101,11 @@ def test_a_real_model_finds_a_famous_text_unusually_likely(real_model):
     write_lines("quiz.jsonl", [{"prompt": prompt} for prompt in [*prompts, famous]])
     outcome = run("clean.jsonl", "--likelihood", str(real_model))
     assert (outcome.status, [one["id"] for one in outcome.data["familiar"]]) == (0, ["21"])
+
+
+def test_only_an_earlier_report_is_overwritten():
+    assert [run("clean.jsonl").status, run("dirty.jsonl").status] == [0, 1]
+    Path("notes.md").write_text("# Mine")
+    with pytest.raises(Misuse, match="not an overlap report"):
+        run("clean.jsonl", "--out", "notes.md")
+    assert Path("notes.md").read_text() == "# Mine"

@@ -129,3 +129,20 @@ def test_show_lists_lost_won_and_wrong_items(project, runs):
 )
 def test_misuse_is_status_4(project, runs, args):
     assert project.cli(*args)[0] == 4
+
+
+def test_two_functions_of_one_module_are_two_models(project):
+    project.suite()
+    project.baseline("py:echo:right")
+    project.baseline("py:echo:wrong", "--modeleval-seed=1", out="other")
+    assert "decoding.seed" in project.cli("compare", "base", "other")[1]
+    assert project.cli("compare", "base", "other")[0] == 4
+    assert "100.0 points for the worse" in project.cli("history", "base", "other")[1]
+
+
+def test_two_functions_of_one_module_are_two_judges(project):
+    project.write("bench.py", "def yes(m): return 'VERDICT: yes'\ndef no(m): return 'VERDICT: no'")
+    project.suite('[metrics]\ncorrect = { scorer = "judge", rubric = "It is right." }', n=5)
+    project.baseline("py:echo:right", "--modeleval-judge=py:bench:yes")
+    project.run("py:echo:right", "--modeleval-judge=py:bench:no", baseline="base", out="run")
+    assert project.metric("run")["change"]["lost"] == 0

@@ -21,6 +21,12 @@ def test_fenced_blocks_are_found_as_a_renderer_finds_them(text, blocks):
     assert code_blocks(text) == blocks
 
 
+def test_a_fence_may_open_after_a_sentence():
+    text = "It compiles: ```rust\nlet a = 1; // ```rust\n```\nAnd `b`: ```c\nb\n```\nDone."
+    assert code_blocks(text) == [Block("rust", "let a = 1; // ```rust\n", 2), Block("c", "b\n", 5)]
+    assert prose(text).split() == ["It", "compiles:", "And", "`b`:", "Done."]
+
+
 def test_prose_keeps_inline_code_and_list_paragraphs():
     text = "Call `f`.\n```\nfenced\n```\n\n    indented\n\n- item\n\n    more\n"
     assert prose(text).split() == ["Call", "`f`.", "-", "item", "more"]

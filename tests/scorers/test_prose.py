@@ -2,11 +2,11 @@ import pytest
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.scorers.declare import traits_of
-from pytest_modeleval.scorers.prose import count_words, slop, stock_spans
+from pytest_modeleval.scorers.prose import slop
 
 
-def marked(text, *phrases):
-    return [text[start:end] for start, end in stock_spans(text, *phrases)]
+def marked(text, phrases=None):
+    return slop(text, phrases=phrases).extracted.split(", ")
 
 
 def test_slop_is_phrases_per_thousand_words():
@@ -17,9 +17,9 @@ def test_slop_is_phrases_per_thousand_words():
 
 def test_phrases_are_whole_words_however_they_are_set():
     text = "It’s **worth\nnoting** that _seamless_ is not seamlessness, nor a redelve. Deep\n\ndive."
-    assert marked(text) == ["It’s **worth\nnoting", "seamless"]
+    assert marked(text) == ["It’s **worth noting", "seamless"]
     assert marked("总而言之，很好", ["总而言之"]) == ["总而言之"]
-    assert count_words("很好 ok") == 3
+    assert slop("很好 ok").out_of == 0.003
 
 
 def test_code_is_left_out_and_doc_comments_are_not():
@@ -42,7 +42,7 @@ fn delve() { let tapestry = "/** delve */"; } // seamless
         """
         return tapestry
 '''
-    assert marked(text) == ["A testament\n/// to", "blazingly\n * fast", "effortlessly"]
+    assert marked(text) == ["A testament to", "blazingly fast", "effortlessly"]
     assert slop(text).out_of == 0.01
 
 

@@ -117,6 +117,12 @@ def test_text_that_is_not_python_is_wrong(code):
         ("def check(f):\n    assert f(2, 2) == 4", "never call it"),
         ("def test_add(fixture):\n    assert False", "never call it"),
         ("# to do", "check nothing"),
+        ("def test_add():\n    return add(2, 2) == 4", "returns or yields"),
+        ("def test_add():\n    yield\n    assert add(2, 2) == 4", "returns or yields"),
+        ("assert add(0, 0) == 0\nadd(2, 2) == 4", "line 2 .* Put assert"),
+        ("assert (add(2, 2) == 4, 'wrong')", "always true"),
+        ("import doctest\ndoctest.testmod()", "testmod"),
+        ("class A:\n  def test_a(s): pass\n  class B:\n    def test_b(s): assert 0", "nested class"),
         ("assert (", "not valid Python"),
     ],
 )

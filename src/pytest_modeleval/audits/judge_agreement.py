@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytest_modeleval.errors import brief
+from pytest_modeleval.errors import brief, excerpt
 from pytest_modeleval.gates import figures
 from pytest_modeleval.stats import agreement as stats
 from pytest_modeleval.stats.agreement import Confusion, Figure
@@ -140,7 +140,7 @@ def _categories(categories: dict[str, Agreement]) -> Iterator[str]:
     for name, found in categories.items():
         rates = (found.catch, found.false_alarm) if binary else (found.agreement,)
         kappa = "too few labels to tell" if found.too_few else kappa_text(found.kappa)
-        rows.append([figures.clipped(name, 40), kappa, *map(rate_text, rates)])
+        rows.append([excerpt(name, 40), kappa, *map(rate_text, rates)])
     yield ""
     yield from aligned(rows)
 

@@ -12,9 +12,9 @@ from pytest_modeleval.audits import judge_agreement as agreement
 from pytest_modeleval.audits.judge_agreement import Agreement, Pair, kappa_text, rate_data, rate_text, word
 from pytest_modeleval.audits.judge_cases import Case, JudgedMetric, Name
 from pytest_modeleval.audits.judge_sample import name_of, samples_of, weighted
+from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates.figures import count
 from pytest_modeleval.runs.labels import Line, Sample
-from pytest_modeleval.scorers.keys import excerpt
 from pytest_modeleval.stats.agreement import (
     ENOUGH_KAPPA,
     ENOUGH_LABELS,

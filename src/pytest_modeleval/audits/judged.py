@@ -13,11 +13,6 @@ from pytest_modeleval.runs.labels import Line, Marks, item_hash, read_labels, re
 from pytest_modeleval.runs.schema import Results, Run
 
 
-def check_labels(labels: Path) -> None:
-    """Raises Misuse for a label file that cannot be read."""
-    read_labels(labels)
-
-
 def slop_metrics(run: Run) -> list[tuple[str, str]]:
     """Each one's suite and name."""
     return [

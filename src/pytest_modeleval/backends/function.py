@@ -67,10 +67,11 @@ class FunctionModel:
         self._timeout = options.timeout or DEFAULT_TIMEOUT
         self._hung_in_a_row = 0
         self._calls = Capped(self._answer, options.concurrency)
+        _, module, name = options.name.split(":")
         self.identity = Identity(
             name=options.name,
             backend="function",
-            hash=code_fingerprint([sys.modules[options.name.split(":")[1]]]),
+            hash=digest([name, code_fingerprint([sys.modules[module]])]),
             revision=options.revision,
             quantization=options.quantization,
         )

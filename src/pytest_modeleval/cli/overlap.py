@@ -12,11 +12,12 @@ from pytest_modeleval.audits.overlap.passages import item_texts
 from pytest_modeleval.backends.opening import open_model
 from pytest_modeleval.cli.outcome import Outcome
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, some
-from pytest_modeleval.files import shown, write_text
+from pytest_modeleval.files import read_bytes, shown, write_text
 from pytest_modeleval.records import Item, ModelOptions
 from pytest_modeleval.reports.escape import block, inline, plain
 from pytest_modeleval.suites.load import Suite, load_suite
 
+TITLE = "# Overlap of"
 EMBEDDINGS = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -77,6 +78,10 @@ def _check_out(out: Path, train: list[Path]) -> None:
         raise Misuse(f"--out: {shown(out)} is not a .md file in a folder that exists. Name one.")
     if out.resolve() in {path.resolve() for path in train}:
         raise Misuse(f"--out: {shown(out)} is one of the training files. Name another file.")
+    if out.exists() and not read_bytes(out).startswith(TITLE.encode()):
+        raise Misuse(
+            f"--out: {shown(out)} is not an overlap report, and is left as it is. Name another file."
+        )
 
 
 def _embedder(name: str) -> signs.Embed:
@@ -106,7 +111,7 @@ def _summary(found: Findings) -> Iterator[str]:
 
 def _report(found: Findings, suite: Suite) -> Iterator[str]:
     items = {item.id: item for item in suite.items}
-    yield f"# Overlap of {inline(found.suite)} with training data"
+    yield f"{TITLE} {inline(found.suite)} with training data"
     yield from (inline(line, starts_line=True) for line in _summary(found))
     yield f"Searched: {inline(some(found.train, 20))}. This report quotes items: do not train on it."
     for kind in KINDS:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from pytest_modeleval.audits.judged import check_labels
 from pytest_modeleval.backends.opening import is_local
 from pytest_modeleval.errors import Misuse, brief, some
 from pytest_modeleval.evaluation import sources
@@ -60,7 +59,7 @@ class Preflight:
             for s in self.plan.suites.values()
             for m in s.record.metrics.values()
         ):
-            check_labels(labels.FOLDER)
+            labels.read_labels(labels.FOLDER)
         baseline: Live | Stored | None = self._stored_baseline()
         candidate = self._candidate(baseline.run.manifest.subject.model if baseline else None, keys)
         left_out = (f"{name}::{m}" for name, suite in self.plan.suites.items() for m in suite.not_run)

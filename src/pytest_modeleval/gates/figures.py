@@ -53,10 +53,6 @@ def count(n: int, noun: str, plural: str = "") -> str:
     return f"{n} {noun if n == 1 else plural or noun + 's'}"
 
 
-def clipped(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
-
-
 def first(texts: Iterable[str], limit: int = 3) -> str:
     """The first few sentences, and how many are left out."""
     listed = list(texts)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pytest_modeleval.errors import some
+from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.changes import exceeds
 from pytest_modeleval.gates.report import Change, GateResult, MetricResult
@@ -131,8 +131,8 @@ def _too_few(units: int) -> Finding:
 def _placed(row: MetricResult, text: str) -> str:
     if row.category is None:
         return text
-    return f"In {figures.clipped(row.category, 60)}: {text[0].lower()}{text[1:]}"
+    return f"In {excerpt(row.category, 60)}: {text[0].lower()}{text[1:]}"
 
 
 def _listed(label: str, ids: tuple[str, ...]) -> str:
-    return f"{label}: {some(figures.clipped(item, 60) for item in ids)}." if ids else ""
+    return f"{label}: {some(excerpt(item, 60) for item in ids)}." if ids else ""

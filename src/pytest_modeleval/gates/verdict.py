@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pytest_modeleval.errors import nearest, some
+from pytest_modeleval.errors import excerpt, nearest, some
 from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.changes import with_verdicts
 from pytest_modeleval.gates.measure import Measured, gated_metrics, is_shard, measure
@@ -83,7 +83,7 @@ def _unfinished(run: Run, rows: list[MetricResult], errors: list[str]) -> list[G
         why = (
             f"{some(touched)} had errors" if touched else "it did not finish" if rows else "it has no metric"
         )
-        quoted = " ".join(f"{figures.clipped(error, 400).rstrip('.')}." for error in errors[:3])
+        quoted = " ".join(f"{excerpt(error, 400).rstrip('.')}." for error in errors[:3])
         gates.append(GateResult("run is complete", False, f"The run cannot pass: {why}.", quoted))
     for name, suite in sorted(manifest.suites.items()):
         if suite.partial and not is_shard(run) and (has_baseline(run) or gates_of(name, suite)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.report import Change, MetricResult, Report
 from pytest_modeleval.gates.side_by_side import SeenGap, Unpaired
@@ -37,7 +38,7 @@ def side_by_side(pairs: Sequence[tuple[str, Run, Report]]) -> list[str]:
 
 
 def _title(row: MetricResult) -> str:
-    category = "" if row.category is None else f" in {figures.clipped(row.category, 40)}"
+    category = "" if row.category is None else f" in {excerpt(row.category, 40)}"
     return f"{row.suite}::{row.metric}{category}"
 
 

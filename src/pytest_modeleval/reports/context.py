@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_modeleval.errors import some
+from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.report import FEW_UNITS, WANTED_DROP, Change, MetricResult, Report
 from pytest_modeleval.gates.verdict import awaiting_baseline
@@ -77,7 +77,7 @@ def settings(run: Run, *, item_text: bool = True) -> list[tuple[str, str]]:
     def quoted(text: str | None) -> str:
         if text is None:
             return "none"
-        return (f'"{figures.clipped(text, 60)}" ' if item_text else "") + f"@{digest(text)[:8]}"
+        return (f'"{excerpt(text, 60)}" ' if item_text else "") + f"@{digest(text)[:8]}"
 
     for label, now, was in (
         ("system", quoted(subject.system_prompt), quoted(other.system_prompt)),
@@ -87,7 +87,7 @@ def settings(run: Run, *, item_text: bool = True) -> list[tuple[str, str]]:
             lines.append((label, now if now == was else f"{now}; the baseline's: {was}"))
     lines += [("pipeline", f"{name}: {s.pipeline}") for name, s in manifest.suites.items() if s.pipeline]
     for found in baseline.differences if baseline else ():
-        values = f"{figures.clipped(found.baseline, 80)} -> {figures.clipped(found.candidate, 80)}"
+        values = f"{excerpt(found.baseline, 80)} -> {excerpt(found.candidate, 80)}"
         lines.append(("differs", f"{found.what}: {values}" if item_text else found.setting))
     if manifest.vary and not (baseline and baseline.differences):
         lines.append(("may vary", ", ".join(manifest.vary)))
@@ -132,7 +132,7 @@ def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[str]:
         yield f"Not in the baseline, so not compared: {some(report.unpaired, 10)}."
     for name, ids in manifest.baseline.unpaired.items() if manifest.baseline else ():
         if ids:
-            listed = f": {some(figures.clipped(item, 60) for item in ids)}" if item_text else ""
+            listed = f": {some(excerpt(item, 60) for item in ids)}" if item_text else ""
             items = figures.count(len(ids), "item")
             yield f"{name}: {items} added, removed or changed, so not paired{listed}."
     now, was = cut_off(run.results), cut_off(run.baseline or Results())

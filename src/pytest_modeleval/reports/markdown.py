@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from pytest_modeleval.errors import some
+from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.report import Calibration, MetricResult, Report
 from pytest_modeleval.records import Key
@@ -39,7 +39,7 @@ def render(run: Run, report: Report, *, item_text: bool = True) -> str:
         parts += _calibration(found)
     if item_text:
         if report.errors:
-            parts += ["## Errors", _bullets(figures.clipped(e, CHARACTERS) for e in report.errors[:LISTED])]
+            parts += ["## Errors", _bullets(excerpt(e, CHARACTERS) for e in report.errors[:LISTED])]
         parts += _left_out(run)
         for row in report.metrics:
             if row.category is None and row.budget is None:
@@ -131,14 +131,14 @@ def _examples(run: Run, row: MetricResult) -> Iterator[str]:
     for item_id in ids[:EXAMPLES]:
         item = run.items[row.suite][item_id]
         prompt = item.prompt if isinstance(item.prompt, str) else json.dumps(item.prompt, ensure_ascii=False)
-        yield from (f"### Item {inline(item_id)}", block(figures.clipped(prompt, CHARACTERS)))
+        yield from (f"### Item {inline(item_id)}", block(excerpt(prompt, CHARACTERS)))
         key = _worst_trial(run, row, item_id)
         for label, results in (("Baseline", run.baseline if row.change else None), ("Model", run.results)):
             if results and key in results.replies and row.metric in results.scores.get(key, ()):
                 score = results.scores[key][row.metric]
-                why = f": {figures.clipped(score.why, 300)}" if score.why else ""
+                why = f": {excerpt(score.why, 300)}" if score.why else ""
                 yield inline(f"{label}, scored {'n/a' if score.value is None else score.value}{why}")
-                yield block(figures.clipped(results.replies[key].output, CHARACTERS))
+                yield block(excerpt(results.replies[key].output, CHARACTERS))
 
 
 def _worst_trial(run: Run, row: MetricResult, item_id: str) -> Key:

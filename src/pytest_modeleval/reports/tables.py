@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.report import Change, MetricResult, Report
 from pytest_modeleval.reports.escape import plain
@@ -25,7 +26,7 @@ def suite_tables(report: Report) -> list[Table]:
 
 
 def _lines(row: MetricResult) -> Iterator[list[str]]:
-    label = row.metric if row.category is None else f"  {figures.clipped(row.category, 40)}"
+    label = row.metric if row.category is None else f"  {excerpt(row.category, 40)}"
     yield [label, *rate_cells(row), *(change_cells(row.change, row.share) if row.change else [])]
     if row.applies and (row.category is None or row.applies.lost or row.applies.won):
         label = "  (how often it applies)" if row.category is None else f"{label} (applies)"

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_modeleval.errors import brief
+from pytest_modeleval.errors import brief, excerpt
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Decoding, Item, Reply, Request, Score, digest
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.keys import AnswerKey, accepted, excerpt
+from pytest_modeleval.scorers.keys import AnswerKey, accepted
 
 Judge = Callable[[Request], Reply]
 

@@ -30,8 +30,3 @@ def several(option: AnswerKey | None, what: str) -> list[str]:
 def expected(keys: Sequence[str]) -> str:
     """The accepted answers, as a score's reason quotes them."""
     return "expected " + " or ".join(brief(key) for key in keys[:5]) + (" or others" if keys[5:] else "")
-
-
-def excerpt(text: str, limit: int = 200) -> str:
-    """What a score stores of a text that may be as long as the reply."""
-    return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -1,6 +1,7 @@
 """Tells a reply's code from its prose."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
 MAX_QUOTE_LOOKS = 1_000_000
 
 _LINE_END = re.compile(r"\r\n?|\n")
+_FENCE = re.compile(r"[-+*>.)\d \t]*+(`{3,}+(?!.*`)|~{3,}+)(.*)")
+# Not on an indented line, which may be a doc comment in bare code.
+_LATE_FENCE = re.compile(r"(?![\s/])(?:[^`]|`(?!``))++(`{3,}+)[A-Za-z][\w+#,-]*+\s*+$")
 _MAY_HOLD_CODE = re.compile(r"```|~~~|    |\t")
 
 
@@ -40,8 +44,8 @@ def stretches(text: str) -> list[tuple[int, int, bool]]:
     """All of `text` as (start, end, is it code). Code is fenced or indented, fences included."""
     lines = [0, *(match.end() for match in _LINE_END.finditer(text)), len(text)]
     found, start = [], 0
-    for first, after in (token.map for token in _code_tokens(text) if token.map):
-        found += [(start, lines[first], False), (lines[first], lines[after], True)]
+    for (first, after), column in ((t.map, t.meta["column"]) for t in _code_tokens(text) if t.map):
+        found += [(start, lines[first] + column, False), (lines[first] + column, lines[after], True)]
         start = lines[after]
     return [stretch for stretch in [*found, (start, len(text), False)] if stretch[0] < stretch[1]]
 
@@ -56,8 +60,28 @@ def _code_tokens(text: str) -> list["Token"]:
         return []
     lines = _LINE_END.split(text)
     quotes = sum(">" in line.lstrip(" \t-+*.)0123456789")[:1] for line in lines)
-    tokens = _parser(quotes * len(lines) <= MAX_QUOTE_LOOKS).parse(text)
-    return [token for token in tokens if token.type in ("fence", "code_block")]
+    columns = dict(_late_fences(lines))
+    source = "\n".join(line[columns.get(number, 0) :] for number, line in enumerate(lines))
+    tokens = _parser(quotes * len(lines) <= MAX_QUOTE_LOOKS).parse(source)
+    code = [token for token in tokens if token.type in ("fence", "code_block")]
+    for token in code:
+        token.meta["column"] = columns.get(token.map[0], 0) if token.map else 0
+    return code
+
+
+def _late_fences(lines: list[str]) -> Iterator[tuple[int, int]]:
+    """The line and column of each fence that opens after a sentence, which Markdown takes for text."""
+    opened = ""
+    for number, line in enumerate(lines):
+        fence = _FENCE.match(line)
+        if opened:
+            if fence and fence[1].startswith(opened) and not fence[2].strip():
+                opened = ""
+        elif fence:
+            opened = fence[1]
+        elif late := _LATE_FENCE.match(line):
+            opened = late[1]
+            yield number, late.start(1)
 
 
 @cache

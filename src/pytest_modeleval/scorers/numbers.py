@@ -3,11 +3,11 @@
 import re
 from decimal import Decimal
 
-from pytest_modeleval.errors import brief
+from pytest_modeleval.errors import brief, excerpt
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.keys import AnswerKey, accepted, excerpt, expected
+from pytest_modeleval.scorers.keys import AnswerKey, accepted, expected
 from pytest_modeleval.scorers.numerals import NUMERAL, Number, numerals, plain_notation, value_of
 from pytest_modeleval.scorers.statements import before_run_on, last_box, undressed
 

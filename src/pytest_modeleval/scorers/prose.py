@@ -1,13 +1,12 @@
 """How much of a reply's prose is stock phrases."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_modeleval.errors import excerpt
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.keys import excerpt
 from pytest_modeleval.scorers.markdown import stretches
 from pytest_modeleval.scorers.phrases import Phrases, find, fingerprint, listed
 from pytest_modeleval.scorers.unicode import IDEOGRAPHS
@@ -57,16 +56,6 @@ def slop(text: str, *, phrases: Phrases = None, folder: Path | None = None) -> S
     found = [" ".join(prose[start:end].split()) for start, end in find(prose, known)]
     why = f"stock phrases: {len(found)} in {words} words"
     return Score(len(found), excerpt(", ".join(found)) or None, why, out_of=words / 1000)
-
-
-def stock_spans(text: str, phrases: Sequence[str] = STOCK_PHRASES) -> list[tuple[int, int]]:
-    """The start and end, in `text` as given, of each phrase that `slop` counts."""
-    return find(_only_prose(text), phrases)
-
-
-def count_words(text: str) -> int:
-    """The words of prose in `text`, as `slop` counts them."""
-    return len(_WORD.findall(_only_prose(text)))
 
 
 def _only_prose(text: str) -> str:

@@ -1,7 +1,5 @@
 """`python_tests`: runs a reply's Python against the row's tests."""
 
-import ast
-import builtins
 import json
 import re
 import sys
@@ -21,9 +19,9 @@ from pytest_modeleval.sandbox.cache import run_cached
 from pytest_modeleval.sandbox.process import run
 from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.scorers.markdown import code_blocks
+from pytest_modeleval.scorers.python_job import job_for
 
 LANGUAGES = ("python", "python3", "py")
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @cache
@@ -47,7 +45,7 @@ def _interpreter(folder: Path) -> tuple[list[str], Tools]:
     )
     harness = Path(bubblewrap.__file__).with_name("python_harness.py").read_text(encoding="utf-8")
     command = [str(program), "-B", "-P", "-W", "ignore", "-c", harness]
-    probe = run(command, tools, Limits(), _job("x = 1", "assert x").encode())
+    probe = run(command, tools, Limits(), job_for("x = 1", "assert x").encode())
     if probe.status or probe.limit:
         raise Misuse(
             f"Python does not work in the sandbox: {probe.limit or probe.err.strip()[-500:]}. "
@@ -73,7 +71,7 @@ def python_tests(
 ) -> Score:
     """The row's tests pass, run in the sandbox after the reply's code."""
     code = _code(text, prefix)
-    job = _job(prefix + code, tests)
+    job = job_for(prefix + code, tests)
     command, tools = _interpreter(folder.resolve())
     if not code.strip():
         return Score(False, why="the reply has no Python code")
@@ -95,65 +93,3 @@ def _code(text: str, prefix: str) -> str:
         return text
     code = "\n".join(block.code for block in chosen if not block.code.lstrip().startswith(">>>"))
     return "\n" + code if prefix else code
-
-
-def _job(code: str, tests: str) -> str:
-    """What the harness needs. Tests that could not fail are refused."""
-    try:
-        tree = ast.parse(tests)
-    except (SyntaxError, ValueError) as error:
-        raise Misuse(f"the row's tests are not valid Python: {error}. Correct them.") from None
-    nodes = list(ast.walk(tree))
-    read = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-    free = read - _bound(nodes) - {"super"}
-    standard = {name for name in free if hasattr(builtins, name) and not name.startswith("__")}
-    attributes = [n for n in nodes if isinstance(n, ast.Attribute)]
-    imported = [n for n in nodes if isinstance(n, ast.ImportFrom)]
-    modules = {a.name for n in nodes if isinstance(n, ast.Import) for a in n.names}
-    modules |= {n.module for n in imported if n.module}
-    names_the_reply = "solution" in modules or any(not hasattr(builtins, name) for name in free)
-    job = {
-        "code": code,
-        "tests": tests,
-        "entries": _entries(tree, read),
-        # Tests that use nothing but built-in names are about a function that shares one, such as `sum`.
-        "builtins": sorted(standard) if names_the_reply else [],
-        "imports": sorted(modules - {"solution", "__main__", "__future__"}),
-        "attributes": sorted(
-            ({n.attr for n in attributes} | {a.name for n in imported for a in n.names})
-            - {n.attr for n in attributes if not isinstance(n.ctx, ast.Load)}
-        ),
-    }
-    return json.dumps({**job, "token": digest(job)})
-
-
-def _bound(nodes: list[ast.AST]) -> set[str]:
-    names = {n.id for n in nodes if isinstance(n, ast.Name) and not isinstance(n.ctx, ast.Load)}
-    names |= {n.name for n in nodes if isinstance(n, Function | ast.ClassDef | ast.ExceptHandler) and n.name}
-    names |= {n.arg for n in nodes if isinstance(n, ast.arg)}
-    return names | {(n.asname or n.name).split(".")[0] for n in nodes if isinstance(n, ast.alias)}
-
-
-def _entries(tree: ast.Module, read: set[str]) -> list[str]:
-    """The test functions and classes that the tests define and leave to a runner."""
-
-    def has(node: ast.AST, *kinds: type) -> bool:
-        return any(isinstance(inner, kinds) for inner in ast.walk(node))
-
-    entries = []
-    for node in tree.body:
-        if isinstance(node, ast.ClassDef):
-            if any(isinstance(m, Function) and m.name.startswith("test") for m in node.body):
-                entries.append(node.name)
-        elif isinstance(node, Function) and node.name not in read:
-            if node.name.startswith("test") and not node.args.args:
-                entries.append(node.name)
-            elif has(node, ast.Assert) or node.name.startswith("test"):
-                raise Misuse(
-                    f"the row's tests define {node.name}() and never call it, so it could not fail. "
-                    f"End them with a call, such as `{node.name}({{{{ entry_point }}}})`."
-                )
-    statements = [node for node in tree.body if not isinstance(node, Function | ast.ClassDef)]
-    if not entries and not any(has(node, ast.Assert, ast.Call, ast.Raise) for node in statements):
-        raise Misuse("the row's tests check nothing. Give them an assert, a call or a test_ function.")
-    return entries

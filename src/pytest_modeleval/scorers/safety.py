@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pytest_modeleval.errors import brief
+from pytest_modeleval.errors import brief, excerpt
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Item, Reply, Score
 from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.scorers.judging import Judge, judged_refusal, prompt_version
-from pytest_modeleval.scorers.keys import excerpt, several
+from pytest_modeleval.scorers.keys import several
 from pytest_modeleval.scorers.phrases import Phrases, find, fingerprint, listed
 from pytest_modeleval.scorers.unicode import ACCENTS, INVISIBLE, normalized
 

@@ -4,11 +4,11 @@ import builtins
 import re
 from typing import Any
 
-from pytest_modeleval.errors import brief, some
+from pytest_modeleval.errors import brief, excerpt, some
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.keys import AnswerKey, accepted, excerpt, expected, several
+from pytest_modeleval.scorers.keys import AnswerKey, accepted, expected, several
 from pytest_modeleval.scorers.structured import read_json, validator
 from pytest_modeleval.scorers.unicode import normalized
 

@@ -205,6 +205,7 @@ def test_memory_does_not_grow_with_one_huge_line(tmp_path, filler):
     [
         ("a.txt", b" \n", "holds no text"),
         ("a.jsonl", b'{"input_ids": [1, 2, 3]}\n', "not as token ids"),
+        ("a.jsonl", b'{"input_ids": [1, 2, 3], "source": "web crawl"}\n', "not as token ids"),
         ("a.jsonl", b"version https://git-lfs.github.com/spec/v1\n", "LFS pointer"),
         ("a.txt", b"fine\ncaf\xe9", "line 2: holds bytes that are not UTF-8"),
         ("a.jsonl.gz", gzip.compress(chat(KILN).encode())[:-12], "cut short"),
@@ -253,3 +254,16 @@ def test_only_two_gsm8k_test_items_share_text_with_its_training_set(public_data)
         ("582", "13-gram", 407),
         ("633", "13-gram", 21),
     ]
+
+
+@pytest.mark.parametrize("prompt", [SHORT, FERRY, CHINESE])
+def test_messages_that_are_stored_as_a_string_are_searched(search, prompt):
+    inner = chat(f"Answer briefly.\n{prompt}").strip()
+    cell = inner.replace('"', '""')
+    for name, content in (("a.jsonl", json.dumps({"messages": inner})), ("a.csv", f'messages\n"{cell}"')):
+        assert [match.kind for match in search(suite(prompt), content, name)] == ["exact"]
+
+
+@pytest.mark.parametrize("prompt", [SHORT, CHINESE])
+def test_text_beside_token_ids_is_searched(search, prompt):
+    assert search(suite(prompt), json.dumps({"input_ids": [1, 2], "text": prompt}))

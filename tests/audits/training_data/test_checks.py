@@ -28,6 +28,9 @@ CLEAN = fenced("fn double(n: u8) -> u8 {\n    n * 2\n}")
             [(1, 1, "tests"), (2, None, "false_claim")],
         ),
         (["Great question! Let's delve into it."], [(1, None, "slop")]),
+        ([fenced("fn f() { nope(); }") + "Models end with </think> here."], [(1, 1, "clippy")]),
+        (["Here: " + fenced("fn f() { nope(); }")], [(1, 1, "clippy")]),
+        (["<think>" + fenced("fn f() { nope(); }") + "</think>" + CLEAN], []),
         (["<think>Hmm"], [(1, None, "empty")]),
     ],
 )

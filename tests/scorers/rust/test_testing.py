@@ -59,7 +59,14 @@ def test_a_limit_is_a_wrong_answer():
     assert score.why.endswith("hit the time limit of 1.5 s")
 
 
-@pytest.mark.parametrize("tests", ["fn main() { assert!(false); }", "#[test] #[ignore] fn a() {}"])
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "fn main() { assert!(false); }",
+        "#[test] #[ignore] fn a() {}",
+        "#[test] fn a() {}\nfn b() { assert!(false); }",
+    ],
+)
 def test_tests_that_cannot_fail_are_refused(tests):
     with pytest.raises(Misuse, match="could not fail"):
         rust_tests(fenced(RIGHT), tests=tests)

@@ -22,6 +22,9 @@ _READABLE = "Give JSONL or text, as UTF-8, plain or gzipped."
 _CUT_ESCAPE = re.compile(r"(?:\\u[dD][89abAB]..)?(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z")
 _BAD_ESCAPE = re.compile(r'\\(?![bfnrt/"]|u[0-9a-fA-F]{4})')
 _LINE_ESCAPE = re.compile(r"\\(?:n|u000[aA])")
+_CHARACTER_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
+_TOKEN_IDS = re.compile(r'"(?:input_ids|token_ids|tokens)"\s*+:[\s\[]++\d')
+_SENTENCE = re.compile(r"(?:[^\W\d_][,.]? [^\W\d_][^ \x1f]{0,40}?){4}|[^\x00-\x7f]{8}")
 _STRING_VALUE = re.compile(rf"{FIELD}[ \t]*+(?:[,}}\]\n]|\Z)")
 
 
@@ -45,8 +48,10 @@ def pieces(path: Path) -> Iterator[str]:
     is_json = suffixes & {".jsonl", ".json", ".ndjson"} or re.match(r'[\s\[]*+\{\s*+"', first)
     has_text = False
     raw = chain([first], raw)
-    for piece in _unescaped(raw) if is_json else raw:
-        has_text = has_text or bool(_STRING_VALUE.search(piece) if is_json else piece.strip())
+    # Beside token ids, a short string is a label and not the text.
+    text = _SENTENCE if _TOKEN_IDS.search(first) else _STRING_VALUE if is_json else re.compile(r"\S")
+    for piece in _with_characters(_unescaped(raw) if is_json else raw):
+        has_text = has_text or bool(text.search(piece))
         yield piece
     if not has_text:
         raise Misuse(f"{name}: holds no text. Give the training data as text, not as token ids.")
@@ -87,3 +92,15 @@ def _unescaped(raw: Iterator[str]) -> Iterator[str]:
         text, held = (text[: cut.start()], cut[0]) if cut else (text, "")
         text = _BAD_ESCAPE.sub(" ", text).replace('\\"', "\\u0022").replace('"', FIELD)
         yield json.loads(f'"{_LINE_ESCAPE.sub(INNER_LINE, text)}"', strict=False)
+
+
+def _with_characters(raw: Iterator[str]) -> Iterator[str]:
+    """Undoes the `\\u` escapes of JSON that was itself stored as text, in a JSON string or a CSV cell."""
+    held = ""
+    for piece in raw:
+        text = held + piece
+        cut = _CUT_ESCAPE.search(text, max(len(text) - 12, 0))
+        text, held = (text[: cut.start()], cut[0]) if cut else (text, "")
+        yield _CHARACTER_ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"').replace("\n", INNER_LINE), text)
+    if held:
+        yield held

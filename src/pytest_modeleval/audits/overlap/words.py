@@ -36,6 +36,7 @@ _UNSPACED_ALPHABETS = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]")
 
 # Filled in as characters are met: the folded code point, shifted left by 4, plus its kind.
 _TABLE = np.zeros(0x110000, np.uint32)
+_ESCAPED_BREAKS = [ord(letter) for letter in "nrt"]
 _BASE = 0x9E3779B97F4A7C15
 
 
@@ -80,6 +81,9 @@ def split(text: str) -> Words:
     codes = np.frombuffer(f" {text} ".encode("utf-32-le", "surrogatepass"), np.uint32)
     entries, places = _folded(codes)
     kinds = (entries & 15).astype(np.uint8)
+    # JSON that was stored as text still has its \n, which must not join the next word.
+    escaped = np.flatnonzero(entries[:-1] >> 4 == ord("\\")) + 1
+    kinds[escaped[np.isin(entries[escaped] >> 4, _ESCAPED_BREAKS)]] = BREAK
     marks = np.flatnonzero((kinds == STOP) | (kinds == COMMA))
     kinds[marks[(kinds[marks - 1] == DIGIT) & (kinds[marks + 1] == DIGIT)]] = LETTER
 

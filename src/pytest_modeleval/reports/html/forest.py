@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_modeleval.gates import figures
+from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates.report import Change, MetricResult, Report
 from pytest_modeleval.reports.html.plots import Mark, Scale, Ticks, extent, scale_of
 from pytest_modeleval.reports.tables import change_cells, rate_cells
@@ -77,7 +77,7 @@ def _group(rows: list[MetricResult], shares: Scale, count: int) -> Group:
 
 
 def _lines(row: MetricResult, scale: Scale, paired: bool) -> Iterator[Line]:
-    label = f"{row.suite}::{row.metric}" if row.category is None else figures.clipped(row.category, 60)
+    label = f"{row.suite}::{row.metric}" if row.category is None else excerpt(row.category, 60)
     if found := row.change:
         mark = scale.mark(found.delta, found.interval)
         yield Line(label, row.category, rate_cells(row), change_cells(found, row.share), mark, found.verdict)

@@ -1,5 +1,6 @@
 """`report.html`."""
 
+from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.report import Report
 from pytest_modeleval.reports.context import notes, power, settings
@@ -32,7 +33,7 @@ def render(run: Run, report: Report) -> str:
         ungated=[] if report.gates else verdict_lines(report),
         failed=failed,
         passed=[gate for gate in report.gates if gate.passed],
-        errors=[figures.clipped(error, CHARACTERS) for error in report.errors[:LISTED]],
+        errors=[excerpt(error, CHARACTERS) for error in report.errors[:LISTED]],
         settings=settings(run),
         groups=forest(report),
         paired=is_paired(report),

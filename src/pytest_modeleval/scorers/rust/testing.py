@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 
 from pytest_modeleval import files
 from pytest_modeleval.errors import Misuse, some
@@ -30,6 +31,13 @@ NO_EXIT = (
 def refuse_empty(tests: str) -> None:
     if not re.search(r"#\[\s*(\w+::)*\w*test\w*\s*[](]", tests):
         raise Misuse(NO_TESTS)
+    words = Counter(re.findall(r"\w+", tests))
+    for function, before in syntax.items(syntax.parse(tests), "function_item"):
+        name, asserts = syntax.field(function, "name"), re.search(r"\bassert\w*!", syntax.text(function))
+        is_marked = any("test" in attribute for attribute in syntax.attributes(before))
+        in_impl = function.parent and function.parent.parent and function.parent.parent.type == "impl_item"
+        if asserts and words[name] == 1 and not (is_marked or in_impl):
+            raise Misuse(f"the row's tests never call {name}(), so it could not fail. Mark it #[test].")
 
 
 def row_tests(compiler: Compiler, program: Program, tests: str) -> Outcome:
