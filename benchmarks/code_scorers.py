@@ -23,7 +23,8 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def python_tasks(data):
-    return [json.loads(line) for line in (data / "humaneval/python.jsonl").read_bytes().splitlines()]
+    tasks = map(json.loads, (data / "humaneval/python.jsonl").read_bytes().splitlines())
+    return [task | {"tests": f"{task['test']}\ncheck({task['entry_point']})"} for task in tasks]
 
 
 def humaneval(data):
@@ -33,7 +34,7 @@ def humaneval(data):
             python_tests(
                 body or task["canonical_solution"],
                 prefix=task["prompt"],
-                tests=f"{task['test']}\ncheck({task['entry_point']})",
+                tests=task["tests"],
             ).value
             for task in tasks
         )
@@ -83,7 +84,7 @@ def workers(data):
             "id": task["task_id"],
             "prompt": task["prompt"],
             "prefix": task["prompt"],
-            "tests": f"{task['test']}\ncheck({task['entry_point']})",
+            "tests": task["tests"],
             "output": task["canonical_solution"],
         }
         for task in python_tasks(data)

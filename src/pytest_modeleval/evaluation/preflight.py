@@ -59,6 +59,7 @@ class Preflight:
             for s in self.plan.suites.values()
             for m in s.record.metrics.values()
         ):
+            # A damaged file is refused now, not after the model has run.
             labels.read_labels(labels.FOLDER)
         baseline: Live | Stored | None = self._stored_baseline()
         candidate = self._candidate(baseline.run.manifest.subject.model if baseline else None, keys)

@@ -8,7 +8,7 @@ import numpy as np
 from pytest_modeleval.gates.columns import Column
 from pytest_modeleval.gates.estimates import estimate
 from pytest_modeleval.gates.report import WANTED_DROP, Change, ChangeVerdict, Kind, MetricResult, Pairs
-from pytest_modeleval.stats.intervals import Floats, Interval, Z, design_effect, tango, wilson
+from pytest_modeleval.stats.intervals import Floats, Interval, Z, design_effect, poisson_high, tango, wilson
 from pytest_modeleval.stats.paired import ALPHA, Tails, holm, sign_flip
 from pytest_modeleval.stats.resampling import FEW_DIFFERENT, ratio, sampled_sign_flip, widened
 from pytest_modeleval.stats.sizing import detectable_drop, items_for_drop, standard_errors_needed
@@ -68,8 +68,7 @@ def change(before: Column, after: Column, kind: Kind, *, share: bool, lower_is_b
         effect = design_effect(moves, pairs.after_size, lost + won - n * delta**2, least=items / n)
         interval, tails = tango(down / effect, up / effect, n / effect), sign_flip(moves)
     else:
-        counts = kind == "ratio" and not any((side.values % 1).any() for side in (before, after))
-        delta, interval, tails = _resampled(pairs, span, share, counts)
+        delta, interval, tails = _resampled(pairs, span, share, before.is_count and after.is_count)
     by_item = gain.sum(axis=1)
     return Change(
         before=estimate(before, share),
@@ -106,7 +105,7 @@ def _resampled(pairs: Pairs, span: float, share: bool, counts: bool) -> tuple[fl
         unseen = span * wilson(0, units).high
         if counts and sizes.all():
             # Where nothing was counted there is no span, only the Poisson score bound.
-            unseen = max(unseen, Z**2 / float(sizes.min()))
+            unseen = max(unseen, poisson_high(0, float(sizes.min())))
         low, high = min(low, delta - unseen), max(high, delta + unseen)
     return delta, Interval(max(low, -1.0), min(high, 1.0)) if share else Interval(low, high), tails
 

@@ -55,6 +55,11 @@ class Column:
         return self.sizes > 0
 
     @property
+    def is_count(self) -> bool:
+        """Whether the scores are ratios of whole counts, to sizes that may be fractional."""
+        return "ratio" in self.kinds and bool((self.values % 1 == 0).all())
+
+    @property
     def is_share(self) -> bool:
         """Whether every score is a whole count out of a whole count."""
         whole = (self.values % 1 == 0) & (self.sizes % 1 == 0)

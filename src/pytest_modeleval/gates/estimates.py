@@ -8,7 +8,7 @@ from pytest_modeleval.gates.columns import Column, Flags, Sheet
 from pytest_modeleval.gates.report import Calibration, ConfidenceBin, Estimate, PassK, Trials
 from pytest_modeleval.runs.schema import Results
 from pytest_modeleval.stats.calibration import bins_of, reliability
-from pytest_modeleval.stats.intervals import Floats, Interval, Z, clustered_wilson, wilson
+from pytest_modeleval.stats.intervals import Floats, Interval, clustered_wilson, poisson_high, wilson
 from pytest_modeleval.stats.resampling import FEW_DIFFERENT, bootstrap_ratio, widened
 from pytest_modeleval.stats.trials import all_of, any_of
 
@@ -38,9 +38,9 @@ def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
         low, high = min(low, mean - unseen * (mean - least)), max(high, mean + unseen * (most - mean))
     if (column.values < 0).any():
         return Interval(low, high)
-    if "ratio" in column.kinds and (column.values % 1 == 0).all():
-        # Resampling cannot invent an event that was never seen. This is the Poisson score bound.
-        high = max(high, (total + Z**2 / 2 + Z * (total + Z**2 / 4) ** 0.5) / size)
+    if column.is_count:
+        # Resampling cannot invent an event that was never seen.
+        high = max(high, poisson_high(total, size))
     return Interval(max(0.0, low), high)
 
 

@@ -26,6 +26,11 @@ def wilson(hits: float, n: float) -> Interval:
     return Interval(0.0 if hits == 0 else centre - half, 1.0 if hits == n else centre + half)
 
 
+def poisson_high(events: float, size: float) -> float:
+    """The upper score bound for events per unit of size."""
+    return (events + Z**2 / 2 + Z * sqrt(events + Z**2 / 4)) / size
+
+
 def student_ratio(units: int) -> float:
     """How much wider than the normal one Student's interval is, for two or more units."""
     return float(stdtrit(units - 1, 0.975)) / Z

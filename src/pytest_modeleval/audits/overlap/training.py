@@ -80,6 +80,12 @@ def _decoded(path: Path) -> Iterator[str]:
         raise Misuse(f"{name}: cannot be read: {error.strerror}. Check the path.") from None
 
 
+def _before_cut_escape(text: str) -> tuple[str, str]:
+    """`text` in two, the second part being an escape that the next piece may continue."""
+    cut = _CUT_ESCAPE.search(text, max(len(text) - 12, 0))
+    return (text[: cut.start()], cut[0]) if cut else (text, "")
+
+
 def _unescaped(raw: Iterator[str]) -> Iterator[str]:
     """JSON with its escapes undone.
 
@@ -88,9 +94,7 @@ def _unescaped(raw: Iterator[str]) -> Iterator[str]:
     """
     held = ""
     for piece in raw:
-        text = (held + piece).replace("\\\\", "\\u005c")
-        cut = _CUT_ESCAPE.search(text, max(len(text) - 12, 0))
-        text, held = (text[: cut.start()], cut[0]) if cut else (text, "")
+        text, held = _before_cut_escape((held + piece).replace("\\\\", "\\u005c"))
         text = _BAD_ESCAPE.sub(" ", text).replace('\\"', "\\u0022").replace('"', FIELD)
         yield json.loads(f'"{_LINE_ESCAPE.sub(INNER_LINE, text)}"', strict=False)
 
@@ -99,9 +103,7 @@ def _with_characters(raw: Iterator[str]) -> Iterator[str]:
     """Undoes the `\\u` escapes of JSON that was itself stored as text, in a JSON string or a CSV cell."""
     held = ""
     for piece in raw:
-        text = held + piece
-        cut = _CUT_ESCAPE.search(text, max(len(text) - 12, 0))
-        text, held = (text[: cut.start()], cut[0]) if cut else (text, "")
+        text, held = _before_cut_escape(held + piece)
         yield _CHARACTER_ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"').replace("\n", INNER_LINE), text)
     if held:
         yield held

@@ -127,9 +127,11 @@ def read_reply(data: Any, request: Request, sent_stop: bool) -> Reply:
     cut_off = choice.finish_reason in ("length", "model_length")
     output = _output(said, cut_off)
     if isinstance(request.prompt, str):
-        output = OPEN * request.prompt.rstrip().endswith(OPEN) + output
-    elif request.decoding.thinking and cut_off and OPEN not in output and CLOSE not in output:
+        opened = request.prompt.rstrip().endswith(OPEN)
+    else:
         # The chat template opened the reasoning, and the budget ended before it closed.
+        opened = bool(request.decoding.thinking) and cut_off and OPEN not in output and CLOSE not in output
+    if opened:
         output = OPEN + output
     if request.decoding.thinking is False and not isinstance(request.prompt, str):
         thought, closed, _ = output.partition(CLOSE)
