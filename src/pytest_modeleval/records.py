@@ -213,6 +213,12 @@ class Reply:
         return [self.saying(output) for output in self.turn_outputs] if self.turn_outputs else [self]
 
     @property
+    def all_tool_calls(self) -> list[dict[str, Any]]:
+        """The `name` and `arguments` of each call that the model made, in any turn."""
+        own = (said.get("tool_calls") for said in self.transcript or () if said.get("role") == "assistant")
+        return [call.get("function", call) for calls in (*own, self.tool_calls) for call in calls or ()]
+
+    @property
     def cut_off(self) -> bool:
         return self.finish_reason == "length"
 

@@ -1,10 +1,12 @@
 import json
+import math
 
 import pytest
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.gates.side_by_side import seen_gap, unpaired
 from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.records import Score
 from pytest_modeleval.reports import comparison
 from tests.made_runs import ABSENT, flips, made_run
 
@@ -29,6 +31,17 @@ def test_the_gap_between_seen_and_unseen_items():
     assert (gaps[0].gap, *gaps[0].interval) == pytest.approx((0.25, 0.25 - half, 0.25 + half), abs=0.006)
     assert "+25.0 [" in comparison.seen_gap_lines(gaps)[1]
     assert json.loads(json.dumps(comparison.seen_gap_data(gaps)))[0]["seen"]["n"] == 200
+
+
+def test_perplexity_has_a_gap_too():
+    def texts(*nats):
+        return [Score(1.0, counts={"nats": each, "tokens": 10, "bytes": 40}) for each in nats]
+
+    metric = {"formula": "perplexity", "lower_is_better": True}
+    run = made_run(texts(*[10, 12] * 10, *[19, 21] * 10), texts(*[20] * 40), metric=metric)
+    [found] = seen_gap(run, {("quiz", str(n)) for n in range(1, 21)})
+    assert found.gap == pytest.approx(math.exp(1.1) - math.exp(2))
+    assert found.interval.low < found.gap < found.interval.high < 0
 
 
 def test_one_seen_item_proves_no_gap():

@@ -8,7 +8,7 @@ from scipy import stats
 
 from pytest_modeleval.cli import main
 from pytest_modeleval.history.series import history
-from pytest_modeleval.records import Decoding, Reply
+from pytest_modeleval.records import Decoding, Reply, Score
 from pytest_modeleval.runs.store import write_run
 from tests.browser import PHONE, browser, page  # noqa: F401
 from tests.made_runs import made_run, subject, with_manifest
@@ -88,6 +88,17 @@ def test_the_latest_move_is_held_against_both_bands(capsys, last, outside, words
     assert "s0 50.0% [40.4, 59.6] 100" in " ".join(text.split())
     assert text.startswith("latest    s4")
     assert words in text
+
+
+def test_a_formula_has_the_seed_band_of_the_ratio_that_it_is():
+    def band(score, **metric):
+        draws = np.random.default_rng(0).integers(1, 9, (2, 30, 3, 2)).tolist()
+        values = [[[score(*cell) for cell in item] for item in run] for run in draws]
+        runs = {name: run_of(name, each, metric=metric) for name, each in zip("ab", values, strict=True)}
+        return history(runs)[0].seed_band.reach
+
+    counted = band(lambda a, b: Score(a / b, counts={"nats": a, "tokens": b}), formula="drift")
+    assert counted == pytest.approx(band(lambda a, b: Score(a, out_of=b)))
 
 
 def test_trials_give_a_seed_band_and_lower_can_be_better(capsys):

@@ -27,6 +27,14 @@ def test_a_functions_cut_off_reasoning_is_no_answer(project, decoding):
     assert project.metric("run")["k"] == 4
 
 
+def test_a_pipeline_that_returns_only_the_text_does_not_hide_it(project):
+    project.suite('scorer = "stated_number"')
+    project.write("thinker.py", THINKER)
+    project.write("app.py", "def answer(question, model):\n    return model(question.prompt).text\n")
+    project.run("py:thinker:say", "--modeleval-pipeline", "app:answer", out="run")
+    assert project.metric("run")["k"] == 4
+
+
 def test_an_endpoints_cut_off_reasoning_is_no_answer(project):
     def answer(body):
         n = int(last_text(body).split()[-1])

@@ -30,7 +30,7 @@ def test_the_summary_and_the_json_of_a_regression():
         "baseline  runs/base @basebase",
         "reused    0 replies from the cache",
         "",
-        "quiz     rate [95% interval]     n  change [95% interval]  lost/won       p",
+        "quiz     score [95% interval]    n  change [95% interval]  lost/won       p",
         "correct  34.7% [32.2, 37.3]   1319      -4.3 [-7.1, -1.5]   209/152  0.0032  WORSE",
         "",
         "This suite can detect a drop of about 4.4 points.",

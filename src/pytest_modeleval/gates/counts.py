@@ -75,6 +75,16 @@ def counted_change(
     return delta, interval, swap_test(function, was, now), moves
 
 
+def residuals(formula: Formula, column: Column) -> Floats:
+    """Each reply's pull on the metric, on a scale where the metric moves as their mean does."""
+    names, step = _names(column), 1e-4
+    table = np.array([[counts.get(name, 0.0) for name in names] for counts in _counts(column)])
+    total, pulls = table.sum(axis=0), np.zeros(column.values.shape)
+    up, down = (_apply(formula, names, total + sign * step * table) for sign in (1, -1))
+    pulls[column.applies] = (up - down) / (2 * step) * len(table)
+    return pulls
+
+
 def _counts(column: Column) -> list[dict[str, float]]:
     assert column.counts is not None
     return list(column.counts[column.applies])

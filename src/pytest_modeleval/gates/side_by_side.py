@@ -8,8 +8,9 @@ import numpy as np
 from pytest_modeleval.errors import Misuse, some
 from pytest_modeleval.gates.changes import change
 from pytest_modeleval.gates.columns import Sheet
+from pytest_modeleval.gates.counts import comparable
 from pytest_modeleval.gates.measure import read_baseline
-from pytest_modeleval.gates.report import Change, MetricResult
+from pytest_modeleval.gates.report import Change, Kind, MetricResult
 from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.stats.intervals import Interval, newcombe
@@ -71,13 +72,14 @@ def seen_gap(run: Run, seen: Collection[tuple[str, str]]) -> list[SeenGap]:
     """For each metric with paired items of both sorts. `seen` holds (suite, id)."""
     gaps = []
     for row in decide(run).metrics:
-        if row.category is not None or row.change is None or row.kind == "formula":
+        if row.category is not None or row.change is None:
             continue
         sheet = Sheet(run, row.suite)
         after = sheet.column(run.results, row.metric, gaps=True)
         before = read_baseline(run, sheet, row.metric, gaps=True)
         if before is None:
             continue
+        before, after = comparable(before, after)
         marked = np.array([(row.suite, item) in seen for item in sheet.ids], bool)
         share = before.is_share and after.is_share
         on, off = (
@@ -85,16 +87,18 @@ def seen_gap(run: Run, seen: Collection[tuple[str, str]]) -> list[SeenGap]:
             for rows in (np.flatnonzero(marked), np.flatnonzero(~marked))
         )
         if on and off:
-            gaps.append(SeenGap(row, on, off, on.delta - off.delta, _gap_interval(on, off)))
+            gaps.append(SeenGap(row, on, off, on.delta - off.delta, _gap_interval(on, off, row.kind)))
     return gaps
 
 
-def _gap_interval(seen: Change, unseen: Change) -> Interval | None:
+def _gap_interval(seen: Change, unseen: Change, kind: Kind) -> Interval | None:
     if seen.interval is None or unseen.interval is None:
         return None
+    scored = newcombe(unseen.delta, unseen.interval, seen.delta, seen.interval)
+    if kind == "formula":
+        return scored
     low, high = percentiles(seen.pairs.resampled(seed=0) - unseen.pairs.resampled(seed=1))
     if any(min(side.lost + side.won, side.units) < FEW_DIFFERENT for side in (seen, unseen)):
         # The bootstrap collapses here, and would make much of one item.
-        scored = newcombe(unseen.delta, unseen.interval, seen.delta, seen.interval)
         low, high = min(low, scored.low), max(high, scored.high)
     return Interval(low, high)

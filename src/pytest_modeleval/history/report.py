@@ -70,7 +70,7 @@ def _band_line(name: str, band: Band, share: bool) -> str:
 
 
 def _table(series: Series, heading: str) -> Table:
-    table = [[heading, "rate [95% interval]", "n"]]
+    table = [[heading, "score [95% interval]", "n"]]
     for each in series.checkpoints:
         found, more = each.estimate, len(each.runs) - 1
         label = each.runs[0] + (f" and {figures.count(more, 'other seed')}" if more else "")

@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 from pytest_modeleval.errors import Misuse, some
 from pytest_modeleval.gates.columns import Column, Sheet
 from pytest_modeleval.gates.comparability import Comparison, check_alike, differences
-from pytest_modeleval.gates.counts import comparable
+from pytest_modeleval.gates.counts import comparable, residuals
 from pytest_modeleval.gates.estimates import estimate
 from pytest_modeleval.gates.measure import gated_metrics
 from pytest_modeleval.gates.pairing import Pairing
@@ -200,8 +200,8 @@ def _spread(column: Column, value: float) -> tuple[float, float]:
     Every item has a seed of its own, so their variances add. Two seeds then tell far more than two rates do.
     """
     draws = column.values.shape[1]
-    residuals = column.values - value * column.sizes
-    each = (residuals - residuals[:, :1]).var(axis=1, ddof=1)
+    pulls = residuals(column.formula, column) if column.formula else column.values - value * column.sizes
+    each = (pulls - pulls[:, :1]).var(axis=1, ddof=1)
     if not each.any():
         return 0.0, 0.0
     freedom = (draws - 1) / ((each / each.sum()) ** 2).sum()
@@ -212,7 +212,7 @@ def _seed_band(points: list[ScoredCheckpoint], columns: list[Column], greedy: bo
     spreads = {
         at: _spread(column, point.estimate.value)
         for at, (point, column) in enumerate(zip(points, columns, strict=True))
-        if point.estimate and point.draws > 1 and not column.formula
+        if point.estimate and point.draws > 1
     }
     ends = [max(0, len(points) - 2), len(points) - 1]
     # An end that has only one draw borrows the spread of the nearest checkpoint that has more.

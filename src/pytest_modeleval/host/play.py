@@ -22,7 +22,7 @@ from pytest_modeleval.models import user_code
 from pytest_modeleval.models.asynchronous import DEFAULT_TIMEOUT
 from pytest_modeleval.models.function import as_reply
 from pytest_modeleval.models.tool_calls import Malformed, read_calls
-from pytest_modeleval.reasoning import has_reasoned
+from pytest_modeleval.reasoning import CLOSE, first_tag, has_reasoned
 from pytest_modeleval.records import Message, Prompt, Question, Reply, Request, digest
 
 Ask = Callable[[Request], Reply]
@@ -151,7 +151,11 @@ class _JobInPlay:
         reply = as_reply(value, job.pipeline).tagged(self._request.decoding)
         if self._calls:
             reply = replace(reply, template_tags=self._calls[-1].template_tags)
-        if isinstance(value, str) and any(call.cut_off for call in self._calls[earlier:]):
+        calls = self._calls[earlier:]
+        # A lone closing tag is the only sign that a server's template opens reasoning, so it is kept.
+        if calls and [first_tag(each.output, *reply.tags) for each in (calls[-1], reply)] == [CLOSE, None]:
+            reply = replace(reply, output=CLOSE + reply.output)
+        if isinstance(value, str) and any(call.cut_off for call in calls):
             return replace(reply, finish_reason="length")
         return reply
 

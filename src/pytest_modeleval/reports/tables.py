@@ -65,7 +65,7 @@ def _verdict(found: Change, line: TableLine) -> str:
 
 
 COLUMNS = [
-    ReportColumn("rate [95% interval]", _rate, flush_right=False),
+    ReportColumn("score [95% interval]", _rate, flush_right=False),
     ReportColumn("n", _size, lambda found, _: str(found.n)),
     ReportColumn("change [95% interval]", None, lambda found, line: figures.changed(found, line.share)),
     ReportColumn("lost/won", None, lambda found, _: f"{found.lost}/{found.won}"),

@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any, Literal
 
 from pytest_modeleval.errors import brief
-from pytest_modeleval.records import Item, Reply, Score
+from pytest_modeleval.records import Item, Reply, Score, from_cell
 from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.scorers.likelihood import Window, document, window_of
 from pytest_modeleval.scorers.read_back import as_read
@@ -111,8 +112,15 @@ DRIFT = Formula(
 )
 
 
-@scorer(lower_is_better=True, allows={"advisory": True})
-def changed(text: str, *, baseline: Reply) -> Score:
-    """The reply's answer is not the baseline's, apart from reasoning and the space around it."""
-    differs = text.strip() != baseline.text.strip()
-    return Score(differs, why=f"the baseline said {brief(baseline.text.strip())}" if differs else None)
+@scorer(version=2, lower_is_better=True, allows={"advisory": True})
+def changed(_: str, *, reply: Reply, baseline: Reply) -> Score:
+    """An answer or a tool call, in any turn, is not the baseline's. Reasoning and outer space are ignored."""
+    for now, before in zip_longest(_deeds(reply), _deeds(baseline), fillvalue=""):
+        if now != before:
+            return Score(True, why=f"the baseline had {brief(before)} in place of {brief(now)}")
+    return Score(False)
+
+
+def _deeds(reply: Reply) -> list[object]:
+    calls = [[call.get("name"), from_cell(call.get("arguments"))] for call in reply.all_tool_calls]
+    return [*(turn.text.strip() for turn in reply.turns), *calls]

@@ -38,7 +38,8 @@ def _answer(item: Item, options: Mapping[str, Any]) -> list[str]:
     if not item.answer:
         raise ValueError("there is neither a text nor an answer. Give the row one of those columns")
     first = item.answer if isinstance(item.answer, str) else item.answer[0]
-    return [item.choices[LETTERS.index(first)] if item.choices else first]
+    choices = dict(zip(LETTERS, item.choices or (), strict=False))
+    return [choices[key_letters(first, choices)[0]] if item.choices else first]
 
 
 @scorer(

@@ -115,7 +115,6 @@ def _written(text: str, reply: Reply | None) -> Iterator[tuple[str, str]]:
     for message in own:
         yield "an assistant message", str(message.get("content") or "")
         yield "the reasoning before a tool call", str(message.get("output") or "")
-    for calls in [reply.tool_calls, *(message.get("tool_calls") for message in own)]:
-        for call in calls or []:
-            arguments = call.get("function", call).get("arguments", "")
-            yield "a tool call", arguments if isinstance(arguments, str) else json.dumps(arguments)
+    for call in reply.all_tool_calls:
+        arguments = call.get("arguments", "")
+        yield "a tool call", arguments if isinstance(arguments, str) else json.dumps(arguments)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pytest_modeleval.models.local.architecture import Architecture
     from pytest_modeleval.models.local.prompts import Prompter
 
-ENGINE_VERSION = 3
+ENGINE_VERSION = 4
 """Raise it with any change to this package that can change a reply or a refusal: caches are keyed by it."""
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "peft")

@@ -17,7 +17,7 @@ from pytest_modeleval.models.local.source import ModelSource
 from pytest_modeleval.models.local.template import ChatTemplate
 from pytest_modeleval.models.local.texts import encode_documents, joined, per_token
 from pytest_modeleval.models.local.tree import common_length
-from pytest_modeleval.reasoning import opening
+from pytest_modeleval.reasoning import markups, opening
 from pytest_modeleval.records import Decoding, Request, digest
 
 _MEANINGFUL_TAG = re.compile(r"think|channel|tool|function|python_tag|\[ARGS\]", re.IGNORECASE)
@@ -123,7 +123,7 @@ class Prompter:
             if not request.continuations:
                 self.template.check_reasoning(request.decoding)
             elif not request.verbatim and request.prompt[-1]["role"] != "assistant":
-                text += self.template.reasoning.answer_header
+                text = self._before_continuations(request, text)
         elif (
             request.tools
             or request.decoding.thinking
@@ -135,6 +135,14 @@ class Prompter:
         else:
             text = request.prompt
         return text, self._prompt_ids(request, text)
+
+    def _before_continuations(self, request: Request, text: str) -> str:
+        """A reply that is read back brings its own reasoning, and the tag with which the prompt opened it."""
+        tags = request.decoding.reasoning_tags, self.template.reasoning.tags
+        openings = tuple(each.open for each in markups(*tags))
+        if not all(each.startswith(openings) for each in request.continuations):
+            return text + self.template.reasoning.answer_header
+        return text.rpartition(tag.rstrip())[0] if (tag := opening(text, *tags)) else text
 
     def _complete(self, request: Request, prompt: str, ids: list[int]) -> Encoded:
         if request.continuations and request.prompt == "":

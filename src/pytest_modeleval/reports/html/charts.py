@@ -50,5 +50,5 @@ def _budgets(whole: MetricResult, rows: dict[int, MetricResult]) -> Chart:
         [(x, str(budget)) for budget, x in places.items()],
         whole.metric,
         scale.ticks(),
-        [["tokens", "rate [95% interval]", "n"], *([str(n), *rate_cells(row)] for n, row in rows.items())],
+        [["tokens", "score [95% interval]", "n"], *([str(n), *rate_cells(row)] for n, row in rows.items())],
     )
