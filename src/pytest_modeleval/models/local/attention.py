@@ -23,9 +23,9 @@ def plain(
         scores.div_(cap).tanh_().mul_(cap)
     if mask is not None:
         scores += mask
-    highest = scores.amax(-1, keepdim=True)
-    total = scores.sub_(highest).exp_().sum(-1, keepdim=True)
-    return scores.div_(total).to(values.dtype) @ values, total.log_().add_(highest).squeeze(-1)
+    shares = scores.softmax(-1)
+    # Any score, less the log of its share, is the log of the denominator. The highest is the most exact.
+    return shares.to(values.dtype) @ values, scores.amax(-1) - shares.amax(-1).log_()
 
 
 def fused_on_cpu(

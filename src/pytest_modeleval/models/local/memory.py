@@ -13,6 +13,7 @@ _SHARE = 0.5
 """The rest is for activations, scorers and a second model."""
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _CGROUP_FILES = (
     ("", "memory.max", "anon"),
     ("memory", "memory.limit_in_bytes", "total_rss"),
@@ -42,6 +43,13 @@ def cgroup_headroom(root: Path = Path("/")) -> list[int]:
                 usage = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
                 left.append(max(0, int((folder / limit).read_text()) - int(usage[used])))
     return left
+
+
+def reuse_freed_memory() -> None:
+    """Keep one layer's freed activations for the next. Fresh pages from the system cost a tenth of a step."""
+    if _GLIBC:
+        for setting, size in ((_M_MMAP_THRESHOLD, 2**25), (_M_TOP_PAD, 2**26), (_M_TRIM_THRESHOLD, 2**28)):
+            _GLIBC.mallopt(setting, size)
 
 
 def return_freed_memory() -> None:

@@ -44,7 +44,8 @@ class LocalModel(Model):
 
         self._memo = memo
         self._checkpoint = checkpoint = find_checkpoint(options)
-        self._device, self._dtype = choose_device(options, memo)
+        with _importing("torch"):
+            self._device, self._dtype = choose_device(options, memo)
         self._spread = memory_to_spread_over(self._device, checkpoint.weight_bytes(self._dtype), memo)
         self._quantization = quantization_of(read_settings(checkpoint.model.folder / CONFIG))
         if self._quantization:
@@ -96,7 +97,7 @@ class LocalModel(Model):
     def _open(self) -> tuple["Architecture", "Prompter"]:
         with self._lock:
             if not self._opened:
-                with _importing("prompts"):
+                with _importing(f"{__package__}.prompts"):
                     from pytest_modeleval.models.local.architecture import read_architecture
                     from pytest_modeleval.models.local.prompts import Prompter
 
@@ -123,7 +124,7 @@ class LocalModel(Model):
 
     def _load(self) -> tuple["Prompter", Engine]:
         architecture, prompter = self._open()
-        with _importing("weights"):
+        with _importing(f"{__package__}.weights"):
             from pytest_modeleval.models.local.weights import load_engine
 
         return prompter, load_engine(self._checkpoint, architecture, self._device, self._dtype, self._spread)
@@ -136,7 +137,7 @@ def _unseeded(request: Request) -> Request:
 @contextmanager
 def _importing(module: str) -> Iterator[None]:
     """Pause the garbage collector, which takes a third of the time to import torch and transformers."""
-    if f"{__package__}.{module}" in sys.modules or not gc.isenabled():
+    if module in sys.modules or not gc.isenabled():
         yield
         return
     gc.disable()

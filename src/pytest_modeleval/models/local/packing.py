@@ -1,6 +1,9 @@
-"""Faster layers for a float32 model on the CPU. Above all, weights are laid out for oneDNN only once."""
+"""Faster layers for a float32 model on the CPU. Above all, weights are laid out for their kernel once."""
 
+import math
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -11,23 +14,51 @@ from transformers.pytorch_utils import Conv1D
 from pytest_modeleval.models.local.memory import return_freed_memory
 
 _USUAL_ROWS = 64
+_MOST_AT_ONCE = 4
+"""Packing a layer takes one core, and a second copy of its weights."""
+_MODULES_BETWEEN_RETURNS = 16
+"""Returning the old weights' memory keeps the peak low, but each time the scratch space goes with it."""
 _SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+
+Product = Callable[[Tensor], Tensor]
+
+
+def _in_32_bits(weight: Tensor, bias: Tensor | None) -> Product:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+    return lambda inputs: torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
+
+
+def _in_16_bits(weight: Tensor, bias: Tensor | None) -> Product | None:
+    """Half the memory to read at each step, if float16 holds every weight exactly. Sums stay in float32.
+
+    A bfloat16 checkpoint's weights fit once a power of two has moved them to the top of float16's range.
+    """
+    kernel = getattr(torch.ops.quantized, "linear_dynamic_fp16", None)
+    if not kernel or torch.backends.quantized.engine not in ("x86", "fbgemm"):
+        return None
+    largest = float(max(map(abs, weight.aminmax())))
+    # Outside this range the scaled inputs could underflow, and packing would clip an infinity.
+    if not 1e-10 < largest < 1e10:
+        return None
+    scale = 2.0 ** (15 - math.frexp(largest)[1])
+    scaled = weight * scale
+    if not all(torch.equal(rows.half().float(), rows) for rows in scaled.split(1024)):
+        return None
+    packed, back = torch.ops.quantized.linear_prepack_fp16(scaled, bias), torch.tensor(1 / scale)
+    return lambda inputs: kernel.default(inputs * back, packed)
 
 
 class PackedLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS)
-        self._bias = None if bias is None else bias.clone()
+        weight, bias = weight.contiguous(), None if bias is None else bias.clone()
+        self._product = _in_16_bits(weight, bias) or _in_32_bits(weight, bias)
         self._width = len(weight)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.numel():
             return inputs.new_empty(*inputs.shape[:-1], self._width)
-        product: Tensor = torch.ops.mkldnn._linear_pointwise.default(
-            inputs, self._weight, self._bias, "none", [], ""
-        )
-        return product
+        return self._product(inputs)
 
 
 class _Joint:
@@ -48,12 +79,14 @@ class _Joint:
 
 
 def _fuse_norm(module: Any) -> None:
-    """Use torch's own RMS norm, if the module gives the same."""
+    """An RMS norm in fewer passes over its input, if the module gives the same."""
     weight, epsilon = getattr(module, "weight", None), getattr(module, "variance_epsilon", None)
     if type(module).__name__.endswith("RMSNorm") and weight is not None and epsilon:
+        floor, share = torch.tensor(epsilon), 1 / weight.shape[-1]
 
         def fused(inputs: Tensor) -> Tensor:
-            return torch.rms_norm(inputs, module.weight.shape, module.weight, epsilon)
+            length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
+            return (inputs * floor.addcmul(length, length, value=share).rsqrt_()).mul_(module.weight)
 
         sample = torch.linspace(-1, 2, weight.numel()).view(1, *weight.shape)
         if torch.allclose(module(sample), fused(sample), rtol=1e-5):
@@ -70,19 +103,24 @@ def pack_linear_layers(model: Any) -> None:
     # By default, code compiled for each size of batch is kept, which grows to a gigabyte in a long run.
     for setting in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(setting, "128")
-    for module in list(model.modules()):
-        _fuse_norm(module)
-        for names in _SAME_INPUT:
-            layers: list[Any] = [getattr(module, name, None) for name in names]
-            if all(type(layer) is nn.Linear for layer in layers):
-                joint = _Joint(layers)
-                for number, (name, layer) in enumerate(zip(names, layers, strict=True)):
-                    delattr(module, name)
-                    setattr(module, name, partial(joint.product, number))
-                    layer.weight = None
-                return_freed_memory()
-    for name in [name for name, module in model.named_modules() if type(module) in (nn.Linear, Conv1D)]:
-        layer = model.get_submodule(name)
-        weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-        model.set_submodule(name, PackedLinear(weight, layer.bias))
-        return_freed_memory()
+    parents = [module for module in model.modules() if [*module.children()]]
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_AT_ONCE)) as pool:
+        for start in range(0, len(parents), _MODULES_BETWEEN_RETURNS):
+            list(pool.map(_pack_children, parents[start : start + _MODULES_BETWEEN_RETURNS]))
+            return_freed_memory()
+
+
+def _pack_children(module: Any) -> None:
+    for names in _SAME_INPUT:
+        layers: list[Any] = [getattr(module, name, None) for name in names]
+        if all(type(layer) is nn.Linear for layer in layers):
+            joint = _Joint(layers)
+            for number, name in enumerate(names):
+                delattr(module, name)
+                setattr(module, name, partial(joint.product, number))
+    for name, layer in list(module.named_children()):
+        if type(layer) in (nn.Linear, Conv1D):
+            weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+            setattr(module, name, PackedLinear(weight, layer.bias))
+        else:
+            _fuse_norm(layer)

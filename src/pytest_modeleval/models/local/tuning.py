@@ -24,7 +24,7 @@ class Tuning:
 
 TUNINGS = {
     # A CPU's matrix products are at full speed by this size, and more rows only take memory.
-    "cpu": Tuning(64, 512, 512, 2**23, fused_on_cpu, queued=False),
+    "cpu": Tuning(128, 1024, 512, 2**23, fused_on_cpu, queued=False),
     "cuda": Tuning(256, 4096, 1024, 2**27, fused_on_cuda, queued=True),
     "mps": Tuning(64, 512, 1024, 2**25, None, queued=True),
 }

@@ -17,7 +17,7 @@ from pytest_modeleval.models.local.device import Shares
 from pytest_modeleval.models.local.engine import SharedPrefixEngine
 from pytest_modeleval.models.local.fallback import GenerateEngine
 from pytest_modeleval.models.local.job import Engine
-from pytest_modeleval.models.local.memory import return_freed_memory
+from pytest_modeleval.models.local.memory import return_freed_memory, reuse_freed_memory
 from pytest_modeleval.models.local.packing import pack_linear_layers
 from pytest_modeleval.models.local.source import ModelSource
 
@@ -45,6 +45,7 @@ def load_engine(
                 model = _adapt(model, checkpoint.adapter, checkpoint.model, architecture, merge=rewritable)
         model.eval().requires_grad_(False)
         if device == "cpu":
+            reuse_freed_memory()
             if shares_prefixes and rewritable:
                 pack_linear_layers(model)
             # Weights may still be mapped from their file, which a trainer could write to at any time.
