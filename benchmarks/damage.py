@@ -27,6 +27,7 @@ from pytest_modeleval.runs.schema import with_manifest, with_suites
 ACCURACY = [ROOT / f"evals/{name}.eval.toml" for name in ("arithmetic", "facts")]
 TEXTS = [ROOT / "evals/texts.eval.toml"]
 SIZES = sorted({round(6 * 1.15**step) for step in range(60)})
+"""Fewer than 6 can never be significant: all 5 of 5 move one way by chance once in 32."""
 MOST_TEXTS, DRAWS = 400, 50
 
 
@@ -100,21 +101,18 @@ def main(model, seeds, folder):
         return "never" if items is None else f"{items} ({items * each:.1f} s)"
 
     os.environ["OMP_NUM_THREADS"] = "1"
-    print("| damage | verdict | lost, won | items | perplexity | texts | texts, no tolerance | drift |")
+    print("| damage | verdict | lost/won | items | perplexity | texts | fewer | texts, no tolerance |")
     print("|---" * 8 + "|")
     with ThreadPoolExecutor(2) as pool:
         for name, found in zip(copies, pool.map(measure, copies), strict=True):
-            (lost, won, items), figures = flips(found), rows(found)
-            change = figures["perplexity"].change
-            cells = [
-                name,
-                decide(found).verdict,
-                f"{lost}, {won}",
-                cost(items_needed(lost, won, items), an_item),
-            ]
-            cells += [f"{change.delta / change.before.value:+.1%}"]
-            cells += [cost(texts_needed(found, tolerance), a_text) for tolerance in (0.01, 0.0)]
-            print("|", " | ".join(cells), f"| {figures['drift'].estimate.value:.2g} |", flush=True)
+            lost, won, asked = flips(found)
+            change = rows(found)["perplexity"].change
+            items = items_needed(lost, won, asked)
+            texts, strictly = (texts_needed(found, tolerance) for tolerance in (0.01, 0.0))
+            cells = [name, decide(found).verdict, f"{lost}/{won}", cost(items, an_item)]
+            cells += [f"{change.delta / change.before.value:+.1%}", cost(texts, a_text)]
+            cells += [f"{items / texts:.0f}\N{MULTIPLICATION SIGN}" if items and texts else ""]
+            print("|", " | ".join([*cells, cost(strictly, a_text)]), "|", flush=True)
 
 
 if __name__ == "__main__":

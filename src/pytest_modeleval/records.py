@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -221,6 +222,12 @@ class Reply:
     @property
     def cut_off(self) -> bool:
         return self.finish_reason == "length"
+
+
+def token_totals(calls: Sequence[Reply]) -> dict[str, Any]:
+    """The token counts of a reply that took these calls. One is unknown if any call's is."""
+    counts = {name: [getattr(call, name) for call in calls] for name in ("prompt_tokens", "output_tokens")}
+    return {name: None if None in each else sum(each) for name, each in counts.items()}
 
 
 SCORE_ERRORS: ContextVar[list[str]] = ContextVar("score_errors")

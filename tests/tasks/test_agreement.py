@@ -98,6 +98,8 @@ def test_each_shape_of_task_and_group_gives_lm_evals_results(project, monkeypatc
         for suite, (name, chat) in suites.items()
     }
     assert {suite: names for suite, names in lacking.items() if names} == {"graded": {"whole"}}
+    repeated = [reply for key, reply in run.results.replies.items() if key.suite == "repeats"]
+    assert {(reply.prompt_tokens % 3, reply.output_tokens % 3) for reply in repeated} == {(0, 0)}
     assert "Left out of this suite: whole" in result.stdout.str()
     kinds = {(row["suite"], row["metric"]): row["kind"] for row in project.read("out/report.json")["metrics"]}
     assert (kinds["graded", "odd"], kinds["graded", "length"]) == ("rate", "numeric")

@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> Outcome:
     found = sorted(_selected(results, kinds, args), key=_movement, reverse=True)
     limit = args.limit if args.limit is not None else 0 if args.json else USUAL_LIMIT
     listed = found[:limit] if limit > 0 else found
-    more = f"; the first {len(listed)} are shown (--limit 0 shows all)" if len(listed) < len(found) else ""
+    more = f"; {len(listed)} shown (--limit 0 shows all)" if len(listed) < len(found) else ""
     count = f"{len(found)} {'replies' if 'all' in kinds else ' or '.join(sorted(kinds))}{more}."
     return Outcome(
         "\n".join([*(line for r in listed for line in item_lines(r)), count]), [_data(r) for r in listed]

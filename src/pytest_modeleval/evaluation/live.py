@@ -14,7 +14,7 @@ from pytest_modeleval.evaluation.sources import Wait, planned_run
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.host.jobs import Job
 from pytest_modeleval.models.backend import ModelOptions
-from pytest_modeleval.records import Key, Reply, Request
+from pytest_modeleval.records import Key, Reply, Request, token_totals
 from pytest_modeleval.runs.schema import (
     Confidence,
     Run,
@@ -144,7 +144,12 @@ class Live:
         reply = next(iter(made.values()))
         made.pop("confidence", None)
         item = self.run.items[key.suite][key.id]
-        calls = [_outcome(call, made.pop(f"call {n}")) for n, call in enumerate(item.calls or ())]
+        called = [made.pop(f"call {number}") for number in range(len(item.calls or ()))]
+        calls = list(map(_outcome, item.calls or (), called))
+        if written := [each for each in called if not each.logprobs]:
+            # They are made side by side, so the slowest gives the time.
+            slowest = max(written, key=lambda each: each.seconds or 0)
+            reply = replace(reply, seconds=slowest.seconds, **token_totals(written))
         logprobs: dict[str, float] = {}
         tokens = {}
         # A reply may be the same text as an answer or a choice. Its reading has the tables, so goes last.

@@ -9,7 +9,7 @@ import inspect
 import itertools
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
 from copy import deepcopy
 from dataclasses import replace
@@ -23,7 +23,7 @@ from pytest_modeleval.models.asynchronous import DEFAULT_TIMEOUT
 from pytest_modeleval.models.function import as_reply
 from pytest_modeleval.models.tool_calls import Malformed, read_calls
 from pytest_modeleval.reasoning import CLOSE, first_tag, has_reasoned
-from pytest_modeleval.records import Message, Prompt, Question, Reply, Request, digest
+from pytest_modeleval.records import Message, Prompt, Question, Reply, Request, digest, token_totals
 
 Ask = Callable[[Request], Reply]
 
@@ -78,11 +78,6 @@ def play(job: Job, ask: Ask, timeout: float | None = None) -> Reply:
     raise ModelError(f"the pipeline or a tool ran for over {limit:g} s (--modeleval-timeout)")
 
 
-def _total(counts: Iterable[int | None]) -> int | None:
-    listed = list(counts)
-    return None if None in listed else sum(filter(None, listed))
-
-
 def _as_sent(messages: list[Message]) -> list[Message]:
     """The messages without the whole outputs, which are kept only for reports."""
     return [{name: value for name, value in message.items() if name != "output"} for message in messages]
@@ -120,8 +115,7 @@ class _JobInPlay:
         return replace(
             replies[-1].saying(replies[-1].output),
             finish_reason="length" if any(reply.cut_off for reply in replies) else "stop",
-            prompt_tokens=_total(call.prompt_tokens for call in counted),
-            output_tokens=_total(call.output_tokens for call in counted),
+            **token_totals(counted),
             seconds=self._stopwatch.seconds(),
             turn_outputs=[reply.output for reply in replies] if job.later_turns else None,
             transcript=transcript,

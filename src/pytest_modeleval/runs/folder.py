@@ -47,7 +47,8 @@ def unfinished_run(folder: Path) -> Manifest | None:
     manifest, _ = read_manifest(folder)
     if manifest.status not in ("running", "incomplete"):
         raise Misuse(
-            f"{shown(folder)}: already holds a run ({manifest.status}), which is never overwritten. {another}"
+            f"{shown(folder)}: already holds a run ({manifest.status}), which is never overwritten. "
+            "Give another folder. To replace a baseline, then run `modeleval promote`."
         )
     return manifest
 
