@@ -37,13 +37,17 @@ def moved(delta: float, interval: Interval | None, share: bool) -> str:
     return f"{number(delta, share, '+' if delta else '')} {bounds(interval, share, '+')}"
 
 
+def as_shown(found: Change) -> tuple[float, Interval | None]:
+    """A change and its interval, as shares of the baseline's value where the metric is read that way."""
+    start = found.before.value if found.relative and found.before else 1
+    interval = found.interval and Interval(found.interval.low / start, found.interval.high / start)
+    return found.delta / start, interval
+
+
 def changed(found: Change, share: bool) -> str:
     """A change with its interval: in points, in percent of the baseline's value, or in the metric's unit."""
-    if not (found.relative and found.before):
-        return moved(found.delta, found.interval, share)
-    start = found.before.value
-    interval = found.interval and Interval(found.interval.low / start, found.interval.high / start)
-    return moved(found.delta / start, interval, True).replace(" ", "% ", 1)
+    text = moved(*as_shown(found), share or found.relative)
+    return text.replace(" ", "% ", 1) if found.relative else text
 
 
 def part(value: float, found: Change, share: bool) -> str:

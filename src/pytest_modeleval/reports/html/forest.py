@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from math import ceil
 from typing import NamedTuple
 
 from pytest_modeleval.errors import excerpt
@@ -13,6 +14,8 @@ from pytest_modeleval.reports.html.plots import Mark, Scale, Ticks, extent, scal
 from pytest_modeleval.reports.tables import TableLine, lines_of
 
 MOST_CATEGORIES = 100
+AXIS_CHARACTERS = 24
+"""How many fit side by side above the narrowest bar."""
 
 
 class Bar(NamedTuple):
@@ -42,7 +45,7 @@ def forest(report: Report) -> list[Group]:
         mark = shares.mark(whole.delta, whole.interval)
         bar = Bar(TableLine(WHOLE_RUN, None, whole), address(kind="lost"), mark)
         remarks = ["true/false metrics, pooled", *_tolerance(whole, True)]
-        groups.insert(0, Group(remarks, shares.ticks("+", ""), shares.at(0), [bar]))
+        groups.insert(0, Group(remarks, _spaced(shares.ticks("+", "")), shares.at(0), [bar]))
     return groups
 
 
@@ -78,20 +81,30 @@ def _most_telling(rows: list[MetricResult]) -> list[MetricResult]:
 
 
 def _reach(changes: Iterable[Change | None]) -> list[float]:
-    return [0.0, *(value for found in changes if found for value in (found.delta, *(found.interval or ())))]
+    shown = (figures.as_shown(found) for found in changes if found)
+    return [0.0, *(value for delta, interval in shown for value in (delta, *(interval or ())))]
+
+
+def _spaced(ticks: Ticks) -> Ticks:
+    """Only as many labels as fit, with zero's among them."""
+    labels = [label for _, label in ticks]
+    every = ceil((max(map(len, labels)) + 1) * (len(labels) - 1) / AXIS_CHARACTERS)
+    zero = next((at for at, label in enumerate(labels) if label.rstrip("%") == "0"), 0)
+    return [(x, "" if (at - zero) % every else label) for at, (x, label) in enumerate(ticks)]
 
 
 def _group(every: list[MetricResult], shares: Scale) -> Group:
     rows = _most_telling(every)
     whole = rows[0]
     paired = bool(whole.change or whole.applies)
+    relative = bool(whole.change and whole.change.relative)
     if paired:
-        scale = shares if whole.share else scale_of(_reach(row.change for row in rows), False)
+        scale = shares if whole.share else scale_of(_reach(row.change for row in rows), relative)
     else:
         values = (value for row in rows if row.estimate for value in extent(row.estimate))
         scale = scale_of([0, 1] if whole.share else [0, *values], whole.share)
     lines = [bar for row in rows for bar in _bars(row, scale, paired)]
-    ticks = scale.ticks("+", "") if paired else scale.ticks()
+    ticks = _spaced(scale.ticks("+", "%" * relative) if paired else scale.ticks())
     remarks = ["lower is better"] * whole.lower_is_better + ["partial"] * whole.partial
     remarks += [f"by {rows[-1].slice}"] if rows[-1].slice else _tolerance(whole.change, whole.share)
     return Group(remarks, ticks, scale.at(0) if paired else None, lines, len(every) - len(rows))
@@ -105,7 +118,7 @@ def _bars(row: MetricResult, scale: Scale, paired: bool) -> Iterator[Bar]:
     for line in lines_of(row, row.name if row.category is None else excerpt(row.category, 60)):
         mark = None
         if line.row and row.change:
-            mark = scale.mark(row.change.delta, row.change.interval)
+            mark = scale.mark(*figures.as_shown(row.change))
         elif row.estimate and not paired:
             mark = scale.mark(row.estimate.value, row.estimate.interval)
         yield Bar(line, row_address(row), mark, gated=not (row.advisory or row.slice))
