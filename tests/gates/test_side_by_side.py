@@ -35,7 +35,7 @@ def test_the_gap_between_seen_and_unseen_items():
 
 def test_perplexity_has_a_gap_too():
     def texts(*nats):
-        return [Score(1.0, counts={"nats": each, "tokens": 10, "bytes": 40}) for each in nats]
+        return [Score(math.exp(n / 10), counts={"nats": n, "tokens": 10, "bytes": 40}) for n in nats]
 
     metric = {"formula": "perplexity", "lower_is_better": True}
     run = made_run(texts(*[10, 12] * 10, *[19, 21] * 10), texts(*[20] * 40), metric=metric)

@@ -6,7 +6,7 @@ from math import isclose
 import numpy as np
 
 from pytest_modeleval.gates.columns import Column
-from pytest_modeleval.gates.counts import counted_change
+from pytest_modeleval.gates.counts import counted_change, without_rounding
 from pytest_modeleval.gates.estimates import estimate
 from pytest_modeleval.gates.report import Change, Kind, Pairs
 from pytest_modeleval.stats.intervals import Floats, Interval, design_effect, poisson_high, tango, wilson
@@ -22,7 +22,7 @@ def paired(before: Column, after: Column, kind: Kind, lower_is_better: bool) -> 
     elif kind != "ratio":
         # Harm in a reply that gave the baseline nothing to judge is new harm.
         before, after = (replace(side, sizes=both.astype(float)) for side in (before, after))
-    return before.only(both), after.only(both)
+    return before.only(both), without_rounding(before, after).only(both)
 
 
 def unit_totals(before: Column, after: Column) -> Pairs:

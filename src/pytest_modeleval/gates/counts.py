@@ -34,6 +34,15 @@ def comparable(*columns: Column) -> list[Column]:
     return list(columns)
 
 
+def without_rounding(before: Column, after: Column) -> Column:
+    """`after`, with the baseline's scores where only a model's rounding tells the two apart."""
+    if not (after.formula and after.formula.rounding) or before.counts is None or after.counts is None:
+        return after
+    same = np.abs(after.values - before.values) < after.formula.rounding * before.values
+    values, counts = np.where(same, before.values, after.values), np.where(same, before.counts, after.counts)
+    return replace(after, values=values, counts=counts)
+
+
 def counted_estimate(formula: Formula, column: Column) -> Estimate:
     names = _names(column)
     table, function = _table(column, names), partial(_apply, formula, names)

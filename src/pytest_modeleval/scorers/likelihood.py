@@ -106,6 +106,7 @@ PERPLEXITY = Formula(
     "perplexity",
     relative=True,
     beside=lambda sums: {"bits per byte": _bits_per_byte(sums)},
+    rounding=1e-4,
     needs_equal="tokens",
     otherwise=BITS_PER_BYTE,
 )

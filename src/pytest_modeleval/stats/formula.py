@@ -22,6 +22,8 @@ class Formula:
     """Further figures to show, by name. A name that ends in % is a share."""
     table: Callable[[Mapping[str, float]], Mapping[str, list[list[str]]]] = field(default=lambda sums: {})
     """Tables for the reports, by title, headings first."""
+    rounding: float = 0.0
+    """A reply whose value moved by less than this share of it has not changed."""
     needs_equal: str | None = None
     otherwise: "Formula | None" = None
     """What is compared instead where the count `needs_equal` differs between the runs for some reply."""
