@@ -46,7 +46,7 @@ def cgroup_headroom(root: Path = Path("/")) -> list[int]:
 
 
 def reuse_freed_memory() -> None:
-    """Keep one layer's freed activations for the next. Fresh pages from the system cost a tenth of a step."""
+    """Keep one layer's freed activations for the next. Fresh pages from the system are slow to come by."""
     if _GLIBC:
         for setting, size in ((_M_MMAP_THRESHOLD, 2**25), (_M_TOP_PAD, 2**26), (_M_TRIM_THRESHOLD, 2**28)):
             _GLIBC.mallopt(setting, size)
