@@ -12,7 +12,7 @@ from pytest_modeleval.reports.data import JSON, estimate_data
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.html.page import fill
 from pytest_modeleval.reports.html.plots import Chart, Shade, extent, point, scale_of
-from pytest_modeleval.reports.tables import Table, aligned
+from pytest_modeleval.reports.tables import SCORE_HEADING, Table, aligned
 from pytest_modeleval.runs.schema import Run
 
 MOST_LABELS = 8
@@ -70,7 +70,7 @@ def _band_line(name: str, band: Band, share: bool) -> str:
 
 
 def _table(series: Series, heading: str) -> Table:
-    table = [[heading, "score [95% interval]", "n"]]
+    table = [[heading, SCORE_HEADING, "n"]]
     for each in series.checkpoints:
         found, more = each.estimate, len(each.runs) - 1
         label = each.runs[0] + (f" and {figures.count(more, 'other seed')}" if more else "")

@@ -147,7 +147,8 @@ class _JobInPlay:
             reply = replace(reply, template_tags=self._calls[-1].template_tags)
         calls = self._calls[earlier:]
         # A lone closing tag is the only sign that a server's template opens reasoning, so it is kept.
-        if calls and [first_tag(each.output, *reply.tags) for each in (calls[-1], reply)] == [CLOSE, None]:
+        lone_close = calls and first_tag(calls[-1].output, *reply.tags) == CLOSE
+        if lone_close and not first_tag(reply.output, *reply.tags):
             reply = replace(reply, output=CLOSE + reply.output)
         if isinstance(value, str) and any(call.cut_off for call in calls):
             return replace(reply, finish_reason="length")

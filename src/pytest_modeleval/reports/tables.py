@@ -11,6 +11,8 @@ from pytest_modeleval.reports.escape import plain
 
 Table = list[list[str]]
 
+SCORE_HEADING = "score [95% interval]"
+
 
 @dataclass(frozen=True)
 class TableLine:
@@ -65,7 +67,7 @@ def _verdict(found: Change, line: TableLine) -> str:
 
 
 COLUMNS = [
-    ReportColumn("score [95% interval]", _rate, flush_right=False),
+    ReportColumn(SCORE_HEADING, _rate, flush_right=False),
     ReportColumn("n", _size, lambda found, _: str(found.n)),
     ReportColumn("change [95% interval]", None, lambda found, line: figures.changed(found, line.share)),
     ReportColumn("lost/won", None, lambda found, _: f"{found.lost}/{found.won}"),

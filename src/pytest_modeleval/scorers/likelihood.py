@@ -10,7 +10,7 @@ from pytest_modeleval.files import encode
 from pytest_modeleval.records import Item, Reply, Score
 from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.scorers.keys import AnswerKey
-from pytest_modeleval.scorers.letters import choice_kind, choice_texts, key_letters
+from pytest_modeleval.scorers.letters import choice_kind, choice_texts, key_letters, options_of
 from pytest_modeleval.stats.formula import Formula
 from pytest_modeleval.suites.options import LETTERS
 
@@ -38,8 +38,8 @@ def _answer(item: Item, options: Mapping[str, Any]) -> list[str]:
     if not item.answer:
         raise ValueError("there is neither a text nor an answer. Give the row one of those columns")
     first = item.answer if isinstance(item.answer, str) else item.answer[0]
-    choices = dict(zip(LETTERS, item.choices or (), strict=False))
-    return [choices[key_letters(first, choices)[0]] if item.choices else first]
+    choices = options_of(item)
+    return [choices[key_letters(first, choices)[0]] if choices else first]
 
 
 @scorer(
@@ -85,7 +85,7 @@ def choice_probability(
 ) -> Score:
     """The probability of the right option, among the options, by their texts or their letters."""
     texts = dict(zip(LETTERS, choice_texts(item, {"of": of}), strict=False))
-    keys = key_letters(answer, dict(zip(LETTERS, item.choices or (), strict=False)))
+    keys = key_letters(answer, options_of(item))
     logprobs = {text: (reply.logprobs or {}).get(text, math.nan) for text in texts.values()}
     highest = max(logprobs.values())
     weights = {text: math.exp(logprob - highest) for text, logprob in logprobs.items()}

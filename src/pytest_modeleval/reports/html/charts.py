@@ -6,7 +6,7 @@ from math import log
 from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.report import Calibration, MetricResult, Report
 from pytest_modeleval.reports.html.plots import Chart, extent, point, scale_of
-from pytest_modeleval.reports.tables import rate_cells
+from pytest_modeleval.reports.tables import SCORE_HEADING, rate_cells
 from pytest_modeleval.runs.schema import Run, budget_metric
 
 
@@ -50,5 +50,5 @@ def _budgets(whole: MetricResult, rows: dict[int, MetricResult]) -> Chart:
         [(x, str(budget)) for budget, x in places.items()],
         whole.metric,
         scale.ticks(),
-        [["tokens", "score [95% interval]", "n"], *([str(n), *rate_cells(row)] for n, row in rows.items())],
+        [["tokens", SCORE_HEADING, "n"], *([str(n), *rate_cells(row)] for n, row in rows.items())],
     )
