@@ -5,16 +5,22 @@ Every simulated run goes through `decide`. From the repository's root: python -m
 
 import argparse
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, fields
+from itertools import count, repeat
+from unittest import mock
 
 import numpy as np
 
 from pytest_modeleval.gates.early_stop import EarlyStop, unit_order
 from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Key, Score
-from tests.made_runs import joined, made_run
+from pytest_modeleval.stats import resampling
+from tests.made_runs import MACRO_F1, PERPLEXITY, classified, joined, made_run, text_score, with_manifest
 
 CHURN = 0.15
+KINDS = ("true/false", "marks", "fields", "macro-F1")
+"""Ways to score the same right and wrong answers. `mixed` takes them in turn, by suite and metric."""
 OUTCOMES = ("fails", "by collapse alone", "any drop")
 
 
@@ -28,11 +34,14 @@ class Design:
     cluster: int = 1
     metrics: int = 1
     values: str = "true/false"
+    tolerance: float | None = None
+    checkpoints: int = 1
+    """So many models are gated against one baseline, as the Trainer callback gates them."""
     drop: float = 0.0
     where: str = "everywhere"
 
     def details(self):
-        changed = (f for f in fields(self)[3:7] if getattr(self, f.name) != f.default)
+        changed = (f for f in fields(self)[3:9] if getattr(self, f.name) != f.default)
         return ", ".join(f"{f.name}: {getattr(self, f.name)}" for f in changed)
 
 
@@ -57,6 +66,30 @@ DESIGNS = [
     Design(20, 1, 200, drop=0.1, where="in one suite"),
     Design(1, 21, 20, drop=0.45, where="in one category"),
     Design(12, 5, 12, drop=0.6, where="in one category"),
+    *(Design(20, 1, 200, values=kind) for kind in (*KINDS, "perplexity", "mixed")),
+    *(Design(20, 1, 200, values=kind, drop=0.03) for kind in (*KINDS[1:], "perplexity", "mixed")),
+    Design(1, 1, 200, values="macro-F1"),
+    Design(5, 5, 12, values="mixed"),
+    Design(1, 1, 200, metrics=3),
+    Design(3, 1, 100, metrics=4, values="mixed"),
+    Design(1, 300, 20),
+    Design(1, 300, 10),
+    Design(1, 300, 20, values="fields"),
+    Design(1, 300, 20, values="fields", drop=0.7, where="in one category"),
+    Design(10, 1, 1),
+    Design(40, 1, 1),
+    Design(100, 1, 1),
+    Design(50, 1, 2),
+    Design(30, 1, 3),
+    Design(100, 1, 4),
+    Design(40, 1, 2, values="mixed"),
+    Design(1, 1, 5000, tolerance=0.02, drop=0.01),
+    Design(1, 10, 500, tolerance=0.02, drop=0.01),
+    Design(1, 10, 500, tolerance=0.02, drop=0.015),
+    Design(1, 10, 500, tolerance=0.02, drop=0.03),
+    Design(1, 1, 20, checkpoints=20),
+    Design(1, 1, 300, checkpoints=20),
+    Design(3, 3, 12, checkpoints=20),
 ]
 
 
@@ -93,36 +126,100 @@ def ratios(design, drops, rng):
     return [[[Score(k, out_of=n) for k, n in zip(*side, strict=True)]] for side in pairs]
 
 
-def simulated_suite(design, name, rng):
+def scored_as(kind, after, before, rng):
+    """Both runs' scores for these right and wrong answers, each in one trial, and the metric's record."""
+    items = len(after)
+    right = np.array([after, before]).reshape(2, items)
+    if kind == "marks":
+        # Every mark changes a little, and a wrong answer loses one whole point.
+        return *(right + rng.uniform(0, 0.2, right.shape)).tolist(), {}
+    if kind == "fields":
+        sizes = rng.integers(1, 9, items).tolist()
+        return *(
+            [Score(n * int(ok), out_of=n) for ok, n in zip(side, sizes, strict=True)] for side in right
+        ), {}
+    true = rng.choice(3, items, p=[0.7, 0.2, 0.1])
+    said = np.where(right, true, (true + rng.integers(1, 3, right.shape)) % 3)
+    return *(
+        [classified(str(a), str(b), 3) for a, b in zip(true, side, strict=True)] for side in said
+    ), MACRO_F1
+
+
+def perplexities(drops, rng):
+    """Each text's perplexity changes by about 10% either way, and by its drop."""
+    tokens = rng.integers(20, 200, len(drops)).tolist()
+    before = rng.uniform(2, 4, len(drops))
+    after = before + rng.normal(np.log1p(drops), 0.1)
+    return *(list(map(text_score, side.tolist(), tokens)) for side in (after, before)), PERPLEXITY
+
+
+def simulated_metrics(design, suite_number, drops, rng):
+    """For each metric: its scores, the baseline's, and its record."""
+    if design.values == "perplexity":
+        return [perplexities(drops, rng)]
+    make = {"numbers": numbers, "ratios": ratios}.get(design.values, true_or_false)
+    metrics = []
+    for number, (after, before) in enumerate(zip(*make(design, drops, rng), strict=True), suite_number):
+        kind = KINDS[number % len(KINDS)] if design.values == "mixed" else design.values
+        metrics.append(scored_as(kind, after, before, rng) if kind in KINDS[1:] else (after, before, {}))
+    return metrics
+
+
+def suite_of(design, number, metrics):
+    name = f"quiz{number or ''}"
     unit = np.arange(design.categories * design.items) // design.cluster
-    category = unit % design.categories
-    first = np.full(len(unit), name == "quiz")
-    hit = {"everywhere": first | True, "in one suite": first, "in one category": first & (category == 0)}
-    make = {"true/false": true_or_false, "numbers": numbers, "ratios": ratios}[design.values]
-    sides = make(design, design.drop * hit[design.where], rng)
+    after, before, records = (
+        {f"m{at}": part for at, part in enumerate(parts)} for parts in zip(*metrics, strict=True)
+    )
     return made_run(
-        *({f"m{number}": values for number, values in enumerate(side)} for side in sides),
+        after,
+        before,
         name=name,
-        categories=[f"c{number}" for number in category] if design.categories > 1 else None,
-        clusters=[f"{name} {number}" for number in unit] if design.cluster > 1 else None,
+        records=records,
+        categories=[f"c{each % design.categories}" for each in unit] if design.categories > 1 else None,
+        clusters=[f"{name} {each}" for each in unit] if design.cluster > 1 else None,
     )
 
 
 def simulated_run(design, rng):
-    names = ["quiz", *(f"quiz{number}" for number in range(1, design.suites))]
-    return joined(*(simulated_suite(design, name, rng) for name in names))
+    category = np.arange(design.categories * design.items) // design.cluster % design.categories
+    suites = []
+    for number in range(design.suites):
+        first = np.full(len(category), number == 0)
+        hit = {"everywhere": first | True, "in one suite": first, "in one category": first & (category == 0)}
+        metrics = simulated_metrics(design, number, design.drop * hit[design.where], rng)
+        suites.append(suite_of(design, number, metrics))
+    return with_manifest(joined(*suites), tolerance=design.tolerance)
+
+
+def simulated_training(design, rng):
+    """A run for each checkpoint, all against one baseline. On some items, every model tosses a coin."""
+    shape = (design.suites, design.categories * design.items)
+    chances = rng.choice([0, 0.5, 1], shape, p=[0.4 - CHURN, 2 * CHURN, 0.6 - CHURN])
+    baseline = (rng.random(shape) < chances).tolist()
+    for _ in range(design.checkpoints):
+        answers = (rng.random(shape) < chances).tolist()
+        suites = (suite_of(design, n, [(answers[n], baseline[n], {})]) for n in range(design.suites))
+        yield with_manifest(joined(*suites), looks=design.checkpoints)
 
 
 def simulate(design, runs, seed=0):
-    """The share of runs with each outcome."""
+    """The share of runs with each outcome. A training counts once, if any of its checkpoints has it."""
     rng, seen = np.random.default_rng(seed), Counter()
-    for _ in range(runs):
-        report = decide(simulated_run(design, rng))
-        changes = [found for found in (report.whole, *(row.change for row in report.metrics)) if found]
-        seen["fails"] += report.exit_status
-        seen["by collapse alone"] += report.exit_status and all(c.verdict != "worse" for c in changes)
-        seen["any drop"] += any(change.drop > 0 for change in changes)
-    return {outcome: count / runs for outcome, count in seen.items()}
+    # Intervals take most of the time, and no default gate reads one.
+    with mock.patch.object(resampling, "RESAMPLES", 20):
+        for _ in range(runs):
+            gated = (
+                simulated_training(design, rng) if design.checkpoints > 1 else [simulated_run(design, rng)]
+            )
+            reports = [decide(run) for run in gated]
+            rows = [row for report in reports for row in (*report.pools, *report.metrics)]
+            changes = [row.change for row in rows if row.change]
+            fails = any(report.exit_status for report in reports)
+            seen["fails"] += fails
+            seen["by collapse alone"] += fails and all(change.verdict != "worse" for change in changes)
+            seen["any drop"] += any(change.drop > 0 for change in changes)
+    return {outcome: times / runs for outcome, times in seen.items()}
 
 
 def share_run_before_stop(run):
@@ -137,12 +234,15 @@ def share_run_before_stop(run):
 
 
 def gate_table(runs):
-    yield ["suites × categories × items in each", "", "true drop", *OUTCOMES]
-    for seed, design in enumerate(DESIGNS):
-        found = simulate(design, runs, seed)
-        shape = f"{design.suites} × {design.categories} × {design.items}"
-        drop = f"{100 * design.drop:g} points {design.where}" if design.drop else "none"
-        yield [shape, design.details(), drop, *(f"{found[name]:.1%}" for name in OUTCOMES)]
+    yield ["suites × categories × items in each", "also", "true drop", *OUTCOMES]
+    with ProcessPoolExecutor() as processes:
+        for design, found in zip(
+            DESIGNS, processes.map(simulate, DESIGNS, repeat(runs), count()), strict=True
+        ):
+            shape = f"{design.suites} × {design.categories} × {design.items}"
+            size = f"{100 * design.drop:g}{'%' if design.values == 'perplexity' else ' points'}"
+            drop = f"{size} {design.where}".removesuffix(" everywhere") if design.drop else "none"
+            yield [shape, design.details(), drop, *(f"{found[name]:.1%}" for name in OUTCOMES)]
 
 
 def early_stop_table(runs):

@@ -1,5 +1,6 @@
 """Runs built in memory from lists of values."""
 
+import math
 from dataclasses import replace
 
 from pytest_modeleval.records import Identity, Item, Key, Reply, Score
@@ -12,6 +13,7 @@ from pytest_modeleval.runs.schema import (
     Subject,
     SuiteRecord,
 )
+from pytest_modeleval.stats.classes import class_counts
 from pytest_modeleval.suites.schema import Gate
 
 ABSENT = object()
@@ -31,6 +33,20 @@ def flips(lost=0, won=0, right=0, wrong=0):
     after = [False] * lost + [True] * won + [True] * right + [False] * wrong
     before = [True] * lost + [False] * won + [True] * right + [False] * wrong
     return after, before
+
+
+MACRO_F1 = {"formula": "macro_f1"}
+PERPLEXITY = {"formula": "perplexity", "lower_is_better": True, "allows": {"relative_tolerance": 0.01}}
+"""These two are fields of a MetricRecord, for scores made by `classified` and `text_score`."""
+
+
+def classified(true, said, classes):
+    return Score(said == true, counts=class_counts(true, said, classes))
+
+
+def text_score(nats_a_token, tokens=50):
+    counts = {"nats": nats_a_token * tokens, "tokens": tokens, "bytes": 4 * tokens}
+    return Score(math.exp(nats_a_token), counts=counts)
 
 
 def _by_metric(values):
@@ -60,13 +76,14 @@ def made_run(
     clusters=None,
     gates=(),
     metric=None,
+    records=None,
     **suite,
 ):
     """A finished run of one suite.
 
     `after` and `before` hold a value for each item (a list of them for trials), or map metric names
     to such lists; a bare list is the metric `correct`. `metric` has fields for every MetricRecord,
-    and further keywords are fields of the SuiteRecord.
+    `records` has more by metric, and further keywords are fields of the SuiteRecord.
     """
     columns = _by_metric(after)
     first = next(iter(columns.values()))
@@ -81,11 +98,9 @@ def made_run(
         )
         for row, item_id in enumerate(ids)
     }
-    record = MetricRecord(
-        **{"source": "scorer", "lower_is_better": False, "fingerprint": "f", **(metric or {})}
-    )
+    shared = {"source": "scorer", "lower_is_better": False, "fingerprint": "f", **(metric or {})}
     fields = {
-        "metrics": dict.fromkeys(columns, record),
+        "metrics": {each: MetricRecord(**shared | (records or {}).get(each, {})) for each in columns},
         "size": len(ids),
         "trials": len(first[0]) if isinstance(first[0], list) else 1,
         "gates": tuple(Gate(**{"metric": next(iter(columns)), **gate}) for gate in gates),

@@ -3,8 +3,8 @@ import math
 
 import pytest
 
+from pytest_modeleval.analysis.side_by_side import seen_gap, unpaired
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.gates.side_by_side import seen_gap, unpaired
 from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Score
 from pytest_modeleval.reports import comparison

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from pytest_modeleval.gates.figures import number
+from pytest_modeleval.analysis.figures import number
 from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Identity, Key, Reply, Score
 from pytest_modeleval.reports.data import report_data

@@ -5,6 +5,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from pytest_modeleval.analysis.side_by_side import seen_gap, unpaired
+from pytest_modeleval.analysis.slicing import sliced_by
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.options import check_tolerances, project_defaults
 from pytest_modeleval.evaluation.saving import REPORT, conclude, save_new_run
@@ -13,8 +15,6 @@ from pytest_modeleval.files import shown
 from pytest_modeleval.gates.comparability import VARIABLE, Comparison, parse_vary
 from pytest_modeleval.gates.ranking import rank
 from pytest_modeleval.gates.report import Report
-from pytest_modeleval.gates.side_by_side import seen_gap, unpaired
-from pytest_modeleval.gates.slicing import sliced_by
 from pytest_modeleval.reports import comparison
 from pytest_modeleval.reports.data import report_data
 from pytest_modeleval.reports.outcome import Outcome

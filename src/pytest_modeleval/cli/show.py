@@ -6,16 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.answered import with_answered
+from pytest_modeleval.analysis.columns import NO_CATEGORY
+from pytest_modeleval.analysis.measure import gains_of
+from pytest_modeleval.analysis.slicing import sliced_by
 from pytest_modeleval.errors import Misuse, nearest
-from pytest_modeleval.gates.answered import with_answered
-from pytest_modeleval.gates.early_stop import gain_of
-from pytest_modeleval.gates.slicing import sliced_by
 from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.reports.data import metric_data
 from pytest_modeleval.reports.items import KINDS, ItemResult, item_lines, item_results
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.reports.tables import FLUSH_RIGHT, aligned, slice_tables
 from pytest_modeleval.runs.rows import stored_fields
+from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import load_run
 
 USUAL_LIMIT = 20
@@ -36,6 +39,12 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("suite", "metric", "category"):
         parser.add_argument(f"--{name}", metavar="NAME", help=f"only this {name}")
     parser.add_argument(
+        "--pool",
+        type=int,
+        metavar="N",
+        help="only what the whole run's Nth pool lost or won, counting from 1",
+    )
+    parser.add_argument(
         "--by", metavar="COLUMN", help="give the rates by this column's values, not the items"
     )
     parser.add_argument(
@@ -46,18 +55,20 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     if args.by:
         return _rates_by(args)
-    stored = with_answered(load_run(args.run))
+    as_stored = load_run(args.run)
+    stored = with_answered(as_stored)
     kinds = set(args.kinds or ["all" if args.ids else "lost" if stored.baseline else "wrong"])
     if kinds & {"lost", "won"} and not stored.baseline:
         raise Misuse(
             f"{args.run}: was run with no baseline, so nothing is lost or won. Use --wrong, or give it one: "
             f"modeleval compare BASELINE {args.run} --out DIR"
         )
-    results = list(item_results(stored))
+    results = list(item_results(stored, gains_of(stored)))
+    metrics = {name for suite in stored.manifest.suites.values() for name in suite.metrics}
     known = {
         "suite": set(stored.items),
-        "metric": {name for suite in stored.manifest.suites.values() for name in suite.metrics},
-        "category": {result.item.category or "" for result in results} - {""},
+        "metric": metrics | {finding.metric for result in results for finding in result.findings},
+        "category": {result.item.category or NO_CATEGORY for result in results},
         "id": {name for result in results for name in _names(result)},
     }
     asked = [(name, getattr(args, name)) for name in ("suite", "metric", "category")] + [
@@ -66,6 +77,8 @@ def run(args: argparse.Namespace) -> Outcome:
     for name, value in asked:
         if value is not None and value not in known[name]:
             raise Misuse(f"{args.run}: has no {name} {value!r}. {nearest(value, sorted(known[name])[:50])}")
+    if args.pool is not None:
+        results = _in_pool(results, as_stored, kinds, args)
     found = sorted(_selected(results, kinds, args), key=_movement, reverse=True)
     limit = args.limit if args.limit is not None else 0 if args.json else USUAL_LIMIT
     listed = found[:limit] if limit > 0 else found
@@ -87,10 +100,25 @@ def _rates_by(args: argparse.Namespace) -> Outcome:
     return Outcome("\n\n".join(tables), [metric_data(row) for row in rows])
 
 
+def _in_pool(
+    results: list[ItemResult], run: Run, kinds: set[str], args: argparse.Namespace
+) -> list[ItemResult]:
+    """The replies that a pool counts as lost or as won, whichever are asked for."""
+    pools = decide(run).pools
+    if not 1 <= args.pool <= len(pools):
+        raise Misuse(
+            f"--pool {args.pool}: the whole run of {args.run} has {figures.count(len(pools), 'pool')}."
+        )
+    if not kinds <= {"lost", "won"}:
+        raise Misuse("--pool lists what was lost or won. Use it with --lost or --won, and no other kind.")
+    change = pools[args.pool - 1].change
+    keys = set(change.lost_keys if "lost" in kinds else ()) | set(change.won_keys if "won" in kinds else ())
+    return [result for result in results if result.key in keys]
+
+
 def _movement(result: ItemResult) -> float:
-    """How far its numbers moved from the baseline's. True/false metrics leave the order as it is."""
-    pairs = ((f.baseline, f.score) for f in result.findings if not isinstance(f.score.value, bool))
-    return max((abs(gain_of(*pair, lower_is_better=False)) for pair in pairs), default=0)
+    """How far it moved any metric of numbers. True/false metrics leave the order as it is."""
+    return max((abs(f.gain) for f in result.findings if not isinstance(f.score.value, bool)), default=0)
 
 
 def _names(result: ItemResult) -> set[str]:
@@ -104,7 +132,8 @@ def _selected(results: list[ItemResult], kinds: set[str], args: argparse.Namespa
             for f in result.findings
             if args.metric in (None, f.metric) and ("all" in kinds or f.kinds & kinds)
         ]
-        in_scope = args.suite in (None, result.key.suite) and args.category in (None, result.item.category)
+        category = result.item.category or NO_CATEGORY
+        in_scope = args.suite in (None, result.key.suite) and args.category in (None, category)
         if findings and in_scope and (not args.ids or _names(result) & {*args.ids}):
             yield replace(result, findings=findings)
 

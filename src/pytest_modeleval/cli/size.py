@@ -5,8 +5,8 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
+from pytest_modeleval.analysis import figures
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.comparability import VARIABLE, Comparison
 from pytest_modeleval.gates.report import MetricResult
 from pytest_modeleval.gates.verdict import decide
@@ -130,9 +130,9 @@ def _from_runs(baseline: Path, candidate: Path, drop: float | None, tests: int |
 
 def _resample(row: MetricResult, drop: float | None, tests: int | None) -> tuple[str, dict[str, Any]] | None:
     change = row.change
-    if change is None or change.effect is None or row.category is not None:
+    if change is None or not change.true_or_false or row.category is not None:
         return None
-    gains = (change.pairs.after - change.pairs.before) * (-1 if row.lower_is_better else 1)
+    gains = (change.tally.after - change.tally.before)[:, 0] * (-1 if row.lower_is_better else 1)
     tests = tests or change.tests
     units = sizing.resampled_units_for_drop(gains, drop and drop * change.n / change.units, tests)
     n = units and ceil(units * change.items / change.units)

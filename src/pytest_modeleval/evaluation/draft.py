@@ -46,6 +46,7 @@ class Draft:
             "not_run": tuple(dict.fromkeys(self.not_run)),
             "tolerance": self._options.tolerance,
             "relative_tolerance": self._options.relative_tolerance,
+            "looks": self._options.looks or 1,
             "problems": tuple(dict.fromkeys(self.problems)),
         }
         manifest = self._manifest.model_copy(update=settings | facts)

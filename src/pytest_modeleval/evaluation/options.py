@@ -47,6 +47,7 @@ class Options:
     fresh: bool = False
     resume: bool = False
     early_stop: bool = False
+    looks: int | None = None
     shard: str | None = None
     judge: str | None = None
     judge_revision: str | None = None
@@ -66,6 +67,8 @@ class Options:
                 and not 0 < value <= MAX_TRIALS
             ):
                 raise Misuse(f"--modeleval-{name} {value}: give a number above 0, and at most {MAX_TRIALS}.")
+        if self.looks is not None and self.looks < 1:
+            raise Misuse(f"--modeleval-looks {self.looks}: give the number of runs that you gate, 1 or more.")
         check_tolerances("--modeleval-", self.tolerance, self.relative_tolerance)
         if self.dtype not in (None, *DTYPES):
             way_out = nearest(str(self.dtype), DTYPES)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from pytest_modeleval.gates.allowances import allowance
+from pytest_modeleval.analysis.allowances import allowance
 from pytest_modeleval.records import Reply, Score, digest
 from pytest_modeleval.runs.schema import Results, Run, with_manifest, with_suites
 from pytest_modeleval.scorers.read_back import as_read

@@ -9,10 +9,10 @@ from math import isclose
 
 import numpy as np
 
+from pytest_modeleval.analysis import figures
 from pytest_modeleval.errors import brief, some
 from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.extensions import FORMULAS
-from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.pairing import Pairing, content
 from pytest_modeleval.records import Key, Score
 from pytest_modeleval.runs.schema import MetricRecord, Run

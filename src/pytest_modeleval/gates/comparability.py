@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytest_modeleval.analysis.allowances import allowance
 from pytest_modeleval.errors import Misuse, brief, nearest, some
-from pytest_modeleval.gates.allowances import allowance
 from pytest_modeleval.gates.pairing import Pairing, asked, content
 from pytest_modeleval.models.backend import backend_of
 from pytest_modeleval.runs.schema import BaselineRecord, Difference, Run, SuiteRecord

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from math import ceil
 
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.columns import NO_CATEGORY, unit_of
 from pytest_modeleval.errors import Misuse, brief
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.columns import NO_CATEGORY, unit_of
 from pytest_modeleval.gates.limits import limit_fault, limit_of
 from pytest_modeleval.records import Item
 from pytest_modeleval.runs.schema import SuiteRecord

@@ -1,100 +1,122 @@
-"""The verdict on each change. A run is tested as a whole, by metric and by category, on one budget."""
+"""Which tests a run makes at each level: one for each pool, each metric and each category."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
-from math import ceil
-from typing import Literal
+from dataclasses import replace
+from typing import cast
 
-import numpy as np
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.changes import Change
+from pytest_modeleval.analysis.measure import Analysis, Measurement, by_metric
+from pytest_modeleval.analysis.pools import Pool, PoolKind, pooled, pools_of
+from pytest_modeleval.gates.correction import Level
+from pytest_modeleval.gates.limits import is_paired
+from pytest_modeleval.gates.regressions import Budget, Test
+from pytest_modeleval.gates.report import MetricResult, PoolResult, TestedChange
+from pytest_modeleval.runs.schema import Run
 
-from pytest_modeleval.gates.report import WANTED_DROP, Change, ChangeVerdict, exceeds
-from pytest_modeleval.stats.intervals import Z
-from pytest_modeleval.stats.paired import ALL_LEVELS, ALPHA, attainable, corrected
-from pytest_modeleval.stats.sizing import detectable_drop, items_for_drop, standard_errors_needed
-
-Level = Literal["whole", "metric", "category"]
-
-COLLAPSE: dict[Level, tuple[float, int]] = {"whole": (0.2, 4), "metric": (0.5, 6), "category": (0.5, 6)}
-"""The drop, as a share of the scale, and the net loss of units that fail with no test to confirm them."""
-ALL_LOST = 4
-"""So many units are enough, if every one is lost."""
-UNSETTLED = 0.1
-"""A drop of this share of the scale is pointed out, where it passes."""
+Place = tuple[str, str, str | None, bool]
+"""A change's suite, metric and category, and whether it is the change in how often the metric applies."""
 
 
-@dataclass(frozen=True)
-class Test:
-    found: Change
-    level: Level | None
-    """None for an advisory metric, which is tested by itself and spends none of the budget."""
-    collapses: tuple[Level, ...] = ()
-    """The levels whose rule for a collapse holds for it."""
+def with_verdicts(
+    run: Run, analysis: Analysis
+) -> tuple[list[PoolResult], list[MetricResult], list[MetricResult]]:
+    """The pools, the rows and the slices, once each change has been tested at its level."""
+    pools = pools_of(analysis.members)
+    tests = _row_tests(run, analysis, pools)
+    pools = [pool for pool in pools if len(pool.members) > 1]
+    pool_tests = [_pool_test(pool) for pool in pools]
+    budget = Budget([*pool_tests, *tests.values()], run.manifest.looks)
+    tested = {place: budget.decide(test) for place, test in tests.items()}
+
+    results = []
+    for pool, test in zip(pools, pool_tests, strict=True):
+        # A drop could come in any member, so all of them count toward what could be detected or fail.
+        all_members = test.change if len(pool.movers) in (0, len(pool.members)) else pooled(pool.members)
+        change = budget.decide(test, all_members)
+        if len(pool.movers) == 1:
+            mover = pool.movers[0]
+            own = tested[mover.suite, mover.metric, None, mover.is_applying]
+            change = replace(change, verdict=own.verdict, adjusted_p=own.adjusted_p, tests=own.tests)
+        names = tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in pool.members))
+        results.append(PoolResult(_described(pool.kind), pool.kind, names, change))
+    rows = [_tested_row(row, tested, budget) for row in analysis.rows]
+    return results, rows, [_tested_row(row, tested, budget) for row in analysis.slices]
 
 
-def judge(tests: Mapping[Hashable, Test]) -> dict[Hashable, Change]:
-    """Each test's change, with its verdict."""
-    levels: dict[Hashable, dict[Hashable, Change]] = {}
-    for key, test in tests.items():
-        levels.setdefault(test.level or key, {})[key] = test.found
-    alpha = min(ALPHA, ALL_LEVELS / max(1, len({test.level for test in tests.values()} - {None})))
-    judged = {}
-    for level in levels.values():
-        moved = [found for found in level.values() if found.gains.any()]
-        exact = [attainable(found.gains) for found in moved if found.effect is not None]
-        smaller = [min(found.p_worse, found.p_better) for found in level.values()]
-        for key, p in zip(level, corrected(smaller, exact, len(moved) - len(exact)), strict=True):
-            found = replace(level[key], adjusted_p=p, alpha=alpha, tests=max(1, len(moved)))
-            judged[key] = _with_power(replace(found, verdict=_verdict(found, tests[key].collapses)))
-    return judged
+def _pool_test(pool: Pool) -> Test:
+    """A pool in which one metric moved only repeats that metric's test, so it is not paid for again."""
+    level: Level | None = None if len(pool.movers) == 1 else "whole"
+    return Test(pool.kind, pool.change(), level, ("whole",), frozenset(["whole", "metric"]))
 
 
-def _verdict(found: Change, collapses: tuple[Level, ...]) -> ChangeVerdict:
-    confirmed, tolerated = not exceeds(found.adjusted_p, found.alpha), found.is_tolerated
-    if confirmed and found.p_worse < found.p_better:
-        return "worse, within tolerance" if tolerated else "worse"
-    if not tolerated and any(_has_collapsed(found, level) for level in collapses):
-        return "inconclusive"
-    return "better" if confirmed else "no detectable change"
+def _row_tests(run: Run, analysis: Analysis, pools: list[Pool]) -> dict[Place, Test]:
+    others_moved: dict[Place, bool] = {}
+    for pool in pools:
+        movers = len(pool.movers)
+        for member in pool.members:
+            others_moved[member.suite, member.metric, None, member.is_applying] = movers > member.change.moved
+
+    tests: dict[Place, Test] = {}
+    for (suite, metric), rows in by_metric(analysis.rows).items():
+        # A lone category only repeats its metric.
+        has_categories = len(rows) > 2
+        # `max_drop` and `margin` replace the rule for a collapse at their level.
+        replaced = {
+            "category" if gate.per_category and has_categories else "metric"
+            for gate in run.manifest.suites[suite].gates
+            if gate.metric == metric and is_paired(gate)
+        }
+        for row in rows if has_categories else rows[:1]:
+            level: Level = "metric" if row.category is None else "category"
+            for change, is_applying in ((row.change, False), (row.applies, True)):
+                if change is None:
+                    continue
+                place = (suite, metric, row.category, is_applying)
+                collapses: tuple[Level, ...] = (level,)
+                moves_with: set[Level] = {"metric", "category"} if has_categories else {"metric"}
+                if others_moved.get(place):
+                    moves_with.add("whole")
+                elif place in others_moved:
+                    # With nothing else moving in its pool, it is the whole run too.
+                    collapses = (level, "whole")
+                if level in replaced and not is_applying:
+                    collapses = ()
+                paid_from = None if row.advisory else level
+                tests[place] = Test(place, change, paid_from, collapses, frozenset(moves_with))
+    return tests
 
 
-def _is_down(found: Change, share: float) -> bool:
-    return found.drop > 0 and not exceeds(share * found.scale, found.drop)
+def _tested_row(row: Measurement[Change], tested: dict[Place, TestedChange], budget: Budget) -> MetricResult:
+    def verdict(change: Change | None, is_applying: bool) -> TestedChange | None:
+        if change is None:
+            return None
+        if row.slice:
+            return budget.decide(Test(row.slice, change, None))
+        # A lone category was not tested, and has its metric's verdict.
+        own, overall = ((row.suite, row.metric, category, is_applying) for category in (row.category, None))
+        return tested.get(own) or tested[overall]
 
-
-def _has_collapsed(found: Change, level: Level) -> bool:
-    share, enough = COLLAPSE[level]
-    lost = -int(np.sign(found.gains).sum())
-    if level == "metric" and found.units < enough and exceeds(found.drop, share * found.scale):
-        # No test could ever fail a metric of a few large clusters, so its items are counted.
-        lost = max(lost, len(found.lost_ids) - len(found.won_ids))
-    if lost >= found.units >= ALL_LOST:
-        # A unit of many replies, or with a number, is lost by the least drop: so the drop must be large too.
-        steady = level == "metric" and (found.effect or found.relative)
-        return _is_down(found, COLLAPSE["whole"][0] if steady else share)
-    return lost >= enough and _is_down(found, share)
-
-
-def _with_power(found: Change) -> Change:
-    """Adds what drop the test could detect, and how many items it would take to say more."""
-    unconfirmed = found.verdict in ("inconclusive", "no detectable change")
-    unsettled = unconfirmed and _is_down(found, UNSETTLED) and not found.is_tolerated
-    tests, needed = found.tests * ALPHA / found.alpha, None
-    if found.effect is not None:
-        changed, n = (found.lost + found.won) / found.effect, found.n / found.effect
-        detectable = detectable_drop(changed, n, tests)
-        if unsettled or detectable > WANTED_DROP:
-            wanted = found.drop if unsettled else WANTED_DROP
-            needed = ceil(items_for_drop(wanted, changed / n, tests) * (found.items / n))
-    elif found.interval is not None and found.interval.high > found.interval.low:
-        detectable = standard_errors_needed(tests) * (found.interval.high - found.interval.low) / (2 * Z)
-        if unsettled:
-            fewest = items_for_drop(1.0, 1.0, tests) * found.items / found.units
-            needed = ceil(max(fewest, found.items * (detectable / found.drop) ** 2))
-    else:
-        return replace(found, unsettled=unsettled)
-    return replace(
-        found,
-        unsettled=unsettled,
-        detectable_drop=detectable if found.room is None or detectable <= found.room else None,
-        items_needed=needed and max(needed, found.items + 1),
+    change = verdict(row.change, False)
+    # A class has a category's rule for a collapse, and no test of its own. Only those that fail are kept.
+    collapsed = {}
+    for name, recall in row.classes.items():
+        test = Test((row.name, name), recall, None, ("category",))
+        if budget.has_collapsed(test):
+            collapsed[name] = replace(budget.decide(test), verdict="inconclusive")
+    if collapsed and change and change.drop > 0 and not (change.fails or change.is_tolerated):
+        change = replace(change, verdict="inconclusive")
+    return cast(
+        MetricResult, replace(row, change=change, applies=verdict(row.applies, True), classes=collapsed)
     )
+
+
+def _described(kind: PoolKind) -> str:
+    """What sets a pool apart from the others."""
+    if kind.of_guards:
+        return "answered or applies"
+    tolerances = []
+    if kind.absolute:
+        tolerances.append(figures.amount(kind.absolute, kind.in_points))
+    if kind.relative:
+        tolerances.append(f"{100 * kind.relative:g}%")
+    return f"tolerance {' or '.join(tolerances)}" if tolerances else "no tolerance"

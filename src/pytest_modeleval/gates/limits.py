@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.report import MetricResult, exceeds
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.changes import exceeds
+from pytest_modeleval.gates.report import MetricResult
 from pytest_modeleval.suites.schema import GATE_KINDS, Gate
 
 FEWEST_RESAMPLED = 10
@@ -17,6 +18,8 @@ class Ruling(NamedTuple):
     passed: bool
     text: str
     ids: tuple[str, ...] = ()
+    could_fail: bool = True
+    """False if the worst possible candidate would pass too."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,11 @@ def limit_of(gate: Gate) -> Limit | None:
         None if gate.is_allowance else resolve_name(f"{__package__}.{GATE_KINDS[gate.kind]}")
     )
     return limit
+
+
+def is_paired(gate: Gate) -> bool:
+    limit = limit_of(gate)
+    return limit is not None and limit.paired
 
 
 def gate_name(suite: str, gate: Gate) -> str:
@@ -76,7 +84,7 @@ def _count(gate: Gate, row: MetricResult) -> Ruling | None:
     if row.bad is None:
         return Ruling(False, "Its values do not say which outcomes are bad. Gate it with above or below.")
     text = f"{figures.count(row.bad, 'bad outcome')} in {row.coverage.scored}; {gate.limit} allowed."
-    return Ruling(row.bad <= gate.limit, text, row.bad_ids)
+    return Ruling(row.bad <= gate.limit, text, row.bad_ids, could_fail=row.coverage.scored > gate.limit)
 
 
 def _drop(gate: Gate, row: MetricResult) -> Ruling | None:
@@ -87,16 +95,21 @@ def _drop(gate: Gate, row: MetricResult) -> Ruling | None:
         return None
     limit = f"{100 * gate.limit:.10g} points" if row.share else f"{gate.limit:.12g}"
     text = f"The change is {figures.moved(found.delta, found.interval, row.share)}, n = {found.n}"
+    worst_drop = found.worst.drop
     if gate.kind == "max_drop":
         passed = not exceeds(found.drop, gate.limit)
-        return Ruling(
-            passed, f"{text}: {'not ' if passed else ''}worse by more than {limit}.", found.lost_ids
-        )
-    if found.interval is None or (found.effect is None and found.units < FEWEST_RESAMPLED):
+        text = f"{text}: {'not ' if passed else ''}worse by more than {limit}."
+        return Ruling(passed, text, found.lost_ids, could_fail=exceeds(worst_drop, gate.limit))
+    if found.interval is None or (not found.true_or_false and found.units < FEWEST_RESAMPLED):
         return _too_few(found.units)
     passed = exceeds(gate.limit, found.interval.high if row.lower_is_better else -found.interval.low)
-    verb = "rules" if passed else "does not rule"
-    return Ruling(passed, f"{text}, which {verb} out being worse by {limit}.", found.lost_ids)
+    if worst_drop and found.before and found.before.interval:
+        # The worst candidate has one fixed score, so its drop is exactly as unsure as the baseline's value.
+        low, high = found.before.interval
+        worst_drop += found.before.value - low if row.lower_is_better else high - found.before.value
+    could_fail = not (exceeds(gate.limit, worst_drop) or found.worst.reached)
+    text = f"{text}, which {'rules' if passed else 'does not rule'} out being worse by {limit}."
+    return Ruling(passed, text, found.lost_ids, could_fail)
 
 
 def _too_few(units: int) -> Ruling:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from pytest_modeleval.analysis import answered, figures
+from pytest_modeleval.analysis.allowances import allowance
+from pytest_modeleval.analysis.measure import gated_metrics
 from pytest_modeleval.errors import nearest
-from pytest_modeleval.gates import answered, figures
-from pytest_modeleval.gates.limits import gate_name, limit_fault, limit_of
-from pytest_modeleval.gates.measure import gated_metrics
+from pytest_modeleval.gates.limits import gate_name, is_paired, limit_fault, limit_of
 from pytest_modeleval.gates.report import GateResult, MetricResult, Unjudged
 from pytest_modeleval.gates.rules import default_gate, limit_gate
 from pytest_modeleval.runs.schema import Run, SuiteRecord
@@ -30,11 +31,6 @@ def gates_of(name: str, suite: SuiteRecord) -> dict[str, Gate]:
         if record.blocks and not lifted:
             gates[f"{name}::{metric} blocks"] = Gate(metric=metric, max_count=0)
     return gates
-
-
-def is_paired(gate: Gate) -> bool:
-    limit = limit_of(gate)
-    return limit is not None and limit.paired
 
 
 def suite_gates(
@@ -68,6 +64,9 @@ def _default_gate(run: Run, suite: SuiteRecord, rows: list[MetricResult]) -> Gat
     broken = whole.coverage.errors or whole.coverage.baseline_errors
     if not (has_baseline(run) and (whole.change or whole.applies or broken)):
         return None
+    if whole.advisory and allowance(run.manifest, whole.suite, whole.metric, rate=False).needs_tolerance:
+        why = "Times shift with the machine's load, so they are gated only past a tolerance."
+        return Unjudged(whole.name, f"{why} Give it one, such as relative_tolerance = 0.5.")
     if whole.advisory:
         limited = any(gate.metric == whole.metric for gate in gates_of(whole.suite, suite).values())
         return Unjudged(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from math import ceil
 from pathlib import Path
 
-from pytest_modeleval.gates import figures
+from pytest_modeleval.analysis import figures
 from pytest_modeleval.history.series import Band, Series
 from pytest_modeleval.reports.context import settings
 from pytest_modeleval.reports.data import JSON, estimate_data

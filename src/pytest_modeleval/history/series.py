@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from pytest_modeleval.analysis.changes import exceeds
+from pytest_modeleval.analysis.columns import Column, Kind, Sheet
+from pytest_modeleval.analysis.counts import comparable, residuals
+from pytest_modeleval.analysis.estimates import Estimate, estimate
+from pytest_modeleval.analysis.measure import gated_metrics
 from pytest_modeleval.errors import Misuse, some
-from pytest_modeleval.gates.columns import Column, Sheet
 from pytest_modeleval.gates.comparability import Comparison, check_alike, differences
-from pytest_modeleval.gates.counts import comparable, residuals
-from pytest_modeleval.gates.estimates import estimate
-from pytest_modeleval.gates.measure import gated_metrics
 from pytest_modeleval.gates.pairing import Pairing
-from pytest_modeleval.gates.report import Estimate, Kind, exceeds
 from pytest_modeleval.models.backend import backend_of
 from pytest_modeleval.runs.schema import BaselineRecord, Run
 

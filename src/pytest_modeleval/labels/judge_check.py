@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from shlex import quote
 from typing import Any
 
+from pytest_modeleval.analysis.figures import count
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates.figures import count
 from pytest_modeleval.labels import judge_agreement as agreement
 from pytest_modeleval.labels.judge_agreement import Agreement, Pair, kappa_text, rate_data, rate_text, word
 from pytest_modeleval.labels.judge_cases import JudgedMetric, JudgedReply, ReplyName

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from shlex import quote
 
+from pytest_modeleval.analysis.figures import count
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates.figures import count
 from pytest_modeleval.labels import judge_agreement, judge_check
 from pytest_modeleval.labels.judge_cases import JudgedMetric, judged_metrics
 from pytest_modeleval.labels.judge_columns import line_up, read_column

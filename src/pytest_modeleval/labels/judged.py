@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_modeleval.analysis.figures import count
 from pytest_modeleval.errors import brief, some
-from pytest_modeleval.gates.figures import count
 from pytest_modeleval.labels.judge_agreement import word
 from pytest_modeleval.labels.judge_cases import JudgedMetric, ReplyName, judged_metrics
 from pytest_modeleval.labels.judge_check import check

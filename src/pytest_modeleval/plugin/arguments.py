@@ -30,6 +30,7 @@ OPTIONS: dict[str, tuple[str | None, type, str]] = {
     "fresh": (None, bool, "drop the models' cached replies"),
     "resume": (None, bool, "complete an unfinished run: its endpoint or function has not changed"),
     "early-stop": (None, bool, "fail as soon as a regression is certain"),
+    "looks": ("N", int, "this is one of N runs, such as checkpoints, that share one budget of false alarms"),
     "shard": ("I/N", str, "run one of N parts, for modeleval merge"),
     "judge": ("X", str, "the model that judged metrics ask"),
     "judge-revision": ("TEXT", str, "what the judge's endpoint or function serves; it is then cached"),

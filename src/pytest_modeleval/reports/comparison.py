@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from itertools import chain
 
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.changes import Change
+from pytest_modeleval.analysis.measure import Measurement
+from pytest_modeleval.analysis.side_by_side import SeenGap, Unpaired
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.report import Change, MetricResult, Report
-from pytest_modeleval.gates.side_by_side import SeenGap, Unpaired
+from pytest_modeleval.gates.report import Report
 from pytest_modeleval.reports.context import is_noise_check, settings
 from pytest_modeleval.reports.data import JSON, estimate_data, interval_data
 from pytest_modeleval.reports.escape import plain
@@ -21,7 +23,7 @@ def ranking(baseline: str, ranked: Sequence[tuple[str, Report | None, Sequence[s
     table = [["rank", "run", "change [95% interval]", "verdict", "cannot be told apart from"]]
     basis = "the whole run"
     for place, (name, report, level) in enumerate(ranked, 1):
-        row, found = report.headline if report else (None, None)
+        row, found = report.overall() if report else (None, None)
         moved = figures.changed(found, row.share if row else True) if found else ""
         basis = row.name if row else basis
         table.append([str(place), name, moved, report.verdict if report else "baseline", ", ".join(level)])
@@ -48,7 +50,7 @@ def side_by_side(pairs: Sequence[tuple[str, Run, Report]], verbose: bool = False
     return [plain(line) for line in lines]
 
 
-def _title(row: MetricResult) -> str:
+def _title(row: Measurement[Change]) -> str:
     category = (
         ""
         if row.category is None

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from pytest_modeleval.analysis import figures
 from pytest_modeleval.errors import excerpt, some
-from pytest_modeleval.gates import figures
 from pytest_modeleval.models.backend import backend_of
 from pytest_modeleval.records import Decoding, Identity, digest
 from pytest_modeleval.runs.schema import Results, Run, Subject, SuiteRecord
@@ -101,6 +101,8 @@ def settings(run: Run, *, item_text: bool = True) -> list[tuple[str, str]]:
         lines.append(("tolerance", f"{figures.amount(manifest.tolerance, True)} in any rate"))
     if manifest.relative_tolerance:
         lines.append(("tolerance", f"{100 * manifest.relative_tolerance:g}% of the baseline's value"))
+    if manifest.looks > 1:
+        lines.append(("looks", f"one of {manifest.looks} runs that share a budget of false alarms"))
     if not (_unknown(subject) or subject.replayed_from):
         lines.append(("reused", f"{figures.count(manifest.reused, 'reply', 'replies')} from the cache"))
     if manifest.promoted:

@@ -3,10 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
-from pytest_modeleval.gates.report import Calibration, Change, Estimate, Kind, MetricResult, Report, Trials
+from pytest_modeleval.analysis.changes import resampled_rises
+from pytest_modeleval.analysis.columns import Kind
+from pytest_modeleval.analysis.estimates import Calibration, Estimate, Trials
+from pytest_modeleval.gates.report import MetricResult, Report, TestedChange
 from pytest_modeleval.reports.context import cut_off
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.stats.intervals import Interval
+from pytest_modeleval.stats.resampling import percentiles
 
 JSON = dict[str, Any]
 
@@ -27,6 +31,7 @@ def report_data(run: Run, report: Report) -> JSON:
             "stopped_early",
             "tolerance",
             "relative_tolerance",
+            "looks",
         },
     )
     kept = {"decoding", "trials", "size", "partial", "pipeline", "accepted_overlap"}
@@ -42,6 +47,10 @@ def report_data(run: Run, report: Report) -> JSON:
         "gates": [{"name": g.name, "passed": g.passed, "reason": g.reason} for g in report.gates],
         "unjudged": [{"name": name, "reason": why} for name, why in report.unjudged],
         "whole_run": report.whole and _change(report.whole, "rate"),
+        "pools": [
+            {"name": pool.label, "metrics": pool.metrics, **_change(pool.change, "rate")}
+            for pool in report.pools
+        ],
         "calibration": [_calibration(found) for found in report.calibration],
         "cut_off": dict(cut_off(run.results)),
         "unpaired": report.unpaired,
@@ -90,7 +99,7 @@ def _tidy(value: float) -> float:
     return int(value) if float(value).is_integer() else value
 
 
-def _change(found: Change, kind: Kind) -> JSON:
+def _change(found: TestedChange, kind: Kind) -> JSON:
     return {
         "lost": found.lost,
         "won": found.won,
@@ -105,10 +114,11 @@ def _change(found: Change, kind: Kind) -> JSON:
         "tests": found.tests,
         "alpha": found.alpha,
         "tolerance": found.tolerance,
-        "bootstrap": interval_data(None if kind == "formula" else found.pairs.bootstrap()),
+        "bootstrap": interval_data(None if kind == "formula" else percentiles(resampled_rises(found.tally))),
         "relative": found.delta / found.before.value if found.before and found.relative else None,
         "detectable_drop": found.detectable_drop,
         "items_needed": found.items_needed,
+        "could_fail": found.could_fail,
         "baseline": estimate_data(found.before, kind),
     }
 

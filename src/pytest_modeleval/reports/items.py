@@ -1,16 +1,17 @@
 """What happened to each reply, beside the baseline's."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.early_stop import gain_of
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.measure import Gains
 from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.reports.exchange import asked, said
 from pytest_modeleval.runs.schema import Run
 
 KINDS = ("lost", "won", "wrong", "cut-off", "error")
+NO_GAINS = Gains({}, {})
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,12 @@ class Finding:
     """What one metric found in one reply."""
 
     metric: str
+    lower_is_better: bool
     kinds: frozenset[str]
     score: Score
     baseline: Score | None
+    gain: float
+    """This reply's part in the metric's change, above zero where it is for the better."""
 
 
 @dataclass(frozen=True)
@@ -32,33 +36,43 @@ class ItemResult:
     findings: list[Finding]
 
 
-def item_results(run: Run) -> Iterator[ItemResult]:
+def applying_name(metric: str) -> str:
+    """Whether a metric applies is listed like a metric of its own, for the replies where that moved."""
+    return f"{metric} applies"
+
+
+def item_results(run: Run, gains: Mapping[tuple[str, str], Gains]) -> Iterator[ItemResult]:
+    """`gains` say which replies were lost or won. They are the ones that the gates count."""
     for key, reply in run.results.replies.items():
         scores = run.results.scores.get(key, {})
         before = run.baseline.scores.get(key, {}) if run.baseline else {}
-        findings = [
-            Finding(
-                name,
-                _kinds(reply, scores[name], before.get(name), record.lower_is_better),
-                scores[name],
-                before.get(name),
+        findings = []
+        for name, record in run.manifest.suites[key.suite].metrics.items():
+            if name not in scores:
+                continue
+            moved = gains.get((key.suite, name), NO_GAINS)
+            gain = moved.value.get(key, 0.0)
+            kinds = _kinds(reply, scores[name], before.get(name), record.lower_is_better, gain)
+            findings.append(
+                Finding(name, record.lower_is_better, kinds, scores[name], before.get(name), gain)
             )
-            for name, record in run.manifest.suites[key.suite].metrics.items()
-            if name in scores
-        ]
+            if gain := moved.applies.get(key, 0.0):
+                kinds = frozenset(["won" if gain > 0 else "lost"])
+                findings.append(
+                    Finding(applying_name(name), False, kinds, Score(gain > 0), Score(gain < 0), gain)
+                )
         earlier = run.baseline.replies.get(key) if run.baseline else None
         yield ItemResult(key, run.items[key.suite][key.id], reply, earlier, findings)
 
 
-def _kinds(reply: Reply, score: Score, before: Score | None, lower_is_better: bool) -> frozenset[str]:
-    change = gain_of(before, score, lower_is_better)
+def _kinds(
+    reply: Reply, score: Score, before: Score | None, lower_is_better: bool, gain: float
+) -> frozenset[str]:
     short = score.out_of is not None and score.value != (0 if lower_is_better else score.out_of)
     wrong = score.value is lower_is_better or short
     error = bool(score.error or (before and before.error))
     return frozenset(
-        k
-        for k, holds in zip(KINDS, (change < 0, change > 0, wrong, reply.cut_off, error), strict=True)
-        if holds
+        k for k, holds in zip(KINDS, (gain < 0, gain > 0, wrong, reply.cut_off, error), strict=True) if holds
     )
 
 

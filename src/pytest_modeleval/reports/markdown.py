@@ -4,16 +4,18 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.answered import with_answered
+from pytest_modeleval.analysis.estimates import Calibration
+from pytest_modeleval.analysis.measure import Gains
 from pytest_modeleval.errors import excerpt, some
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.answered import with_answered
-from pytest_modeleval.gates.report import Calibration, MetricResult, Report
+from pytest_modeleval.gates.report import MetricResult, Report
 from pytest_modeleval.records import Key
 from pytest_modeleval.reports.context import settings
 from pytest_modeleval.reports.escape import block, inline
 from pytest_modeleval.reports.notes import notes, power, warnings
 from pytest_modeleval.reports.tables import Table, slice_tables, suite_tables, trial_lines
-from pytest_modeleval.runs.schema import Results, Run
+from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.scorers.declare import traits_named
 
 EXAMPLES = 3
@@ -49,7 +51,7 @@ def render(run: Run, report: Report, *, item_text: bool = True) -> str:
         parts += _left_out(run)
         for row in report.metrics:
             if row.category is None and row.budget is None:
-                parts += [*_tallied(run, row), *_examples(run, row)]
+                parts += [*_tallied(run, row), *_examples(run, row, report.gains[row.suite, row.metric])]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -128,7 +130,7 @@ def _tallied(run: Run, row: MetricResult) -> Iterator[str]:
         yield _table([["term", "replies", "items"], *rows])
 
 
-def _examples(run: Run, row: MetricResult) -> Iterator[str]:
+def _examples(run: Run, row: MetricResult, gains: Gains) -> Iterator[str]:
     ids = row.change.lost_ids if row.change else row.bad_ids
     if not ids:
         return
@@ -138,7 +140,7 @@ def _examples(run: Run, row: MetricResult) -> Iterator[str]:
         item = run.items[row.suite][item_id]
         prompt = item.prompt if isinstance(item.prompt, str) else json.dumps(item.prompt, ensure_ascii=False)
         yield from (f"### Item {inline(item_id)}", block(excerpt(prompt, CHARACTERS)))
-        key = _worst_trial(run, row, item_id)
+        key = _worst_trial(run, row, item_id, gains)
         for label, results in (("Baseline", run.baseline if row.change else None), ("Model", run.results)):
             if results and key in results.replies and row.metric in results.scores.get(key, ()):
                 score = results.scores[key][row.metric]
@@ -147,11 +149,15 @@ def _examples(run: Run, row: MetricResult) -> Iterator[str]:
                 yield block(excerpt(results.replies[key].output, CHARACTERS))
 
 
-def _worst_trial(run: Run, row: MetricResult, item_id: str) -> Key:
-    def goodness(results: Results | None, key: Key) -> float:
-        score = results.scores.get(key, {}).get(row.metric) if results else None
+def _worst_trial(run: Run, row: MetricResult, item_id: str, gains: Gains) -> Key:
+    """The trial that fell furthest or, with no baseline, that scored worst."""
+
+    def goodness(key: Key) -> float:
+        if row.change:
+            return gains.value.get(key, 0.0)
+        score = run.results.scores.get(key, {}).get(row.metric)
         value = (score.value or 0) / (score.out_of or 1) if score is not None else 0
         return -value if row.lower_is_better else value
 
-    keys = [Key(row.suite, item_id, trial) for trial in range(run.manifest.suites[row.suite].trials)]
-    return min(keys, key=lambda key: goodness(run.results, key) - goodness(run.baseline, key))
+    trials = run.manifest.suites[row.suite].trials
+    return min((Key(row.suite, item_id, trial) for trial in range(trials)), key=goodness)

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.stretches import STRETCH_TOKENS
 from pytest_modeleval.errors import excerpt, some
-from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.limits import gate_name
 from pytest_modeleval.gates.report import FEW_UNITS, WANTED_DROP, MetricResult, Report
 from pytest_modeleval.gates.rules import regression
@@ -14,6 +15,8 @@ from pytest_modeleval.runs.schema import Results, Run
 Note = tuple[str, str]
 """Its kind, and its text. A short summary keeps only a few of each kind."""
 
+UNJUDGED = "not judged: "
+"""Starts the kind of each note on gates that were not judged."""
 LARGE_TOKEN_CHANGE = 1.5
 
 
@@ -44,7 +47,9 @@ def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[Note]:
     unjudged: dict[str, list[str]] = {}
     for name, why in report.unjudged:
         unjudged.setdefault(why, []).append(name)
-    yield from ((why, f"Not judged: {some(names, 10)}. {why}") for why, names in unjudged.items())
+    for why, names in unjudged.items():
+        # Reasons that differ only in their details, such as the items needed, are of one kind.
+        yield UNJUDGED + why.partition(":")[0], f"Not judged: {some(names, 10)}. {why}"
     yield from (("rescored", text) for text in (baseline.rescored if baseline else ()))
     allowed = [
         gate_name(name, gate)
@@ -114,6 +119,13 @@ def _row_notes(row: MetricResult) -> Iterator[Note]:
         return
     if row.beside:
         yield "beside", f"{name}: {'; '.join(_figure(row, label) for label in row.beside)}."
+    if change and change.in_stretches:
+        texts = figures.count(change.items, "text")
+        how = f"{texts}, cut into {change.units} stretches of about {STRETCH_TOKENS} tokens"
+        yield (
+            "stretches",
+            f"{name} is tested on {how}. The result holds for these texts, not others like them.",
+        )
     if coverage.unread or coverage.baseline_unread:
         replies = figures.count(coverage.unread, "reply", "replies")
         before = f" (baseline: {coverage.baseline_unread})" if change else ""
@@ -153,8 +165,12 @@ def warnings(report: Report) -> list[str]:
 
 def power(report: Report) -> list[str]:
     """What drop the run could have detected, where that means something."""
-    row, found = report.headline
-    if found is None or found.drop < 0 or found.room == 0:
+    pool = next((pool for pool in report.pools if not pool.kind.of_guards), None)
+    row = None if pool else report.main_metric
+    found = row.change if row else None
+    if pool:
+        found = pool.change
+    if found is None or found.drop < 0 or found.churn is None or not (found.could_fail or found.fails):
         return []
     share = row.share if row else True
     alone = sum(each.category is None and each.budget is None for each in report.metrics) == 1

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.changes import Change
+from pytest_modeleval.analysis.measure import Measurement
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.report import WHOLE_RUN, Change, MetricResult, Report
+from pytest_modeleval.gates.report import WHOLE_RUN, MetricResult, PoolResult, Report, TestedChange
 from pytest_modeleval.reports.escape import plain
 
 Table = list[list[str]]
@@ -19,7 +21,7 @@ class TableLine:
     label: str
     row: MetricResult | None
     """None for a line that has only a change: the whole run's, or that in how often a metric applies."""
-    change: Change | None
+    change: TestedChange | None
 
     @property
     def share(self) -> bool:
@@ -30,7 +32,7 @@ class TableLine:
 class ReportColumn:
     heading: str
     of_row: Callable[[MetricResult], str] | None = None
-    of_change: Callable[[Change, TableLine], str] | None = None
+    of_change: Callable[[TestedChange, TableLine], str] | None = None
     """For a line that `of_row` cannot fill."""
     flush_right: bool = True
 
@@ -40,7 +42,7 @@ class ReportColumn:
         return self.of_change(line.change, line) if self.of_change and line.change else ""
 
 
-def _rate(row: MetricResult) -> str:
+def _rate(row: Measurement[Change]) -> str:
     coverage = row.coverage
     if row.estimate:
         return figures.rate(row.estimate, row.share)
@@ -50,7 +52,7 @@ def _rate(row: MetricResult) -> str:
     return f"no rate: {coverage.scored} of {coverage.expected} scored{errors}"
 
 
-def _size(row: MetricResult) -> str:
+def _size(row: Measurement[Change]) -> str:
     if row.estimate is None:
         return "0" if row.coverage.not_applicable == row.coverage.expected > 0 else ""
     beside = [f"{row.coverage.unread} unread"] if row.coverage.unread else []
@@ -59,7 +61,7 @@ def _size(row: MetricResult) -> str:
     return figures.size(row.estimate, row.share) + (f" ({', '.join(beside)})" if beside else "")
 
 
-def _verdict(found: Change, line: TableLine) -> str:
+def _verdict(found: TestedChange, line: TableLine) -> str:
     """In capitals where it fails the run."""
     if line.row and (line.row.slice or line.row.advisory):
         return "" if line.row.slice else found.verdict
@@ -93,10 +95,23 @@ def table_of(heading: str, lines: Iterable[TableLine]) -> Table:
     return [[heading, *(column.heading for column in columns)], *cells]
 
 
+def pool_line(pool: PoolResult, report: Report) -> TableLine:
+    """A pool's line in a table that has other lines too."""
+    label = WHOLE_RUN if len(report.pools) == 1 else f"{WHOLE_RUN}, {pool.label}"
+    return TableLine(label, None, pool.change)
+
+
+def _pool_label(pool: PoolResult, report: Report) -> str:
+    """A pool's name under the heading `whole run`."""
+    label = f"{len(pool.metrics)} metrics, pooled"
+    return label if len(report.pools) == 1 else f"{pool.label}: {label}"
+
+
 def suite_tables(report: Report) -> Iterator[Table]:
     """A table for the whole run, then one for each suite. A category's label is indented."""
-    if report.whole:
-        yield table_of(WHOLE_RUN, [TableLine("true/false metrics, pooled", None, report.whole)])
+    if report.pools:
+        lines = (TableLine(_pool_label(pool, report), None, pool.change) for pool in report.pools)
+        yield table_of(WHOLE_RUN, lines)
     for (suite, partial), rows in groupby(report.metrics, lambda row: (row.suite, row.partial)):
         lines = (
             line
@@ -114,7 +129,7 @@ def slice_tables(report: Report) -> Iterator[Table]:
         yield table_of(f"{name} by {column}", lines)
 
 
-def rate_cells(row: MetricResult) -> list[str]:
+def rate_cells(row: Measurement[Change]) -> list[str]:
     return [_rate(row), _size(row)]
 
 

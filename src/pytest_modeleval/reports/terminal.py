@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from pytest_modeleval.analysis import figures
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates import figures
 from pytest_modeleval.gates.report import WHOLE_RUN, MetricResult, Report
 from pytest_modeleval.reports.context import settings
 from pytest_modeleval.reports.escape import plain
-from pytest_modeleval.reports.items import item_lines, item_results
+from pytest_modeleval.reports.items import applying_name, item_lines, item_results
 from pytest_modeleval.reports.notes import notes_by_kind, power, warnings
 from pytest_modeleval.reports.tables import (
     FLUSH_RIGHT,
-    TableLine,
     aligned,
     lines_of,
+    pool_line,
     slice_tables,
     suite_tables,
     table_of,
@@ -42,7 +42,8 @@ def summary(run: Run, report: Report, *, verbose: bool = False, folder: Path | N
     if verbose:
         tables = [line for table in suite_tables(report) for line in ("", *aligned(table, right=FLUSH_RIGHT))]
         if len({key[:2] for key in run.results.replies}) == 1:
-            shown_items = "\n".join(line for result in item_results(run) for line in item_lines(result))
+            results = item_results(run, report.gains)
+            shown_items = "\n".join(line for result in results for line in item_lines(result))
             tables = ["", *shown_items.expandtabs(4).splitlines(), *tables]
         top, body, below = (
             [text for _, text in heads],
@@ -93,7 +94,7 @@ def _telling(report: Report) -> list[MetricResult]:
 
 def _short_table(report: Report, rows: list[MetricResult]) -> list[str]:
     suites = list(dict.fromkeys(row.suite for row in rows))
-    lines = [TableLine(WHOLE_RUN, None, report.whole)] if report.whole else []
+    lines = [pool_line(pool, report) for pool in report.pools]
     for row in rows:
         label = row.metric if len(suites) == 1 else row.name
         lines += lines_of(row, label if row.category is None else f"  {excerpt(row.category, 40)}")
@@ -115,10 +116,25 @@ def _show_command(report: Report, folder: Path) -> str:
         words.append(
             "--error" if any(r.coverage.errors or r.coverage.baseline_errors for r in rows) else "--all"
         )
-    elif WHOLE_RUN not in names and len({row.name for row in rows}) == 1:
-        words += [f"--suite={rows[0].suite}", f"--metric={rows[0].metric}"]
-        words += [] if rows[0].change and rows[0].change.lost else ["--wrong"]
+    elif names == {WHOLE_RUN} and len(report.pools) > 1:
+        words.append(f"--pool={next(n for n, pool in enumerate(report.pools, 1) if pool.change.fails)}")
+    elif len({row.name for row in rows}) == 1 and (WHOLE_RUN not in names or _is_whole_run(rows[0], report)):
+        words += _metric_filters(rows[0])
     return f"To see the items: {shlex.join(words)}"
+
+
+def _is_whole_run(row: MetricResult, report: Report) -> bool:
+    """Whether all that the whole run lost was lost in this metric."""
+    return bool(report.whole and row.change and set(report.whole.lost_keys) <= set(row.change.lost_keys))
+
+
+def _metric_filters(row: MetricResult) -> list[str]:
+    suite = f"--suite={row.suite}"
+    if row.applies and row.applies.fails and not (row.change and row.change.fails):
+        return [suite, f"--metric={applying_name(row.metric)}"]
+    if row.change and row.change.lost:
+        return [suite, f"--metric={row.metric}"]
+    return [suite, f"--metric={row.metric}", "--wrong"]
 
 
 def verdict_lines(report: Report) -> list[str]:

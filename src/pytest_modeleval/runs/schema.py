@@ -143,6 +143,8 @@ class Manifest(Schema):
     tolerance: float | None = None
     relative_tolerance: float | None = None
     """Both are for the metrics that have no tolerance of their own."""
+    looks: int = 1
+    """How many runs share one budget of false alarms with this one, as a training's checkpoints do."""
     reused: int = 0
     """How many replies came from the cache, and not from the model."""
     failed_tests: tuple[str, ...] = ()

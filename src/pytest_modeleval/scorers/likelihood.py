@@ -11,7 +11,7 @@ from pytest_modeleval.records import Item, Reply, Score
 from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.scorers.keys import AnswerKey
 from pytest_modeleval.scorers.letters import choice_kind, choice_texts, key_letters, options_of
-from pytest_modeleval.stats.formula import Formula
+from pytest_modeleval.stats.formula import LOGPROB_ROUNDING, Formula
 from pytest_modeleval.suites.options import LETTERS
 
 Window = Annotated[int, Field(ge=2)]
@@ -100,13 +100,16 @@ def _bits_per_byte(sums: Mapping[str, Any]) -> Any:
     return sums["nats"] / sums["bytes"] / math.log(2)
 
 
-BITS_PER_BYTE = Formula(_bits_per_byte, "bits per byte", relative=True)
+BITS_PER_BYTE = Formula(
+    _bits_per_byte, "bits per byte", relative=True, rounding=LOGPROB_ROUNDING, nats_count=lambda _: "nats"
+)
 PERPLEXITY = Formula(
     lambda sums: math.e ** (sums["nats"] / sums["tokens"]),
     "perplexity",
     relative=True,
     beside=lambda sums: {"bits per byte": _bits_per_byte(sums)},
-    rounding=1e-4,
+    rounding=LOGPROB_ROUNDING,
+    nats_count=lambda _: "nats",
     needs_equal="tokens",
     otherwise=BITS_PER_BYTE,
 )

@@ -61,4 +61,11 @@ def _tables(sums: Mapping[str, float]) -> dict[str, list[list[str]]]:
     return {"Classes": each, "Confusion matrix": [headings, *matrix]}
 
 
-MACRO_F1 = Formula(_macro_f1, label="macro-F1", share=True, beside=_accuracy, table=_tables)
+def _true_class(counts: Mapping[str, float]) -> str:
+    [(true, _said)] = _cells(counts)
+    return true
+
+
+MACRO_F1 = Formula(
+    _macro_f1, label="macro-F1", share=True, beside=_accuracy, table=_tables, class_of=_true_class
+)

@@ -6,6 +6,8 @@ from typing import Any
 
 TALLY = "#"
 """Starts the name of a count that is only summed for `beside` and `table`, and never resampled."""
+LOGPROB_ROUNDING = 1e-4
+"""Batching alone moves a number that is made from log-probabilities by less than this share of it."""
 
 
 @dataclass(frozen=True)
@@ -27,3 +29,10 @@ class Formula:
     needs_equal: str | None = None
     otherwise: "Formula | None" = None
     """What is compared instead where the count `needs_equal` differs between the runs for some reply."""
+    class_of: Callable[[Mapping[str, float]], str] | None = None
+    """For a metric of classes: the true class of a reply, from its counts. Losing one class then fails."""
+    nats_count: Callable[[Mapping[str, float]], str] | None = None
+    """For a perplexity: which of a reply's counts is its text's negative log-probability.
+
+    A long text can then be cut into stretches, and a few texts that are all worse fail.
+    """

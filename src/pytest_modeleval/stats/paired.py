@@ -1,18 +1,34 @@
-"""Exact tests on paired counts, and the correction for making many."""
+"""The paired tests: the sign-flip test, which decides every change, and a t-test against a tolerance.
 
-from collections.abc import Sequence
-from math import log
+The sign-flip test takes one signed number, a move, for each independent unit. If two models are equally
+good, each unit could as well have moved the other way. So the test gives every move a random sign, and asks
+how often the total would then be as low as the one that was seen.
+
+Nothing is sampled, so p has no floor. The moves' sizes are first made whole numbers of one small step, and
+the distribution of their total is then a convolution of coin flips. Where all sizes are equal, as for plain
+true/false items, this is McNemar's exact test.
+"""
+
+from math import log, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, gammaln
+from numpy.typing import NDArray
+from scipy.special import betainc, gammaln, ndtr, stdtr
 
 from pytest_modeleval.stats.intervals import Floats
 
+Steps = NDArray[np.int64]
+
 ALPHA = 0.025
 """The most that one level of tests may spend on false alarms."""
-ALL_LEVELS = 0.045
-"""What they may spend together. Early stop has the rest of 5%."""
+
+STEPS_IN_A_TYPICAL_MOVE = 100
+MOST_WORK = 1e8
+"""The number of moves times their total steps, past which the convolution gives way to an approximation."""
+MOST_STEPS_LISTED = 2000
+"""With more steps in all, a test can give so many values of p that listing them gains nothing."""
+NEGLIGIBLE = 1e-150
 
 
 class Tails(NamedTuple):
@@ -33,54 +49,132 @@ def mcnemar(down: int, up: int) -> Tails:
     )
 
 
-def sign_flip(differences: Floats) -> Tails:
-    """The exact test on whole numbers, one for each unit."""
-    if len(np.unique(np.abs(differences[differences != 0]))) <= 1:
-        return mcnemar(int((differences < 0).sum()), int((differences > 0).sum()))
-    chances, first = _chances(differences)
-    seen = int(differences[differences > 0].sum()) - first
-    lower, upper = chances[: max(0, seen + 1)].sum(), chances[max(0, seen) :].sum()
+def sign_flip(moves: Floats) -> Tails:
+    """The sign-flip test on any numbers, one for each unit."""
+    steps = _in_steps(moves)
+    sizes = np.abs(steps)
+    if len(np.unique(sizes)) <= 1:
+        return mcnemar(int((steps < 0).sum()), int((steps > 0).sum()))
+
+    if len(sizes) * float(sizes.sum()) > MOST_WORK:
+        # Totals lie two steps apart, so the edge of each tail is one step from the total that was seen.
+        total = int(steps.sum())
+        return Tails(_saddlepoint_tail(sizes, -total - 1), _saddlepoint_tail(sizes, total - 1))
+
+    chances, first = _convolved(sizes)
+    seen = int(steps[steps > 0].sum()) - first
+    lower = chances[: max(0, seen + 1)].sum()
+    upper = chances[max(0, seen) :].sum()
     return Tails(min(1.0, float(lower)), min(1.0, float(upper)))
 
 
-def attainable(differences: Floats) -> Floats:
-    """Every one-sided p that `sign_flip` could give for differences of these sizes, in rising order."""
-    return np.cumsum(_chances(differences)[0])
+def attainable(moves: Floats) -> Floats | None:
+    """Every one-sided p that `sign_flip` could give for moves of these sizes, in rising order.
+
+    None where there are too many to be worth listing.
+    """
+    sizes = np.abs(_in_steps(moves))
+    if sizes.sum() > MOST_STEPS_LISTED:
+        return None
+    chances, _ = _convolved(sizes)
+    return np.cumsum(chances[chances > 0])
 
 
-def _chances(differences: Floats) -> tuple[Floats, int]:
-    """With signs drawn at random, `chances[i]` is the chance that the positive ones add up to `first + i`."""
-    steps, counts = np.unique(np.abs(differences[differences != 0]).astype(int), return_counts=True)
+def t_test_past(drop: float, tolerance: float, standard_error: float, units: int) -> float:
+    """The one-sided p of a drop this large, were the true drop only `tolerance`."""
+    if units < 2 or drop <= tolerance:
+        return 1.0
+    if standard_error == 0:
+        return 0.0
+    return float(stdtr(units - 1, (tolerance - drop) / standard_error))
+
+
+def _in_steps(moves: Floats) -> Steps:
+    """The moves as whole numbers of one step, without those that come to zero.
+
+    Sizes are rounded to the nearest step. Rounding up would let many tiny gains outvote real losses.
+    """
+    moves = moves[moves != 0]
+    if not len(moves):
+        return np.zeros(0, np.int64)
+    moves = moves / np.abs(moves).max()  # Squares of very large or very small numbers would not fit.
+    finest = sqrt(float(np.mean(moves**2))) / STEPS_IN_A_TYPICAL_MOVE
+    step = _common_step(np.unique(np.abs(moves)), finest) or finest
+    rounded = np.rint(moves / step).astype(np.int64)
+    steps: Steps = rounded[rounded != 0]
+    return steps
+
+
+def _common_step(sizes: Floats, finest: float) -> float | None:
+    """The largest step, no finer than `finest`, of which every size is a multiple. `sizes` are sorted.
+
+    Counts of trials or of a cluster's items have one. Using it needs no rounding, and keeps ties as ties.
+    """
+    smallest = float(sizes[0])
+    candidates = smallest / np.arange(1, int(smallest / finest) + 1)
+    for size in sizes:
+        multiples = size / candidates
+        candidates = candidates[np.abs(multiples - np.rint(multiples)) < 1e-6]
+        if not len(candidates):
+            return None
+    return float(candidates[0])
+
+
+def _convolved(sizes: Steps) -> tuple[Floats, int]:
+    """With signs drawn at random, `chances[i]` is the chance that the gains add up to `first + i` steps."""
+    distinct, counts = np.unique(sizes, return_counts=True)
     chances, first = np.ones(1), 0
-    for step, count in zip(steps.tolist(), counts.tolist(), strict=True):
-        heads = np.arange(count + 1)
-        coin = np.exp(gammaln(count + 1) - gammaln(heads + 1) - gammaln(count - heads + 1) - count * log(2))
-        coin, fewest = _without_zero_tails(coin)
-        wider = np.zeros(len(chances) + step * (len(coin) - 1))
-        for index, chance in enumerate(coin):
-            wider[index * step : index * step + len(chances)] += chance * chances
-        chances, cut = _without_zero_tails(wider)
-        first += fewest * step + cut
+    for size, count in zip(distinct.tolist(), counts.tolist(), strict=True):
+        # The moves of one size are added together: the number of gains among them is binomial.
+        binomial, fewest_gains = _without_negligible_tails(_fair_coins(count))
+        wider = np.zeros(len(chances) + size * (len(binomial) - 1))
+        for gains, chance in enumerate(binomial.tolist()):
+            wider[gains * size : gains * size + len(chances)] += chance * chances
+        chances, cut = _without_negligible_tails(wider)
+        first += fewest_gains * size + cut
     return chances, first
 
 
-def _without_zero_tails(chances: Floats) -> tuple[Floats, int]:
-    """Keeps the work in step with the spread of the total and not with its range."""
-    kept = np.flatnonzero(chances > 1e-150)
+def _fair_coins(count: int) -> Floats:
+    """The chance of each number of heads."""
+    heads = np.arange(count + 1)
+    log_ways = gammaln(count + 1) - gammaln(heads + 1) - gammaln(count - heads + 1)
+    chances: Floats = np.exp(log_ways - count * log(2))
+    return chances
+
+
+def _without_negligible_tails(chances: Floats) -> tuple[Floats, int]:
+    """The middle of a distribution, and where it starts. Work then grows with its spread, not its range."""
+    if min(chances[0], chances[-1]) > NEGLIGIBLE:
+        return chances, 0
+    kept = np.flatnonzero(chances > NEGLIGIBLE)
     return chances[kept[0] : kept[-1] + 1], int(kept[0])
 
 
-def corrected(p_values: Sequence[float], exact: Sequence[Floats], resampled: int) -> list[float]:
-    """For each p, a bound on the chance that any test of its level gives one as small.
+def _saddlepoint_tail(sizes: Steps, edge: float) -> float:
+    """The chance that the total, with signs drawn at random, is above `edge`.
 
-    Each exact test adds the largest p that it can attain which is at most p, and each resampled one
-    adds p. `exact` holds what `attainable` gives.
+    The coins are tilted until the total's mean is at `edge`. How far they had to be tilted gives the tail,
+    by Barndorff-Nielsen's formula. Unlike the normal curve, this stays accurate for a very small p.
     """
-    reached = np.concatenate([[0.0], *exact])
-    steps = np.concatenate([[0.0], *(np.diff(each, prepend=0) for each in exact)])
-    order = np.argsort(reached)
-    p = np.array(p_values)
-    # A test's own p, reached by other arithmetic, must count as attained.
-    places = np.searchsorted(reached[order], p * (1 + 1e-8), side="right") - 1
-    adjusted: list[float] = np.clip(np.cumsum(steps[order])[places] + resampled * p, p, 1).tolist()
-    return adjusted
+    if edge < 0:
+        return 1 - _saddlepoint_tail(sizes, -edge)
+    distinct, counts = np.unique(sizes.astype(float), return_counts=True)
+    spread = sqrt(counts @ distinct**2)
+    if edge < spread / 10:
+        # The formula divides zero by zero at the centre, where the normal curve is as good.
+        return float(ndtr(-edge / spread))
+
+    # The tilted mean rises with the tilt, and at this upper end even a move of one step is nearly sure.
+    low, high = 0.0, 50.0
+    for _ in range(64):
+        tilt = (low + high) / 2
+        if counts @ (distinct * np.tanh(tilt * distinct)) < edge:
+            low = tilt
+        else:
+            high = tilt
+
+    log_cosh = np.logaddexp(tilt * distinct, -tilt * distinct) - log(2)
+    tilted_variance = counts @ (distinct**2 * np.exp(-2 * log_cosh))
+    root = sqrt(2 * (tilt * edge - counts @ log_cosh))
+    return float(ndtr(-root - log(tilt * sqrt(tilted_variance) / root) / root))

@@ -1,4 +1,4 @@
-"""Seeded bootstrap and sign-flip resampling, at a cost that does not grow with the number of units.
+"""The seeded bootstrap, at a cost that does not grow with the number of units.
 
 Up to `FEW` units are drawn one by one. Past that, equal units are drawn together, by their count.
 Where there are many distinct values too, those that can sway the total are drawn so, and the sum of
@@ -10,7 +10,6 @@ from math import sqrt
 import numpy as np
 
 from pytest_modeleval.stats.intervals import Floats, Interval, student_ratio
-from pytest_modeleval.stats.paired import Tails
 
 RESAMPLES = 10_000
 FEW_DIFFERENT = 10
@@ -61,29 +60,4 @@ def widened(interval: Interval, estimate: float, units: int) -> Interval:
     return Interval(
         estimate - factor * max(0.0, estimate - interval.low),
         estimate + factor * max(0.0, interval.high - estimate),
-    )
-
-
-def sampled_sign_flip(differences: Floats) -> Tails:
-    """The sign-flip test on any numbers, one for each unit."""
-    rng = np.random.default_rng(0)
-    moves = np.abs(differences[differences != 0])
-    if len(moves) <= FEW:
-        totals = (2.0 * rng.integers(2, size=(RESAMPLES, len(moves))) - 1) @ moves
-    else:
-        steps, counts = np.unique(moves, return_counts=True)
-        far = (steps**2 > SWAY * (moves**2).sum()) | (len(steps) <= FEW_KINDS)
-        heads = rng.binomial(counts[far], 0.5, (RESAMPLES, int(far.sum())))
-        totals = (2 * heads - counts[far]) @ steps[far]
-        totals += rng.standard_normal(RESAMPLES) * sqrt(counts[~far] @ steps[~far] ** 2)
-    return tails_of(totals, differences.sum(), moves.sum())
-
-
-def tails_of(drawn: Floats, seen: float, size: float) -> Tails:
-    """Where `seen` lies among resampled values, which are sums of numbers of about this size."""
-    # Sums taken in another order differ in their last bits, and a tie must count in both tails.
-    slack = 1e-12 * size
-    return Tails(
-        (int((drawn <= seen + slack).sum()) + 1) / (RESAMPLES + 1),
-        (int((drawn >= seen - slack).sum()) + 1) / (RESAMPLES + 1),
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_modeleval.stats.formula import Formula
+from pytest_modeleval.stats.formula import LOGPROB_ROUNDING, Formula
 
 Counts = dict[str, float]
 Sums = Mapping[str, Any]
@@ -128,12 +128,27 @@ def _bits(sums: Sums) -> Any:
     return _mean(sums) / np.log(2)
 
 
+def _true_class(counts: Mapping[str, float]) -> str:
+    """The class that a document belongs to. The tasks of a group each have their own classes."""
+    task, _, true = next(name for name in counts if "|is " in name).partition("|is ")
+    return f"{true} of {task}"
+
+
+def _likelihood(value: Callable[[Sums], Any]) -> Formula:
+    def nats_count(counts: Mapping[str, float]) -> str:
+        return next(name for name in counts if name.endswith("|sum"))
+
+    return Formula(
+        partial(over_tasks, value), relative=True, rounding=LOGPROB_ROUNDING, nats_count=nats_count
+    )
+
+
 RATE = Formula(partial(over_tasks, _mean), share=True)
 MEAN = Formula(partial(over_tasks, _mean))
-PERPLEXITY = Formula(partial(over_tasks, _perplexity), relative=True)
-BITS = Formula(partial(over_tasks, _bits), relative=True)
-F1 = Formula(partial(over_tasks, _f1), share=True)
-MCC = Formula(partial(over_tasks, _mcc))
+PERPLEXITY = _likelihood(_perplexity)
+BITS = _likelihood(_bits)
+F1 = Formula(partial(over_tasks, _f1), share=True, class_of=_true_class)
+MCC = Formula(partial(over_tasks, _mcc), class_of=_true_class)
 BLEU = Formula(partial(over_tasks, _bleu))
 CHRF = Formula(partial(over_tasks, _chrf))
 TER = Formula(partial(over_tasks, _ter))

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import re
 from collections.abc import Callable, Iterable
+from math import ceil
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,8 @@ from pytest_modeleval.training.evaluating import EvaluationResult, Name, evaluat
 class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
     """Evaluates each saved checkpoint, logs its figures through the Trainer, and names the best that passed.
 
-    `out` holds a run for each checkpoint. `options` are those of `evaluate`.
+    `out` holds a run for each checkpoint. `options` are those of `evaluate`. The checkpoints share one
+    budget of false alarms, so that a long training is no likelier to be stopped by chance than a short one.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
         self._options: dict[str, Any] = {"baseline": baseline, "quiet": True} | options
         self.results: dict[Path, EvaluationResult] = {}
         """By checkpoint, oldest first."""
+        self._resumed_a_failure = False
 
     @property
     def best_checkpoint(self) -> Path | None:
@@ -68,8 +71,24 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
         self.results = {}
         _on_first_process(state, lambda: self._check(args))
         # A resumed training's earlier checkpoints may be the best. Their replies are in the cache.
-        for step in _on_first_process(state, lambda: _saved_steps(args, state.global_step)):
-            self._gate(_checkpoint(args, step), args, state)
+        steps = _on_first_process(state, lambda: _saved_steps(args, state.global_step))
+        results = [self._gate(_checkpoint(args, step), args, state) for step in steps]
+        self._resumed_a_failure = any(map(self._ends_training, results))
+        if self._resumed_a_failure:
+            control.should_training_stop = True
+            _say(state, "training stops here: resume from before that checkpoint, or without stop_on_failure")
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, *, optimizer: Any = None, **_: Any) -> None:
+        # The Trainer looks at `should_training_stop` only after a step. This one must change no weight.
+        if self._resumed_a_failure:
+            for group in optimizer.param_groups:
+                group["lr"] = 0.0
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._resumed_a_failure:
+            control.should_save = control.should_evaluate = control.should_log = False
+
+    on_epoch_end = on_step_end
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         result = self._gate(_checkpoint(args, state.global_step), args, state)
@@ -78,7 +97,7 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
         logs = {re.sub(r"[^\w./-]", "_", name.replace("::", "/")): value for name, value in figures.items()}
         logs["passed"] = float(bool(result))
         _log({f"modeleval/{name}": value for name, value in logs.items()}, args, state, control)
-        if self._stop_on_failure and not result and (result is None or result.verdict != "ungated"):
+        if self._ends_training(result):
             control.should_training_stop = True
             _say(state, "training stops here")
 
@@ -88,6 +107,9 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
             state,
             f"the best checkpoint that passed is {shown(best)}" if best else "no kept checkpoint passed",
         )
+
+    def _ends_training(self, result: EvaluationResult | None) -> bool:
+        return self._stop_on_failure and not result and (result is None or result.verdict != "ungated")
 
     def _check(self, args: Any) -> None:
         """Refuse faults in the suites and options now, and not hours later."""
@@ -108,9 +130,10 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
         names = itertools.chain([first], (Path(f"{first}-{number}") for number in itertools.count(2)))
         out = next(name for name in names if not name.exists())
         self.results.pop(checkpoint, None)
+        options: dict[str, Any] = {"looks": _checkpoints_to_save(args, state)} | self._options
         try:
             result: EvaluationResult = _on_first_process(
-                state, lambda: evaluate(self._paths, model=shown(checkpoint), out=out, **self._options)
+                state, lambda: evaluate(self._paths, model=shown(checkpoint), out=out, **options)
             )
         except (Misuse, RunStopped) as error:
             # At first, the settings are at fault. Later, a passing fault must not end days of training.
@@ -130,6 +153,16 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
 
 def _checkpoint(args: Any, step: int) -> Path:
     return Path(args.output_dir, f"checkpoint-{step}").absolute()
+
+
+def _checkpoints_to_save(args: Any, state: Any) -> int:
+    """The most checkpoints that the whole training can save. Each is one more chance of a false alarm."""
+    # Saving only the best checkpoints may save one after any evaluation.
+    strategy, every = args.save_strategy, state.save_steps
+    if strategy == "best":
+        strategy, every = args.eval_strategy, state.eval_steps
+    count: float = state.num_train_epochs if strategy == "epoch" else state.max_steps / every
+    return max(1, ceil(count))
 
 
 def _saved_steps(args: Any, last: int) -> list[int]:

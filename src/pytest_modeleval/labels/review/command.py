@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from pytest_modeleval.analysis import figures
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates import figures
 from pytest_modeleval.labels import preference
 from pytest_modeleval.labels.judge_cases import JudgedMetric, judged_metrics
 from pytest_modeleval.labels.judge_check_command import checked

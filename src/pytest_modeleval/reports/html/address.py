@@ -3,8 +3,11 @@
 import re
 from urllib.parse import urlencode
 
+from pytest_modeleval.analysis.changes import Change
+from pytest_modeleval.analysis.measure import by_metric
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates.report import WHOLE_RUN, GateResult, MetricResult, Report, Unjudged, by_metric
+from pytest_modeleval.gates.report import WHOLE_RUN, GateResult, MetricResult, Report, Unjudged
+from pytest_modeleval.reports.items import applying_name
 
 Linked = tuple[str, str | None]
 """A text, and where it leads."""
@@ -16,8 +19,16 @@ def address(**view: str | None) -> str:
     return "#" + urlencode(given, safe=":")
 
 
-def row_address(row: MetricResult) -> str:
-    return address(suite=row.suite, metric=row.metric, slice=row.slice, category=row.category)
+def row_address(row: MetricResult, *, applying: bool = False) -> str:
+    """The items of a row or, with `applying`, those in which its metric began or ceased to apply."""
+    metric = applying_name(row.metric) if applying else row.metric
+    return address(suite=row.suite, metric=metric, slice=row.slice, category=row.category)
+
+
+def pool_view(report: Report, change: Change) -> dict[str, str]:
+    """The view of what the pool with this change lost. Pools count from 1."""
+    number = next(number for number, pool in enumerate(report.pools, 1) if pool.change is change)
+    return {"kind": "lost", "pool": str(number)}
 
 
 def linked_gates(report: Report) -> dict[GateResult | Unjudged, tuple[Linked, list[Linked]]]:
@@ -40,9 +51,13 @@ def _linked(gate: GateResult, rows: list[MetricResult], report: Report) -> tuple
     view: dict[str, str] = {}
     names: dict[str, str] = {}
     if gate.name == WHOLE_RUN and report.whole:
-        view, names = {"kind": "lost"}, {name: name for name in report.whole.lost_ids}
+        view, names = pool_view(report, report.whole), {name: name for name in report.whole.lost_ids}
     elif rows:
         view = {"suite": rows[0].suite, "metric": rows[0].metric}
+        if any(r.applies and r.applies.fails for r in rows) and not any(
+            r.change and r.change.fails for r in rows
+        ):
+            view["metric"] = applying_name(rows[0].metric)
         view |= {"kind": "wrong"} if gate.examples.startswith("Items") else {}
         changes = [found for row in rows for found in (row.change, row.applies) if found]
         ids = [*rows[0].bad_ids, *(each for found in changes for each in found.lost_ids)]

@@ -1,13 +1,13 @@
 // Draws one reply beside the baseline's. rows.py lays the data out.
 const byId = (id) => document.getElementById(id);
-const { kinds, paired, opensOn, advisory, texts, rows } = JSON.parse(byId("data").textContent);
+const { kinds, paired, opensOn, advisory, pools, texts, rows } = JSON.parse(byId("data").textContent);
 const REASONING = {
   reasoning: "reasoning, which is not scored as the answer",
   "unfinished reasoning": "reasoning that never ended, and is not scored as an answer",
 };
-const items = rows.map(([suite, id, trial, groups, bits, question, findings, reply, baseline]) => {
+const items = rows.map(([suite, id, trial, groups, bits, question, findings, reply, baseline], row) => {
   const name = `${texts[suite]}::${texts[id]}`;
-  return { suite, id, name, title: trial === null ? name : `${name} trial ${trial}`, groups, bits, question, findings, reply, baseline };
+  return { row, suite, id, name, title: trial === null ? name : `${name} trial ${trial}`, groups, bits, question, findings, reply, baseline };
 });
 const categorised = items.some(({ groups }) => groups[1] !== items[0].groups[1]);
 const bitOf = (kind) => 1 << kinds.indexOf(kind);

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from math import log
 
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.report import Calibration, MetricResult, Report
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.estimates import Calibration
+from pytest_modeleval.gates.report import MetricResult, Report
 from pytest_modeleval.reports.html.plots import Chart, extent, point, scale_of
 from pytest_modeleval.reports.tables import SCORE_HEADING, rate_cells
 from pytest_modeleval.runs.schema import Run, budget_metric

@@ -6,12 +6,13 @@ from itertools import groupby
 from math import ceil
 from typing import NamedTuple
 
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.measure import by_metric
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.report import WHOLE_RUN, Change, MetricResult, Report, by_metric
-from pytest_modeleval.reports.html.address import address, row_address
+from pytest_modeleval.gates.report import MetricResult, PoolResult, Report, TestedChange
+from pytest_modeleval.reports.html.address import address, pool_view, row_address
 from pytest_modeleval.reports.html.plots import Mark, Scale, Ticks, extent, scale_of
-from pytest_modeleval.reports.tables import TableLine, lines_of
+from pytest_modeleval.reports.tables import TableLine, lines_of, pool_line
 
 MOST_CATEGORIES = 100
 AXIS_CHARACTERS = 24
@@ -39,14 +40,14 @@ class Group:
 def forest(report: Report) -> list[Group]:
     metrics = list(by_metric(report.metrics).values())
     # Shares are drawn on one scale, so that bars of one length mean the same in every metric.
-    shares = _shares(metrics, report.whole)
-    groups = [_group(rows, shares) for rows in metrics]
-    if whole := report.whole:
-        mark = shares.mark(whole.delta, whole.interval)
-        bar = Bar(TableLine(WHOLE_RUN, None, whole), address(kind="lost"), mark)
-        remarks = ["true/false metrics, pooled", *_tolerance(whole, True)]
-        groups.insert(0, Group(remarks, _spaced(shares.ticks("+", "")), shares.at(0), [bar]))
-    return groups
+    shares = _shares(metrics, report.pools)
+    groups = []
+    for pool in report.pools:
+        mark = shares.mark(pool.change.delta, pool.change.interval)
+        bar = Bar(pool_line(pool, report), address(**pool_view(report, pool.change)), mark)
+        remarks = [f"{len(pool.metrics)} metrics, pooled", *_tolerance(pool.change, True)]
+        groups.append(Group(remarks, _spaced(shares.ticks("+", "")), shares.at(0), [bar]))
+    return groups + [_group(rows, shares) for rows in metrics]
 
 
 def slice_forest(report: Report) -> list[Group]:
@@ -55,13 +56,13 @@ def slice_forest(report: Report) -> list[Group]:
     columns = [
         [metrics[key[:2]][0], *rows] for key, rows in groupby(slices, lambda r: (r.suite, r.metric, r.slice))
     ]
-    shares = _shares(columns, None)
+    shares = _shares(columns, [])
     return [_group(rows, shares) for rows in columns]
 
 
-def _shares(groups: list[list[MetricResult]], whole: Change | None) -> Scale:
+def _shares(groups: list[list[MetricResult]], pools: list[PoolResult]) -> Scale:
     changes = (row.change for rows in groups for row in _most_telling(rows) if row.share)
-    return scale_of(_reach([whole, *changes]), True)
+    return scale_of(_reach([*(pool.change for pool in pools), *changes]), True)
 
 
 def is_paired(report: Report) -> bool:
@@ -80,7 +81,7 @@ def _most_telling(rows: list[MetricResult]) -> list[MetricResult]:
     return [rows[0], *sorted(rows[1:], key=concern, reverse=True)[:MOST_CATEGORIES]]
 
 
-def _reach(changes: Iterable[Change | None]) -> list[float]:
+def _reach(changes: Iterable[TestedChange | None]) -> list[float]:
     shown = (figures.as_shown(found) for found in changes if found)
     return [0.0, *(value for delta, interval in shown for value in (delta, *(interval or ())))]
 
@@ -110,7 +111,7 @@ def _group(every: list[MetricResult], shares: Scale) -> Group:
     return Group(remarks, ticks, scale.at(0) if paired else None, lines, len(every) - len(rows))
 
 
-def _tolerance(found: Change | None, share: bool) -> list[str]:
+def _tolerance(found: TestedChange | None, share: bool) -> list[str]:
     return [f"tolerance {figures.part(found.tolerance, found, share)}"] if found and found.tolerance else []
 
 
@@ -121,4 +122,6 @@ def _bars(row: MetricResult, scale: Scale, paired: bool) -> Iterator[Bar]:
             mark = scale.mark(*figures.as_shown(row.change))
         elif row.estimate and not paired:
             mark = scale.mark(row.estimate.value, row.estimate.interval)
-        yield Bar(line, row_address(row), mark, gated=not (row.advisory or row.slice))
+        yield Bar(
+            line, row_address(row, applying=line.row is None), mark, gated=not (row.advisory or row.slice)
+        )

@@ -4,6 +4,7 @@ const OPENED = 3;
 const MENUS = { metric: ["suite", "metric"], category: ["slice", "category"] };
 
 const advised = new Set(advisory.map(String));
+const pooled = pools.map(({ lost, won }) => ({ lost: new Set(lost), won: new Set(won) }));
 let shown = { found: [], patterns: [], kind: "all", named: undefined };
 let searched;
 
@@ -18,11 +19,15 @@ function inScope(item, { suite, slice, category }) {
 }
 
 // An advisory metric counts for its errors alone, unless it is the one asked for.
-function bitsOf(item, metric) {
+function bitsOf(item, { metric, pool }) {
   let bits = item.bits;
   for (const [name, found] of item.findings) {
     if (metric) bits |= is(texts[name], metric) ? found : 0;
     else bits |= advised.has(`${item.suite},${name}`) ? found & bitOf("error") : found;
+  }
+  // A pool of the whole run has only some of the metrics, and its own lists of what was lost and won.
+  for (const [kind, moved] of Object.entries((!metric && pooled[pool - 1]) || {})) {
+    bits = moved.has(item.row) ? bits | bitOf(kind) : bits & ~bitOf(kind);
   }
   return bits;
 }
@@ -47,7 +52,7 @@ function draw() {
   const asked = view();
   const patterns = patternsOf(asked.q ?? "");
   const matches = matching(asked.q, patterns);
-  const scoped = matches.filter((item) => inScope(item, asked)).map((item) => [item, bitsOf(item, asked.metric)]);
+  const scoped = matches.filter((item) => inScope(item, asked)).map((item) => [item, bitsOf(item, asked)]);
   const having = (name) => (name === "all" ? scoped : scoped.filter(([, bits]) => bits & bitOf(name)));
   const isNamed = ([item]) => !asked.item || is(item.title, asked.item) || is(item.name, asked.item);
   const buttons = [...byId("kinds").children];
@@ -116,7 +121,9 @@ function fillMenu(id, pairs, label) {
   byId(id).hidden = options.length < 2;
   byId(id).addEventListener("change", () => {
     const chosen = new URLSearchParams(byId(id).value);
-    change(Object.fromEntries(fields.map((field) => [field, chosen.get(field)])));
+    // Choosing among the metrics leaves a pool's.
+    const left = id === "metric" ? { pool: null } : {};
+    change({ ...left, ...Object.fromEntries(fields.map((field) => [field, chosen.get(field)])) });
   });
 }
 

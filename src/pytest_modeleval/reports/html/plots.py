@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
 
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.report import Estimate
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.estimates import Estimate
 from pytest_modeleval.reports.tables import Table
 from pytest_modeleval.stats.intervals import Interval
 

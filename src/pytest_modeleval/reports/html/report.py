@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis.answered import with_answered
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates import figures
-from pytest_modeleval.gates.answered import with_answered
-from pytest_modeleval.gates.report import Change, Report
+from pytest_modeleval.gates.report import Report, TestedChange
 from pytest_modeleval.reports.context import settings
 from pytest_modeleval.reports.html.address import linked_gates
 from pytest_modeleval.reports.html.charts import charts
@@ -14,7 +14,7 @@ from pytest_modeleval.reports.html.moved import SHADES, moved_texts
 from pytest_modeleval.reports.html.page import fill
 from pytest_modeleval.reports.html.rows import items_json
 from pytest_modeleval.reports.markdown import CHARACTERS, LISTED
-from pytest_modeleval.reports.notes import notes_by_kind, power, warnings
+from pytest_modeleval.reports.notes import UNJUDGED, notes_by_kind, power, warnings
 from pytest_modeleval.reports.tables import COLUMNS, trial_lines
 from pytest_modeleval.reports.terminal import verdict_lines
 from pytest_modeleval.runs.schema import Run
@@ -29,7 +29,8 @@ HEADLINES = {
 
 
 def render(run: Run, report: Report) -> str:
-    gates, reasons = linked_gates(report), {gate.why for gate in report.unjudged}
+    gates = linked_gates(report)
+    notes = [text for kind, text in notes_by_kind(run, report) if not kind.startswith(UNJUDGED)]
     return fill(
         Path("report.html"),
         manifest=run.manifest,
@@ -49,7 +50,7 @@ def render(run: Run, report: Report) -> str:
         paired=is_paired(report),
         left=[column for column in COLUMNS if column.of_row],
         right=[column for column in COLUMNS if not column.of_row and is_paired(report)],
-        notes=[*(text for kind, text in notes_by_kind(run, report) if kind not in reasons), *power(report)],
+        notes=[*notes, *power(report)],
         trials=[(row, trial_lines(row, LISTED)) for row in report.metrics if row.trials],
         tables=[(f"{title} of {row.name}", t) for row in report.metrics for title, t in row.tables.items()],
         moved=moved_texts(run),
@@ -59,8 +60,8 @@ def render(run: Run, report: Report) -> str:
     )
 
 
-def _whole(found: Change) -> str:
+def _whole(found: TestedChange) -> str:
     return (
         f"Whole run: {found.verdict}. {figures.changed(found, True)} points, "
-        f"with {found.lost} scores lost and {found.won} won of {found.n}."
+        f"with {figures.count(found.lost, 'reply', 'replies')} lost and {found.won} won of {found.n}."
     )

@@ -6,11 +6,12 @@ from typing import Any
 
 from markupsafe import Markup
 
-from pytest_modeleval.gates.columns import NO_CATEGORY, Sheet
+from pytest_modeleval.analysis.changes import Change
+from pytest_modeleval.analysis.columns import NO_CATEGORY, Sheet
 from pytest_modeleval.gates.report import Report
 from pytest_modeleval.records import Score
 from pytest_modeleval.reports.exchange import Part, asked, said
-from pytest_modeleval.reports.items import KINDS, ItemResult, item_results, value_of
+from pytest_modeleval.reports.items import KINDS, ItemResult, applying_name, item_results, value_of
 from pytest_modeleval.runs.schema import Run
 
 LONGEST, SHORTEST = 20_000, 120
@@ -36,7 +37,7 @@ def items_json(run: Run, report: Report) -> Markup:
 
 
 def _data(run: Run, report: Report) -> dict[str, Any]:
-    results, groups = list(item_results(run)), _groups(run)
+    results, groups = list(item_results(run, report.gains)), _groups(run)
     texts = _Texts({None: 0})
     # What was lost is what gets read, so its texts come first and have a room of their own.
     rows = {result.key: _row(run, result, groups, texts) for result in results if _is_lost(result)}
@@ -48,16 +49,26 @@ def _data(run: Run, report: Report) -> dict[str, Any]:
         "paired": run.baseline is not None,
         "opensOn": ["error"] if report.verdict == "incomplete" else ["lost", "error", "wrong"],
         "advisory": _advisory(report, texts),
+        "pools": [_moved_rows(pool.change, results) for pool in report.pools],
         "texts": [*_fitted(listed[:first]), *_fitted(listed[first:])],
         "rows": ordered,
     }
 
 
+def _moved_rows(change: Change, results: list[ItemResult]) -> dict[str, list[int]]:
+    """The positions of the rows that a pool counts as lost, and as won."""
+    moved = {"lost": set(change.lost_keys), "won": set(change.won_keys)}
+    return {kind: [at for at, result in enumerate(results) if result.key in moved[kind]] for kind in moved}
+
+
 def _advisory(report: Report, texts: _Texts) -> list[tuple[int | None, int | None]]:
     """The metrics whose losses would only bury those of the gated ones."""
     rows = [row for row in report.metrics if row.category is None]
-    advisory = [(texts.get(row.suite), texts.get(row.metric)) for row in rows if row.advisory]
-    return advisory if len(advisory) < len(rows) else []
+    advisory = [row for row in rows if row.advisory]
+    if len(advisory) == len(rows):
+        return []
+    names = [(row.suite, metric) for row in advisory for metric in (row.metric, applying_name(row.metric))]
+    return [(texts.get(suite), texts.get(metric)) for suite, metric in names if metric in texts]
 
 
 def _groups(run: Run) -> Groups:
@@ -104,8 +115,7 @@ def _row(run: Run, result: ItemResult, groups: Groups, texts: _Texts) -> tuple[A
     suite = run.manifest.suites[key.suite]
     findings = []
     for found in result.findings:
-        lower_is_better = suite.metrics[found.metric].lower_is_better
-        scores = [_score(score, lower_is_better, texts) for score in (found.score, found.baseline)]
+        scores = [_score(score, found.lower_is_better, texts) for score in (found.score, found.baseline)]
         findings.append((texts[found.metric], _bits(found.kinds), *scores))
     category = NO_CATEGORY if item.category is None else item.category
     own = {"cut-off": reply.cut_off, "error": reply.error is not None}

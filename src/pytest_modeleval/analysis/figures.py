@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from pytest_modeleval.gates.report import Change, Estimate
+from pytest_modeleval.analysis.changes import Change
+from pytest_modeleval.analysis.estimates import Estimate
 from pytest_modeleval.stats.intervals import Interval
 
 

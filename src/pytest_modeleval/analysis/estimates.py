@@ -1,19 +1,71 @@
 """What one run's scores say by themselves: rates, trials and calibration."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_modeleval.gates.columns import Column, Flags, Sheet
-from pytest_modeleval.gates.counts import counted_estimate
-from pytest_modeleval.gates.report import Calibration, ConfidenceBin, Estimate, PassK, Trials
+from pytest_modeleval.analysis.columns import Column, Flags, Sheet
+from pytest_modeleval.analysis.counts import count_names, function_of, unit_table
 from pytest_modeleval.runs.schema import Results
-from pytest_modeleval.stats.calibration import bins_of, reliability
+from pytest_modeleval.stats.calibration import Reliability, bins_of, reliability
+from pytest_modeleval.stats.counted import interval_of, value_of
+from pytest_modeleval.stats.formula import Formula
 from pytest_modeleval.stats.intervals import Floats, Interval, clustered_wilson, poisson_high, wilson
 from pytest_modeleval.stats.resampling import FEW_DIFFERENT, bootstrap_ratio, widened
 from pytest_modeleval.stats.trials import all_of, any_of
 
 PASS_K = (2, 5, 10, 100)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A rate, a ratio or a mean: `total / size`."""
+
+    total: float
+    size: float
+    replies: int
+    units: int
+    """The independent clusters or items behind it."""
+    interval: Interval | None
+    """None for the mean of a single unit."""
+    resampled: bool = False
+
+    @property
+    def value(self) -> float:
+        return self.total / self.size
+
+
+@dataclass(frozen=True)
+class PassK:
+    k: int
+    any_good: Estimate
+    all_good: Estimate
+
+
+@dataclass(frozen=True)
+class Trials:
+    each: tuple[Estimate | None, ...]
+    flipped: int
+    """Items whose trials did not all get the same value."""
+    pass_k: tuple[PassK, ...]
+
+
+@dataclass(frozen=True)
+class ConfidenceBin:
+    index: int
+    confidence: float
+    accuracy: Estimate
+
+
+@dataclass(frozen=True)
+class Calibration:
+    suite: str
+    metric: str
+    unreadable: int
+    accuracy: Estimate | None = None
+    """On the replies whose confidence could be read."""
+    reliability: Reliability | None = None
+    bins: tuple[ConfidenceBin, ...] = ()
 
 
 def estimate(column: Column, share: bool) -> Estimate | None:
@@ -22,10 +74,25 @@ def estimate(column: Column, share: bool) -> Estimate | None:
     if not len(sizes):
         return None
     if column.formula:
-        return counted_estimate(column.formula, column)
+        return _of_formula(column.formula, column)
     total, size = float(sums.sum()), float(sizes.sum())
     interval = clustered_wilson(sums, sizes) if share else _resampled(column, sums, sizes)
     return Estimate(total, size, int(column.applies.sum()), len(sizes), interval, resampled=not share)
+
+
+def _of_formula(formula: Formula, column: Column) -> Estimate:
+    names = count_names(column)
+    table, function = unit_table(column, names), function_of(formula, names)
+    value, interval = value_of(function, table), interval_of(function, table)
+    if formula.share and interval:
+        # Resampling cannot invent a mistake, or a success, that was never seen.
+        unseen = wilson(0, len(table)).high
+        low, high = min(interval.low, value * (1 - unseen)), max(interval.high, value + unseen * (1 - value))
+        interval = Interval(max(low, 0.0), min(high, 1.0))
+    elif interval and value >= 0:
+        interval = Interval(max(interval.low, 0.0), interval.high)
+    replies = int(column.applies.sum())
+    return Estimate(value * replies, replies, replies, len(table), interval, resampled=True)
 
 
 def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
@@ -34,9 +101,14 @@ def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
     total, size = float(sums.sum()), float(sizes.sum())
     low, high = widened(bootstrap_ratio(sums, sizes), total / size, len(sizes))
     means = sums / sizes
-    if len(means) - np.unique(means, return_counts=True)[1].max() < FEW_DIFFERENT:
+    distinct, times = np.unique(means, return_counts=True)
+    if len(means) - times.max() < FEW_DIFFERENT:
+        # Nearly all units are alike, so resampling cannot show others. Allow for some at each extreme.
         least, most = float(means.min()), float(means.max())
-        least, most = (0.0, 1.0) if 0 <= least <= most <= 1 else (least, most)
+        commonest = distinct[times.argmax()]
+        if commonest in (0, 1) and 0 <= least <= most <= 1 and not column.is_usage:
+            # Scores that pile up at 0 or at 1, and never pass either, are marks on that scale.
+            least, most = 0.0, 1.0
         mean, unseen = total / size, wilson(0, len(sizes)).high
         low, high = min(low, mean - unseen * (mean - least)), max(high, mean + unseen * (most - mean))
     if (column.values < 0).any():

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pytest_modeleval.analysis.answered import with_answered
+from pytest_modeleval.analysis.changes import Change, change, resampled_rises
+from pytest_modeleval.analysis.columns import Kind, Sheet
+from pytest_modeleval.analysis.measure import Measurement, ScoredMetric, analyse
 from pytest_modeleval.errors import Misuse, some
-from pytest_modeleval.gates.changes import change
-from pytest_modeleval.gates.columns import Sheet
-from pytest_modeleval.gates.counts import comparable
-from pytest_modeleval.gates.measure import read_baseline
-from pytest_modeleval.gates.report import Change, Kind, MetricResult
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.stats.intervals import Interval, newcombe
 from pytest_modeleval.stats.resampling import FEW_DIFFERENT, percentiles
@@ -19,8 +17,8 @@ from pytest_modeleval.stats.resampling import FEW_DIFFERENT, percentiles
 
 @dataclass(frozen=True)
 class Unpaired:
-    before: MetricResult
-    after: MetricResult
+    before: Measurement[Change]
+    after: Measurement[Change]
     delta: float | None
     """None where either run has no rate."""
     interval: Interval | None
@@ -30,7 +28,7 @@ class Unpaired:
 class SeenGap:
     """How much more the run gained on its baseline where the training data held the items."""
 
-    row: MetricResult
+    row: Measurement[Change]
     seen: Change
     unseen: Change
     gap: float
@@ -46,7 +44,7 @@ def unpaired(before: Run, after: Run) -> list[Unpaired]:
     was, now = (
         {
             (row.suite if by_name else "", row.metric, row.category): row
-            for row in decide(replace(run, baseline=None)).metrics
+            for row in analyse(with_answered(replace(run, baseline=None))).rows
         }
         for run in (before, after)
     )
@@ -60,7 +58,7 @@ def unpaired(before: Run, after: Run) -> list[Unpaired]:
     return found
 
 
-def _difference(before: MetricResult, after: MetricResult) -> Unpaired:
+def _difference(before: Measurement[Change], after: Measurement[Change]) -> Unpaired:
     was, now = before.estimate, after.estimate
     if was is None or now is None or before.kind != after.kind:
         return Unpaired(before, after, None, None)
@@ -71,21 +69,14 @@ def _difference(before: MetricResult, after: MetricResult) -> Unpaired:
 def seen_gap(run: Run, seen: Collection[tuple[str, str]]) -> list[SeenGap]:
     """For each metric with paired items of both sorts. `seen` holds (suite, id)."""
     gaps = []
-    for row in decide(run).metrics:
+    for row in analyse(run).rows:
         if row.category is not None or row.change is None:
             continue
         sheet = Sheet(run, row.suite)
-        after = sheet.column(run.results, row.metric, gaps=True)
-        before = read_baseline(run, sheet, row.metric, gaps=True)
-        if before is None:
-            continue
-        before, after = comparable(before, after)
-        marked = np.array([(row.suite, item) in seen for item in sheet.ids], bool)
-        share = before.is_share and after.is_share
-        on, off = (
-            change(before[rows], after[rows], row.kind, share=share, lower_is_better=row.lower_is_better)
-            for rows in (np.flatnonzero(marked), np.flatnonzero(~marked))
-        )
+        pair = ScoredMetric(run, sheet, row.metric).pair
+        assert pair
+        is_seen = np.array([(row.suite, item) in seen for item in sheet.ids], bool)
+        on, off = change(pair[np.flatnonzero(is_seen)]), change(pair[np.flatnonzero(~is_seen)])
         if on and off:
             gaps.append(SeenGap(row, on, off, on.delta - off.delta, _gap_interval(on, off, row.kind)))
     return gaps
@@ -97,7 +88,7 @@ def _gap_interval(seen: Change, unseen: Change, kind: Kind) -> Interval | None:
     scored = newcombe(unseen.delta, unseen.interval, seen.delta, seen.interval)
     if kind == "formula":
         return scored
-    low, high = percentiles(seen.pairs.resampled(seed=0) - unseen.pairs.resampled(seed=1))
+    low, high = percentiles(resampled_rises(seen.tally, seed=0) - resampled_rises(unseen.tally, seed=1))
     if any(min(side.lost + side.won, side.units) < FEW_DIFFERENT for side in (seen, unseen)):
         # The bootstrap collapses here, and would make much of one item.
         low, high = min(low, scored.low), max(high, scored.high)

@@ -1,7 +1,7 @@
 """Reports a stored run by one more column."""
 
+from pytest_modeleval.analysis.measure import MOST_SLICES
 from pytest_modeleval.errors import Misuse, nearest
-from pytest_modeleval.gates.measure import MOST_SLICES
 from pytest_modeleval.records import column_name
 from pytest_modeleval.runs.schema import Run, with_suites
 

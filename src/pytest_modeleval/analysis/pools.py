@@ -1,0 +1,173 @@
+"""The whole run: many metrics tested as one, to find a drop that is too small to show in any of them.
+
+Metrics with the same tolerance form a pool, whatever their kind, so that no metric's tolerance excuses
+another's drop. In a pool, each unit's moves are added up over all metrics and suites, and the sum is what the
+sign-flip test flips. Flipping each metric's move apart would count three alike metrics on the same items as
+three times the evidence.
+
+A metric in which nothing moved is left out of its pool's figures. Otherwise adding a suite that never
+changes would water a drop down.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pytest_modeleval.analysis.allowances import Allowance
+from pytest_modeleval.analysis.changes import Change, Churn, Worst
+from pytest_modeleval.analysis.moves import Moves, Tally
+from pytest_modeleval.records import Key
+from pytest_modeleval.runs.rows import key_order
+from pytest_modeleval.stats.intervals import Interval, tango
+from pytest_modeleval.stats.paired import sign_flip
+
+
+class PoolKind(NamedTuple):
+    """What the members of a pool have in common."""
+
+    of_guards: bool
+    """They only check that there is something to score: `answered`, and how often a metric applies.
+
+    These are kept apart, since a wrong answer in place of silence is a gain that must offset no real loss.
+    """
+    absolute: float
+    relative: float
+    in_points: bool
+    """The absolute tolerance is in points of a rate, and not in the unit of some other number."""
+
+    @classmethod
+    def of(cls, allowed: Allowance, *, share: bool, guard: bool) -> "PoolKind":
+        return cls(guard, allowed.absolute, allowed.relative, share or not allowed.absolute)
+
+
+@dataclass(frozen=True)
+class Member:
+    """One metric's part in the whole run."""
+
+    suite: str
+    metric: str
+    is_applying: bool
+    """It stands for how often the metric applies, and not for its value."""
+    kind: PoolKind
+    change: Change
+
+
+@dataclass(frozen=True)
+class Pool:
+    kind: PoolKind
+    members: list[Member]
+
+    @property
+    def movers(self) -> list[Member]:
+        return [member for member in self.members if member.change.moved]
+
+    def change(self) -> Change:
+        return pooled(self.movers or self.members)
+
+
+def pools_of(members: Sequence[Member]) -> list[Pool]:
+    """The pool with no tolerance comes first. A metric that is alone of its kind is a pool of one."""
+    by_kind: dict[PoolKind, list[Member]] = {}
+    for member in members:
+        by_kind.setdefault(member.kind, []).append(member)
+    return [Pool(kind, by_kind[kind]) for kind in sorted(by_kind)]
+
+
+def pooled(members: Sequence[Member]) -> Change:
+    """The change in all of these metrics together. It is a share of their scales, and higher is better."""
+    changes = [member.change for member in members]
+    weights = [found.moves.items.sum() for found in changes]
+
+    def mean_share(amounts: list[float]) -> float:
+        """The mean over all items of one amount for each metric, as a share of that metric's scale."""
+        shares = [amount / (found.scale or 1.0) for amount, found in zip(amounts, changes, strict=True)]
+        mean = float(np.average(np.clip(shares, -1, 1), weights=weights))
+        return round(mean, 15) + 0.0
+
+    drop = mean_share([found.drop for found in changes])
+    totals, capped = _summed_by_unit(members)
+    tails, churn = sign_flip(capped.values), Churn.of(totals)
+    lost_keys = sorted({key for found in changes for key in found.lost_keys}, key=key_order)
+    won_keys = sorted({key for found in changes for key in found.won_keys}, key=key_order)
+    items, replies = _most_in_each_suite(members)
+    worst = Worst(
+        drop=mean_share([found.worst.drop for found in changes]),
+        units=frozenset().union(*(found.worst.units for found in changes)),
+        items=sum(found.worst.items for found in changes),
+        reached=all(found.worst.reached for found in changes),
+    )
+    return Change(
+        before=None,
+        n=replies,
+        items=items,
+        lost_keys=tuple(lost_keys),
+        won_keys=tuple(won_keys),
+        lost_ids=_item_names(lost_keys),
+        won_ids=_item_names(won_keys),
+        delta=-drop + 0.0,
+        drop=drop,
+        interval=_interval(churn, -drop),
+        p_worse=tails.lower,
+        p_better=tails.upper,
+        scale=1.0,
+        moves=capped,
+        tally=Tally(
+            np.column_stack([np.zeros(len(totals.units)), totals.items]),
+            np.column_stack([totals.values, totals.items]),
+            None,
+        ),
+        churn=churn,
+        worst=worst,
+        tolerance=mean_share([found.tolerance for found in changes]),
+    )
+
+
+def _summed_by_unit(members: Sequence[Member]) -> tuple[Moves, Moves]:
+    """Each unit's total over all members: as it is, and as it is tested.
+
+    The tested total is capped at one whole move for each of the unit's items. An item is then lost only
+    once, however many metrics it fails, and one wild number cannot swamp all the other units.
+    """
+    all_moves = [member.change.moves for member in members]
+    units = np.unique(np.concatenate([moves.units for moves in all_moves]))
+    values, scores = np.zeros(len(units)), np.zeros(len(units))
+    by_suite: dict[str, list[Moves]] = {}
+    for member, moves in zip(members, all_moves, strict=True):
+        places = np.searchsorted(units, moves.units)
+        values[places] += moves.values
+        scores[places] += moves.items
+        by_suite.setdefault(member.suite, []).append(moves)
+    values = values.round(12)  # A gain and an equal loss leave nothing.
+
+    # The metrics of one suite score the same items, and a cluster may have items in several suites.
+    items = np.zeros(len(units))
+    for own in by_suite.values():
+        in_suite = np.zeros(len(units))
+        for moves in own:
+            np.maximum.at(in_suite, np.searchsorted(units, moves.units), moves.items)
+        items += in_suite
+    return Moves(units, scores, values), Moves(units, items, values.clip(-items, items))
+
+
+def _most_in_each_suite(members: Sequence[Member]) -> tuple[int, int]:
+    """How many items and replies were compared. Those of a suite count once, whatever its metrics."""
+    items: dict[str, int] = {}
+    replies: dict[str, int] = {}
+    for member in members:
+        items[member.suite] = max(items.get(member.suite, 0), member.change.items)
+        replies[member.suite] = max(replies.get(member.suite, 0), member.change.n)
+    return sum(items.values()), sum(replies.values())
+
+
+def _interval(churn: Churn, delta: float) -> Interval:
+    """Tango's interval, around the real change. A formula's moves need not add up to exactly that."""
+    low, high = tango(churn.lost, churn.won, churn.n)
+    centre = (churn.won - churn.lost) / churn.n
+    low, high = delta + (low - centre) * churn.step, delta + (high - centre) * churn.step
+    return Interval(max(low, -1.0), min(high, 1.0))
+
+
+def _item_names(keys: list[Key]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(f"{key.suite}::{key.id}" for key in keys))

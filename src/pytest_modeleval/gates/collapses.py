@@ -1,0 +1,72 @@
+"""Collapses: drops so large that they fail, although too few units moved for a test to confirm them.
+
+No test can confirm anything on fewer than six units, and the correction for many tests asks for more. These
+rules keep a small suite or category from passing whatever happens to it.
+"""
+
+from math import floor, log
+from typing import NamedTuple
+
+from pytest_modeleval.analysis.changes import Change, exceeds
+from pytest_modeleval.gates.correction import Level
+
+LARGE_DROP, HUGE_DROP = 0.2, 0.5
+"""As shares of the metric's scale."""
+WHOLE_RUN_UNITS, METRIC_UNITS = 4, 6
+"""How many more units must be lost than won."""
+LOST_FOR_EACH_WON = 5
+"""Without this, a run of many one-item suites would often collapse: each that moves, moves all the way."""
+ALL_LOST = 4
+"""So many units are enough, if every one is lost."""
+
+
+class Losses(NamedTuple):
+    """What the rules read: of a real change, or of the worst that could have happened."""
+
+    drop: float
+    """In the metric's unit."""
+    units: int
+    lost: int
+    won: int
+    net_items_lost: int
+
+    @classmethod
+    def of(cls, change: Change) -> "Losses":
+        net_items = len(change.lost_ids) - len(change.won_ids)
+        return cls(change.drop, change.units, change.moves.lost, change.moves.won, net_items)
+
+
+def has_collapsed(change: Change, losses: Losses, level: Level, *, looks: int, testable: bool) -> bool:
+    """Whether `losses` are a collapse of this metric, by the rule of one level.
+
+    `testable`: the metric has enough units for its test to confirm the loss of them all.
+    """
+
+    def is_down(share: float) -> bool:
+        return losses.drop > 0 and not exceeds(share * change.scale, losses.drop)
+
+    # Each further unit makes a collapse by chance at least four times rarer, which pays for more looks.
+    further_units = floor(log(looks, 4) + 0.5)
+    net_lost, all_lost = losses.lost - losses.won, losses.lost == losses.units
+
+    if level == "whole":
+        is_one_sided = losses.lost >= LOST_FOR_EACH_WON * losses.won
+        return is_down(LARGE_DROP) and net_lost >= WHOLE_RUN_UNITS + further_units and is_one_sided
+    if is_down(HUGE_DROP) and net_lost >= METRIC_UNITS + further_units:
+        return True
+    if is_down(HUGE_DROP) and all_lost and losses.units >= ALL_LOST:
+        return True
+    if level == "category":
+        return False
+
+    # A plain number is lost by the least drop, so losing every unit says less of it than of these two kinds.
+    is_steady = change.true_or_false or change.relative
+    if is_steady and is_down(LARGE_DROP) and all_lost and losses.units >= ALL_LOST:
+        return True
+    if change.is_perplexity and not testable:
+        # It is a mean over many tokens, so even one text says much.
+        return (all_lost and losses.drop > 0) or is_down(HUGE_DROP)
+    # No test could ever fail a metric of a few large clusters, so its items are counted.
+    has_few_clusters = losses.units < METRIC_UNITS
+    is_past_half = exceeds(losses.drop, HUGE_DROP * change.scale)
+    return has_few_clusters and is_past_half and losses.net_items_lost >= METRIC_UNITS + further_units

@@ -1,0 +1,61 @@
+"""The multiple-comparison correction: a run makes many tests, and they share one budget of false alarms.
+
+Tests are made at three levels: the whole run's pools, each metric, and each category. The levels split the
+budget evenly, and within a level each p is corrected for the others' tests.
+
+Bonferroni's correction would multiply p by the number of tests. But a test in which three items changed can
+never give a p below 1/8, so it cannot raise a false alarm at 0.01, and need not be paid for. Each test adds
+only its real chance of giving a p as small as the one in question. One with no moves adds nothing.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pytest_modeleval.stats.intervals import Floats
+from pytest_modeleval.stats.paired import ALPHA
+
+Level = Literal["whole", "metric", "category"]
+
+ALL_LEVELS = 0.045
+"""What the levels may spend on false alarms together. Early stop has the rest of 5%."""
+_SLACK = 1 + 1e-8
+"""A test's own p, reached by other arithmetic, must count as attained."""
+
+
+def alpha_for(levels: Collection[Level], looks: int) -> float:
+    """Each level's share of the budget, which so many `looks` share in turn."""
+    return min(ALPHA, ALL_LEVELS / max(1, len(levels))) / looks
+
+
+class Possible(NamedTuple):
+    """The values of p that one test could give."""
+
+    smallest: float
+    listed: Floats | None = None
+    """All of them, in rising order. None if any p from `smallest` up is possible."""
+
+
+class Correction:
+    """For the tests of one level in which something moved."""
+
+    def __init__(self, tests: Sequence[Possible]) -> None:
+        self.tests = len(tests)
+        listed = [test.listed for test in tests if test.listed is not None]
+        # A listed test's chance of a p this small rises in steps. Their sum is one staircase.
+        values = np.concatenate([[0.0], *listed])
+        rises = np.concatenate([[0.0], *(np.diff(own, prepend=0) for own in listed)])
+        order = np.argsort(values)
+        self._stair_edges, self._stair_heights = values[order], np.cumsum(rises[order])
+        self._smallest_unlisted = np.sort([test.smallest for test in tests if test.listed is None])
+
+    def chance_of(self, p: float) -> float:
+        """A bound on the chance that any of the tests gives a p this small, were nothing changed."""
+        stair = np.searchsorted(self._stair_edges, p * _SLACK, side="right") - 1
+        unlisted = np.searchsorted(self._smallest_unlisted, p * _SLACK, side="right")
+        return float(self._stair_heights[stair] + unlisted * p)
+
+    def adjusted(self, p: float) -> float:
+        """The corrected p of one of the tests."""
+        return min(1.0, max(p, self.chance_of(p)))
