@@ -125,11 +125,6 @@ def first_tag(output: str, *tags: Tags) -> str | None:
     return mark and (CLOSE if mark.kind == "close" else OPEN)
 
 
-def template_opens(finished: Sequence[str], *tags: Tags) -> bool:
-    """Whether these outputs show, by lone closing tags, that a template opens reasoning. A few are strays."""
-    return 10 * sum(first_tag(output, *tags) == CLOSE for output in finished) >= len(finished) > 0
-
-
 def _used(output: str, tags: Sequence[Tags]) -> tuple[Markup, ...]:
     return tuple(each for each in markups(*tags) if each.sign in output)
 

@@ -188,6 +188,8 @@ class Reply:
     """The reasoning markup that was learnt from the chat template, if it is not a known one."""
     call_format: dict[str, str] | None = field(default=None, repr=False)
     """How the chat template writes tool calls, if not as JSON of a known form."""
+    finish_without_stop: Literal["stop", "length"] | None = field(default=None, repr=False)
+    """The `finish_reason` before stop strings were applied, where we applied them to a whole reply."""
 
     @property
     def tags(self) -> tuple[Tags, Tags]:

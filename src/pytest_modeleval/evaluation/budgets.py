@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_modeleval.errors import Misuse, describe
+from pytest_modeleval.models.opened_reasoning import has_lone_close
+from pytest_modeleval.reasoning import OPEN, first_tag
 from pytest_modeleval.records import Reply
 
 
@@ -18,7 +20,11 @@ def cut(reply: Reply, budget: int) -> Reply:
         )
     if len(reply.token_ends) <= budget:
         return reply
-    shorter = reply.saying(reply.output[: reply.token_ends[budget - 1]])
+    output = reply.output[: reply.token_ends[budget - 1]]
+    if has_lone_close(reply) and first_tag(output, *reply.tags) is None:
+        # It is cut before its closing tag, so all that is left is reasoning.
+        output = OPEN + output
+    shorter = reply.saying(output)
     kept = {name: getattr(reply, name) for name in ("prompt_tokens", "logprobs", "tokens")}
     return replace(shorter, finish_reason="length", output_tokens=budget, **kept)
 

@@ -29,6 +29,7 @@ def jobs_for(run: Run, key: Key, planned: PlannedSuite) -> Iterator[tuple[str, J
         world=item.row.get("initial_state") if suite.tools else None,
         max_steps=suite.max_steps or 1,
         folder=planned.folder,
+        opens_reasoning=bool(suite.opens_reasoning),
     )
     if "reply" in suite.asks and not item.calls:
         yield "reply", replace(job, request=replace(job.request, timed=planned.timed))

@@ -9,17 +9,20 @@ from pytest_modeleval.errors import Misuse, brief, some
 from pytest_modeleval.evaluation.confidence import read_confidence
 from pytest_modeleval.evaluation.jobs import bare_jobs, jobs_for
 from pytest_modeleval.evaluation.plan import Plan
+from pytest_modeleval.evaluation.probing import probe, written_by_the_model
 from pytest_modeleval.evaluation.relative import at_mark
 from pytest_modeleval.evaluation.sources import Wait, planned_run
 from pytest_modeleval.host.client import Host
-from pytest_modeleval.host.jobs import Job
-from pytest_modeleval.models.backend import ModelOptions
+from pytest_modeleval.host.jobs import Job, Trace
+from pytest_modeleval.models.backend import ModelOptions, backend_of
+from pytest_modeleval.models.opened_reasoning import template_opens
 from pytest_modeleval.records import Key, Reply, Request, token_totals
 from pytest_modeleval.runs.schema import (
     Confidence,
     Run,
     Subject,
     with_manifest,
+    with_suites,
 )
 from pytest_modeleval.scorers.read_back import as_read
 
@@ -44,6 +47,9 @@ class Live:
         self._planned = plan.suites
         self._jobs: dict[Key, dict[str, Future[Reply]]] = {}
         self._requests: dict[tuple[Key, str], Request] = {}
+        self._probed: dict[Key, list[Trace]] = {}
+        self.reused_elsewhere = 0
+        """How many cached replies went to probes of items that are not in this shard or selection."""
         self._sender = ThreadPoolExecutor(1)
         run = planned_run(plan, Subject(model=wait(host.open(options)), **subject))
         suites = {
@@ -84,17 +90,77 @@ class Live:
             )
             raise Misuse(f"{self.run.manifest.suites[suite].path}: item {some(ids)}: {why}")
 
-    def start(self, keys: Sequence[Key], run_id: str, fresh: bool, baseline: Mapping[Key, Reply]) -> None:
-        """Send every job. `baseline` has the replies that these are paired with."""
+    def prepare(self, keys: Sequence[Key], run_id: str, fresh: bool, baseline: Run | None) -> None:
+        """Get ready to answer `keys`, and decide each suite's `opens_reasoning`. Raises `RunStopped`."""
         self._wait(self.host.start(run_id, fresh))
+        selected = {key.suite for key in keys}
+        # A shard that holds no item of a suite still probes it, since all shards must store the same.
+        suites = [name for name, s in self.run.manifest.suites.items() if name in selected or not s.partial]
+        self._probe(suites, baseline)
+        for key in self._probed.keys() - set(keys):
+            # Only a reply from the cache has no time.
+            self.reused_elsewhere += sum(
+                call.seconds is None for traced in self._probed[key] for call in traced.calls
+            )
+
+    def _probe(self, suites: Sequence[str], baseline: Run | None) -> None:
+        backend, records = backend_of(self.run.manifest.subject.model), self.run.manifest.suites
+        in_sight = [
+            name
+            for name in records
+            if backend.runs_here or (backend.completes_plain_text and not records[name].chat)
+        ]
+        jobs = {name: self._generating_jobs(name) for name in suites if name not in in_sight}
+        traces = probe(jobs, lambda probes: self._wait(self.host.trace(probes)))
+        replies = {name: written_by_the_model(traces[name]) for name in traces}
+        opens = {name: template_opens(self.run, name, replies, baseline) for name in traces}
+        opens |= dict.fromkeys(in_sight, False)
+        self.run = with_suites(self.run, {name: {"opens_reasoning": opens[name]} for name in opens})
+        for name in traces:
+            for traced in traces[name]:
+                self._probed.setdefault(traced.job.key, []).append(traced)
+
+    def _generating_jobs(self, suite: str) -> list[Job]:
+        """The first job of each item that has the model write text."""
+        firsts = []
+        for id_ in self.run.items[suite]:
+            for _, job in jobs_for(self.run, Key(suite, id_, 0), self._planned[suite]):
+                if not job.request.continuations:
+                    firsts.append(job)
+                    break
+        return firsts
+
+    def _probed_reply(self, job: Job) -> Reply | None:
+        """The reply that a probe already got for this job, unless the probe's finding changes it."""
+        for traced in self._probed.get(job.key, ()):
+            if replace(traced.job, opens_reasoning=job.opens_reasoning) == job:
+                needs_tag = any(job.read(reply) is not reply for reply in traced.calls or [traced.reply])
+                return None if needs_tag else traced.reply
+        return None
+
+    def start(self, keys: Sequence[Key], baseline: Mapping[Key, Reply]) -> None:
+        """Send every job. `baseline` has the replies that these are paired with."""
         jobs = [pair for key in keys for pair in self._jobs_against(key, baseline.get(key))]
         later = [job for purpose, job in jobs if purpose == "replies"]
         jobs = [(purpose, job) for purpose, job in jobs if purpose != "replies"]
-        for (purpose, job), future in zip(jobs, self.host.submit([job for _, job in jobs]), strict=True):
+        for (purpose, job), future in zip(jobs, self._submit([job for _, job in jobs]), strict=True):
             self._jobs.setdefault(job.key, {})[purpose] = future
             self._requests[job.key, purpose] = job.request
         for job in later:
             self._jobs[job.key]["replies"] = self._read_back(job)
+
+    def _submit(self, jobs: Sequence[Job]) -> list[Future[Reply]]:
+        """A future for each job. One that served as a probe is not run twice."""
+        probed = [self._probed_reply(job) for job in jobs]
+        sent = iter(self.host.submit([job for job, reply in zip(jobs, probed, strict=True) if reply is None]))
+        futures = []
+        for reply in probed:
+            if reply is None:
+                futures.append(next(sent))
+            else:
+                futures.append(Future[Reply]())
+                futures[-1].set_result(reply)
+        return futures
 
     def _jobs_against(self, key: Key, baseline: Reply | None) -> Iterator[tuple[str, Job]]:
         """A trial's jobs, which also read what the baseline read, where a metric compares the two."""

@@ -15,8 +15,7 @@ from pytest_modeleval.evaluation.plan import Answered, Delivery, Plan, Scored
 from pytest_modeleval.evaluation.preflight import Preflight, ReadyRun
 from pytest_modeleval.evaluation.progress import Progress
 from pytest_modeleval.evaluation.relative import without_tables
-from pytest_modeleval.evaluation.sources import ReplySource
-from pytest_modeleval.evaluation.unclosed import Unclosed
+from pytest_modeleval.evaluation.sources import ReplySource, Stored
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.early_stop import EarlyStop
 from pytest_modeleval.gates.report import Report
@@ -53,7 +52,6 @@ class Evaluation:
         self._early_stop: EarlyStop | None = None
         self._stopped_early: str | None = None
         self._hosts: list[Host] = []
-        self._unclosed: dict[ReplySource, Unclosed] = {}
         self._edited: set[tuple[str, str]] = set()
         self.failed_tests: set[str] = set()
         self.problems: list[str] = []
@@ -71,11 +69,6 @@ class Evaluation:
         judging = Judging(ready.judge, draft.so_far(), registry) if ready.judge else None
         self._claim_folder()
         self.claimed = True
-        before, decodings = None, {name: suite.record.decoding for name, suite in plan.suites.items()}
-        for source in filter(None, (ready.baseline, ready.candidate)):
-            self._unclosed[source] = before = Unclosed(
-                source, ready.keys, self._progress.wait, before, decodings
-            )
         if record := draft.baseline:
             self._edited = {(suite, id_) for suite, ids in record.edited.items() for id_ in ids}
         if self._options.early_stop:
@@ -154,21 +147,30 @@ class Evaluation:
 
     def _generate(self, judging: Judging | None) -> None:
         ready, fresh = self.ready, self._options.fresh
-        baseline, run_id = ready.baseline, ready.draft.id
+        baseline, candidate, run_id = ready.baseline, ready.candidate, ready.draft.id
         for host in self._hosts if fresh else ():
             self._progress.wait(host.forget())
-        if isinstance(baseline, Live):
+        if isinstance(baseline, Stored):
+            baseline.read_as_today(ready.draft.suites, None)
+        elif baseline:
             # It finishes and leaves before the candidate's weights load, so only one needs to fit.
-            baseline.start(ready.keys, f"{run_id} baseline", fresh, {})
+            baseline.prepare(ready.keys, f"{run_id} baseline", fresh, None)
+            baseline.start(ready.keys, {})
             self._progress.watch("baseline", baseline)
             for key in ready.keys:
                 for pending in baseline.pending(key):
                     self._progress.wait(pending)
             baseline.host.close()
-        if isinstance(ready.candidate, Live):
+        baseline_run = baseline.run if baseline else None
+        if isinstance(candidate, Stored):
+            candidate.read_as_today(ready.draft.suites, baseline_run)
+        else:
+            candidate.prepare(ready.keys, run_id, fresh, baseline_run)
             earlier = {key: baseline.reply(key) for key in ready.paired} if baseline else {}
-            ready.candidate.start(ready.keys, run_id, fresh, earlier)
-            self._progress.watch("model", ready.candidate)
+            candidate.start(ready.keys, earlier)
+            self._progress.watch("model", candidate)
+        for name, suite in candidate.run.manifest.suites.items():
+            ready.draft.change_suite(name, opens_reasoning=suite.opens_reasoning)
         if judging:
             self._closing.callback(judging.close)
             self._progress.wait(judging.host.start(f"{run_id} judge", fresh))
@@ -178,11 +180,11 @@ class Evaluation:
     def _judge(self, judging: Judging, key: Key) -> None:
         ready = self.ready
         item, baseline = ready.draft.items[key.suite][key.id], ready.baseline if key in ready.paired else None
-        earlier = self._unclosed[baseline].reply if baseline else None
+        earlier = baseline.reply if baseline else None
         for source, before in ((ready.candidate, False), (baseline, True)):
             if source:
                 known = self._reusable(source, key, before)
-                if future := judging.submit(key, item, self._unclosed[source].reply, known, earlier):
+                if future := judging.submit(key, item, source.reply, known, earlier):
                     self._judged[key, before] = future
 
     def _answer(self, source: ReplySource, key: Key, before: bool) -> Answered:
@@ -194,7 +196,6 @@ class Evaluation:
             reply = reply if reply.token_ends is None else replace(reply, token_ends=None)
         elif reply.token_ends is None and self.ready.count_tokens:
             reply = self.ready.count_tokens(reply)
-        reply = self._unclosed[source].marked(key, reply)
         results.replies[key] = without_tables(reply) if before else reply
         if suite.confidence and (said := source.confidence(key)):
             results.confidence[key] = said
@@ -206,11 +207,7 @@ class Evaluation:
     def _reusable(self, source: ReplySource, key: Key, before: bool) -> dict[str, Score]:
         """The baseline's stored scores that are costly to make, and would come out the same."""
         stored = source.run.results.scores.get(key) if before and not self._options.fresh else None
-        if (
-            not stored
-            or key[:2] in self._edited
-            or self._unclosed[source].reply(key) is not source.reply(key)
-        ):
+        if not stored or key[:2] in self._edited:
             return {}
         then = source.run.manifest.suites[key.suite].metrics
         return {
@@ -230,10 +227,14 @@ class Evaluation:
     def _assemble(self, cut_short: bool) -> Run:
         candidate = self.ready.candidate
         host = candidate.host if isinstance(candidate, Live) else None
+        reused = sum(host.reused for host in self._hosts)
+        for side in (candidate, self.ready.baseline):
+            if isinstance(side, Live):
+                reused -= side.reused_elsewhere
         return self.ready.draft.finish(
             self.problems,
             cut_short or bool(self._stopped_early),
-            reused=sum(host.reused for host in self._hosts),
+            reused=max(reused, 0),
             failed_tests=tuple(sorted(self.failed_tests)) if self._options.shard else (),
             stopped_early=self._stopped_early,
             tokens_per_second=host and host.speed(),

@@ -1,6 +1,6 @@
 """What a source of replies is, and those that hold replies made earlier: a stored run or a file."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from pytest_modeleval.files import shown
 from pytest_modeleval.gates.comparability import Comparison, differences
 from pytest_modeleval.gates.pairing import Pairing
 from pytest_modeleval.models.backend import REPLAY
+from pytest_modeleval.models.opened_reasoning import settled
 from pytest_modeleval.models.replay import read_replies
 from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.schema import (
@@ -60,6 +61,18 @@ class Stored:
     def __init__(self, run: Run) -> None:
         self.run = run
 
+    def read_as_today(self, suites: Mapping[str, SuiteRecord], baseline: Run | None) -> None:
+        """Read the replies with the reasoning tags of today's `suites`, and decide `opens_reasoning`.
+
+        A reply that now reads otherwise loses its stored scores.
+        """
+        stored = self.run.results
+        tagged = {key: reply.tagged(suites[key.suite].decoding) for key, reply in stored.replies.items()}
+        run = settled(replace(self.run, results=replace(stored, replies=tagged)), baseline)
+        unchanged = {key for key, reply in run.results.replies.items() if reply is stored.replies[key]}
+        scores = {key: stored.scores[key] for key in stored.scores if key in unchanged}
+        self.run = replace(run, results=replace(run.results, scores=scores))
+
     def pending(self, key: Key) -> list[Future[Reply]]:
         return []
 
@@ -91,8 +104,9 @@ def replay_run(folder: Path, plan: Plan) -> Stored:
             )
     today = pairing.as_today()
     tags = {name: suite.record.decoding.reasoning_tags for name, suite in plan.suites.items()}
+    as_made = ("pipeline", "tool_schemas", "tokens", "seeded_as", "opens_reasoning")
     kept = {
-        name: {key: getattr(suite, key) for key in ("pipeline", "tool_schemas", "tokens", "seeded_as")}
+        name: {key: getattr(suite, key) for key in as_made}
         | {"decoding": suite.decoding.model_copy(update={"reasoning_tags": tags[name]})}
         | ({} if suite.confidence else {"confidence": None})
         for name, suite in today.manifest.suites.items()

@@ -2,25 +2,22 @@
 
 from dataclasses import replace
 
-from pytest_modeleval.reasoning import first_tag, is_unclosed, template_opens
+from pytest_modeleval.models.opened_reasoning import settled
+from pytest_modeleval.reasoning import is_unclosed
 from pytest_modeleval.records import Key, Reply, Score
-from pytest_modeleval.runs.schema import MetricRecord, Results, Run, SuiteRecord
+from pytest_modeleval.runs.schema import MetricRecord, Results, Run, SuiteRecord, with_manifest
 from pytest_modeleval.suites.schema import ANSWERED
 
 RECORD = MetricRecord(source="scorer", scorer=ANSWERED, lower_is_better=False, fingerprint="")
 _YES = Score(True)
 
 
-def answered(reply: Reply, opened: bool) -> Score:
-    """True unless the answer, in any turn, is empty or its reasoning never ended.
-
-    `opened`: the chat template opens reasoning, so a reply that is cut off inside it has no tag.
-    """
+def answered(reply: Reply) -> Score:
+    """True unless the answer, in any turn, is empty or its reasoning never ended."""
     if reply.calls and not any(isinstance(call, str) for call in reply.calls):
         return Score(None, why="nothing was generated")
     for turn in reply.turns:
-        unclosed = opened and reply.cut_off and not first_tag(turn.output, *turn.tags)
-        if unclosed or is_unclosed(turn.output, *turn.tags):
+        if is_unclosed(turn.output, *turn.tags):
             return Score(False, why="its reasoning never ended")
         if not (turn.text.strip() or reply.tool_calls):
             return Score(False, why="the answer is empty")
@@ -30,7 +27,7 @@ def answered(reply: Reply, opened: bool) -> Score:
 def with_answered(run: Run) -> Run:
     """`run` with the metric in each suite that has an unanswered reply on either side, or a gate on it."""
     suites, baseline = run.manifest.suites, run.baseline or Results()
-    now, was = _scores(run.results, baseline), _scores(baseline, run.results)
+    now, was = _scores(run)
     shown = {name for name, suite in suites.items() for gate in suite.gates if gate.metric == _name(suite)}
     shown |= {key.suite for side in (now, was) for key, score in side.items() if score.value is False}
     names = {name: _name(suite) for name, suite in suites.items() if name in shown and "reply" in suite.asks}
@@ -53,22 +50,17 @@ def with_answered(run: Run) -> Run:
     return Run(manifest, run.items, scored(run.results, now), run.baseline and scored(baseline, was))
 
 
-def _scores(side: Results, other: Results) -> dict[Key, Score]:
-    """Where no reply of a suite finished, the other side's tell whether the template opens reasoning."""
-    cut = {key.suite for key, reply in side.replies.items() if reply.cut_off}
-    finished = _finished(other, cut) | _finished(side, cut)
-    opens = {
-        s for s, replies in finished.items() if template_opens([r.output for r in replies], *replies[0].tags)
-    }
-    return {key: answered(r, key.suite in opens) for key, r in side.replies.items() if r.error is None}
-
-
-def _finished(side: Results, suites: set[str]) -> dict[str, list[Reply]]:
-    replies: dict[str, list[Reply]] = {}
-    for key, reply in side.replies.items():
-        if key.suite in suites and reply.output and not reply.cut_off:
-            replies.setdefault(key.suite, []).append(reply)
-    return replies
+def _scores(run: Run) -> tuple[dict[Key, Score], dict[Key, Score]]:
+    """The scores of the run's replies, and of its baseline's."""
+    # `settled` changes only runs that were stored without `opens_reasoning`.
+    subject = (run.manifest.baseline or run.manifest).subject
+    before = settled(replace(with_manifest(run, subject=subject), results=run.baseline or Results()))
+    after = settled(run, before)
+    now, was = (
+        {key: answered(reply) for key, reply in side.results.replies.items() if reply.error is None}
+        for side in (after, before)
+    )
+    return now, was
 
 
 def _name(suite: SuiteRecord) -> str:

@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import IO, Any, cast
 
 from pytest_modeleval.errors import RunStopped
-from pytest_modeleval.host.jobs import STATUS, Job, Status
+from pytest_modeleval.host.jobs import STATUS, Job, Status, Trace
 from pytest_modeleval.models.backend import Checked, ModelOptions
 from pytest_modeleval.records import Identity, Reply
 from pytest_modeleval.runs.schema import Speed
@@ -61,6 +61,9 @@ class Host:
 
     def start(self, run_id: str, fresh: bool) -> Future[None]:
         return self._call("start", run_id, fresh)
+
+    def trace(self, jobs: Sequence[Job]) -> Future[list[Trace]]:
+        return self._call("trace", jobs)
 
     def submit(self, jobs: Sequence[Job]) -> list[Future[Reply]]:
         numbered = [self._expect() for _ in jobs]

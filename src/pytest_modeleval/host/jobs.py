@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_modeleval.records import Key, Prompt, Request
+from pytest_modeleval.models.opened_reasoning import with_opening_tag
+from pytest_modeleval.records import Key, Prompt, Reply, Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +26,32 @@ class Job:
     max_steps: int = 8
     folder: str = "."
     """The suite's folder, where modules are looked for before the working directory."""
+    opens_reasoning: bool = False
+    """The model's chat template does, so a reply that is cut off inside it is given the opening tag."""
 
     @property
     def is_single_call(self) -> bool:
         return not (self.later_turns or self.pipeline or self.tools)
+
+    def read(self, reply: Reply) -> Reply:
+        """The model's reply to one of this job's calls, with the opening tag if it needs one."""
+        return with_opening_tag(reply, bool(self.request.decoding.stop)) if self.opens_reasoning else reply
+
+    def asking(self, text: str) -> Prompt:
+        """`text` as a prompt of its own, after this job's system prompt."""
+        if isinstance(self.request.prompt, str):
+            return text
+        system = [message for message in self.request.prompt[:1] if message["role"] == "system"]
+        return [*system, {"role": "user", "content": text}]
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """A job's reply, with the model's reply to each call that went into it."""
+
+    job: Job
+    reply: Reply
+    calls: list[Reply]
 
 
 STATUS = -1

@@ -21,8 +21,9 @@ from pytest_modeleval.host.tools import Workbench, toolbox
 from pytest_modeleval.models import user_code
 from pytest_modeleval.models.asynchronous import DEFAULT_TIMEOUT
 from pytest_modeleval.models.function import as_reply
+from pytest_modeleval.models.opened_reasoning import with_opening_tag
 from pytest_modeleval.models.tool_calls import Malformed, read_calls
-from pytest_modeleval.reasoning import CLOSE, first_tag, has_reasoned
+from pytest_modeleval.reasoning import has_reasoned
 from pytest_modeleval.records import Message, Prompt, Question, Reply, Request, digest, token_totals
 
 Ask = Callable[[Request], Reply]
@@ -146,10 +147,9 @@ class _JobInPlay:
         if self._calls:
             reply = replace(reply, template_tags=self._calls[-1].template_tags)
         calls = self._calls[earlier:]
-        # A lone closing tag is the only sign that a server's template opens reasoning, so it is kept.
-        lone_close = calls and first_tag(calls[-1].output, *reply.tags) == CLOSE
-        if lone_close and not first_tag(reply.output, *reply.tags):
-            reply = replace(reply, output=CLOSE + reply.output)
+        if job.opens_reasoning and not calls:
+            # It may have a client of its own. Stop strings are not applied to what it returns.
+            reply = with_opening_tag(reply, has_stop_strings=False)
         if isinstance(value, str) and any(call.cut_off for call in calls):
             return replace(reply, finish_reason="length")
         return reply
@@ -167,12 +167,8 @@ class _JobInPlay:
         return answer()
 
     def _as_prompt(self, given: object) -> Prompt:
-        first = self._request.prompt
         if isinstance(given, str):
-            if isinstance(first, str):
-                return given
-            system = [message for message in first[:1] if message["role"] == "system"]
-            return [*system, {"role": "user", "content": given}]
+            return self._job.asking(given)
         messages = list(given) if isinstance(given, list | tuple) else []
         if messages and all(isinstance(each, dict) and {"role", "content"} <= set(each) for each in messages):
             return list(json.loads(json.dumps(messages)))
@@ -193,7 +189,7 @@ class _JobInPlay:
         if number or step:
             seed = int(digest([seed, number, step])[:8], 16) >> 1
         began = self._stopwatch.call_begins()
-        reply = self._ask(replace(self._request, prompt=prompt, seed=seed))
+        reply = self._job.read(self._ask(replace(self._request, prompt=prompt, seed=seed)))
         self._stopwatch.call_ends(began, reply.seconds)
         if reply.error is not None:
             raise ModelError(reply.error)

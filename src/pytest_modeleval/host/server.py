@@ -18,7 +18,7 @@ from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
 from pytest_modeleval.files import cache_folder
 from pytest_modeleval.host.cache import Cache
 from pytest_modeleval.host.cached import CachedModel, forget
-from pytest_modeleval.host.jobs import STATUS, Job, Status
+from pytest_modeleval.host.jobs import STATUS, Job, Status, Trace
 from pytest_modeleval.host.play import check_job, first_request, play
 from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
 from pytest_modeleval.models.backend import Checked, Model, ModelOptions, check_requests, open_model
@@ -65,9 +65,13 @@ class Server:
         single = {number: job.request for number, job in jobs.items() if job.is_single_call}
         futures = dict(zip(single, self.cached.submit(list(single.values())), strict=True))
         for number, job in jobs.items():
-            players = self.timed_players if job.request.timed else self.players
-            future = futures.get(number) or players.submit(play, job, self._ask, self.timeout)
-            future.add_done_callback(partial(self._finish, number))
+            future = futures.get(number) or self._players(job).submit(play, job, self._ask, self.timeout)
+            future.add_done_callback(partial(self._finish, number, job))
+
+    def trace(self, jobs: Sequence[Job]) -> list[Trace]:
+        """Run the jobs to their ends, and keep each call's reply as the model gave it."""
+        futures = [self._players(job).submit(self._trace, job) for job in jobs]
+        return [future.result() for future in futures]
 
     def status(self) -> Status:
         tokens = getattr(self.model, "tokens_generated", self.cached.output_tokens)
@@ -86,15 +90,32 @@ class Server:
     def _ask(self, request: Request) -> Reply:
         return self.cached.submit([request])[0].result()
 
-    def _finish(self, number: int, future: Future[Reply]) -> None:
+    def _players(self, job: Job) -> ThreadPoolExecutor:
+        return self.timed_players if job.request.timed else self.players
+
+    def _trace(self, job: Job) -> Trace:
+        calls: list[Reply] = []
+
+        def ask(request: Request) -> Reply:
+            calls.append(reply := self._ask(request))
+            return reply
+
         try:
-            self._send(number, future.result())
+            reply = ask(job.request) if job.is_single_call else play(job, ask, self.timeout)
+        except (RunStopped, Misuse) as error:
+            raise RunStopped(str(error)) from None
+        except BaseException as error:
+            reply = _failed(error)
+        return Trace(job, reply, calls)
+
+    def _finish(self, number: int, job: Job, future: Future[Reply]) -> None:
+        try:
+            # A job that was played has had each of its calls read already.
+            self._send(number, job.read(future.result()) if job.is_single_call else future.result())
         except (RunStopped, Misuse) as error:
             self._send(number, RunStopped(str(error)))
         except BaseException as error:
-            if not isinstance(error, ModelError):
-                traceback.print_exc()
-            self._send(number, Reply(error=describe(error)))
+            self._send(number, _failed(error))
 
     def _report_status(self) -> None:
         while True:
@@ -106,6 +127,12 @@ class Server:
         with self.sending:
             self.answers.write(data)
             self.answers.flush()
+
+
+def _failed(error: BaseException) -> Reply:
+    if not isinstance(error, ModelError):
+        traceback.print_exception(error)
+    return Reply(error=describe(error))
 
 
 def main() -> None:

@@ -90,6 +90,8 @@ class Backend:
     """Its name may stand for other weights tomorrow. Otherwise its hash names it, wherever it lies."""
     runs_here: bool = False
     """We render its prompts and decode its tokens, so it takes a device, a dtype and a tokenizer."""
+    completes_plain_text: bool = False
+    """A prompt under `chat = false` is known to reach the model with no chat template around it."""
     greedy_ignores_seed: bool = False
     """At temperature 0, and in scoring, every seed gives the same reply, so trials share one."""
     hashes_source: bool = False

@@ -119,6 +119,9 @@ class FunctionModel(AsyncModel):
         except BaseException as error:
             raise ModelError(f"{self._name} raised {user_code.explain(error)}") from None
         reply = as_reply(value, self._name)
+        # A function that is told the stop strings may have stopped at one, which looks like finishing.
+        if request.decoding.stop and (reply.cut_off or "decoding" not in self._takes):
+            reply = replace(reply, finish_without_stop=reply.finish_reason)
         stop = find_stop(reply.output, request.decoding.stop, request.decoding.reasoning_tags)
         if stop is None:
             return reply

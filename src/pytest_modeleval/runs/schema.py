@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pytest_modeleval.records import Decoding, Identity, Item, Key, Reply, Schema, Score
 from pytest_modeleval.suites.schema import Example, Gate
 
-FORMAT = 2
+FORMAT = 3
 """Each format only adds fields to the one before, so all are read alike."""
 NO_PIPELINE = "none"
 OURS = "modeleval"
@@ -72,6 +72,8 @@ class SuiteRecord(Schema):
     tools: tuple[str, ...] = ()
     tool_schemas: tuple[dict[str, Any], ...] | None = None
     """The tools as the model was told of them."""
+    opens_reasoning: bool | None = None
+    """A chat template that we cannot see opens the reasoning. None where nothing has shown either way."""
     max_steps: int | None = None
     budgets: tuple[int, ...] = ()
     """Smaller values of `max_new_tokens`. Their scores are stored as `budget_metric` names them."""

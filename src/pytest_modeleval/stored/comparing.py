@@ -17,6 +17,7 @@ from pytest_modeleval.evaluation.relative import (
 from pytest_modeleval.evaluation.scoring import score_reply
 from pytest_modeleval.gates.comparability import Comparison, check_alike, differences
 from pytest_modeleval.gates.pairing import Pairing
+from pytest_modeleval.models.opened_reasoning import settled
 from pytest_modeleval.records import Key, Reply, Score
 from pytest_modeleval.reports.context import is_noise_check
 from pytest_modeleval.runs.schema import (
@@ -64,10 +65,13 @@ def scored_alike(
     Scores that need a baseline are blanked. Raises `Misuse` where only pytest can do it.
     """
     registry = Registry()
+    baseline, reread_before = _settled(baseline, None)
+    candidate, reread_after = _settled(candidate, baseline)
     for suite in sorted(candidate.manifest.suites.keys() & baseline.manifest.suites.keys()):
         before, after = (run.manifest.suites[suite].metrics for run in (baseline, candidate))
         items, metrics = candidate.items[suite], []
         baseline, reread = _read_alike(baseline, candidate, suite)
+        reread |= suite in reread_before or suite in reread_after
         for name, record in after.items():
             same_code = name in before and before[name].fingerprint == record.fingerprint
             if record.needs_baseline or (same_code and suite not in edited and not reread):
@@ -85,6 +89,14 @@ def scored_alike(
             today = {metric.name: metric.check(items.values(), {}) for metric in metrics}
             baseline, candidate = (_scored_again(run, suite, metrics, today) for run in (baseline, candidate))
     return _alone(baseline), _alone(candidate)
+
+
+def _settled(run: Run, baseline: Run | None) -> tuple[Run, set[str]]:
+    """`run` with `opens_reasoning` decided, and the suites in which that changes how a reply reads."""
+    if any(m.source == "imported" for suite in run.manifest.suites.values() for m in suite.metrics.values()):
+        return run, set()
+    stored, run = run.results.replies, settled(run, baseline)
+    return run, {key.suite for key, reply in run.results.replies.items() if reply is not stored[key]}
 
 
 def _read_alike(baseline: Run, candidate: Run, suite: str) -> tuple[Run, bool]:

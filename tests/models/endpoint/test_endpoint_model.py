@@ -61,15 +61,6 @@ def test_reasoning_that_the_prompt_opened_is_not_the_answer():
     assert (reply.output, reply.text) == ("<think>Q: maybe 4", "")
 
 
-@pytest.mark.parametrize(
-    ("sent", "finish", "answer"),
-    [("maybe 4", "length", ""), ("hm</think>it is 4", "length", "it is 4"), ("it is 4", "stop", "it is 4")],
-)
-def test_reasoning_that_the_template_opened_is_not_the_answer(sent, finish, answer):
-    with FakeServer(in_turn(completion(sent, finish, 16))) as server:
-        assert ask(server, chat(max_new_tokens=16, thinking=True)).text == answer
-
-
 def test_a_completion_that_the_server_stopped_inside_reasoning_is_made_again():
     with FakeServer(lambda body: "<think>a" if "stop" in body else "<think>aQ:</think>4Q:5") as server:
         assert ask(server, Request("2+2", Decoding(stop=("Q:",)))).text == "4"

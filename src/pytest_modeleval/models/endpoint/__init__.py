@@ -9,4 +9,4 @@ def _open(options: ModelOptions, memo: Memo) -> Model:
     return EndpointModel(options, memo)
 
 
-BACKEND = Backend("endpoint", _open, log_probabilities=True, extra_fields=True)
+BACKEND = Backend("endpoint", _open, log_probabilities=True, extra_fields=True, completes_plain_text=True)

@@ -120,7 +120,10 @@ class Probed:
             dialect = {**self.dialect, "thinking": way}
             try:
                 said = await self._ask(dialect=dialect)
-                honoured = await self._thinks(dialect, said) if wanted else not said.reasoned(self._like)
+                if wanted:
+                    honoured = await self._thinks(dialect, said)
+                else:
+                    honoured = not await self._reasons_anyway(dialect, said)
             except Rejected as error:
                 why = str(error) if way == 0 else why
                 continue
@@ -142,6 +145,13 @@ class Probed:
         # Where the template always opens the reasoning, only its end shows it.
         budget = min(PUZZLE_BUDGET, self._like.decoding.max_new_tokens)
         return (await self._ask(PUZZLE, dialect, max_new_tokens=budget)).reasoned(self._like)
+
+    async def _reasons_anyway(self, dialect: Dialect, said: wire.Said) -> bool:
+        if said.cut_off and not said.reasoned(self._like):
+            # Where the template always opens the reasoning, only its end shows it.
+            with suppress(ModelError):
+                said = await self._ask(PUZZLE, dialect, max_new_tokens=PUZZLE_BUDGET)
+        return said.reasoned(self._like)
 
     async def _check_tools(self) -> None:
         """The model sees the tools only if a longer description makes its prompt longer."""

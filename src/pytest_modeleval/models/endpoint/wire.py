@@ -1,6 +1,6 @@
 """Replies as servers send them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
@@ -128,9 +128,6 @@ def as_reply(said: Said, request: Request, sent_stop: bool) -> Reply:
         output = opening(request.prompt, tags) + output
     elif decoding.thinking is False and said.reasoned(request):
         raise ModelError("the model reasoned although `thinking = false`: the server does not honour it")
-    elif decoding.thinking and cut_off and not (first_tag(output, tags) or said.reasoning_tokens):
-        # The chat template opened the reasoning, and the budget ended before it closed.
-        output = OPEN + output
 
     budgeted = tokens and tokens - said.counted_apart * said.reasoning_tokens
     # One token of slack, for servers that count the end token on top.
@@ -145,10 +142,13 @@ def as_reply(said: Said, request: Request, sent_stop: bool) -> Reply:
             f"the server stopped after {tokens} of {budget} tokens: its context is full. "
             "Give it a longer context, or lower max_new_tokens."
         )
-    return Reply(
+    reply = Reply(
         output,
         "length" if cut_off else "stop",
         prompt_tokens=said.prompt_tokens,
         output_tokens=tokens,
         tool_calls=said.tool_calls,
     )
+    if decoding.stop and not sent_stop:
+        return replace(reply, finish_without_stop="length" if said.cut_off else "stop")
+    return reply
