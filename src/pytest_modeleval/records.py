@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -175,7 +174,10 @@ class Reply:
     token_ends: list[int] | None = field(default=None, repr=False)
     """`output[: token_ends[n - 1]]` is the output had `max_new_tokens` been n."""
     tool_calls: list[dict[str, Any]] | None = None
-    """Calls that an endpoint or a function returned apart from the text, in the OpenAI format."""
+    """Calls that came apart from the text and were not run, in the OpenAI format.
+
+    Those of earlier turns, and those that were run, are in `transcript`.
+    """
     turn_outputs: list[str] | None = None
     transcript: list[Message] | None = None
     """Every message of a conversation or a tool loop."""
@@ -212,8 +214,16 @@ class Reply:
 
     @property
     def turns(self) -> list["Reply"]:
-        """The reply to each user message of a conversation."""
-        return [self.saying(output) for output in self.turn_outputs] if self.turn_outputs else [self]
+        """The reply to each user message of a conversation, with the tool calls of that turn."""
+        if not self.turn_outputs:
+            return [self]
+        turns = [self.saying(output) for output in self.turn_outputs]
+        turns[-1] = replace(turns[-1], tool_calls=self.tool_calls)
+        for number, messages in enumerate(_split_into_turns(self.transcript or [], turns)):
+            *steps, answer = messages
+            tool_calls = answer.get("tool_calls") or turns[number].tool_calls
+            turns[number] = replace(turns[number], transcript=steps or None, tool_calls=tool_calls)
+        return turns
 
     @property
     def all_tool_calls(self) -> list[dict[str, Any]]:
@@ -226,10 +236,22 @@ class Reply:
         return self.finish_reason == "length"
 
 
-def token_totals(calls: Sequence[Reply]) -> dict[str, Any]:
-    """The token counts of a reply that took these calls. One is unknown if any call's is."""
-    counts = {name: [getattr(call, name) for call in calls] for name in ("prompt_tokens", "output_tokens")}
-    return {name: None if None in each else sum(each) for name, each in counts.items()}
+def _split_into_turns(transcript: list[Message], turns: list[Reply]) -> list[list[Message]]:
+    """The messages of each turn, which end with its answer. The first turn's begin with the prompt."""
+    split: list[list[Message]] = []
+    end = len(transcript)
+    # Read backwards, as few-shot examples may come before the first turn.
+    for earlier in reversed(turns[:-1]):
+        asked = [at for at in range(1, end) if transcript[at].get("role") == "user"]
+        # A user message may also lie inside a turn, to tell the model of a tool call that cannot be read.
+        answer = earlier.text
+        after_the_answer = [at for at in asked if transcript[at - 1].get("content") == answer]
+        if not asked:
+            return []
+        start = (after_the_answer or asked)[-1]
+        split.insert(0, transcript[start:end])
+        end = start
+    return [transcript[:end], *split] if transcript else []
 
 
 SCORE_ERRORS: ContextVar[list[str]] = ContextVar("score_errors")

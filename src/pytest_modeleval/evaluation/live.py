@@ -14,9 +14,10 @@ from pytest_modeleval.evaluation.relative import at_mark
 from pytest_modeleval.evaluation.sources import Wait, planned_run
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.host.jobs import Job, Trace
+from pytest_modeleval.host.spending import having_spent, spent_on, total
 from pytest_modeleval.models.backend import ModelOptions, backend_of
 from pytest_modeleval.models.opened_reasoning import template_opens
-from pytest_modeleval.records import Key, Reply, Request, token_totals
+from pytest_modeleval.records import Key, Reply, Request
 from pytest_modeleval.runs.schema import (
     Confidence,
     Run,
@@ -215,7 +216,8 @@ class Live:
         if written := [each for each in called if not each.logprobs]:
             # They are made side by side, so the slowest gives the time.
             slowest = max(written, key=lambda each: each.seconds or 0)
-            reply = replace(reply, seconds=slowest.seconds, **token_totals(written))
+            reply = replace(reply, seconds=slowest.seconds)
+            reply = having_spent(reply, total([spent_on(each) for each in written]))
         logprobs: dict[str, float] = {}
         tokens = {}
         # A reply may be the same text as an answer or a choice. Its reading has the tables, so goes last.

@@ -19,7 +19,7 @@ def answered(reply: Reply) -> Score:
     for turn in reply.turns:
         if is_unclosed(turn.output, *turn.tags):
             return Score(False, why="its reasoning never ended")
-        if not (turn.text.strip() or reply.tool_calls):
+        if not (turn.text.strip() or turn.tool_calls):
             return Score(False, why="the answer is empty")
     return _YES
 

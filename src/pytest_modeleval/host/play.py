@@ -16,6 +16,7 @@ from dataclasses import replace
 
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, brief
 from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.host.spending import Spent, having_spent, spent_on, spent_on_turn, total
 from pytest_modeleval.host.stopwatch import Stopwatch
 from pytest_modeleval.host.tools import Workbench, toolbox
 from pytest_modeleval.models import user_code
@@ -24,7 +25,7 @@ from pytest_modeleval.models.function import as_reply
 from pytest_modeleval.models.opened_reasoning import with_opening_tag
 from pytest_modeleval.models.tool_calls import Malformed, read_calls
 from pytest_modeleval.reasoning import has_reasoned
-from pytest_modeleval.records import Message, Prompt, Question, Reply, Request, digest, token_totals
+from pytest_modeleval.records import Message, Prompt, Question, Reply, Request, digest
 
 Ask = Callable[[Request], Reply]
 
@@ -80,8 +81,15 @@ def play(job: Job, ask: Ask, timeout: float | None = None) -> Reply:
 
 
 def _as_sent(messages: list[Message]) -> list[Message]:
-    """The messages without the whole outputs, which are kept only for reports."""
-    return [{name: value for name, value in message.items() if name != "output"} for message in messages]
+    """The messages without what is kept only for scorers and reports."""
+    sent = []
+    for at, message in enumerate(messages):
+        left_out = ["output"]
+        # Servers and templates refuse a history in which a call has no result.
+        if at + 1 == len(messages) or messages[at + 1]["role"] != "tool":
+            left_out.append("tool_calls")
+        sent.append({name: value for name, value in message.items() if name not in left_out})
+    return sent
 
 
 class _JobInPlay:
@@ -95,7 +103,9 @@ class _JobInPlay:
         self._bench = Workbench(job) if job.tools else None
         self._numbers = itertools.count()
         self._tool_call_numbers = itertools.count(1)
-        self._calls: list[Reply] = []
+        self._calls_by_turn: list[list[Reply]] = []
+        self._template_tags: list[str] | None = None
+        self._step_limit_reached = False
         self._failures: list[ModelError | RunStopped] = []
         self._steps: list[Message] = []
         """The tool calls and results of the turn in play."""
@@ -108,21 +118,36 @@ class _JobInPlay:
         if (job.later_turns or job.tools) and not isinstance(messages, str):
             transcript = messages + self._said(replies[-1])
             for turn in job.later_turns:
+                if replies[-1].tool_calls:
+                    transcript[-1]["tool_calls"] = replies[-1].tool_calls
                 transcript = [*transcript, {"role": "user", "content": turn}]
                 replies.append(self._turn(turn, _as_sent(transcript)))
                 transcript = transcript + self._said(replies[-1])
-        # A pipeline that never calls the model has a client of its own, and may have counted.
-        counted = self._calls or replies
-        return replace(
+        meta = {name: value for reply in replies for name, value in reply.meta.items()}
+        if self._step_limit_reached:
+            meta["step_limit_reached"] = True
+        whole = replace(
             replies[-1].saying(replies[-1].output),
             finish_reason="length" if any(reply.cut_off for reply in replies) else "stop",
-            **token_totals(counted),
             seconds=self._stopwatch.seconds(),
+            tool_calls=replies[-1].tool_calls,
             turn_outputs=[reply.output for reply in replies] if job.later_turns else None,
             transcript=transcript,
             state=self._bench.state if self._bench else None,
-            meta={name: value for reply in replies for name, value in reply.meta.items()},
+            meta=meta,
         )
+        return having_spent(whole, self._spent(replies))
+
+    def _spent(self, replies: list[Reply]) -> Spent:
+        turns = []
+        for reply, calls in zip(replies, self._calls_by_turn, strict=True):
+            spent = spent_on_turn(reply, calls)
+            if not calls and any(self._calls_by_turn):
+                # A pipeline that calls the model in other turns gave a canned reply in this one.
+                # One that never calls it has a client of its own, whose spending is unknown.
+                spent = Spent(spent.prompt_tokens or 0, spent.output_tokens or 0, spent.cost or 0)
+            turns.append(spent)
+        return total(turns)
 
     def _said(self, reply: Reply) -> list[Message]:
         steps, self._steps = self._steps, []
@@ -130,11 +155,12 @@ class _JobInPlay:
 
     def _turn(self, prompt: Prompt, messages: Prompt) -> Reply:
         job = self._job
+        calls: list[Reply] = []
+        self._calls_by_turn.append(calls)
         if not job.pipeline:
             return self._answer(messages, next(self._numbers))
         pipeline = user_code.load(job.pipeline, job.folder)
         question = Question(job.key.id, deepcopy(prompt), job.category, deepcopy(messages))
-        earlier = len(self._calls)
         try:
             model = self._async_model if user_code.is_async(pipeline) else self._model
             value = user_code.resolve(pipeline(question, model))
@@ -144,9 +170,7 @@ class _JobInPlay:
         if self._failures:
             raise next((each for each in self._failures if isinstance(each, RunStopped)), self._failures[0])
         reply = as_reply(value, job.pipeline).tagged(self._request.decoding)
-        if self._calls:
-            reply = replace(reply, template_tags=self._calls[-1].template_tags)
-        calls = self._calls[earlier:]
+        reply = replace(reply, template_tags=self._template_tags)
         if job.opens_reasoning and not calls:
             # It may have a client of its own. Stop strings are not applied to what it returns.
             reply = with_opening_tag(reply, has_stop_strings=False)
@@ -193,16 +217,19 @@ class _JobInPlay:
         self._stopwatch.call_ends(began, reply.seconds)
         if reply.error is not None:
             raise ModelError(reply.error)
-        self._calls.append(reply)
+        self._calls_by_turn[-1].append(reply)
+        self._template_tags = reply.template_tags
         # A pipeline writes to `meta`, and the same reply may serve other items.
         return replace(reply, meta=deepcopy(reply.meta))
 
     def _use_tools(self, bench: Workbench, messages: list[Message], number: int) -> Reply:
         steps: list[Message] = []
+        spent: list[Spent] = []
         cut_off = False
         for step in range(self._job.max_steps):
             reply = self._call(messages + _as_sent(steps), number, step)
             cut_off |= reply.cut_off
+            spent.append(spent_on(reply))
             exchange = self._run_calls(bench, reply)
             if not exchange:
                 break
@@ -210,9 +237,11 @@ class _JobInPlay:
                 exchange[0]["output"] = reply.output
             steps += exchange
         else:
+            self._step_limit_reached = True
             reply = Reply(meta={"step_limit_reached": True})
         self._steps += steps
-        return replace(reply, finish_reason="length" if cut_off else "stop")
+        # A pipeline that adds to the figures of this reply must start from those of every step.
+        return having_spent(replace(reply, finish_reason="length" if cut_off else "stop"), total(spent))
 
     def _run_calls(self, bench: Workbench, reply: Reply) -> list[Message]:
         try:

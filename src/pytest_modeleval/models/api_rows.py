@@ -1,4 +1,4 @@
-"""Reads the responses that APIs' batch jobs write, as rows of `output`, `finish_reason` and `error`."""
+"""Reads the responses that APIs' batch jobs write, as rows of `output` and the columns beside it."""
 
 from typing import Any
 
@@ -31,15 +31,30 @@ def _replies(envelope: Any) -> list[dict[str, Any]]:
     if "choices" in body:
         return [_choice(choice) for choice in body["choices"]] or [{"output": None}]
     if "content" in body:
-        return [{"output": _text(body["content"]), "finish_reason": body.get("stop_reason")}]
+        parts = [] if isinstance(body["content"], str) else body["content"]
+        calls = [_call(part["name"], part["input"]) for part in parts if part.get("type") == "tool_use"]
+        return [_reply(_text(body["content"]), body.get("stop_reason"), calls)]
     parts = [part for entry in body["output"] if entry["type"] == "message" for part in entry["content"]]
-    return [{"output": _text(parts), "finish_reason": (body.get("incomplete_details") or {}).get("reason")}]
+    calls = [
+        _call(entry["name"], entry["arguments"])
+        for entry in body["output"]
+        if entry["type"] == "function_call"
+    ]
+    return [_reply(_text(parts), (body.get("incomplete_details") or {}).get("reason"), calls)]
+
+
+def _reply(output: str, finish_reason: str | None, tool_calls: Any) -> dict[str, Any]:
+    return {"output": output, "finish_reason": finish_reason, "tool_calls": tool_calls}
+
+
+def _call(name: str, arguments: Any) -> dict[str, Any]:
+    return {"type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def _choice(choice: dict[str, Any]) -> dict[str, Any]:
     message = choice.get("message") or {"content": choice["text"]}
     output = _text(message.get("content") or message.get("refusal") or "")
-    return {"output": output, "finish_reason": choice.get("finish_reason")}
+    return _reply(output, choice.get("finish_reason"), message.get("tool_calls"))
 
 
 def _text(content: Any) -> str:

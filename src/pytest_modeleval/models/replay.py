@@ -127,14 +127,24 @@ def _reply(place: str, row: Row, column: str) -> Reply:
         return Reply(error=f"{place}: finish_reason is {ending}")
     if column not in row:
         raise Misuse(f'{place}: the row has no output. {nearest("output", row)} Name the reply "output".')
-    if row[column] is None:
+    tool_calls = _tool_calls(row)
+    if row[column] is None and not tool_calls:
         return Reply(error=f"{place}: the output is null")
     if isinstance(row[column], list | dict):
         raise Misuse(f"{place}: {column} = {brief(row[column])}. Give the reply as text.")
-    output = as_text(row[column])
+    output = "" if row[column] is None else as_text(row[column])
     if len(output) > MAX_REPLY_CHARACTERS:
         raise Misuse(
             f"{place}: the output has {len(output):,} characters; the limit is {MAX_REPLY_CHARACTERS:,}. "
             "Shorten it."
         )
-    return Reply(output, "length" if ending in CUT_OFF else "stop")
+    return Reply(output, "length" if ending in CUT_OFF else "stop", tool_calls=tool_calls)
+
+
+def _tool_calls(row: Row) -> list[dict[str, Any]] | None:
+    calls = from_cell(row.get("tool_calls"))
+    # Other programs keep a count under this name, which holds nothing that a scorer could read.
+    if not calls or not isinstance(calls, list | dict):
+        return None
+    calls = calls if isinstance(calls, list) else [calls]
+    return [call if isinstance(call, dict) else {"name": as_text(call)} for call in calls]

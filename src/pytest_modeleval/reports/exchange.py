@@ -81,6 +81,8 @@ def _transcript(item: Item, reply: Reply) -> Iterator[Part]:
         ends_turn = following is None or (following.get("role") == "user" and following["content"] in later)
         if role == "assistant" and ends_turn and (turn := next(turns, None)):
             yield from _spoken(role, turn)
+            if message.get("tool_calls"):
+                yield _message(message | {"content": ""})
         elif role == "user" and text not in later and text.startswith("Error: "):
             # Our answer to a tool call that could not be read.
             yield "modeleval", text

@@ -15,7 +15,7 @@ ScoreWith = Callable[[str, Mapping[str, Any], Reply], bool | None]
 MAX_LINES_COMPARED = 2000
 
 
-@scorer(version=2)
+@scorer(version=3)
 def keeps_constraints(
     text: str, *, item: Item, reply: Reply, score_with: ScoreWith, rules: list[dict[str, Any]] | None = None
 ) -> Score:
