@@ -42,7 +42,7 @@ class Reference:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self.seq2seq = model is None and transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
         kind = transformers.AutoModelForSeq2SeqLM if self.seq2seq else transformers.AutoModelForCausalLM
-        self.model = (model or kind.from_pretrained(folder, dtype=torch.float32)).eval()
+        self.model = (model or kind.from_pretrained(folder, dtype=torch.float32, use_kernels=False)).eval()
 
     def ids(self, prompt):
         if isinstance(prompt, str):

@@ -77,7 +77,8 @@ def test_greedy_says_whether_the_model_would_write_the_text(tiny):
 
 def test_logits_are_made_a_few_positions_at_a_time(tiny, monkeypatch):
     sizes, logits = [], head.Head.logits
-    monkeypatch.setitem(TUNINGS, "cpu", replace(TUNINGS["cpu"], logits_at_once=100 * 384))
+    for device, tuning in list(TUNINGS.items()):
+        monkeypatch.setitem(TUNINGS, device, replace(tuning, logits_at_once=100 * 384))
     monkeypatch.setattr(head.Head, "logits", lambda self, rows: sizes.append(len(rows)) or logits(self, rows))
     [reply] = ask(tiny, [document(TEXT * 15, window=10**6)])
     assert sum(sizes) == len(reply.tokens[TEXT * 15]["logprobs"]) > 2048

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.files import encode
+from pytest_modeleval.models.local.hub_code import hide_hub_kernels
 from pytest_modeleval.models.local.source import locate
 
 MAX_TOKENS = 256
@@ -19,6 +20,7 @@ class Embedder:
         if not (find_spec("torch") and find_spec("transformers")):
             raise Misuse("--embeddings needs torch. Install pytest-modeleval with its extra [hf].")
         folder = locate(name, ["*.json", "*.safetensors", "*.txt", "*.model"], "--embeddings").folder
+        hide_hub_kernels()
         import torch
         from transformers import AutoModel, AutoTokenizer, logging
 
@@ -26,7 +28,9 @@ class Embedder:
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-            model = AutoModel.from_pretrained(folder, trust_remote_code=False, dtype=torch.float32)
+            model = AutoModel.from_pretrained(
+                folder, trust_remote_code=False, use_kernels=False, dtype=torch.float32
+            )
             self._model = model.to(self._device).eval()
             self(["A trial.", "A longer trial, to need padding."])
         except Exception as error:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.models.backend import Checked, Memo, Model, ModelOptions
 from pytest_modeleval.models.local.device import choose_device, memory_to_spread_over
+from pytest_modeleval.models.local.hub_code import hide_hub_kernels
 from pytest_modeleval.models.local.job import Engine
 from pytest_modeleval.models.local.quantized import package_versions, quantization_of, require_quantizer
 from pytest_modeleval.models.local.worker import Worker
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from pytest_modeleval.models.local.architecture import Architecture
     from pytest_modeleval.models.local.prompts import Prompter
 
-ENGINE_VERSION = 4
+ENGINE_VERSION = 5
 """Raise it with any change to this package that can change a reply or a refusal: caches are keyed by it."""
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "peft")
@@ -42,6 +43,7 @@ class LocalModel(Model):
             ) from None
         from pytest_modeleval.models.local.checkpoint import CONFIG, find_checkpoint, read_settings
 
+        hide_hub_kernels()
         self._memo = memo
         self._checkpoint = checkpoint = find_checkpoint(options)
         with _importing("torch"):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_modeleval.errors import Misuse, describe
 
-_PACKAGES = ("bitsandbytes", "compressed-tensors", "torchao", "gptqmodel", "optimum", "hqq", "kernels")
+_PACKAGES = ("bitsandbytes", "compressed-tensors", "torchao", "gptqmodel", "optimum", "hqq")
 
 
 def quantization_of(settings: dict[str, Any]) -> dict[str, Any] | None:
@@ -30,6 +30,11 @@ def require_quantizer(name: str, quantization: dict[str, Any], device: str) -> s
         quantizer = AutoHfQuantizer.from_config(deepcopy(quantization), pre_quantized=True)
         quantizer.validate_environment(device_map={"": device}, weights_only=True)
     except Exception as error:
+        if "kernels" in str(error):
+            raise Misuse(
+                f"{name} is quantized ({quantization.get('quant_method')}) in a way that needs code from the "
+                "hub, which is never run. Serve the model and pass its URL."
+            ) from None
         raise Misuse(
             f"{name} is quantized ({quantization.get('quant_method', 'in an unknown way')}), and cannot run "
             f"here: {describe(error)} Mend that, or serve the model and pass its URL."

@@ -4,7 +4,6 @@ import re
 import threading
 import warnings
 from collections.abc import Iterable
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from pytest_modeleval.models.local.checkpoint import Checkpoint, adapts_language
 from pytest_modeleval.models.local.device import Shares
 from pytest_modeleval.models.local.engine import SharedPrefixEngine
 from pytest_modeleval.models.local.fallback import GenerateEngine
+from pytest_modeleval.models.local.hub_code import without_hub_kernels
 from pytest_modeleval.models.local.job import Engine
 from pytest_modeleval.models.local.memory import return_freed_memory, reuse_freed_memory
 from pytest_modeleval.models.local.packing import pack_linear_layers
@@ -77,7 +77,7 @@ def _load(
     kind: Any, source: ModelSource, architecture: Architecture, dtype: str, placement: dict[str, Any]
 ) -> Any:
     transformers.logging.disable_progress_bar()
-    config = deepcopy(architecture.config)
+    config = without_hub_kernels(architecture.config)
     config.output_attentions = config.output_hidden_states = False
     # Saved generation settings are never used, so invalid ones must not stop the load either.
     starts = {key: getattr(config, key, None) for key in ("decoder_start_token_id", "bos_token_id")}
@@ -88,6 +88,7 @@ def _load(
         dtype=getattr(torch, dtype),
         use_safetensors=True,
         trust_remote_code=False,
+        use_kernels=False,
         ignore_mismatched_sizes=True,
         output_loading_info=True,
         **placement,

@@ -1,0 +1,34 @@
+"""Keeps libraries from downloading code and running it.
+
+transformers, bitsandbytes and others fetch compiled kernels from the hub whenever the package `kernels` is
+installed. That needs a network, and neither the cache key nor the manifest could say which code ran.
+They have no switch in common, but each falls back on code of its own when the package is missing.
+"""
+
+import sys
+from copy import deepcopy
+from typing import Any
+
+_IMPLEMENTATIONS = ("_attn_implementation", "_experts_implementation")
+
+
+def hide_hub_kernels() -> None:
+    """Make `kernels` look uninstalled to this process. Call it before transformers is imported."""
+    modules: dict[str, Any] = sys.modules
+    # None in place of a module makes importing it fail, and `find_spec` find nothing.
+    modules.setdefault("kernels", None)
+
+
+def without_hub_kernels(config: Any) -> Any:
+    """A copy of a model's configuration that needs no kernel from the hub."""
+    config = deepcopy(config)
+    for setting in _IMPLEMENTATIONS:
+        # These may name a repository, or stand for one. They choose how fast a layer is, and not what it is.
+        if getattr(config, setting, None) != "eager":
+            setattr(config, setting, None)
+    for part in (config, config.get_text_config()):
+        quantization = getattr(part, "quantization_config", None)
+        if isinstance(quantization, dict) and quantization.get("quant_method") == "fp8":
+            # On a GPU, transformers can multiply such weights only with a hub kernel.
+            quantization["dequantize"] = True
+    return config
