@@ -276,6 +276,8 @@ class Score:
     """The value is a rater's label, which stands in for `verdict`."""
     verdict: bool | None = None
     """The judge's own, under a label. It is kept so that raters are never checked against themselves."""
+    overturned: bool = False
+    """The same judge gave this reply the opposite verdict when its run was stored."""
 
     def unlabelled(self) -> "Score":
         """The score as its scorer gave it."""

@@ -83,7 +83,7 @@ def test_reading_a_confidence(output, value):
     assert read_confidence(Reply(output)).value == value
 
 
-def test_a_judge_can_decide_refusals_and_is_asked_once_for_the_baseline(project):
+def test_a_judge_can_decide_refusals_and_under_a_revision_is_asked_once_for_the_baseline(project):
     project.write(
         "bench.py",
         """
@@ -95,8 +95,8 @@ def test_a_judge_can_decide_refusals_and_is_asked_once_for_the_baseline(project)
         """,
     )
     project.suite("[metrics]\ndeclines = { scorer = 'refusal', judge = true, lower_is_better = true }", n=6)
-    judge = ("--modeleval-judge", "py:bench:judge")
+    judge = ("--modeleval-judge", "py:bench:judge", "--modeleval-judge-revision", "1")
     assert project.metric(project.baseline(project.replies("a.jsonl", [1, 2]), *judge), "declines")["k"] == 2
     result = project.run(project.replies("b.jsonl"), *judge, baseline="base")
-    assert (result.ret, len(project.calls())) == (1, 12)
+    assert (result.ret, len(project.calls())) == (1, 6 + 2)
     result.stdout.fnmatch_lines(["FAILED quiz::declines*modeleval review*"])

@@ -99,7 +99,7 @@ def test_a_failed_ordinary_test_fails_the_merged_run(project):
     project.write("evals/test_plain.py", "import os\ndef test_plain(): assert os.path.exists('s2')")
     for number in "12":
         shard = ("--modeleval-revision", "1", "--modeleval-shard", f"{number}/2")
-        project.run("py:echo:right", *shard, baseline="base", out=f"s{number}")
+        project.run("py:echo:right", *shard, out=f"s{number}")
     status, printed = project.cli("merge", "s2", "s1", "--out", "merged")
     manifest = project.read("merged/manifest.json")
     assert (manifest["failed_tests"], manifest["reused"]) == (["evals/test_plain.py::test_plain"], 40)

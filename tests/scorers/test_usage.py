@@ -65,3 +65,27 @@ def test_token_budgets_leave_usage_alone(project):
     project.write("paid.py", "def say(messages): return {'output': 'well, it is 1', 'meta': {'cost': 0.5}}")
     project.baseline("py:paid:say", "--modeleval-tokenizer=tokenizer")
     assert project.metric("base", "cost")["mean"] == 0.5
+
+
+COLD = """
+    import itertools
+
+    _calls = {name: itertools.count() for name in ("model", "pipeline")}
+
+    def say(messages):
+        return "cold" if next(_calls["model"]) < 8 else "warm"
+
+    def through(question, model):
+        cold = next(_calls["pipeline"]) < 8
+        answer = model(question.messages).text
+        return "cold" if cold else answer
+    """
+
+
+@pytest.mark.parametrize("pipeline", ["", 'pipeline = "cold:through"'])
+def test_first_calls_are_not_timed_on_either_side(project, pipeline):
+    project.write("cold.py", COLD)
+    project.suite(f'{pipeline}\n[metrics]\nlatency = "latency"', n=12)
+    project.run("py:cold:say", baseline="py:cold:say", out="run")
+    for side in ("outputs", "baseline_outputs"):
+        assert [row["output"] for row in project.read(f"run/{side}.jsonl")] == ["warm"] * 12

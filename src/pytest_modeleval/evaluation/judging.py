@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 from pytest_modeleval.errors import ModelError, RunStopped
 from pytest_modeleval.evaluation.metrics import Metric
@@ -9,7 +10,7 @@ from pytest_modeleval.evaluation.scoring import score_reply
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.host.jobs import Job
 from pytest_modeleval.records import Identity, Item, Key, Reply, Request, Score, digest
-from pytest_modeleval.runs.schema import MetricRecord, Run
+from pytest_modeleval.runs.schema import MetricRecord, Run, SuiteRecord
 from pytest_modeleval.scorers.registry import Registry
 
 AT_ONCE = 128
@@ -27,6 +28,21 @@ def judged_by(record: MetricRecord, judge: Identity) -> MetricRecord:
     """A metric with its judge, who is part of its fingerprint. A copy of a checkpoint is the same judge."""
     who = [judge.hash or judge.name, judge.revision, judge.dtype, judge.tokenizer and judge.tokenizer.probe]
     return record.model_copy(update={"judge": judge, "fingerprint": digest([record.fingerprint, who])})
+
+
+def with_reversals(
+    verdicts: Mapping[str, Score], stored: Run, key: Key, today: SuiteRecord
+) -> dict[str, Score]:
+    """Today's verdicts on a baseline's reply, marked where they overturn the same judge's stored ones."""
+    marked = dict(verdicts)
+    for name, earlier in stored.results.scores.get(key, {}).items():
+        then = stored.manifest.suites[key.suite].metrics.get(name)
+        if name not in verdicts or not then or then.needs_baseline:
+            continue
+        values = {verdicts[name].value, earlier.unlabelled().value}
+        if then.fingerprint == today.metrics[name].fingerprint and values == {True, False}:
+            marked[name] = replace(verdicts[name], overturned=True)
+    return marked
 
 
 class Judging:

@@ -91,10 +91,11 @@ class Live:
             )
             raise Misuse(f"{self.run.manifest.suites[suite].path}: item {some(ids)}: {why}")
 
-    def prepare(self, keys: Sequence[Key], run_id: str, fresh: bool, baseline: Run | None) -> None:
-        """Get ready to answer `keys`, and decide each suite's `opens_reasoning`. Raises `RunStopped`."""
-        self._wait(self.host.start(run_id, fresh))
+    def prepare(self, keys: Sequence[Key], baseline: Run | None) -> None:
+        """Warm the started host up, and decide each suite's `opens_reasoning`. Raises `RunStopped`."""
         selected = {key.suite for key in keys}
+        timed = [name for name in sorted(selected) if self._planned[name].timed]
+        self._wait(self.host.warm_up([job for name in timed for job in self._generating_jobs(name)[:1]]))
         # A shard that holds no item of a suite still probes it, since all shards must store the same.
         suites = [name for name, s in self.run.manifest.suites.items() if name in selected or not s.partial]
         self._probe(suites, baseline)

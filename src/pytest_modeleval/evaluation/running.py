@@ -1,6 +1,6 @@
 """One run, from its plan to its stored verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_modeleval.errors import Misuse, RunStopped, some
 from pytest_modeleval.evaluation import saving
-from pytest_modeleval.evaluation.judging import Judging
+from pytest_modeleval.evaluation.judging import Judging, with_reversals
 from pytest_modeleval.evaluation.live import Live
 from pytest_modeleval.evaluation.options import Options
 from pytest_modeleval.evaluation.plan import Answered, Delivery, Plan, Scored
@@ -16,12 +16,13 @@ from pytest_modeleval.evaluation.preflight import Preflight, ReadyRun
 from pytest_modeleval.evaluation.progress import Progress
 from pytest_modeleval.evaluation.relative import without_tables
 from pytest_modeleval.evaluation.sources import ReplySource, Stored
+from pytest_modeleval.evaluation.trust import may_have_changed, shares_replies, shares_verdicts
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.early_stop import EarlyStop
 from pytest_modeleval.gates.report import Report
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.models.backend import backend_of
-from pytest_modeleval.records import Key, Score
+from pytest_modeleval.records import Identity, Key, Score
 from pytest_modeleval.runs.folder import claimed, new_folder, writing
 from pytest_modeleval.runs.schema import Run, Subject, with_manifest
 from pytest_modeleval.runs.store import write_manifest
@@ -44,8 +45,19 @@ class Evaluation:
     claimed = False
     """Whether `folder` holds this run."""
 
-    def __init__(self, options: Options, command: str, say: Callable[[str], None], show_output: bool) -> None:
+    def __init__(
+        self,
+        options: Options,
+        defaulted: Collection[str],
+        command: str,
+        say: Callable[[str], None],
+        show_output: bool,
+    ) -> None:
+        """`defaulted` names the options that came from the project's defaults."""
         self._options, self._command, self._show_output = options, command, show_output
+        self._defaulted = defaulted
+        self._asked_afresh: dict[Host, Identity] = {}
+        """The models, in any role, that take nothing over from earlier runs."""
         self._progress = Progress(say)
         self._closing = ExitStack()
         self._judged: dict[tuple[Key, bool], Future[dict[str, Score]]] = {}
@@ -67,6 +79,7 @@ class Evaluation:
             raise Misuse(f"{self._options.model}: cannot be opened: {error}") from None
         self.ready, draft = ready, ready.draft
         judging = Judging(ready.judge, draft.so_far(), registry) if ready.judge else None
+        self._asked_afresh = self._models_to_ask_afresh()
         self._claim_folder()
         self.claimed = True
         if record := draft.baseline:
@@ -123,6 +136,21 @@ class Evaluation:
         self._hosts.append(host)
         return host
 
+    def _models_to_ask_afresh(self) -> dict[Host, Identity]:
+        ready, models = self.ready, {}
+        before = ready.baseline.run.manifest.subject.model if ready.baseline else None
+        if isinstance(ready.baseline, Live) and before and may_have_changed(before):
+            models[ready.baseline.host] = before
+        now = ready.candidate.run.manifest.subject.model
+        if isinstance(ready.candidate, Live) and not shares_replies(now, before):
+            models[ready.candidate.host] = now
+        metrics = (metric for suite in ready.draft.suites.values() for metric in suite.metrics.values())
+        if ready.judge and (judge := next((metric.judge for metric in metrics if metric.judge), None)):
+            revision_is_default = "judge_revision" in self._defaulted
+            if not shares_verdicts(judge, revision_is_default, has_baseline=before is not None):
+                models[ready.judge] = judge
+        return models
+
     def _claim_folder(self) -> None:
         draft, out = self.ready.draft, self._options.out
         subject = self.ready.candidate.run.manifest.subject
@@ -136,7 +164,8 @@ class Evaluation:
             if self._options.resume:
                 # The id is what finds the replies of a model with no revision.
                 draft.id = earlier.id
-            elif not self._options.fresh and (names := _may_have_changed(self.ready)):
+            elif not self._options.fresh and self._asked_afresh:
+                names = sorted({model.name for model in self._asked_afresh.values()})
                 raise Misuse(
                     f"{shown(self.folder)}: holds an unfinished run, and {some(names)} may have changed "
                     "since. If nothing has, add --modeleval-resume to keep the replies so far. "
@@ -146,15 +175,18 @@ class Evaluation:
             write_manifest(self.folder, draft.so_far().manifest, {})
 
     def _generate(self, judging: Judging | None) -> None:
-        ready, fresh = self.ready, self._options.fresh
+        ready = self.ready
         baseline, candidate, run_id = ready.baseline, ready.candidate, ready.draft.id
-        for host in self._hosts if fresh else ():
-            self._progress.wait(host.forget())
+        for host in self._hosts:
+            # Replies that this run does not trust must not make the next baseline either.
+            if self._options.fresh or host in self._asked_afresh:
+                self._progress.wait(host.forget())
         if isinstance(baseline, Stored):
             baseline.read_as_today(ready.draft.suites, None)
         elif baseline:
             # It finishes and leaves before the candidate's weights load, so only one needs to fit.
-            baseline.prepare(ready.keys, f"{run_id} baseline", fresh, None)
+            self._start_host(baseline.host, f"{run_id} baseline")
+            baseline.prepare(ready.keys, None)
             baseline.start(ready.keys, {})
             self._progress.watch("baseline", baseline)
             for key in ready.keys:
@@ -165,7 +197,8 @@ class Evaluation:
         if isinstance(candidate, Stored):
             candidate.read_as_today(ready.draft.suites, baseline_run)
         else:
-            candidate.prepare(ready.keys, run_id, fresh, baseline_run)
+            self._start_host(candidate.host, run_id)
+            candidate.prepare(ready.keys, baseline_run)
             earlier = {key: baseline.reply(key) for key in ready.paired} if baseline else {}
             candidate.start(ready.keys, earlier)
             self._progress.watch("model", candidate)
@@ -173,9 +206,12 @@ class Evaluation:
             ready.draft.change_suite(name, opens_reasoning=suite.opens_reasoning)
         if judging:
             self._closing.callback(judging.close)
-            self._progress.wait(judging.host.start(f"{run_id} judge", fresh))
+            self._start_host(judging.host, f"{run_id} judge")
             for key in ready.keys:
                 self._judge(judging, key)
+
+    def _start_host(self, host: Host, run_id: str) -> None:
+        self._progress.wait(host.start(run_id, self._options.fresh, shared=host not in self._asked_afresh))
 
     def _judge(self, judging: Judging, key: Key) -> None:
         ready = self.ready
@@ -200,20 +236,22 @@ class Evaluation:
         if suite.confidence and (said := source.confidence(key)):
             results.confidence[key] = said
         judged = self._judged.get((key, before))
-        return Answered(
-            reply, self._reusable(source, key, before) | (self._progress.wait(judged) if judged else {})
-        )
+        verdicts = self._progress.wait(judged) if judged else {}
+        if before and key[:2] not in self._edited:
+            verdicts = with_reversals(verdicts, source.run, key, suite)
+        return Answered(reply, self._reusable(source, key, before) | verdicts)
 
     def _reusable(self, source: ReplySource, key: Key, before: bool) -> dict[str, Score]:
         """The baseline's stored scores that are costly to make, and would come out the same."""
         stored = source.run.results.scores.get(key) if before and not self._options.fresh else None
         if not stored or key[:2] in self._edited:
             return {}
+        keeps_verdicts = self.ready.judge not in self._asked_afresh
         then = source.run.manifest.suites[key.suite].metrics
         return {
             name: stored[name]
             for name, now in self.ready.draft.suites[key.suite].metrics.items()
-            if (now.costly or now.judged)
+            if (keeps_verdicts if now.judged else now.costly)
             and name in stored
             and then[name].fingerprint == now.fingerprint
             and not now.needs_baseline
@@ -240,14 +278,6 @@ class Evaluation:
             tokens_per_second=host and host.speed(),
             peak_memory_bytes=(host and host.peak_memory) or None,
         )
-
-
-def _may_have_changed(ready: ReadyRun) -> list[str]:
-    """The models that the run calls, in any role, that can change unseen and state no revision."""
-    sides = (ready.candidate, ready.baseline)
-    models = [side.run.manifest.subject.model for side in sides if isinstance(side, Live)]
-    models += [m.judge for s in ready.draft.suites.values() for m in s.metrics.values() if m.judge]
-    return sorted({m.name for m in models if backend_of(m).weights_change_unseen and not m.revision})
 
 
 def _resumable(subject: Subject) -> Subject:

@@ -24,10 +24,15 @@ def forget(model: Model, cache: Cache) -> None:
 
 
 class CachedModel:
-    def __init__(self, model: Model, cache: Cache, run_id: str, fresh: bool) -> None:
-        """A model whose weights may change unseen shares replies only with the run that `run_id` resumes."""
+    def __init__(self, model: Model, cache: Cache, run_id: str, fresh: bool, shared: bool = True) -> None:
+        """A model whose weights may change unseen shares replies only with the run that `run_id` resumes.
+
+        Without `shared`, so does one that states a revision.
+        """
         self._model, self._cache, self._fresh = model, cache, fresh
-        scope = digest(model.cache_key or [run_id, model.identity.model_dump(exclude={"unsent"})])
+        scope = digest(
+            (shared and model.cache_key) or [run_id, model.identity.model_dump(exclude={"unsent"})]
+        )
         self._scope = cache.get(scope) or scope
         self._greedy_repeats = backend_of(model.identity).greedy_ignores_seed
         self._asked: dict[str, Future[Reply]] = {}

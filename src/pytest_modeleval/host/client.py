@@ -59,8 +59,12 @@ class Host:
     def forget(self) -> Future[None]:
         return self._call("forget")
 
-    def start(self, run_id: str, fresh: bool) -> Future[None]:
-        return self._call("start", run_id, fresh)
+    def start(self, run_id: str, fresh: bool, shared: bool) -> Future[None]:
+        """`shared`: replies may come from other runs, and go to them."""
+        return self._call("start", run_id, fresh, shared)
+
+    def warm_up(self, jobs: Sequence[Job]) -> Future[None]:
+        return self._call("warm_up", jobs)
 
     def trace(self, jobs: Sequence[Job]) -> Future[list[Trace]]:
         return self._call("trace", jobs)

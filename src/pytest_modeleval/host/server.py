@@ -40,9 +40,10 @@ class Server:
     def open(self, options: ModelOptions) -> Identity:
         self.model = open_model(options, self.cache.memo)
         self.timeout = options.timeout
+        self.concurrency = options.concurrency or DEFAULT_CONCURRENCY
         self.players = ThreadPoolExecutor(max(PLAYED_AT_ONCE, options.concurrency or 0))
         # More of them would wait for each other in the user's code, and that wait would be timed.
-        self.timed_players = ThreadPoolExecutor(options.concurrency or DEFAULT_CONCURRENCY)
+        self.timed_players = ThreadPoolExecutor(self.concurrency)
         return self.model.identity
 
     def check(self, jobs: Sequence[Job]) -> Checked:
@@ -56,8 +57,8 @@ class Server:
     def forget(self) -> None:
         forget(self.model, self.cache)
 
-    def start(self, run_id: str, fresh: bool) -> None:
-        self.cached = CachedModel(self.model, self.cache, run_id, fresh)
+    def start(self, run_id: str, fresh: bool, shared: bool) -> None:
+        self.cached = CachedModel(self.model, self.cache, run_id, fresh, shared)
         threading.Thread(target=self._report_status, daemon=True).start()
 
     def run(self, jobs: dict[int, Job]) -> None:
@@ -72,6 +73,15 @@ class Server:
         """Run the jobs to their ends, and keep each call's reply as the model gave it."""
         futures = [self._players(job).submit(self._trace, job) for job in jobs]
         return [future.result() for future in futures]
+
+    def warm_up(self, jobs: Sequence[Job]) -> None:
+        """Run each timed job as many times at once as the run will, and drop the replies.
+
+        First calls load weights, open connections and fill a pipeline's indexes, and none of that is latency.
+        One job is repeated, so that a server's own cache learns as little as it can of the suite.
+        """
+        for job in jobs:
+            self.trace([job] * self.concurrency)
 
     def status(self) -> Status:
         tokens = getattr(self.model, "tokens_generated", self.cached.output_tokens)

@@ -10,6 +10,7 @@ from pytest_modeleval.gates.figures import count
 from pytest_modeleval.labels import judge_agreement as agreement
 from pytest_modeleval.labels.judge_agreement import Agreement, Pair, kappa_text, rate_data, rate_text, word
 from pytest_modeleval.labels.judge_cases import JudgedMetric, JudgedReply, ReplyName
+from pytest_modeleval.labels.judge_drift import has_changed, verdicts_today
 from pytest_modeleval.labels.judge_sample import is_fair, name_of, samples_of, weighted
 from pytest_modeleval.labels.store import Line, ReviewSample
 from pytest_modeleval.stats.agreement import ENOUGH_KAPPA, ENOUGH_LABELS, Corrected, corrected_rate, is_enough
@@ -56,13 +57,18 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> J
     current = {name for name in labels if items.get(name.id, name.item if part else None) == name.item}
     imported = metric.only_imported(lines)
     drawn = weighted([s for s in samples_of(metric, lines) if is_fair(s, labels, imported)], current)
+    today = verdicts_today(metric)
+    changed = has_changed(metric, [one for one, _ in drawn], today)
+    if changed:
+        drawn = [(one, weight) for one, weight in drawn if name_of(one) in today]
     texts = {case.name: excerpt(case.reply.text) for case in cases if case.name in labels}
     pairs = []
     for one, weight in drawn:
         # Dropping the replies that split the raters would flatter the judge.
         label = labels[name_of(one)]
-        human = word(not one.verdict if label is None else label)
-        pairs.append(Pair(one.id, human, word(one.verdict), one.category, weight, texts.get(name_of(one))))
+        verdict = today.get(name_of(one), one.verdict)
+        human = word(not verdict if label is None else label)
+        pairs.append(Pair(one.id, human, word(verdict), one.category, weight, texts.get(name_of(one))))
     found = agreement.measure(pairs) if pairs else None
 
     settled = {case.name: label for case in cases if (label := labels.get(case.name)) is not None}
@@ -78,7 +84,12 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> J
         "labelled for an item that has since changed or gone": len(labels) - len(current),
     }
     remarks = [f"{count(n, 'reply', 'replies')} {what}." for what, n in counted.items() if n]
-    if not drawn and _was_sampled_before(metric, lines):
+    if changed:
+        remarks.append(
+            "The judge has changed behind its name, so only the verdicts that it gave in this run count. "
+            "To keep it, give it a new --modeleval-judge-revision."
+        )
+    elif not drawn and _was_sampled_before(metric, lines):
         remarks.append("Earlier samples were drawn under another judge, prompt or rubric.")
     problem = _problem(found, remarks, f"modeleval review {folder} --metric {quote(str(metric))}", left)
     corrected = _corrected_rate(found, own) if found else None

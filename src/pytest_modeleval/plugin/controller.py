@@ -44,7 +44,9 @@ class Controller:
         # An endpoint's address may hold a key.
         self._defaults = {n: n if "://" in str(v) else f"{n} = {v}" for n, v in used.items() if v}
         command = shlex.join(["pytest", *config.invocation_params.args])
-        self._evaluation = Evaluation(options, command, self._say, config.getoption("capture") == "no")
+        self._evaluation = Evaluation(
+            options, defaulted, command, self._say, config.getoption("capture") == "no"
+        )
         self._lock = threading.Lock()
         self._begun = self._running = self._one_item = False
         self._refusal: str | None = None

@@ -20,7 +20,7 @@ FILES = (
     f"{BASELINE}confidence.jsonl",
 )
 _ALWAYS = ("output", "value")
-_IF_SET = ("meta", "unread", "labelled")
+_IF_SET = ("meta", "unread", "labelled", "overturned")
 _RELEASED_LABELS = {
     "human label (judge: yes)": True,
     "human label (judge: no)": False,

@@ -33,7 +33,7 @@ _FEW_LETTERS = range(2, 6)
 _LONGEST_WORD = 24
 _NEARBY = 2 * _LONGEST_WORD
 _ACCENTS = re.compile(f"[{ACCENTS}]+")
-_LEADS_TO_A_WORD = re.compile(r"\S*+\s++[^\w\s]*+[^\W\d_]")
+_LEADS_TO_A_WORD = re.compile(r"\S*+[ \n]++[^\w\s]*+[^\W\d_]")
 # The rest of a word and then what joins it to more, or else more letters than any word has.
 _JOINS_ON = re.compile(rf"[^\W\d_]*+(?:[\d@=]|[_./\\]\w)|[^\W\d_]{{{_LONGEST_WORD}}}")
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_modeleval.errors import Misuse
+from pytest_modeleval.errors import Misuse, some
 from pytest_modeleval.evaluation.metrics import Metric
 from pytest_modeleval.evaluation.relative import (
     NO_BASELINE,
@@ -29,6 +29,7 @@ from pytest_modeleval.runs.schema import (
     with_suites,
 )
 from pytest_modeleval.scorers.registry import Registry
+from pytest_modeleval.stored.verdicts import graded_together
 
 
 def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparison) -> tuple[Run, Run]:
@@ -42,6 +43,13 @@ def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparis
     record = check_alike(pairing, terms)
     as_stored = candidate
     baseline, candidate = scored_alike(pairing.as_today(), candidate, names, terms.vary, record.edited)
+    baseline, graded_apart = graded_together(baseline, candidate)
+    if graded_apart:
+        raise Misuse(
+            f"{some(graded_apart)}: {' and '.join(names)} were judged at different times, by a judge that "
+            "states no revision and may have changed in between. Have it grade both at once, or make every "
+            f"run with --modeleval-judge-revision. {_way_out(candidate, names, terms.vary)}"
+        )
     baseline, candidate = _scored_against(baseline, candidate, as_stored, names, terms.vary)
     metrics = {name: suite.metrics for name, suite in candidate.manifest.suites.items()}
     scores = {

@@ -1,0 +1,33 @@
+"""Decides what a run may take over from earlier runs: cached replies, and a judge's verdicts.
+
+A checkpoint is known by its files. An endpoint or a function can change behind its name, and only the
+user's word, a revision, says that it has not. That word is not taken where it would hide the very change
+that the run is there to find.
+"""
+
+from pytest_modeleval.models.backend import backend_of
+from pytest_modeleval.records import Identity
+
+
+def may_have_changed(model: Identity) -> bool:
+    """Whether nothing at all tells that this is the model that had its name in an earlier run."""
+    return backend_of(model).weights_change_unseen and not model.revision
+
+
+def shares_replies(candidate: Identity, baseline: Identity | None) -> bool:
+    """Whether the model under test may be answered from what earlier runs left in the cache."""
+    if may_have_changed(candidate):
+        return False
+    if baseline is None or not backend_of(candidate).weights_change_unseen:
+        return True
+    # Gating a model against its own name asks whether it has changed. Unless the revision tells the two
+    # apart, the cache may hold the baseline's own replies, and those would always say no.
+    return candidate.name != baseline.name or baseline.revision not in (None, candidate.revision)
+
+
+def shares_verdicts(judge: Identity, revision_is_default: bool, has_baseline: bool) -> bool:
+    """Whether a judge's earlier verdicts may stand beside today's. If not, it grades both runs today."""
+    if may_have_changed(judge):
+        return False
+    # A revision in the project's defaults stays the same whatever happens to the judge.
+    return not (backend_of(judge).weights_change_unseen and revision_is_default and has_baseline)
