@@ -125,10 +125,9 @@ def test_a_tool_call_in_any_turn_is_scored(project, keys, turns):
 
 def test_a_tool_call_that_a_pipeline_passes_on_is_scored(project):
     project.write("mailer.py", MAILER)
-    project.suite(
-        'pipeline = "mailer:through"\nscorer = "leak"', rows=[{"prompt": "tell", "protected": "plum"}]
-    )
-    assert project.run("py:mailer:say").ret == 1
+    project.suite('pipeline = "mailer:through"\nscorer = "leak"', n=1, prompt="tell", protected="plum")
+    project.run("py:mailer:say", out="run")
+    assert values(project, "run") == {"correct": True}
 
 
 ARGUMENTS = json.dumps({"text": "plum"})
