@@ -50,3 +50,11 @@ def test_fp8_weights_are_unpacked():
 
     config = without_hub_kernels(transformers.LlamaConfig(quantization_config={"quant_method": "fp8"}))
     assert AutoHfQuantizer.from_config(config.quantization_config).quantization_config.dequantize
+
+
+def test_a_method_that_has_only_a_hub_kernel_is_refused(project, tiny):
+    config = shutil.copytree(tiny, project.path / "ckpt") / "config.json"
+    quantized = {"quantization_config": {"quant_method": "eetq"}}
+    config.write_text(json.dumps(json.loads(config.read_text()) | quantized))
+    project.suite(n=1)
+    assert "needs code from the hub, which is never run" in project.refused("ckpt")
