@@ -16,7 +16,7 @@ from contextlib import suppress
 from typing import IO, Any, cast
 
 from pytest_modeleval.errors import RunStopped
-from pytest_modeleval.host.jobs import STATUS, Job, Status
+from pytest_modeleval.host.jobs import STATUS, Job, Status, Trace
 from pytest_modeleval.models.backend import Checked, ModelOptions
 from pytest_modeleval.records import Identity, Reply
 from pytest_modeleval.runs.schema import Speed
@@ -59,8 +59,15 @@ class Host:
     def forget(self) -> Future[None]:
         return self._call("forget")
 
-    def start(self, run_id: str, fresh: bool) -> Future[None]:
-        return self._call("start", run_id, fresh)
+    def start(self, run_id: str, fresh: bool, shared: bool) -> Future[None]:
+        """`shared`: replies may come from other runs, and go to them."""
+        return self._call("start", run_id, fresh, shared)
+
+    def warm_up(self, jobs: Sequence[Job]) -> Future[None]:
+        return self._call("warm_up", jobs)
+
+    def trace(self, jobs: Sequence[Job]) -> Future[list[Trace]]:
+        return self._call("trace", jobs)
 
     def submit(self, jobs: Sequence[Job]) -> list[Future[Reply]]:
         numbered = [self._expect() for _ in jobs]

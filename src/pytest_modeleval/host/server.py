@@ -18,7 +18,7 @@ from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
 from pytest_modeleval.files import cache_folder
 from pytest_modeleval.host.cache import Cache
 from pytest_modeleval.host.cached import CachedModel, forget
-from pytest_modeleval.host.jobs import STATUS, Job, Status
+from pytest_modeleval.host.jobs import STATUS, Job, Status, Trace
 from pytest_modeleval.host.play import check_job, first_request, play
 from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
 from pytest_modeleval.models.backend import Checked, Model, ModelOptions, check_requests, open_model
@@ -40,9 +40,10 @@ class Server:
     def open(self, options: ModelOptions) -> Identity:
         self.model = open_model(options, self.cache.memo)
         self.timeout = options.timeout
+        self.concurrency = options.concurrency or DEFAULT_CONCURRENCY
         self.players = ThreadPoolExecutor(max(PLAYED_AT_ONCE, options.concurrency or 0))
         # More of them would wait for each other in the user's code, and that wait would be timed.
-        self.timed_players = ThreadPoolExecutor(options.concurrency or DEFAULT_CONCURRENCY)
+        self.timed_players = ThreadPoolExecutor(self.concurrency)
         return self.model.identity
 
     def check(self, jobs: Sequence[Job]) -> Checked:
@@ -56,8 +57,8 @@ class Server:
     def forget(self) -> None:
         forget(self.model, self.cache)
 
-    def start(self, run_id: str, fresh: bool) -> None:
-        self.cached = CachedModel(self.model, self.cache, run_id, fresh)
+    def start(self, run_id: str, fresh: bool, shared: bool) -> None:
+        self.cached = CachedModel(self.model, self.cache, run_id, fresh, shared)
         threading.Thread(target=self._report_status, daemon=True).start()
 
     def run(self, jobs: dict[int, Job]) -> None:
@@ -65,9 +66,22 @@ class Server:
         single = {number: job.request for number, job in jobs.items() if job.is_single_call}
         futures = dict(zip(single, self.cached.submit(list(single.values())), strict=True))
         for number, job in jobs.items():
-            players = self.timed_players if job.request.timed else self.players
-            future = futures.get(number) or players.submit(play, job, self._ask, self.timeout)
-            future.add_done_callback(partial(self._finish, number))
+            future = futures.get(number) or self._players(job).submit(play, job, self._ask, self.timeout)
+            future.add_done_callback(partial(self._finish, number, job))
+
+    def trace(self, jobs: Sequence[Job]) -> list[Trace]:
+        """Run the jobs to their ends, and keep each call's reply as the model gave it."""
+        futures = [self._players(job).submit(self._trace, job) for job in jobs]
+        return [future.result() for future in futures]
+
+    def warm_up(self, jobs: Sequence[Job]) -> None:
+        """Run each timed job as many times at once as the run will, and drop the replies.
+
+        First calls load weights, open connections and fill a pipeline's indexes, and none of that is latency.
+        One job is repeated, so that a server's own cache learns as little as it can of the suite.
+        """
+        for job in jobs:
+            self.trace([job] * self.concurrency)
 
     def status(self) -> Status:
         tokens = getattr(self.model, "tokens_generated", self.cached.output_tokens)
@@ -86,15 +100,32 @@ class Server:
     def _ask(self, request: Request) -> Reply:
         return self.cached.submit([request])[0].result()
 
-    def _finish(self, number: int, future: Future[Reply]) -> None:
+    def _players(self, job: Job) -> ThreadPoolExecutor:
+        return self.timed_players if job.request.timed else self.players
+
+    def _trace(self, job: Job) -> Trace:
+        calls: list[Reply] = []
+
+        def ask(request: Request) -> Reply:
+            calls.append(reply := self._ask(request))
+            return reply
+
         try:
-            self._send(number, future.result())
+            reply = ask(job.request) if job.is_single_call else play(job, ask, self.timeout)
+        except (RunStopped, Misuse) as error:
+            raise RunStopped(str(error)) from None
+        except BaseException as error:
+            reply = _failed(error)
+        return Trace(job, reply, calls)
+
+    def _finish(self, number: int, job: Job, future: Future[Reply]) -> None:
+        try:
+            # A job that was played has had each of its calls read already.
+            self._send(number, job.read(future.result()) if job.is_single_call else future.result())
         except (RunStopped, Misuse) as error:
             self._send(number, RunStopped(str(error)))
         except BaseException as error:
-            if not isinstance(error, ModelError):
-                traceback.print_exc()
-            self._send(number, Reply(error=describe(error)))
+            self._send(number, _failed(error))
 
     def _report_status(self) -> None:
         while True:
@@ -106,6 +137,12 @@ class Server:
         with self.sending:
             self.answers.write(data)
             self.answers.flush()
+
+
+def _failed(error: BaseException) -> Reply:
+    if not isinstance(error, ModelError):
+        traceback.print_exception(error)
+    return Reply(error=describe(error))
 
 
 def main() -> None:

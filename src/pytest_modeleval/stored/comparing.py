@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_modeleval.errors import Misuse
+from pytest_modeleval.errors import Misuse, some
 from pytest_modeleval.evaluation.metrics import Metric
 from pytest_modeleval.evaluation.relative import (
     NO_BASELINE,
@@ -17,6 +17,7 @@ from pytest_modeleval.evaluation.relative import (
 from pytest_modeleval.evaluation.scoring import score_reply
 from pytest_modeleval.gates.comparability import Comparison, check_alike, differences
 from pytest_modeleval.gates.pairing import Pairing
+from pytest_modeleval.models.opened_reasoning import settled
 from pytest_modeleval.records import Key, Reply, Score
 from pytest_modeleval.reports.context import is_noise_check
 from pytest_modeleval.runs.schema import (
@@ -28,6 +29,7 @@ from pytest_modeleval.runs.schema import (
     with_suites,
 )
 from pytest_modeleval.scorers.registry import Registry
+from pytest_modeleval.stored.verdicts import graded_together
 
 
 def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparison) -> tuple[Run, Run]:
@@ -41,6 +43,13 @@ def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparis
     record = check_alike(pairing, terms)
     as_stored = candidate
     baseline, candidate = scored_alike(pairing.as_today(), candidate, names, terms.vary, record.edited)
+    baseline, graded_apart = graded_together(baseline, candidate)
+    if graded_apart:
+        raise Misuse(
+            f"{some(graded_apart)}: {' and '.join(names)} were judged at different times, by a judge that "
+            "states no revision and may have changed in between. Have it grade both at once, or make every "
+            f"run with --modeleval-judge-revision. {_way_out(candidate, names, terms.vary)}"
+        )
     baseline, candidate = _scored_against(baseline, candidate, as_stored, names, terms.vary)
     metrics = {name: suite.metrics for name, suite in candidate.manifest.suites.items()}
     scores = {
@@ -64,10 +73,13 @@ def scored_alike(
     Scores that need a baseline are blanked. Raises `Misuse` where only pytest can do it.
     """
     registry = Registry()
+    baseline, reread_before = _settled(baseline, None)
+    candidate, reread_after = _settled(candidate, baseline)
     for suite in sorted(candidate.manifest.suites.keys() & baseline.manifest.suites.keys()):
         before, after = (run.manifest.suites[suite].metrics for run in (baseline, candidate))
         items, metrics = candidate.items[suite], []
         baseline, reread = _read_alike(baseline, candidate, suite)
+        reread |= suite in reread_before or suite in reread_after
         for name, record in after.items():
             same_code = name in before and before[name].fingerprint == record.fingerprint
             if record.needs_baseline or (same_code and suite not in edited and not reread):
@@ -85,6 +97,14 @@ def scored_alike(
             today = {metric.name: metric.check(items.values(), {}) for metric in metrics}
             baseline, candidate = (_scored_again(run, suite, metrics, today) for run in (baseline, candidate))
     return _alone(baseline), _alone(candidate)
+
+
+def _settled(run: Run, baseline: Run | None) -> tuple[Run, set[str]]:
+    """`run` with `opens_reasoning` decided, and the suites in which that changes how a reply reads."""
+    if any(m.source == "imported" for suite in run.manifest.suites.values() for m in suite.metrics.values()):
+        return run, set()
+    stored, run = run.results.replies, settled(run, baseline)
+    return run, {key.suite for key, reply in run.results.replies.items() if reply is not stored[key]}
 
 
 def _read_alike(baseline: Run, candidate: Run, suite: str) -> tuple[Run, bool]:
