@@ -10,7 +10,6 @@ from pytest_modeleval.extensions import FORMULAS
 from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Score
 from pytest_modeleval.reports.terminal import summary
-from pytest_modeleval.stats.counted import swap_test
 from pytest_modeleval.stats.formula import Formula
 from pytest_modeleval.stats.paired import mcnemar
 from tests.made_runs import flips, joined, made_run, with_manifest
@@ -98,7 +97,10 @@ def test_a_score_without_its_counts_is_an_error():
 
 
 @pytest.mark.parametrize(("down", "up"), [(9, 2), (800, 740)])
-def test_the_swap_test_of_a_plain_sum_is_mcnemar_s(down, up):
-    after = np.array([[0.0]] * down + [[1.0]] * up)
-    found = swap_test(lambda sums: sums[:, 0], 1 - after, after)
-    assert found.lower == pytest.approx(mcnemar(down, up).lower, abs=0.01)
+def test_a_formula_that_is_a_plain_mean_has_mcnemar_s_test(down, up):
+    after, before = (
+        [Score(right, counts={"quiz|sum": right, "quiz|of": 1, "quiz|documents": 1}) for right in side]
+        for side in flips(down, up, 50, 50)
+    )
+    found = decide(made_run(after, before, metric={"formula": "lm_eval_rate"})).metrics[0].change
+    assert (found.p_worse, found.p_better) == pytest.approx(mcnemar(down, up))

@@ -30,8 +30,9 @@ def failed(report):
         ((5, 0, 0, 0), "inconclusive", "fail"),
         ((4, 0, 7, 9), "inconclusive", "fail"),
         ((4, 0, 8, 9), "no detectable change", "pass"),
-        ((3, 0, 0, 0), "no detectable change", "pass"),
-        ((0, 5, 1, 0), "no detectable change", "pass"),
+        ((3, 0, 0, 0), "no detectable change", "ungated"),
+        ((0, 5, 1, 0), "no detectable change", "ungated"),
+        ((0, 5, 4, 0), "no detectable change", "pass"),
     ],
 )
 def test_default_gate(counts, change, verdict):
@@ -42,7 +43,7 @@ def test_default_gate(counts, change, verdict):
         found = report.metrics[0].change
         assert (found.verdict, report.verdict, found.lost, found.won) == (change, verdict, *counts[:2])
         assert found.delta == pytest.approx(sign * (counts[1] - counts[0]) / sum(counts))
-        assert [gate.name for gate in report.gates] == ["quiz::correct"]
+        assert [gate.name for gate in (*report.gates, *report.unjudged)] == ["quiz::correct"]
 
 
 def test_the_size_that_settles_an_inconclusive_drop_does():
@@ -240,10 +241,10 @@ def test_an_early_stop_fails_and_shows_no_rate():
 
 
 def test_unpaired_items_and_metrics_are_left_out_and_listed():
-    run = made_run({"a": [True, False], "new": [True, True]}, {"a": [True, ABSENT]})
+    run = made_run({"a": [True, False, *[True] * 5], "new": [True] * 7}, {"a": [True, ABSENT, *[True] * 5]})
     report = decide(with_baseline(run, unpaired={"quiz": ("2",)}))
     row = report.metrics[0]
-    assert (report.verdict, report.unpaired, row.estimate.size, row.change.n) == ("pass", ["quiz::new"], 2, 1)
+    assert (report.verdict, report.unpaired, row.estimate.size, row.change.n) == ("pass", ["quiz::new"], 7, 6)
 
 
 def test_a_comparison_of_nothing_fails():
@@ -285,7 +286,13 @@ def test_the_report_does_not_depend_on_the_order_of_items(rows, random):
 
 
 @pytest.mark.parametrize(
-    "design", [Design(10, 1, 20), Design(1, 10, 10), Design(1, 4, 15, trials=3, cluster=5, metrics=2)]
+    "design",
+    [
+        Design(10, 1, 20),
+        Design(1, 10, 10),
+        Design(1, 4, 15, trials=3, cluster=5, metrics=2),
+        Design(2, 1, 30, metrics=4, values="mixed"),
+    ],
 )
 def test_an_equally_good_model_seldom_fails(design):
     found = simulate(design, 200)
@@ -296,3 +303,4 @@ def test_an_equally_good_model_seldom_fails(design):
 def test_a_real_drop_is_caught():
     assert simulate(Design(1, 1, 600, drop=0.07), 30)["fails"] > 0.9
     assert simulate(Design(20, 1, 200, drop=0.03), 10)["fails"] == 1
+    assert simulate(Design(20, 1, 200, drop=0.03, values="mixed"), 10)["fails"] == 1

@@ -35,7 +35,7 @@ def test_small_losses_add_up_whichever_way_is_good():
 def test_an_item_counts_once_however_many_metrics_it_loses(good):
     after, before = ([type(good)(value) for value in side] for side in flips(3, 0, 97))
     whole = decide(made_run(dict.fromkeys("abc", after), dict.fromkeys("abc", before))).whole
-    assert (whole.p_worse, whole.lost, whole.units) == (pytest.approx(1 / 8), 9, 100)
+    assert (whole.p_worse, whole.lost, whole.units) == (pytest.approx(1 / 8), 3, 100)
 
 
 def test_levels_share_the_budget_and_none_repeats_another():
@@ -79,11 +79,16 @@ def test_an_absolute_tolerance_on_the_command_line_is_for_rates_only():
     assert not failed(with_manifest(run, relative_tolerance=0.01))
 
 
-def test_a_tolerance_covers_categories_and_the_whole_by_its_units():
+def test_a_tolerance_covers_categories_and_the_pool_of_those_that_share_it():
     gates = [{"tolerance": 0.1}]
     even = made_run(*flips(20, 0, 280), gates=gates, categories=["a", "b"] * 150)
-    run = joined(even, made_run(*flips(0, 0, 100), name="other"))
-    assert (failed(run), decide(run).whole.tolerance) == ([], pytest.approx(0.075))
+    run = joined(even, made_run(*flips(5, 0, 95), name="other", gates=gates))
+    whole = decide(run).whole
+    assert (failed(run), whole.tolerance, whole.verdict) == (
+        [],
+        pytest.approx(0.1),
+        "worse, within tolerance",
+    )
     assert failed(made_run(*flips(20, 0, 280), gates=gates, categories=["a"] * 100 + ["b"] * 200))
 
 
@@ -131,7 +136,8 @@ def test_silence_is_lost_once(output):
 
 def test_silence_does_not_win_on_a_metric_of_harm():
     run = silenced(made_run([False] * 100, [True] * 10 + [False] * 90, metric=LOWER), range(1, 11))
-    assert (failed(run), decide(run).whole.won) == (["quiz::answered"], 0)
+    run = joined(run, made_run(*flips(3, 0, 97), name="a"), made_run(*flips(4, 0, 96), name="b"))
+    assert (failed(run), decide(run).whole.won) == (["whole run", "quiz::answered"], 0)
 
 
 def test_a_wrong_answer_in_place_of_silence_offsets_no_loss():
@@ -162,15 +168,15 @@ def test_a_tolerance_neither_excuses_nor_accuses_other_metrics():
 
 def test_a_metric_that_never_moves_does_not_water_down_a_collapse():
     after, before = flips(5, 0, 15)
-    assert failed(made_run({"a": after, "b": [True] * 20}, {"a": before, "b": [True] * 20})) == ["quiz::a"]
+    run = made_run({"a": after, "b": [True] * 20}, {"a": before, "b": [True] * 20})
+    assert (failed(run), decide(run).whole.drop) == (["whole run", "quiz::a"], 0.25)
 
 
 def test_every_cluster_of_a_few_being_far_down_is_a_collapse():
     run = made_run(*flips(180, 0, 220), clusters=[str(n % 5) for n in range(400)])
-    (gate,) = [
-        g for g in decide(joined(run, made_run(*flips(0, 0, 600), name="other"))).gates if not g.passed
-    ]
-    assert "5 clusters cannot confirm it" in gate.finding
+    whole, other, own = decide(joined(run, made_run(*flips(0, 0, 600), name="other"))).gates
+    assert (whole.passed, own.passed, other.passed) == (False, False, True)
+    assert "5 clusters cannot confirm it" in own.finding
 
 
 def test_a_suite_s_own_metric_named_answered_does_not_hide_silence():
@@ -231,7 +237,9 @@ def test_adding_a_gate_never_turns_a_failure_into_a_pass(
     before = decide(split(rows, categories=categories))
     run = split(rows, [gate | {"per_category": per_category}], categories)
     after = decide(stored(run, tmp_path_factory.mktemp("run")))
-    assert after.whole == before.whole
+    if sum(row.change.moved for row in before.metrics if row.category is None) != 1:
+        # With only one metric that moved, the whole run has that metric's verdict.
+        assert after.whole == before.whole
     for was, now in zip(before.metrics, after.metrics, strict=True):
         lone = sum(row.suite == was.suite for row in before.metrics) <= 2
         own_level = gate.keys() & {"max_drop", "margin"} and (lone or per_category == bool(was.category))

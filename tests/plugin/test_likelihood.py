@@ -242,7 +242,7 @@ def test_a_reply_that_is_also_the_answer_is_read_for_both_metrics(project):
     keys = '[metrics]\ndrift = "drift"\np = "perplexity"'
     project.suite(keys, rows=[{"prompt": row["id"], "answer": row["output"]} for row in said])
     project.baseline("bigram:0")
-    project.baseline("bigram:2", baseline="base", out="new")
+    assert project.run("bigram:2", baseline="base", out="new").ret == 1
     assert all(values(project, "new", "drift"))
 
 

@@ -41,10 +41,10 @@ def test_no_item_text_is_given_away(notice):
 
 
 def test_the_summary_and_annotations_keep_to_githubs_limits(notice, monkeypatch):
-    monkeypatch.setattr(github, "SUMMARY_BYTES", 1500)
+    monkeypatch.setattr(github, "SUMMARY_BYTES", 1400)
     metrics = [f"é{n}" for n in range(12)]
     found = notice(made_run(dict.fromkeys(metrics, [False] * 20), dict.fromkeys(metrics, [True] * 20)), 1)
-    assert 1300 < len(found.summary.encode()) <= 1500
+    assert 1200 < len(found.summary.encode()) <= 1400
     assert found.summary.startswith("# modeleval: fail")
     assert found.summary.endswith("|" + github.CUT)
     assert len(found.annotations) == 10

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 from statsmodels.stats.proportion import confint_proportions_2indep, proportion_confint
 
-from pytest_modeleval.stats import sizing
+from pytest_modeleval.gates.correction import Correction, Possible
+from pytest_modeleval.stats import paired, sizing
 from pytest_modeleval.stats.calibration import reliability
 from pytest_modeleval.stats.intervals import Z, clustered_wilson, newcombe, tango, wilson
-from pytest_modeleval.stats.paired import attainable, corrected, mcnemar, sign_flip
-from pytest_modeleval.stats.resampling import bootstrap_ratio, sampled_sign_flip
+from pytest_modeleval.stats.paired import attainable, mcnemar, sign_flip, t_test_past
+from pytest_modeleval.stats.resampling import bootstrap_ratio
 from pytest_modeleval.stats.trials import all_of, any_of
 
 counts = st.integers(0, 500)
@@ -68,14 +69,40 @@ def test_sign_flip_is_the_count_over_every_choice_of_signs(moves):
     totals = np.array([np.dot(signs, moves) for signs in product((-1, 1), repeat=len(moves))])
     expected = (np.mean(totals <= sum(moves)), np.mean(totals >= sum(moves)))
     assert sign_flip(np.array(moves, float)) == pytest.approx(expected)
-    assert sampled_sign_flip(np.array(moves) / 10) == pytest.approx(expected, abs=0.02)
+    assert sign_flip(np.array(moves) / 10) == pytest.approx(expected)
+
+
+@given(st.lists(st.floats(-100, 100).map(lambda move: round(move, 6)), max_size=9))
+def test_sign_flip_of_any_numbers_is_the_count_to_within_their_rounding(moves):
+    totals = np.array([np.dot(signs, moves) for signs in product((-1, 1), repeat=len(moves))])
+    slack = len(moves) * max(map(abs, moves), default=0) / 100 + 1e-9
+    lower = sign_flip(np.array(moves)).lower
+    assert (
+        np.mean(totals <= sum(moves) - slack) - 1e-9 <= lower <= np.mean(totals <= sum(moves) + slack) + 1e-9
+    )
+
+
+def test_many_tiny_gains_do_not_outvote_real_losses():
+    moves = np.array([-1.0] * 12 + [1e-6] * 500)
+    assert sign_flip(moves).lower == pytest.approx(0.5**12)
 
 
 @pytest.mark.parametrize("largest", [3, 200])
-def test_sampled_sign_flip_on_many_units_is_near_the_exact_test(largest):
-    moves = np.random.default_rng(3).integers(-largest, largest + 1, 1000).astype(float)
+@pytest.mark.parametrize("shift", [0, 0.05, 0.3, -0.1])
+def test_the_saddlepoint_is_near_the_convolution_far_into_the_tail(largest, shift, monkeypatch):
+    moves = (np.random.default_rng(3).uniform(-1 - shift, 1 - shift, 1000) * largest).round()
     moves[:3] = -10 * largest
-    assert sampled_sign_flip(moves) == pytest.approx(sign_flip(moves), abs=0.015)
+    monkeypatch.setattr(paired, "MOST_WORK", np.inf)
+    exact = sign_flip(moves)
+    monkeypatch.setattr(paired, "MOST_WORK", 0)
+    assert sign_flip(moves) != exact
+    assert sign_flip(moves) == pytest.approx(exact, rel=0.03, abs=0)
+
+
+def test_the_test_against_a_tolerance_is_students():
+    drops = np.random.default_rng(0).normal(0.3, 1, 40)
+    expected = stats.ttest_1samp(drops, 0.05, alternative="greater").pvalue
+    assert t_test_past(drops.mean(), 0.05, stats.sem(drops), 40) == pytest.approx(expected)
 
 
 @given(counts, counts, st.integers(1, 500))
@@ -109,7 +136,10 @@ def test_the_correction_adds_what_each_test_can_attain(groups):
         min(1, 2 * p + sum(max((q for q in each if q <= p * (1 + 1e-9)), default=0) for each in possible))
         for p in p_values
     ]
-    assert corrected(p_values, [attainable(moves) for moves in tests], 2) == pytest.approx(expected)
+    listed = [Possible(0, attainable(moves)) for moves in tests]
+    # Two more tests can give any p, and one can give none that is so small.
+    correction = Correction([*listed, Possible(0), Possible(0), Possible(1.1)])
+    assert list(map(correction.adjusted, p_values)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("units", "digits"), [(40, 5), (600, 0), (600, 5)])

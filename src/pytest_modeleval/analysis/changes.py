@@ -241,9 +241,12 @@ def _formula_interval(pair: Pair, tally: Tally, moves: Moves) -> Interval | None
         return start * (new / old - 1) if is_relative else new - old
 
     interval = interval_of(rise, np.hstack([tally.before, tally.after]))
-    if interval is None or not pair.share:
-        return interval
+    if interval is None:
+        return None
     low, high = interval
+    if not pair.share:
+        # Nothing falls by more than 100%.
+        return Interval(max(low, -start), high) if is_relative and start > 0 else interval
     if np.count_nonzero(moves.values) < FEW_DIFFERENT:
         delta, unseen = tally.rise(), wilson(0, len(moves.units)).high
         low, high = min(low, delta - unseen), max(high, delta + unseen)

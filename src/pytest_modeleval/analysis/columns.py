@@ -129,7 +129,8 @@ def is_usage(record: MetricRecord) -> bool:
 
 
 def is_timed(record: MetricRecord) -> bool:
-    return traits_named(record.scorer).timed
+    """Runs in formats 1 and 2 do not record it, so their scorers' names must tell."""
+    return record.timed or traits_named(record.scorer).timed
 
 
 def column_of(

@@ -5,6 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+from pytest_modeleval.analysis.stretches import FEW_TEXTS
 from pytest_modeleval.errors import Misuse, brief, some
 from pytest_modeleval.evaluation.confidence import read_confidence
 from pytest_modeleval.evaluation.jobs import bare_jobs, jobs_for
@@ -26,6 +27,7 @@ from pytest_modeleval.runs.schema import (
     with_suites,
 )
 from pytest_modeleval.scorers.read_back import as_read
+from pytest_modeleval.tokens import TokenScores
 
 READ_BACK = ("the baseline's reply", "replies")
 """The purposes of the jobs that read a reply."""
@@ -220,7 +222,12 @@ class Live:
             reply = replace(reply, seconds=slowest.seconds)
             reply = having_spent(reply, total([spent_on(each) for each in written]))
         logprobs: dict[str, float] = {}
-        tokens = {}
+        tokens: dict[str, TokenScores] = {}
+        if len(self.run.items[key.suite]) < FEW_TEXTS:
+            # Another harness's few documents are compared stretch by stretch, as our own are.
+            for call, part in zip(item.calls or (), called, strict=True):
+                if not call.get("prompt", item.prompt):
+                    tokens |= part.tokens or {}
         # A reply may be the same text as an answer or a choice. Its reading has the tables, so goes last.
         for purpose, part in sorted(made.items(), key=lambda pair: pair[0] in READ_BACK):
             if purpose not in READ_BACK:

@@ -114,6 +114,7 @@ class Metric:
             formula=next((scorer.traits.formula for scorer in used.values()), None),
             allows=dict(next(iter(used.values())).traits.allows or {}) if len(used) == 1 else {},
             spread=any(scorer.traits.spread for scorer in used.values()),
+            timed=any(scorer.traits.timed for scorer in used.values()),
             needs_baseline=self.needs_baseline,
             costly=any(scorer.traits.costly for scorer in scorers),
             judged=self.judged,

@@ -73,7 +73,7 @@ def own_part(run: Run) -> Run:
         tokens: dict[str, Any] = {
             text: {name: value for name, value in found.items() if not name.startswith("at_")}
             for text, found in (reply.tokens or {}).items()
-            if text in (reply.logprobs or ()) or text == as_read(reply)
+            if text in (reply.logprobs or ()) or reply.calls or text == as_read(reply)
         }
         return replace(reply, tokens=tokens or None)
 

@@ -40,7 +40,8 @@ class MetricRecord(Schema):
     formula: str | None = None
     allows: dict[str, float] = {}
     spread: bool = False
-    """These three are as its scorer declares them."""
+    timed: bool = False
+    """These four are as its scorer declares them."""
     needs_baseline: bool = False
     """It scores a reply against the baseline's, and the baseline's against itself."""
     costly: bool = False

@@ -19,5 +19,5 @@ def test_perplexitys_change_is_drawn_in_percent_as_it_is_printed():
 
 
 def test_long_labels_of_an_axis_are_thinned_out():
-    run = made_run([0.09] * 20, [0.0] * 20, metric={"lower_is_better": True})
+    run = made_run([0.11] * 20, [0.0] * 20, metric={"lower_is_better": True})
     assert [label for _, label in forest(decide(run))[0].ticks if label] == ["0", "+0.04", "+0.08", "+0.12"]

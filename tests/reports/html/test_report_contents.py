@@ -36,7 +36,7 @@ def several_suites():
     classes = [Score(true == given, counts=class_counts(true, given, 2)) for true, given in pairs]
     return joined(
         quiz,
-        made_run(*flips(lost=1, right=99), name="sums"),
+        made_run(*flips(lost=1, right=99), name="sums", gates=[{"tolerance": 0.02}]),
         made_run(*flips(lost=40), name="tone", gates=[{"advisory": True}]),
         made_run({"f1": classes}, {"f1": classes}, name="pets", metric={"formula": "macro_f1"}),
     )
@@ -54,7 +54,7 @@ def reading(text, before, after):
 
 def test_it_opens_with_the_whole_run_and_shows_tolerances_advice_slices_and_confusions(show):
     tab = show(several_suites())
-    assert tab.inner_text("h1 + p").startswith("Whole run: worse. -15.5 [")
+    assert tab.inner_text("h1 + p").startswith("Whole run (tolerance 2.0 points): worse. -15.5 [")
     assert texts(tab, "#unjudged dt") == ["tone::correct"]
     results = tab.inner_text("#results")
     assert all(text in results for text in ("tolerance 2.0 points", "(advisory)", "accuracy 80.0%"))

@@ -5,7 +5,7 @@ from pathlib import Path
 from pytest_modeleval.analysis import figures
 from pytest_modeleval.analysis.answered import with_answered
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates.report import Report, TestedChange
+from pytest_modeleval.gates.report import Report
 from pytest_modeleval.reports.context import settings
 from pytest_modeleval.reports.html.address import linked_gates
 from pytest_modeleval.reports.html.charts import charts
@@ -39,7 +39,7 @@ def render(run: Run, report: Report) -> str:
         gates=figures.count(len(report.gates), "gate"),
         ungated=[] if report.gates else verdict_lines(report),
         warnings=warnings(report),
-        whole=report.whole and _whole(report.whole),
+        whole=_whole(report),
         failed=[gates[gate] for gate in report.gates if not gate.passed],
         passed=[gates[gate] for gate in report.gates if gate.passed],
         unjudged=[gates[gate] for gate in report.unjudged],
@@ -60,8 +60,15 @@ def render(run: Run, report: Report) -> str:
     )
 
 
-def _whole(found: TestedChange) -> str:
+def _whole(report: Report) -> str | None:
+    pool = next((pool for pool in report.pools if pool.change is report.whole), None)
+    if pool is None:
+        return None
+    # A metric with a tolerance of its own is in another pool, or in none, and may have fared otherwise.
+    is_everything = all(member.kind == pool.kind or member.kind.of_guards for member in report.members)
+    name = "Whole run" if is_everything else f"Whole run ({pool.label})"
+    found, lost = pool.change, figures.count(pool.change.lost, "reply", "replies")
     return (
-        f"Whole run: {found.verdict}. {figures.changed(found, True)} points, "
-        f"with {figures.count(found.lost, 'reply', 'replies')} lost and {found.won} won of {found.n}."
+        f"{name}: {found.verdict}. {figures.changed(found, True)} points, "
+        f"with {lost} lost and {found.won} won of {found.n}."
     )
