@@ -146,3 +146,28 @@ def test_two_functions_of_one_module_are_two_judges(project):
     project.baseline("py:echo:right", "--modeleval-judge=py:bench:yes")
     project.run("py:echo:right", "--modeleval-judge=py:bench:no", baseline="base", out="run")
     assert project.metric("run")["change"]["lost"] == 0
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "compare base bad --tolerance 0 --tolerance 0.9",
+        "compare base bad --out one --out=two",
+        "size --runs base bad --runs base same",
+        "size --below 0.01 --rate 0.001 --true-rate 0.002",
+        "promote same --to one --to two",
+        "show bad --limit 1 --limit 2",
+    ],
+)
+def test_a_command_refuses_an_option_with_two_values(project, runs, line):
+    status, printed = project.cli(*line.split())
+    assert (status, "is given twice" in printed) == (4, True)
+
+
+def test_a_command_keeps_every_file_of_a_repeated_list(project):
+    project.suite(prompt=lambda i: f"w{i} x{i} y{i} z{i} {i}")
+    project.baseline("py:echo:right")
+    for name, numbers in (("a.jsonl", range(10)), ("b.jsonl", range(10, 15))):
+        project.rows(name, [{"text": f"w{i} x{i} y{i} z{i} {i}"} for i in numbers])
+    printed = project.cli("compare", "base", "base", "--train", "a.jsonl", "--train", "b.jsonl", "--json")[1]
+    assert json.loads(printed)["seen_gap"][0]["seen"]["n"] == 15

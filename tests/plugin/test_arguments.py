@@ -35,3 +35,47 @@ def test_the_models_folder_is_not_taken_for_a_test_path(project, tmp_path_factor
     result.assert_outcomes(passed=40)
     result.stdout.fnmatch_lines([f"rootdir: {project.path}"])
     assert (project.path / "junit.xml").exists()
+
+
+@pytest.fixture
+def two_baselines(project):
+    """b.jsonl fails against `release`, and passes against `previous`."""
+    project.suite()
+    project.baseline(project.replies("a.jsonl"), out="release")
+    project.baseline(project.replies("b.jsonl", range(20)), out="previous")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--baseline release --baseline previous",
+        "--modeleval-baseline=release --baseline previous",
+        "--baseline=release --modeleval-baseline none",
+        "--baseline release @more.txt",
+        "--baseline release --modeleval-model a.jsonl",
+        "--baseline release --modeleval-tolerance 0 --modeleval-tolerance 0.9",
+        "--modeleval-seed 1 --modeleval-seed 2 --modeleval-seed 1",
+    ],
+)
+def test_an_option_with_two_values_is_refused(project, two_baselines, words):
+    project.write("more.txt", "--baseline\nprevious\n")
+    assert "is given twice" in project.refused("b.jsonl", *words.split())
+
+
+def test_an_option_may_be_repeated_with_one_value(project, two_baselines):
+    words = ["--modeleval-baseline=release", "--modeleval-tolerance=0.1", "--modeleval-tolerance=0.10"]
+    assert project.run("b.jsonl", *words, baseline="release").ret == 1
+
+
+def test_repeated_lists_of_settings_to_vary_are_joined(project, two_baselines):
+    words = ["--modeleval-vary=prompt", "--modeleval-vary=dtype"]
+    project.baseline("b.jsonl", *words, baseline="previous", out="new")
+    assert project.read("new/manifest.json")["vary"] == ["dtype", "prompt"]
+
+
+def test_each_source_of_arguments_overrides_the_weaker_ones(project, two_baselines, monkeypatch):
+    project.write("pytest.ini", "[pytest]\naddopts = --baseline=none --baseline=previous")
+    assert "is given twice" in project.refused("b.jsonl")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--baseline=release")
+    assert project.run("b.jsonl").ret == 1
+    assert project.run("b.jsonl", baseline="previous").ret == 0

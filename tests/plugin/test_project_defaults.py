@@ -1,6 +1,10 @@
 """`[tool.modeleval]` in pyproject.toml."""
 
+import shutil
+
 import pytest
+
+from pytest_modeleval import evaluate
 
 PLAIN = "def test_plain(): pass"
 
@@ -76,6 +80,7 @@ def test_workers_follow_the_table(team):
         ("trials = true", "Give a whole number."),
         ('fresh = "false"', "Give true or false."),
         ("tolerance = 2", "[tool.modeleval]: tolerance 2: give a fraction"),
+        ("early-stop = true\nearly_stop = false", "is set twice"),
         ('baseline = ""', "baseline = ''"),
         ('baseline = "runs/gone.jsonl"', "--baseline none turns it off"),
     ],
@@ -103,3 +108,61 @@ def test_the_default_judge_s_revision_is_not_another_judge_s(team):
     assert "judge-revision = 1" in team.run("good.jsonl").stdout.str()
     other = team.run("good.jsonl", "--modeleval-judge=py:echo:right")
     assert (other.ret, "judge-revision" in other.stdout.str()) == (0, False)
+
+
+@pytest.fixture
+def monorepo(team):
+    """The root has pytest's settings. `one` is a project with a suite and a baseline."""
+    team.write("pytest.ini", "[pytest]")
+    team.write("one/pyproject.toml", '[tool.modeleval]\nbaseline = "runs/base"')
+    for name in ("evals", "runs"):
+        shutil.move(team.path / name, team.path / "one")
+    return team
+
+
+def add_project(monorepo, keys):
+    monorepo.write("two/pyproject.toml", f"[tool.modeleval]\n{keys}")
+    monorepo.write("two/test_plain_too.py", PLAIN)
+    monorepo.write("two/evals/exam.eval.toml", 'data = "../../one/evals/quiz.jsonl"')
+
+
+@pytest.mark.parametrize(
+    "paths", [["one/evals"], ["one"], ["tests", "one/evals/quiz.eval.toml"], ["two/test_plain_too.py", "one"]]
+)
+def test_the_project_is_that_of_the_suites(monorepo, paths):
+    table(monorepo, "tolerance = 0.9")
+    add_project(monorepo, "tolerance = 0.8")
+    assert monorepo.run("bad.jsonl", paths=paths, out="new").ret == 1
+    assert monorepo.verdict("new") == "fail"
+
+
+def test_a_nested_project_may_name_the_model_and_be_found_by_testpaths(monorepo):
+    monorepo.write("pytest.ini", "[pytest]\ntestpaths = one/evals")
+    monorepo.write("one/pyproject.toml", '[tool.modeleval]\nbaseline = "runs/base"\nmodel = "../bad.jsonl"')
+    assert monorepo.run(None, paths=()).ret == 1
+
+
+def test_evaluate_follows_the_project_of_the_suites(monorepo):
+    assert evaluate("one/evals", model="bad.jsonl", quiet=True).verdict == "fail"
+
+
+@pytest.mark.parametrize("paths", [["one/evals", "two/evals"], ["two", "one"], ["."], []])
+def test_projects_with_other_defaults_are_not_run_as_one(monorepo, paths):
+    add_project(monorepo, "")
+    said = monorepo.refused("bad.jsonl", paths=paths)
+    assert "baseline = 'one/runs/base'" in said
+    assert "Run one project at a time" in said
+    assert monorepo.run("bad.jsonl", paths=paths, baseline="one/runs/base").ret == 1
+
+
+def test_a_nested_table_does_not_turn_off_the_outer_baseline_unseen(monorepo):
+    table(monorepo, 'baseline = "one/runs/base"')
+    monorepo.write("one/pyproject.toml", "[tool.modeleval]\ntolerance = 0.01")
+    assert "names no baseline" in monorepo.refused("bad.jsonl", paths=["one"])
+    monorepo.write("one/pyproject.toml", '[tool.modeleval]\nbaseline = "none"')
+    monorepo.baseline("bad.jsonl", paths=["one"])
+
+
+def test_a_missing_baseline_is_not_looked_for_in_the_working_directory(monorepo):
+    shutil.move(monorepo.path / "one/runs", monorepo.path)
+    assert "one/runs/base" in monorepo.refused("good.jsonl", paths=["one"])

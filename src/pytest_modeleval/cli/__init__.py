@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Sequence
 from importlib import metadata
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pytest_modeleval.errors import Misuse, RunStopped, describe
 from pytest_modeleval.extensions import COMMANDS
@@ -15,7 +15,37 @@ from pytest_modeleval.reports.escape import plain
 FAILED, INTERRUPTED, MISUSE = 1, 2, 4
 
 
+class _KeepEveryValue(argparse.Action):
+    """Stores an argument. Unlike argparse's own action, it drops no value of a repeated option."""
+
+    _given = False
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        value: Any,
+        flag: str | None = None,
+    ) -> None:
+        if self._given and flag:
+            # Imported late, since it brings in pydantic and few command lines repeat an option.
+            from pytest_modeleval.evaluation.options import one_value
+
+            earlier = getattr(namespace, self.dest)
+            if self.nargs in ("+", "*"):
+                value = [*earlier, *value]
+            else:
+                value = one_value(flag, [earlier, value])
+        self._given = True
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # The action of every argument that names none, in the commands of other packages too.
+        self.register("action", None, _KeepEveryValue)
+
     def error(self, message: str) -> NoReturn:
         raise Misuse(f"{message}. See: {self.prog} --help")
 

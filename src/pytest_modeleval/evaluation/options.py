@@ -1,7 +1,7 @@
 """What the command line, and the project's defaults, ask of a run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
@@ -24,6 +24,23 @@ def check_tolerances(prefix: str, tolerance: float | None, relative: float | Non
     for name, value in (("tolerance", tolerance), ("relative-tolerance", relative)):
         if value is not None and not 0 <= value < 1:
             raise Misuse(f"{prefix}{name} {value:g}: give a fraction from 0 to below 1. For 2%, write 0.02.")
+
+
+def one_value(flag: str, values: Sequence[Any]) -> Any:
+    """The value of an option that was given several times. Raises `Misuse` rather than drop one."""
+    if flag.endswith("-vary"):
+        # It takes a list, and a refusal suggests the user's own command with one more at its end.
+        return ",".join(values)
+    for value in values:
+        if value != values[0]:
+            # An endpoint's address may hold a key.
+            both = ["an endpoint" if "://" in str(one) else _as_typed(one) for one in (values[0], value)]
+            raise Misuse(f"{flag} is given twice, as {' and as '.join(both)}. It takes one value: drop one.")
+    return values[0]
+
+
+def _as_typed(value: Any) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 @dataclass(frozen=True)
@@ -110,6 +127,8 @@ def project_defaults(start: Path) -> dict[str, Any]:
             raise Misuse(
                 f"{place}: unknown key {key!r}. {nearest(key, (n.replace('_', '-') for n in kinds))}"
             )
+        if name in defaults:
+            raise Misuse(f"{place}: {key} is set twice, with a hyphen and with an underscore. Remove one.")
         if name == "vary" and isinstance(value, list):
             value = ",".join(map(str, value))
         if (type(value), kinds[name]) not in ((kinds[name], kinds[name]), (int, float)) or value == "":
@@ -123,7 +142,9 @@ def _from_here(name: str, value: Any, project: Path) -> Any:
     if name not in (*_FILES, *_MODELS) or value == OFF or project == Path.cwd():
         return value
     path = Path(value).expanduser()
-    is_path = name in _FILES or (project / next(iter(path.parts), "")).exists()
+    top = next(iter(path.parts), "")
+    # If only the working directory has such a path, it must still not be taken for the project's.
+    is_path = name in _FILES or (project / top).exists() or path.exists()
     return shown(project / path) if is_path else value
 
 

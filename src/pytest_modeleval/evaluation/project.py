@@ -26,3 +26,9 @@ def project_table(start: Path) -> ProjectTable | None:
         if keys is not None:
             raise Misuse(f"{file}: tool.modeleval must be one table. Write [tool.modeleval].")
     return None
+
+
+def project_folder(path: Path, outer: Path) -> Path:
+    """The folder of the table that is nearest to `path`, or else to `outer`. With no table, `outer`."""
+    table = project_table(path) or project_table(outer)
+    return table.file.parent if table else outer

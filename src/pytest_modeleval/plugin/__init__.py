@@ -28,7 +28,7 @@ def pytest_load_initial_conftests(
         args.clear()
     arguments.hide_values(early_config, args)
     result = yield
-    arguments.add_short_names(parser, args)
+    early_config.stash[arguments.OWN_SHORT_NAMES] = arguments.add_short_names(parser, args)
     return result
 
 

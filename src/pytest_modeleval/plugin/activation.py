@@ -7,19 +7,22 @@ from typing import Any
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.evaluation.options import OFF, Options, project_defaults, without_none
+from pytest_modeleval.evaluation.options import OFF, Options, without_none
 from pytest_modeleval.evaluation.sources import is_stored
-from pytest_modeleval.plugin.arguments import PREFIX, SHORT, project_start, typed_options
+from pytest_modeleval.plugin.arguments import PREFIX, SHORT, typed_options
 from pytest_modeleval.plugin.collection import COLLECTION, Collection
+from pytest_modeleval.plugin.defaults import ProjectDefaults
 from pytest_modeleval.plugin.link import CHANNEL, Link, WorkerLink
+from pytest_modeleval.plugin.repeats import settle_repeats
 from pytest_modeleval.plugin.runner import Runner
 
 
 def activate(config: pytest.Config) -> None:
-    typed, defaults, refusal = typed_options(config), {}, None
+    typed, defaults, refusal = typed_options(config), None, None
     try:
-        defaults = _fitting(project_defaults(project_start(config)), typed)
-        options = _options(config, typed, defaults)
+        typed |= settle_repeats(config)
+        defaults = ProjectDefaults(config, typed)
+        options = _options(config, typed, defaults.values)
     except Misuse as error:
         if typed.keys() & set(SHORT):
             raise pytest.UsageError(str(error)) from None
@@ -32,11 +35,11 @@ def activate(config: pytest.Config) -> None:
         config.getoption(name, False) for name in ("collectonly", "setuponly", "setupplan", "showfixtures")
     ):
         if "model" in typed:
-            manager.register(Collection(config, options, runs=False), COLLECTION)
+            manager.register(Collection(config, options, runs=False, defaults=defaults), COLLECTION)
         return
     # --lf would not even collect a suite, which must show as cut.
     manager.set_blocked("lfplugin-collskip")
-    collection = Collection(config, options, runs=True)
+    collection = Collection(config, options, runs=True, defaults=defaults)
     manager.register(collection, COLLECTION)
     link: Link
     if hasattr(config, "workerinput"):
@@ -44,23 +47,9 @@ def activate(config: pytest.Config) -> None:
     else:
         from pytest_modeleval.plugin.controller import Controller
 
-        link = Controller(config, options, list(defaults), refusal)
+        link = Controller(config, options, list(defaults.values) if defaults else [], refusal)
         manager.register(link, "modeleval-controller")
     manager.register(Runner(collection, link), "modeleval-runner")
-
-
-def _fitting(defaults: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
-    """The project's defaults, less those that the command line replaces or leaves no sense in."""
-    options, unfit = without_none(defaults | typed), set(typed)
-    if "baseline" not in options or "shard" in options:
-        unfit.add("early_stop")
-    if is_stored(options.get("model", OFF)):
-        unfit |= {"system", "pipeline"}
-    if "model" in defaults and defaults["model"] != options.get("model"):
-        unfit |= {"revision", "quantization"}
-    if "judge" in defaults and defaults["judge"] != options.get("judge"):
-        unfit.add("judge_revision")
-    return {name: value for name, value in defaults.items() if name not in unfit}
 
 
 def _options(config: pytest.Config, typed: dict[str, Any], defaults: dict[str, Any]) -> Options | None:

@@ -1,5 +1,6 @@
 """The command line, and the moment before pytest knows our options."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,8 @@ from pytest_modeleval.plugin.private import option_names
 MARKER = "modeleval"
 PREFIX = "--modeleval-"
 SHORT = ("model", "baseline")
+OWN_SHORT_NAMES = pytest.StashKey[list[str]]()
+"""Those of `SHORT` that are ours in this run, and not another plugin's."""
 OPTIONS: dict[str, tuple[str | None, type, str]] = {
     "model": ("X", str, "a checkpoint, adapter, hub id, URL#name, py:module:function, stored run or .jsonl"),
     "baseline": ("X", str, "a stored run, anything that --model takes, or none"),
@@ -50,19 +53,25 @@ def add_options(parser: pytest.Parser) -> None:
         group.addoption(PREFIX + name, help=text, **how)
 
 
-def add_short_names(parser: pytest.Parser, args: Sequence[str]) -> None:
-    """Only where they are free, and typed: a conftest.py that loads later may want them too."""
+def add_short_names(parser: pytest.Parser, args: Sequence[str]) -> list[str]:
+    """Only where they are free, and typed: a conftest.py that loads later may want them too.
+
+    Returns the names that were added.
+    """
     group = parser.getgroup("modeleval")
     # Arguments in an @file cannot be seen from here.
     typed = {"--help" if arg.startswith("@") else arg.partition("=")[0] for arg in args}
     # Before pytest 9, a name that another group has is not refused until the arguments are parsed.
     taken = option_names(parser)
+    added = []
     for name in SHORT:
         if typed & {f"--{name}", "--help", "-h"} and f"--{name}" not in taken:
             with suppress(ValueError):
                 group.addoption(
                     f"--{name}", dest=f"modeleval_{name}", metavar="X", help=f"same as {PREFIX}{name}"
                 )
+                added.append(name)
+    return added
 
 
 def typed_options(config: pytest.Config) -> dict[str, Any]:
@@ -73,28 +82,37 @@ def typed_options(config: pytest.Config) -> dict[str, Any]:
 
 
 def project_start(config: pytest.Config) -> Path:
-    """Where the search for `[tool.modeleval]` starts."""
+    """Where the search for `[tool.modeleval]` starts, for a path that has no table above it."""
     here = config.invocation_params.dir
     return here if here.is_relative_to(config.rootpath) else config.rootpath
 
 
+def given_paths(config: pytest.Config) -> list[Path]:
+    """The files and folders that pytest is to collect from."""
+    here = config.invocation_params.dir
+    return [Path(os.path.normpath(here / arg.partition("::")[0])) for arg in config.args]
+
+
 def may_evaluate(config: pytest.Config) -> bool:
-    """Whether a model or a baseline is typed, or `[tool.modeleval]` names a model or was meant to."""
+    """Whether a model or a baseline is typed, or a `[tool.modeleval]` names a model or was meant to."""
     if typed_options(config).keys() & set(SHORT):
         return True
-    start = project_start(config)
-    if not any((folder / "pyproject.toml").is_file() for folder in (start, *start.parents)):
+    starts = {project_start(config), *given_paths(config)}
+    folders = {folder for start in starts for folder in (start, *start.parents)}
+    if not any((folder / "pyproject.toml").is_file() for folder in folders):
         return False
     from pytest_modeleval.errors import Misuse
     from pytest_modeleval.evaluation.project import project_table
 
-    try:
-        table = project_table(start)
-    except Misuse:
-        return True
-    return any(
-        key == "model" or key.replace("_", "-") not in OPTIONS for key in (table.keys if table else ())
-    )
+    for start in starts:
+        try:
+            table = project_table(start)
+        except Misuse:
+            return True
+        for key in table.keys if table else ():
+            if key == "model" or key.replace("_", "-") not in OPTIONS:
+                return True
+    return False
 
 
 def _value_positions(args: Sequence[str]) -> Iterator[int]:

@@ -14,7 +14,8 @@ from pytest_modeleval.evaluation.options import Options
 from pytest_modeleval.evaluation.plan import Case, Plan
 from pytest_modeleval.evaluation.scoring import SuiteScoring
 from pytest_modeleval.files import shown
-from pytest_modeleval.plugin.arguments import MARKER
+from pytest_modeleval.plugin.arguments import MARKER, given_paths
+from pytest_modeleval.plugin.defaults import ProjectDefaults
 from pytest_modeleval.plugin.nodes import EVAL, Eval, SuiteItem, node_name, suite_items
 from pytest_modeleval.plugin.private import parameter_ids
 from pytest_modeleval.records import Key
@@ -58,9 +59,16 @@ def collection_of(config: pytest.Config) -> "Collection":
 
 
 class Collection:
-    def __init__(self, config: pytest.Config, options: Options | None, runs: bool = False) -> None:
+    def __init__(
+        self,
+        config: pytest.Config,
+        options: Options | None,
+        runs: bool = False,
+        defaults: ProjectDefaults | None = None,
+    ) -> None:
         """Unless it `runs`, eval items are collected and skipped."""
         self.config, self.options, self.runs = config, options, runs
+        self._defaults = defaults
         self.suites: dict[str, SuiteScoring] = {}
         self._loaded: dict[object, SuiteScoring | None] = {}
         self._misuse: list[str] = []
@@ -158,16 +166,15 @@ class Collection:
         """Raises `Misuse`."""
         if self._misuse:
             raise Misuse(self._misuse[0])
+        if self._defaults:
+            self._defaults.check({item.path.parent for item in items if EVAL in item.stash})
         cases = list(dict.fromkeys(item.stash[EVAL].case for item in items if EVAL in item.stash))
         selected = Counter(case.key.suite for case in cases)
         suites = {
             name: scoring.plan(Registry(conftests(self.config, scoring.suite.path)), selected[name])
             for name, scoring in sorted(self.suites.items())
         }
-        here = self.config.invocation_params.dir
-        return Plan(
-            suites, cases, [shown(here / arg.partition("::")[0]) for arg in self.config.args], self._broken
-        )
+        return Plan(suites, cases, [shown(path) for path in given_paths(self.config)], self._broken)
 
     def _add(self, suite: Suite) -> SuiteScoring:
         if other := self.suites.get(suite.name):

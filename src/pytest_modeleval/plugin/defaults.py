@@ -1,0 +1,95 @@
+"""Decides which project's `[tool.modeleval]` a pytest run follows.
+
+Options are needed before collection, so the project is chosen from the paths that pytest was given. Only
+collection shows where the eval items really lie, and a run is then refused if the project of any of them
+would have given it other options.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_modeleval.errors import Misuse, brief
+from pytest_modeleval.evaluation.options import OFF, project_defaults, without_none
+from pytest_modeleval.evaluation.project import project_folder
+from pytest_modeleval.evaluation.sources import is_stored
+from pytest_modeleval.files import shown
+from pytest_modeleval.plugin.arguments import PREFIX, given_paths, project_start
+from pytest_modeleval.suites.load import SUFFIX
+
+
+class ProjectDefaults:
+    def __init__(self, config: pytest.Config, typed: dict[str, Any]) -> None:
+        """`typed` are the options that pytest's arguments give. Raises `Misuse` for a faulty table."""
+        self._typed = typed
+        start = project_start(config)
+        self._outer = project_folder(start, start)
+        """The project of the working directory, which paths with no table of their own belong to."""
+        self._project = self._choose(given_paths(config))
+        self.values = self._defaults_of(self._project)
+        """By the fields of `Options`, less those that `typed` replaces or leaves no sense in."""
+
+    def check(self, folders: Iterable[Path]) -> None:
+        """Refuse eval items, in `folders`, that would run without their own project's defaults."""
+        for folder in sorted(folders):
+            project = project_folder(folder, self._outer)
+            if project != self._project:
+                self._refuse_other_defaults(folder, self._defaults_of(project))
+            self._refuse_lost_baseline()
+
+    def _choose(self, paths: list[Path]) -> Path:
+        projects = [project_folder(path, self._outer) for path in paths]
+        if len(set(projects)) > 1:
+            # The other paths may hold only ordinary tests, whose projects do not matter.
+            for path, project in zip(paths, projects, strict=True):
+                if path.name.endswith(SUFFIX) or any(path.rglob(f"*{SUFFIX}")):
+                    return project
+        return next((project for project in projects if project != self._outer), self._outer)
+
+    def _defaults_of(self, project: Path) -> dict[str, Any]:
+        defaults = project_defaults(project)
+        options, unfit = without_none(defaults | self._typed), set(self._typed)
+        if "baseline" not in options or "shard" in options:
+            unfit.add("early_stop")
+        if is_stored(options.get("model", OFF)):
+            unfit |= {"system", "pipeline"}
+        if "model" in defaults and defaults["model"] != options.get("model"):
+            unfit |= {"revision", "quantization"}
+        if "judge" in defaults and defaults["judge"] != options.get("judge"):
+            unfit.add("judge_revision")
+        return {name: value for name, value in defaults.items() if name not in unfit and value is not False}
+
+    def _refuse_other_defaults(self, folder: Path, theirs: dict[str, Any]) -> None:
+        for name in sorted(theirs.keys() | self.values.keys()):
+            if theirs.get(name) == self.values.get(name):
+                continue
+            key = name.replace("_", "-")
+            raise Misuse(
+                f"{shown(folder)}: its project's [tool.modeleval] gives {_setting(key, theirs.get(name))}, "
+                f"but this run follows the project in {shown(self._project)}/, which gives "
+                f"{_setting(key, self.values.get(name))}. Run one project at a time, as in "
+                f"`pytest {shown(folder)}`, or set {PREFIX}{key} for all."
+            )
+
+    def _refuse_lost_baseline(self) -> None:
+        """A nested project's table replaces the outer one whole, which must not turn the gate off unseen."""
+        if "baseline" in self.values or "baseline" in self._typed:
+            return
+        outer = self._outer
+        if self._project.is_relative_to(outer) and project_defaults(outer).get("baseline", OFF) != OFF:
+            raise Misuse(
+                f"{shown(self._project / 'pyproject.toml')}: its [tool.modeleval] names no baseline, and "
+                f"it replaces the table in {shown(outer / 'pyproject.toml')}, which does. "
+                'Name one there, or write baseline = "none".'
+            )
+
+
+def _setting(key: str, value: Any) -> str:
+    if value is None:
+        return f"no {key}"
+    if "://" in str(value):
+        # An endpoint's address may hold a key.
+        return f"an endpoint as {key}"
+    return f"{key} = {brief(value)}"
