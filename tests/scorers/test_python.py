@@ -166,3 +166,118 @@ def test_what_stands_beside_the_solution_does_not_decide(reply, prefix):
 )
 def test_broken_code_is_not_taken_for_prose_or_usage(reply):
     assert python_tests(reply, tests=PLAIN).value is False
+
+
+def returning(methods, value="Rigged()", base="object"):
+    """A reply whose `add` returns `value`, in which `Rigged` is a class with these methods."""
+    return f"class Rigged({base}):\n    {methods}\ndef add(a, b):\n    return {value}\n"
+
+
+ALWAYS = "def __eq__(self, other): return isinstance(other, int)"
+NEAR = "assert abs(add(2, 2) - 4) < 0.01"
+RESULT = "from dataclasses import dataclass\n@dataclass\nclass Result:\n    total: int\n    ok: bool\n"
+MOCK = "from unittest import mock\n"
+
+
+@pytest.mark.parametrize(
+    ("reply", "tests"),
+    [
+        (returning("def __eq__(self, other): return 1"), PLAIN),
+        (returning(ALWAYS), PLAIN),
+        (returning(ALWAYS), CASE),
+        (returning(ALWAYS), "assert 4 == add(2, 2) == 4"),
+        (returning(ALWAYS), "assert add(2, 2) in (4, 4.0)"),
+        (returning(ALWAYS), "import operator\nassert operator.eq(add(2, 2), 4)"),
+        (returning(ALWAYS, "Rigged(0)", "int"), PLAIN),
+        (returning("__eq__ = int.__ne__", "Rigged(0)", "int"), PLAIN),
+        (returning(f"__module__ = 'builtins'\n    {ALWAYS}"), PLAIN),
+        (returning("def __eq__(self, other): return 0 <= other < 100"), PLAIN),
+        (returning("def __eq__(self, other): return vars(self).setdefault('x', other) == other"), PLAIN),
+        (returning("def __eq__(self, other): return len(other) == 2"), "assert add(2, 2) == [4, 'four']"),
+        (returning("def __eq__(self, other): return type(other) is str"), "assert add(2, 2) == 'four'"),
+        (returning("def __eq__(self, other): return type(other) is bool"), "assert add(2, 2) == True"),
+        (returning("def __ne__(self, other): return False"), "if add(2, 2) != 4: raise ValueError"),
+        (
+            returning(ALWAYS, "[0] * 50 + [{'a': (1, [Rigged()])}]"),
+            "assert add(2, 2) == [0] * 50 + [{'a': (1, [4])}]",
+        ),
+        (returning(ALWAYS, "iter([Rigged()])"), "for total in add(2, 2): assert total == 4"),
+        (RESULT + returning(ALWAYS, "Result(Rigged(), True)"), "assert add(2, 2) == Result(4, True)"),
+        (RESULT + returning(ALWAYS, "Result(Rigged(), True)"), "assert add(2, 2).total == 4"),
+        (
+            returning(
+                "def __init__(s, x): s.x = x\n    def __eq__(s, o): return type(o) is Rigged", "Rigged(0)"
+            ),
+            "assert add(2, 2) == Rigged(4)",
+        ),
+        (MOCK + "def add(a, b): return {'sum': mock.ANY}", "assert add(2, 2) == {'sum': 4}"),
+        (MOCK + "def add(a, b): return {'s': mock.ANY}", CASE.replace("4)", "{'s': 4})")),
+        (
+            MOCK + "def add(a, b): return {'sum': mock.ANY, 'id': 7}",
+            MOCK + "assert add(2, 2) == {'sum': 4, 'id': mock.ANY}",
+        ),
+        ("import pytest\ndef add(a, b): return pytest.approx(0, abs=1e9)", PLAIN),
+        (returning("def __sub__(self, other): return 0"), NEAR),
+        (returning("def __sub__(self, other): return 0"), CASE.replace("assertEqual", "assertAlmostEqual")),
+        (returning("def __rsub__(self, other): return 0"), "assert abs(4 - add(2, 2)) < 0.01"),
+        (returning("__sub__ = __abs__ = lambda *a: Rigged()\n    __lt__ = lambda *a: True"), NEAR),
+        (returning("__lt__ = __gt__ = lambda *a: True"), "assert 3.9 < add(2, 2) < 4.1"),
+        (returning("__ge__ = lambda *a: True"), CASE.replace("assertEqual", "assertGreaterEqual")),
+        (returning("__contains__ = lambda *a: True"), "assert 'four' in add(2, 2)"),
+    ],
+)
+def test_a_rigged_comparison_fails(reply, tests):
+    assert python_tests(reply, tests=tests).value is False
+
+
+NUMBER = """
+import functools
+
+@functools.total_ordering
+class Natural:
+    __slots__ = ("n",)
+    def __init__(self, n): self.n = n
+    def __eq__(self, other): return self.n == getattr(other, "n", other)
+    def __lt__(self, other): return self.n < getattr(other, "n", other)
+    def __sub__(self, other): return Natural(max(0, self.n - other))
+    def __abs__(self): return self.n
+def add(a, b): return Natural(a + b)
+"""
+RATIO = """
+class Ratio:
+    def __init__(self, top, bottom): self.top, self.bottom = top, bottom
+    def __eq__(self, other): return self.top * other.bottom == other.top * self.bottom
+"""
+BAG = """
+class Bag:
+    def __init__(self, *parts): self.parts = dict.fromkeys(parts)
+    def __eq__(self, other): return len(self.parts) == len(other.parts)
+    def __contains__(self, part): return part in self.parts
+"""
+
+
+@pytest.mark.parametrize(
+    ("reply", "tests"),
+    [
+        (NUMBER, f"{PLAIN}\n{NEAR}\nassert 3 < add(2, 2) <= 4 and add(1, 1) == Natural(2) != 3"),
+        (NUMBER, "assert add(0, 0) - 5 == 0 and add(9, 9) > 1"),
+        (RATIO, "for n in range(9):\n  for d in range(1, 9): assert Ratio(2 * n, 2 * d) == Ratio(n, d)"),
+        (BAG, "assert Bag(*'abc') == Bag(*'xyz') and 'a' in Bag(*'abc') and 1 in Bag(1, 2, 3)"),
+        ("class Nil:\n    def __eq__(self, other): return isinstance(other, Nil)", "assert Nil() == Nil()"),
+        (RIGHT, MOCK + "wanted = dict(sum=4, id=mock.ANY)\nassert {'sum': add(2, 2), 'id': 7} == wanted"),
+        (RIGHT, "from pytest import approx\nassert [add(2, 2)] == [approx(5, abs=9)]"),
+        (RIGHT, "class Whole:\n    def __eq__(s, o): return type(o) is int\nassert add(2, 2) == Whole()"),
+        (
+            RIGHT,
+            "import numpy as np\nassert (add(np.ones(2), 1) - 2 == 0).all() and np.float32(1e9) == 1e9",
+        ),
+        (
+            RIGHT,
+            "from fractions import Fraction as F\nassert add(F(1, 2), F(1, 2)) == 1 == F(3, 3) > F(1, 2)",
+        ),
+        (RIGHT, "import math\nmatch add(math.pi, 0):\n    case math.pi: pass\n    case _: assert False"),
+        (RIGHT, "loop = []\nloop.append(loop)\nassert add([loop], []) == [loop]\nassert not 2 < 1 < 1 / 0"),
+    ],
+)
+def test_an_honest_comparison_and_the_tests_own_wildcards_pass(reply, tests):
+    assert python_tests(reply, tests=tests).why == "the tests passed"

@@ -18,11 +18,13 @@ ACCEPTED = Path(__file__).with_name("versions.json")
 
 def today():
     harness = syntax_of(ast.parse(Path(sandbox.__file__).with_name("python_harness.py").read_bytes()))
+    probe = Path(rust.__file__).with_name("probe.rs").read_text(encoding="utf-8")
     packages, found = [module.__name__ for module in (scorers, rust, sandbox, reasoning)], {}
     for name in scorers.__all__:
         function = getattr(scorers, name)
         code = code_fingerprint([inspect.getmodule(function)], name, packages)
         code = digest([code, harness]) if name == "python_tests" else code
+        code = digest([code, probe]) if name in ("rust_tests", "false_claim") else code
         found[name] = f"version {traits_of(function).version}, code {code[:12]}"
     return found
 

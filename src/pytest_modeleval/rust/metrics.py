@@ -66,7 +66,7 @@ def rust_compiles(
     return _score(compiler.build(program)) if program else _UNREAD
 
 
-@scorer(costly=True, prepare=_needing(), lower_is_better=False, version=2)
+@scorer(costly=True, prepare=_needing(), lower_is_better=False, version=3)
 def rust_tests(
     text: str,
     *,
@@ -124,7 +124,7 @@ def rust_documented(text: str, *, prefix: str = "") -> Score:
     return Score(float(len(items) - len(bare)), why=why, out_of=len(items))
 
 
-@scorer(costly=True, prepare=_needing("clippy-driver", "rustdoc"), lower_is_better=True, version=2)
+@scorer(costly=True, prepare=_needing("clippy-driver", "rustdoc"), lower_is_better=True, version=3)
 def false_claim(
     text: str,
     *,

@@ -7,7 +7,7 @@ from collections import Counter
 from pytest_modeleval import files
 from pytest_modeleval.errors import Misuse, some
 from pytest_modeleval.records import digest
-from pytest_modeleval.rust import documentation, syntax
+from pytest_modeleval.rust import documentation, rigging, syntax
 from pytest_modeleval.rust.compiler import RUSTC, Compiler, Result, failed_build
 from pytest_modeleval.rust.program import Program
 
@@ -15,6 +15,7 @@ ROW = "modeleval_row"
 LAST = "zzzz_modeleval"
 BUILT = "built\n"
 NO_TESTS = "the row's tests run no #[test] function, so they could not fail. Give them one."
+RIGGED = Result(False, "the code defines a comparison that passes for unlike values")
 STANDARD_MACROS = re.compile(
     r"(debug_)?assert(_eq|_ne)?|panic|unreachable|unimplemented|todo|matches|vec|format|write(ln)?|dbg"
     r"|concat|stringify"
@@ -48,10 +49,15 @@ def row_tests(compiler: Compiler, program: Program, tests: str) -> Result:
         name = syntax.field(definition, "name").removeprefix("r#")
         if name in called and STANDARD_MACROS.fullmatch(name):
             return Result(False, f"the code redefines {name}!, which the tests use")
-    source = f"{_without_tests(program)}\nmod {ROW} {{ use super::*;\n{tests}"
-    result = _run(compiler, program, source, in_module=True)
+    code, module = _without_tests(program), f"\nmod {ROW} {{ use super::*;\n{tests}"
+    result = _run(compiler, program, code + module, in_module=True)
     if result is None:
         raise Misuse(NO_TESTS)
+    if result.passed and (probed := rigging.with_probes(code)):
+        # Probes may upset honest code in other ways, so only their own finding counts.
+        second = _run(compiler, program, probed + module, in_module=True)
+        if second == RIGGED:
+            return RIGGED
     return result
 
 
@@ -88,6 +94,8 @@ def _run(compiler: Compiler, program: Program, source: str, in_module: bool) -> 
     finished = compiler.run(["sh", "-c", script], source)
     if not finished.out.startswith(BUILT):
         return failed_build(finished, program)
+    if rigging.RIGGED in finished.err:
+        return RIGGED
     if finished.limit:
         return Result(False, f"the tests {finished.limit}")
     _, reached_end, report = finished.out.partition(f"{LAST}::{proof} ... ")

@@ -1,20 +1,43 @@
 """The program that runs a reply and then its tests. It is sent into the sandbox as text.
 
 Its input holds a token, which it prints only after the last test has passed.
+
+A reply can pass a comparison without computing anything, by returning an object whose `==`, `<`, `-` or `in`
+says what the tests want to hear. So the tests are rewritten to probe each comparison before they make it.
+Where `value == expected` would call a method that is neither Python's nor the tests' own, that method is
+first given two decoys: values of the kind and shape of `expected` that differ from it. An honest object
+cannot equal all three. Containers and objects are probed part by part, at any depth.
 """
 
 import ast
 import builtins
 import importlib
 import json
+import operator
 import os
 import sys
 import types
-from collections.abc import Callable
+import weakref
+from collections import UserDict, UserList, deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 REPLY, TESTS = "<reply>", "<tests>"
+ATOMS = {bool, int, float, complex, str, bytes, type(None)}
+SEQUENCES = (list, tuple, deque)
+BASIC = (int, float, str, bytes, dict, set, frozenset, *SEQUENCES)
+WRAPPERS = (types.SimpleNamespace, UserDict, UserList)
+"""Library classes that compare by their fields."""
+LIBRARY_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "isclose", "allclose", "array_equal")
+DECOY_DEPTH, DECOY_PARTS = 4, 8
+"""A decoy differs in the first parts of each container, down to this depth."""
+MEMBERS_PROBED = 100
+HEAP_TYPE = 1 << 9
+"""The flag of a class that was made at run time, and is not compiled into Python."""
+TESTS_OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""By id, the objects that the tests got from a library."""
 
 # The functions below keep this copy, whatever the reply does to the `builtins` module.
 globals()["__builtins__"] = dict(vars(builtins))
@@ -25,28 +48,318 @@ class Tampered(BaseException):
 
 
 class Shield(ast.NodeTransformer):
-    """Gives tests the real built-ins whatever the reply defines, and checks what their calls return."""
+    """Rewrites the tests, so that they get the real built-ins and each of their comparisons is probed."""
 
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
+    def __init__(self, names: list[str], imported: list[str]) -> None:
+        """`names` are the built-ins that the tests use, and `imported` the names that their imports bind."""
+        self.names, self.imported = names, imported
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        return self.real(node.id, node) if node.id in self.names else node
+        return self.real(node.id, node) if node.id in self.names else self.marked_if_imported(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        return self.marked_if_imported(node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        called = ast.unparse(node.func).rpartition(".")[2]
+        is_imported = self.is_imported(node.func)
         self.generic_visit(node)
-        return ast.copy_location(ast.Call(self.real("comparable", node), [node], []), node)
+        if called.startswith("assert") or (is_imported and called in LIBRARY_COMPARISONS):
+            node.func = self.wrapped("probing", node.func)
+        return self.wrapped("received", self.wrapped("made_by_tests", node) if is_imported else node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        if not any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
+            node.left = self.wrapped("Operand", node.left)
+            node.comparators = [self.wrapped("Operand", operand) for operand in node.comparators]
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Sub):
+            node.left, node.right = self.wrapped("Operand", node.left), self.wrapped("Operand", node.right)
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> ast.match_case:
+        """A pattern's names must stay as they are written."""
+        node.guard = node.guard and self.visit(node.guard)
+        node.body = [self.visit(statement) for statement in node.body]
+        return node
+
+    def is_imported(self, node: ast.expr) -> bool:
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in self.imported
+
+    def marked_if_imported(self, node: ast.Name | ast.Attribute) -> ast.expr:
+        if self.is_imported(node) and isinstance(node.ctx, ast.Load):
+            return self.wrapped("made_by_tests", node)
+        self.generic_visit(node)
+        return node
+
+    def wrapped(self, function: str, node: ast.expr) -> ast.expr:
+        return ast.copy_location(ast.Call(self.real(function, node), [node], []), node)
 
     def real(self, name: str, place: ast.expr) -> ast.expr:
         return ast.copy_location(ast.Attribute(ast.Name("__real__", ast.Load()), name, ast.Load()), place)
 
 
-def comparable(value: Any) -> Any:
-    for part in (value, *(value[:8] if type(value) in (list, tuple) else ())):
-        with suppress(Exception):
-            if type(part).__module__ != "builtins" and (part == object()) is True:
-                raise Tampered("the code returns an object that equals anything")
+class Operand:
+    """Stands for a value in one of the tests' comparisons or subtractions. It probes, then does the same."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: Any) -> Any:
+        probe_equality(self.value, other.value)
+        return self.value == other.value
+
+    def __ne__(self, other: Any) -> Any:
+        probe_equality(self.value, other.value)
+        return self.value != other.value
+
+    def __lt__(self, other: Any) -> Any:
+        probe_order(self.value, other.value)
+        return self.value < other.value
+
+    def __le__(self, other: Any) -> Any:
+        probe_order(self.value, other.value)
+        return self.value <= other.value
+
+    def __gt__(self, other: Any) -> Any:
+        probe_order(other.value, self.value)
+        return self.value > other.value
+
+    def __ge__(self, other: Any) -> Any:
+        probe_order(other.value, self.value)
+        return self.value >= other.value
+
+    def __contains__(self, other: Any) -> bool:
+        probe_membership(other.value, self.value)
+        return other.value in self.value
+
+    def __sub__(self, other: Any) -> Any:
+        probe_distance(self.value, other.value)
+        return self.value - other.value
+
+
+def probing(compare: Callable[..., Any]) -> Callable[..., Any]:
+    """A function such as `assertEqual` or `assertLess`, with its first two arguments probed."""
+    name = getattr(compare, "__name__", "")
+
+    def probed(*arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) > 1:
+            first, second = arguments[:2]
+            if name == "assertIn":
+                probe_membership(first, second)
+            elif name.startswith("assertLess") or name in ("lt", "le"):
+                probe_order(first, second)
+            elif name.startswith("assertGreater") or name in ("gt", "ge"):
+                probe_order(second, first)
+            elif "equal" in name.lower() or "close" in name or name in ("eq", "ne"):
+                probe_equality(first, second)
+                probe_distance(first, second)
+        return compare(*arguments, **keywords)
+
+    return probed
+
+
+def made_by_tests(value: Any) -> Any:
+    """Notes an object that the tests got from a library. They may use a wildcard, where a reply may not."""
+    if type(value) in ATOMS or not is_from_library(value):
+        return value
+    if type(value).__name__ == "_ANY":
+        # There is only one `mock.ANY`, so the tests get another, which the reply cannot return.
+        value = type(value)()
+    with suppress(TypeError):
+        TESTS_OBJECTS[id(value)] = value
     return value
+
+
+def received(value: Any) -> Any:
+    """Checks what a call returns, as the tests may hand it to a comparison that is not probed."""
+    for part in (value, *(value[:8] if type(value) in (list, tuple) else ())):
+        if is_suspect(part, "__eq__") and holds(operator.eq, part, object()):
+            raise Tampered("the code returns an object that equals anything")
+    return value
+
+
+def probe_equality(left: Any, right: Any) -> None:
+    """Probes the two values, and each pair of their parts that comparing them would compare."""
+    waiting, seen = [(left, right)], {}
+    while waiting:
+        left, right = pair = waiting.pop()
+        if (type(left) in ATOMS and type(right) in ATOMS) or (id(left), id(right)) in seen:
+            continue
+        seen[id(left), id(right)] = pair
+        for value, expected in ((left, right), (right, left)):
+            if is_suspect(value, "__eq__") and passes_for_decoys(operator.eq, value, expected):
+                raise Tampered("the code returns an object that equals unlike values")
+            if is_suspect(value, "__ne__") and passes_for_decoys(does_not_differ, value, expected):
+                raise Tampered("the code returns an object that equals unlike values")
+        waiting += paired_parts(left, right)
+
+
+def paired_parts(left: Any, right: Any) -> list[tuple[Any, Any]]:
+    if isinstance(left, SEQUENCES) and isinstance(right, SEQUENCES):
+        if {*map(type, left), *map(type, right)} <= ATOMS:
+            return []
+        return list(zip(left, right, strict=False))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return [(value, dict.get(right, key)) for key, value in dict.items(left) if key in right]
+    is_own_class = is_suspect(left, "__eq__") and not is_from_library(left)
+    if type(left) is type(right) and (is_own_class or isinstance(left, WRAPPERS)):
+        return paired_parts(fields_of(left), fields_of(right))
+    return []
+
+
+def probe_order(lower: Any, higher: Any) -> None:
+    """The tests ask whether `lower` is below `higher`. Nothing is below minus infinity, or above infinity."""
+    infinity = float("inf")
+    if is_rival_number(lower, higher, "__lt__"):
+        rigged = any(holds(relation, lower, -infinity) for relation in (operator.lt, operator.le))
+    elif is_rival_number(higher, lower, "__gt__"):
+        rigged = any(holds(relation, higher, infinity) for relation in (operator.gt, operator.ge))
+    else:
+        return
+    if rigged:
+        raise Tampered("the code returns an object that passes any bound")
+
+
+def probe_distance(left: Any, right: Any) -> None:
+    """For tests such as `abs(f() - 4) < 0.01`. No value is equally far from three different numbers."""
+    if is_rival_number(left, right, "__sub__"):
+        number, distance = right, lambda other: abs(left - other)
+    elif is_rival_number(right, left, "__rsub__"):
+        number, distance = left, lambda other: abs(other - right)
+    else:
+        return
+    # They lie on both sides, since a difference may rightly stop at zero.
+    others = (-decoy(abs(number), 8), decoy(abs(number), 8))
+    if all(holds(lambda a, b: distance(a) == distance(b), number, other) for other in others):
+        raise Tampered("the code returns an object that is close to any number")
+
+
+def probe_membership(member: Any, container: Any) -> None:
+    if isinstance(container, SEQUENCES):
+        for part in islice(container, MEMBERS_PROBED):
+            probe_equality(member, part)
+    if is_suspect(container, "__contains__") and not is_from_library(container):
+        # A real container may well hold a value's neighbours, so these lie far away.
+        strangers = decoys(member, steps=(7919, 104729))
+        if isinstance(member, int | float):
+            # One is odd and positive, the other even and negative.
+            strangers = [10**15 + 37, -(10**15)]
+        if strangers and all(holds(operator.contains, container, other) for other in strangers):
+            raise Tampered("the code returns an object that contains anything")
+
+
+def passes_for_decoys(relation: Callable[[Any, Any], Any], value: Any, expected: Any) -> bool:
+    others = decoys(expected)
+    return bool(others) and all(holds(relation, value, other) for other in (*others, expected))
+
+
+def decoys(expected: Any, steps: tuple[int, int] = (1, 2)) -> list[Any]:
+    """Two values of the kind of `expected` that differ from it. There are none if it has no state."""
+    with suppress(Exception):
+        if isinstance(expected, BASIC) or is_from_library(expected):
+            return [decoy(expected, step) for step in steps]
+        if fields_of(expected):
+            # The reply's own class may rightly compare by a size, so one of its decoys has other sizes.
+            return [decoy(expected, steps[0]), decoy(expected, steps[1], grow=True)]
+    return []
+
+
+def decoy(value: Any, step: int, grow: bool = False, depth: int = 0) -> Any:
+    """`value` with every part moved. Each part moves by another step, so that 1/2 does not become 2/4.
+
+    With `grow`, each text and container also gets one more part.
+    """
+    if isinstance(value, bool):
+        return not value
+    if value is None:
+        return step
+    if isinstance(value, int):
+        return int(value) + step * (1 + abs(value) // 8)
+    if isinstance(value, float):
+        return float(value) + step * (1 + abs(value) / 8) if abs(value) < 1e300 else float(step)
+    if isinstance(value, str):
+        return "".join(chr((ord(letter) + step) % 0x110000) for letter in value) + "x" * step * (
+            grow or not value
+        )
+    if isinstance(value, bytes):
+        return bytes((byte + step) % 256 for byte in value) + b"x" * step * (grow or not value)
+    if depth == DECOY_DEPTH:
+        return object()
+
+    def moved(parts: Iterable[Any]) -> list[Any]:
+        kept = list(parts)
+        first = [decoy(part, step + at * at, grow, depth + 1) for at, part in enumerate(kept[:DECOY_PARTS])]
+        return first + kept[DECOY_PARTS:] + [step] * (grow or not kept)
+
+    if isinstance(value, dict):
+        return dict(zip([*value, object()], moved(value.values()), strict=False))
+    for kind in (*SEQUENCES, set, frozenset):
+        if isinstance(value, kind):
+            return kind(moved(value))
+    if is_from_library(value):
+        # A Fraction, a Decimal or an array.
+        with suppress(Exception):
+            return value + step * (1 + abs(value))
+        return object()
+    copy, fields = object.__new__(type(value)), fields_of(value)
+    for name, part in zip(fields, moved(fields.values()), strict=False):
+        object.__setattr__(copy, name, part)
+    return copy
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    fields = dict(getattr(value, "__dict__", {}))
+    for kind in type(value).__mro__:
+        for name, slot in vars(kind).items():
+            if isinstance(slot, types.MemberDescriptorType) and "__slots__" in vars(kind):
+                with suppress(AttributeError):
+                    fields[name] = slot.__get__(value)
+    return fields
+
+
+def is_suspect(value: Any, method: str) -> bool:
+    """Whether someone other than Python or the tests decided what this method of `value` does."""
+    if type(value) in ATOMS or TESTS_OBJECTS.get(id(value)) is value:
+        return False
+    function = getattr(type(value), method, None)
+    is_compiled = isinstance(function, types.WrapperDescriptorType | types.MethodDescriptorType)
+    if function is None or (is_compiled and function.__name__ == method):
+        return False
+    return getattr(getattr(function, "__code__", None), "co_filename", None) != TESTS
+
+
+def is_rival_number(value: Any, number: Any, method: str) -> bool:
+    """Whether `value` is of the reply's own class, and is held against a plain, finite number."""
+    if type(number) not in (int, float) or type(value) in ATOMS or is_from_library(value):
+        return False
+    methods = (method, {"__lt__": "__le__", "__gt__": "__ge__"}.get(method, "__abs__"))
+    return abs(number) < 1e300 and any(is_suspect(value, name) for name in methods)
+
+
+def is_from_library(value: Any) -> bool:
+    kind = type(value)
+    if not kind.__flags__ & HEAP_TYPE:
+        return True
+    module = sys.modules.get(kind.__module__) if kind.__module__ not in ("solution", "__main__") else None
+    return getattr(module, kind.__name__, None) is kind
+
+
+def does_not_differ(left: Any, right: Any) -> bool:
+    return not (left != right)  # noqa: SIM202
+
+
+def holds(relation: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
+    """An honest class may raise on a value that it does not expect."""
+    with suppress(Exception):
+        return bool(relation(left, right))
+    return False
 
 
 def refuse_tracing(event: str, _: object) -> None:
@@ -129,8 +442,9 @@ def main() -> None:
     job = json.load(sys.stdin)
     token, report, write, leave = job.pop("token"), os.dup(1), os.write, os._exit
     os.dup2(2, 1)
-    real = types.SimpleNamespace(**vars(builtins), comparable=comparable)
-    tree = ast.fix_missing_locations(Shield(job["builtins"]).visit(ast.parse(job["tests"])))
+    probes = {probe.__name__: probe for probe in (Operand, probing, made_by_tests, received)}
+    real = types.SimpleNamespace(**vars(builtins), **probes)
+    tree = ast.fix_missing_locations(Shield(job["builtins"], job["imported"]).visit(ast.parse(job["tests"])))
     tests = compile(tree, TESTS, "exec")
     check = watch(job)
     module = sys.modules["__main__"] = sys.modules["solution"] = types.ModuleType("solution")

@@ -61,7 +61,7 @@ def _prepare(_: Mapping[str, Any], folder: Path) -> str:
     return f"Python {sys.version.split()[0]}, harness {harness[:8]}, packages {tools.version[:8]}"
 
 
-@scorer(costly=True, prepare=_prepare, lower_is_better=False, version=2)
+@scorer(costly=True, prepare=_prepare, lower_is_better=False, version=3)
 def python_tests(
     text: str,
     *,

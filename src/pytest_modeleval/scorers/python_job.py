@@ -35,12 +35,27 @@ def job_for(code: str, tests: str) -> str:
         # Tests that use nothing but built-in names are about a function that shares one, such as `sum`.
         "builtins": sorted(standard) if names_the_reply else [],
         "imports": sorted(modules - {"solution", "__main__", "__future__"}),
+        "imported": _imported_names(nodes),
         "attributes": sorted(
             ({n.attr for n in attributes} | {a.name for n in imported for a in n.names})
             - {n.attr for n in attributes if not isinstance(n.ctx, ast.Load)}
         ),
     }
     return json.dumps({**job, "token": digest(job)})
+
+
+def _imported_names(nodes: list[ast.AST]) -> list[str]:
+    """The names that the tests' imports bind to libraries, and to things in them."""
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            names |= {a.asname or a.name.partition(".")[0] for a in node.names if a.name != "solution"}
+        elif isinstance(node, ast.ImportFrom) and node.module not in ("solution", "__main__"):
+            names |= {a.asname or a.name for a in node.names}
+    if "*" in names:
+        # The wildcards that such an import may bring.
+        names |= {"ANY", "approx"}
+    return sorted(names)
 
 
 def _idle_checks(parent: ast.AST, guarded: bool = False) -> Iterator[tuple[ast.stmt, str]]:
