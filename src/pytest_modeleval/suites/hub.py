@@ -10,6 +10,7 @@ from pytest_modeleval.records import digest
 from pytest_modeleval.suites.schema import Data
 
 PREFIX = "hf://datasets/"
+COMMIT = re.compile("[0-9a-f]{40}")
 
 
 def fetch(data: Data, where: str) -> tuple[str, str | None]:
@@ -31,8 +32,8 @@ def fetch(data: Data, where: str) -> tuple[str, str | None]:
         if local:
             return _download(name, data, None), None
         commit = data.revision or ""
-        if not re.fullmatch("[0-9a-f]{40}", commit):
-            commit = _commit(name, data.revision)
+        if not COMMIT.fullmatch(commit):
+            commit = latest_commit(name, data.revision)
         kept = cache_folder() / "data" / f"{digest([name, data.config, data.split, commit])}.jsonl"
         if not kept.exists():
             text = _download(name, data, commit)
@@ -45,7 +46,8 @@ def fetch(data: Data, where: str) -> tuple[str, str | None]:
         raise Misuse(f"{where}: {data.data} cannot be loaded: {_cause(error)}") from None
 
 
-def _commit(name: str, revision: str | None) -> str:
+def latest_commit(name: str, revision: str | None) -> str:
+    """The commit that a branch or tag of a data set stands for now. Raises if the hub cannot say."""
     from datasets import config
     from huggingface_hub import HfApi
 

@@ -1,4 +1,4 @@
-"""Keeps what is slow to get from lm-eval, until a file that it came from changes."""
+"""Keeps what is slow to get from lm-eval, until what it came from changes."""
 
 import glob
 import pickle
@@ -30,35 +30,46 @@ def installed() -> Path:
     return Path(spec.origin).parent
 
 
-def cached(key: object, make: Callable[[], T], sources: Callable[[T], list[str] | None]) -> T:
-    """What `make` gives. `sources` names the paths or globs that it was read from, or None if unknown."""
+def cached(
+    key: object,
+    make: Callable[[], T],
+    is_current: Callable[[T], bool] = lambda _: True,
+    can_keep: Callable[[T], bool] = lambda _: True,
+) -> T:
+    """What `make` gives. A kept value serves while it `is_current`, and neither lm-eval nor we change."""
     path = tasks_folder() / digest([str(installed()), key])
     path.parent.mkdir(parents=True, exist_ok=True)
     # One of xdist's workers makes it, and the others wait.
     with FileLock(path.with_suffix(".lock")):
         # A file that is absent or damaged is made again. Unpickling may raise anything.
         with suppress(Exception), path.open("rb") as file:
-            patterns, stamps = pickle.load(file)
-            if stamps == [_installed_stamp(), stamp(patterns)]:
+            if pickle.load(file) == _code_stamp():
                 kept: T = pickle.load(file)
-                return kept
+                if is_current(kept):
+                    return kept
         value = make()
-        if (patterns := sources(value)) is not None:
-            # Not every task's code can be pickled.
-            with suppress(Exception):
-                stamps = [_installed_stamp(), stamp(patterns)]
-                path.write_bytes(pickle.dumps((patterns, stamps)) + pickle.dumps(value))
+        # Not every task's code can be pickled.
+        with suppress(Exception):
+            if can_keep(value):
+                path.write_bytes(pickle.dumps(_code_stamp()) + pickle.dumps(value))
         return value
 
 
 @cache
-def _installed_stamp() -> str:
-    return stamp([glob.escape(str(installed()))])
+def _code_stamp() -> str:
+    ours = glob.escape(str(Path(__file__).parents[1])) + "/**/*.py"
+    return stamp([glob.escape(str(installed())), ours])
 
 
 def stamp(patterns: Iterable[str]) -> str:
-    """A digest of the name, size and time of each file in or under these paths."""
+    """A digest of the name, size and times of each file in or under these paths.
+
+    `cp -p`, rsync and tar can give new content an old modification time, but not an old change time.
+    """
     matches = [Path(match) for pattern in patterns for match in glob.glob(pattern, recursive=True)]  # noqa: PTH207
     paths = [path for match in matches for path in (match, *match.rglob("*")) if path.suffix != ".pyc"]
-    found = ((str(path), path.stat()) for path in paths if path.is_file())
-    return digest(sorted((name, status.st_size, status.st_mtime_ns) for name, status in found))
+    files = []
+    for path in filter(Path.is_file, paths):
+        status = path.stat()
+        files.append((str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return digest(sorted(files))

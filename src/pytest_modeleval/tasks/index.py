@@ -39,7 +39,7 @@ def index() -> dict[str, Any]:
             }
         return entries
 
-    return cached(["index", CHECKED], make, lambda _: [])
+    return cached(["index", CHECKED], make)
 
 
 def find(source: str, folder: Path) -> Found:

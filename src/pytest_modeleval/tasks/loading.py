@@ -1,26 +1,24 @@
 """Has lm-eval load a task or group and build its prompts, as its own command would."""
 
-import glob
 import inspect
 import io
 import random
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 from pytest_modeleval.errors import Misuse, describe, excerpt
 from pytest_modeleval.records import Item, digest
 from pytest_modeleval.suites.data import data_hash
 from pytest_modeleval.suites.lm_eval import clustered
-from pytest_modeleval.tasks.cache import cached, installed, stamp, tasks_folder
+from pytest_modeleval.tasks.cache import cached, installed
+from pytest_modeleval.tasks.data_sets import DataSets, watching
 from pytest_modeleval.tasks.documents import Document, documents_of
 from pytest_modeleval.tasks.index import find, is_path
 from pytest_modeleval.tasks.metrics import TaskMetric, metrics_of
-from pytest_modeleval.tasks.refusals import strings
 
 PYTHON_SEED, OTHER_SEED = 0, 1234
 """lm-eval's defaults, on which its few-shot draws and some tasks' shuffles depend."""
@@ -56,8 +54,9 @@ class Loaded:
     sha256: str
     code: str
     """A digest of the settings and the modules that decide its scores."""
-    files: list[str] | None
-    """Globs for our code, and for where local data would lie. None where a task may read any file."""
+    own_code: bool
+    """Modules from outside lm-eval score it."""
+    data: DataSets
 
 
 _latest: dict[tuple[Source, Path], Loaded] = {}
@@ -68,7 +67,15 @@ def load(source: Source, folder: Path) -> Loaded:
     _compile_templates_once()
     make = partial(_make, source, folder)
     with _as_lm_eval():
-        found = make() if is_path(source.lm_eval) else cached(source, make, lambda made: made.files)
+        if is_path(source.lm_eval):
+            found = make()
+        else:
+            found = cached(
+                source,
+                make,
+                is_current=lambda kept: kept.data.are_unchanged(),
+                can_keep=lambda made: not made.data.untraceable,
+            )
     _latest[source, folder.resolve()] = found
     return found
 
@@ -102,20 +109,6 @@ def _as_lm_eval() -> Iterator[None]:
         np.random.set_state(numpy)
 
 
-def _local_data_as_it_is() -> AbstractContextManager[object]:
-    """`datasets` would go on serving its first copy of a local folder, after the files in it change."""
-    import datasets
-
-    load_dataset = datasets.load_dataset
-
-    def load_afresh(path: str, *args: Any, **keys: Any) -> Any:
-        if Path(path).is_dir():
-            keys.setdefault("cache_dir", str(tasks_folder() / stamp([glob.escape(path)])))
-        return load_dataset(path, *args, **keys)
-
-    return patch.object(datasets, "load_dataset", load_afresh)
-
-
 def _make(source: Source, folder: Path) -> Loaded:
     try:
         return _build(source, folder)
@@ -138,22 +131,28 @@ def _advice(error: Exception) -> str:
 
 def _build(source: Source, folder: Path) -> Loaded:
     manager, wanted, top, modules = find(source.lm_eval, folder)
-    with _local_data_as_it_is():
+    with watching() as data:
         found = manager.load([wanted])
+        for task in found["tasks"].values():
+            _build_requests(task, source)
     tasks, group = found["tasks"], found["groups"].get(top)
     items, documents, settings = [], {}, {}
     for name, task in tasks.items():
-        _build_requests(task, source)
         for item, document in documents_of(task, None if name == top and not group else name):
             items.append(item)
             documents[item.id] = document
         settings[name] = _settings(task)
     metrics = metrics_of(items, documents, group)
-    files = _files(list(tasks.values()))
-    for task in tasks.values() if files is not None else ():
-        vars(task).update(dict.fromkeys(DATA))
+    if any(map(_may_read_anything, tasks.values())):
+        data.untraceable = True
+    else:
+        for task in tasks.values():
+            vars(task).update(dict.fromkeys(DATA))
     code = digest([settings, data_hash(modules)])
-    return Loaded(clustered(items), documents, metrics, settings, digest(list(documents)), code, files)
+    own_code = any(not module.resolve().is_relative_to(installed().resolve()) for module in modules)
+    return Loaded(
+        clustered(items), documents, metrics, settings, digest(list(documents)), code, own_code, data
+    )
 
 
 def _build_requests(task: Any, source: Source) -> None:
@@ -172,13 +171,11 @@ def _build_requests(task: Any, source: Source) -> None:
     )
 
 
-def _files(tasks: list[Any]) -> list[str] | None:
+def _may_read_anything(task: Any) -> bool:
+    """Whether it gets its documents by code of its own, and not from `datasets`."""
     from lm_eval.api.task import ConfigurableTask
 
-    if any(type(task) is not ConfigurableTask or task.config.custom_dataset for task in tasks):
-        return None
-    data = strings([[task.config.dataset_path, task.config.dataset_kwargs] for task in tasks])
-    return sorted({*data, glob.escape(str(Path(__file__).parents[1])) + "/**/*.py"})
+    return type(task) is not ConfigurableTask or bool(task.config.custom_dataset)
 
 
 def _settings(task: Any) -> dict[str, Any]:

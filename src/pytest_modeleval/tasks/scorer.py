@@ -37,6 +37,8 @@ def _record(options: Mapping[str, Any]) -> dict[str, Any]:
         "formula": AGGREGATIONS[aggregation].formula if _is_counted(aggregation, options["evenly"]) else None,
         "allows": {"relative_tolerance": PERPLEXITY_TOLERANCE} if aggregation in OF_LIKELIHOOD else {},
         "note": options["note"] or None,
+        # A user's module may read files that no fingerprint covers, so its scores are never reused.
+        "costly": not options.get("own_code"),
     }
 
 
@@ -60,6 +62,7 @@ def lm_eval(
     evenly: bool,
     tasks: Any,
     note: str,
+    own_code: bool = False,
 ) -> Score:
     """lm-eval's own score of the reply. `tasks` are those that have the metric, unless all do."""
     document = loaded(Source(*source), folder).documents.get(item.id)

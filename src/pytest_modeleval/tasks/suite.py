@@ -124,6 +124,8 @@ def _metrics(
                 "evenly": first.evenly and len({sizes[each.task] for each in own}) > 1,
                 "tasks": [each.task for each in own] if len(own) < len(sizes) else [],
             }
+            if found.own_code:
+                metrics[name]["own_code"] = True
     if unknown := next((name for name, metric in given.items() if not metric.scorer), None):
         raise Misuse(
             f"{where}: the metric {unknown!r} is not the task's, and has no scorer. {nearest(unknown, named)}"
