@@ -91,3 +91,63 @@ def test_a_crash_at_any_step_leaves_the_old_baseline_or_the_new(team, monkeypatc
     for state in (states[turn - 1], states[turn], states[turn + 4]):
         assert team.cli("promote", "runs/next", "--to", state)[0] == 0
         assert files(state) == files("runs/base")
+
+
+@pytest.mark.parametrize("baseline", [None, "bad.jsonl"])
+@pytest.mark.parametrize("items", [40, 39, 41])
+def test_a_run_that_would_fail_against_the_baseline_needs_a_reason(team, baseline, items):
+    team.suite(n=items)
+    team.run(team.replies("bad.jsonl", wrong=range(40), n=items), baseline=baseline, out="bad")
+    before = files("runs/base")
+    status, said = team.cli("promote", "bad")
+    assert (status, "it fails quiz::correct" in said, files("runs/base")) == (4, True, before)
+    assert team.cli("promote", "bad", "--reason", "on purpose")[0] == 0
+
+
+def test_a_run_is_held_against_the_baseline_that_is_there_now(team):
+    team.baseline(team.replies("c.jsonl", wrong=range(20)), out="runs/weak")
+    team.baseline("c.jsonl", baseline="runs/weak", out="level")
+    assert team.cli("promote", "runs/next", "--to", "runs/weak")[0] == 0
+    assert team.cli("promote", "level", "--to", "runs/weak")[0] == 4
+
+
+def test_another_revision_or_seed_does_not_excuse_a_drop(project):
+    project.suite()
+    project.baseline("py:echo:right", "--modeleval-revision=1", out="runs/base")
+    project.baseline("py:echo:wrong", "--modeleval-revision=2", "--modeleval-seed=1", out="bad")
+    assert project.cli("promote", "bad")[0] == 4
+
+
+def test_a_run_that_would_pass_or_is_of_other_questions_needs_no_reason(team):
+    team.baseline(team.replies("c.jsonl", wrong=range(10)), out="lower")
+    team.write("pyproject.toml", "[tool.modeleval]\ntolerance = 0.3")
+    status, said = team.cli("promote", "lower")
+    assert (status, "compared" in said) == (0, False)
+    team.suite(prompt=lambda i: f"spell {i}", answer="other")
+    team.baseline("c.jsonl", out="other")
+    status, said = team.cli("promote", "other")
+    assert (status, "could not be compared" in said) == (0, True)
+
+
+def test_a_changed_test_does_not_excuse_a_drop(project):
+    project.suite("[metrics]")
+    test = 'import pytest\n@pytest.mark.modeleval("quiz.eval.toml")\ndef test_it(reply): assert reply.text'
+    project.write("evals/test_quiz.py", test)
+    project.baseline(project.replies("a.jsonl"), out="runs/base")
+    project.write("evals/test_quiz.py", test + ".isdigit()")
+    project.baseline(project.replies("b.jsonl", range(40)), out="bad")
+    status, said = project.cli("promote", "bad")
+    assert (status, "--model bad --baseline runs/base" in said) == (4, True)
+    assert project.cli("promote", project.baseline("a.jsonl", out="same"))[0] == 0
+
+
+def test_a_sampled_run_comes_with_a_way_to_an_unbiased_baseline(project):
+    project.suite()
+    assert "seed" not in project.cli("promote", project.baseline("py:echo:right", out="greedy"))[1]
+    project.suite("[decoding]\ntemperature = 1.0\nseed = 4")
+    status, said = project.cli("promote", project.baseline("py:echo:right", out="best"))
+    assert (status, "best of several" in said, "another seed (--modeleval-seed 5" in said) == (0, True, True)
+    project.baseline("py:echo:right", "--modeleval-seed", 5, baseline="none", out="again")
+    assert project.cli("promote", "again")[0] == 0
+    project.write("pyproject.toml", "[tool.modeleval]\nseed = 5")
+    project.baseline("py:echo:right", baseline="runs/base", out="next")

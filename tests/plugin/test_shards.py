@@ -116,3 +116,49 @@ def test_shards_agree_on_what_a_server_does_not_take_whichever_items_they_hold(p
             project.baseline(server.model, f"--modeleval-shard={number}/2", out=f"s{number}")
     assert project.cli("merge", "s1", "s2", "--out", "merged")[0] == 0
     assert project.read("merged/manifest.json")["subject"]["model"]["unsent"] == ["seed"]
+
+
+@pytest.fixture
+def two_runs_of_one_function(project):
+    project.suite()
+    project.write(
+        "bot.py", "import pathlib, echo\ndef say(m): return pathlib.Path('dress').read_text() + echo.right(m)"
+    )
+    for run, dress in (("good", ""), ("bad", "not ")):
+        project.write("dress", dress)
+        project.baseline("py:bot:say", out=run)
+
+
+@pytest.mark.parametrize(("role", "said"), [("baseline", "its baseline"), ("model", "its replayed run")])
+def test_two_runs_behind_one_name_are_not_merged(project, two_runs_of_one_function, role, said):
+    runs = {"model": "good", "baseline": "bad", role: "current"}
+    for out, shard, run in (("s1", 1, "good"), ("s2", 2, "bad"), ("alike", 2, "good")):
+        shutil.rmtree(project.path / "current", ignore_errors=True)
+        shutil.copytree(project.path / run, project.path / "current")
+        project.baseline(runs["model"], f"--modeleval-shard={shard}/2", baseline=runs["baseline"], out=out)
+    status, printed = project.cli("merge", "s1", "s2", "--out", "merged")
+    assert (status, f"{said} is not the one that s1 had" in printed) == (4, True)
+    assert project.cli("merge", "s1", "alike", "--out", "merged")[0] == 0
+
+
+def test_shards_of_two_versions_of_a_pipeline_are_not_merged(project):
+    project.suite('pipeline = "wrap:ask"', n=8)
+    project.write("evals/wrap.py", "from words import END\ndef ask(q, model): return model(q.prompt + END)")
+    for out, shard, end in (("s1", 1, ""), ("alike", 2, ""), ("s2", 2, " please")):
+        project.write("words.py", f"END = {end!r}")
+        project.baseline("py:echo:right", f"--modeleval-shard={shard}/2", out=out)
+    status, printed = project.cli("merge", "s1", "s2", "--out", "merged")
+    assert (status, "code of wrap:ask" in printed) == (4, True)
+    assert project.cli("merge", "s1", "alike", "--out", "merged")[0] == 0
+
+
+@pytest.mark.parametrize(("still_right", "verdict"), [((), "incomplete"), ((0,), "pass")])
+@pytest.mark.parametrize("count", [2, 6])
+def test_a_baseline_at_the_floor_is_judged_on_the_whole_run(project, still_right, verdict, count):
+    project.suite(n=10)
+    project.baseline(project.replies("b.jsonl", n=10))
+    project.suite(n=10, answer=lambda i: str(i) if i in still_right else "broken")
+    project.run("b.jsonl", baseline="base", out="whole")
+    project.cli("merge", *run_shards(project, count), "--out", "merged")
+    project.cli("compare", "base", project.baseline("b.jsonl", out="alone"), "--out", "compared")
+    assert [project.verdict(run) for run in ("whole", "merged", "compared")] == [verdict] * 3

@@ -65,6 +65,19 @@ def test_a_baseline_is_scored_again_when_the_tasks_code_changes(project):
     assert "stored at 71.4%, and scores 100.0% today" in result.stdout.str()
 
 
+def test_scores_of_a_tasks_own_code_are_not_reused_once_its_file_has_changed(project):
+    suite(project, task=RECALL | declared(right="mean") | {"process_results": "!function grader.grade"})
+    grade = 'def grade(doc, results): return {"right": results[0] != open("banned.txt").read()}'
+    project.write("tasks/grader.py", grade)
+    project.write("banned.txt", "Rome")
+    base = project.baseline("py:models:bad")
+    project.write("banned.txt", "Oslo")
+    assert project.run("py:models:bad", baseline=base, out="gated").ret == 1
+    assert project.verdict("gated") == "incomplete"
+    status, printed = project.cli("compare", base, project.baseline("py:models:bad", out="new"))
+    assert (status, "was stored as False in base" in printed) == (4, True)
+
+
 def test_ids_follow_documents_and_a_sample_keeps_their_examples(project):
     whole = {item.id: item for item in load_suite(suite(project, "num_fewshot = 2")).items}
     for item in load_suite(suite(project, "num_fewshot = 2\nsample = { count = 3 }")).items:

@@ -32,10 +32,8 @@ class _KeepEveryValue(argparse.Action):
             from pytest_modeleval.evaluation.options import one_value
 
             earlier = getattr(namespace, self.dest)
-            if self.nargs in ("+", "*"):
-                value = [*earlier, *value]
-            else:
-                value = one_value(flag, [earlier, value])
+            takes_a_list = self.nargs in ("+", "*")
+            value = [*earlier, *value] if takes_a_list else one_value(flag, [earlier, value])
         self._given = True
         setattr(namespace, self.dest, value)
 

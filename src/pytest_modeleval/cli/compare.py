@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.evaluation.options import check_tolerances, project_defaults
+from pytest_modeleval.evaluation.options import check_tolerances
 from pytest_modeleval.evaluation.saving import REPORT, conclude, save_new_run
 from pytest_modeleval.extensions import SEARCHES
 from pytest_modeleval.files import shown
@@ -22,6 +22,8 @@ from pytest_modeleval.reports.terminal import summary
 from pytest_modeleval.runs.schema import Run, with_manifest
 from pytest_modeleval.runs.store import load_finished_run
 from pytest_modeleval.stored.comparing import against, scored_alike
+from pytest_modeleval.stored.project_code import defaults_of
+from pytest_modeleval.stored.stale import Side, score_again
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,7 +52,7 @@ def run(args: argparse.Namespace) -> Outcome:
     baseline, *runs = (load_finished_run(Path(name)) for name in (first, *names))
     if args.unpaired:
         return _unpaired(baseline, runs[0], [first, names[0]], args)
-    defaults = project_defaults(Path.cwd())
+    defaults = defaults_of(runs[0], args.baseline)
     for option in ("tolerance", "relative_tolerance", "vary"):
         if getattr(args, option) is None:
             setattr(args, option, defaults.get(option))
@@ -71,9 +73,10 @@ def run(args: argparse.Namespace) -> Outcome:
     reports = {name: report for name, _, report in decided}
 
     def between(one: str, other: str) -> Report:
-        # Both were allowed against the baseline, so whatever sets them apart is allowed too.
+        # Both were allowed against the baseline, so whatever sets them apart is allowed too,
+        # and their scores have been verified.
         lenient = Comparison(one, VARIABLE)
-        return conclude(against(by_name[one], by_name[other], [one, other], lenient)[1])[1]
+        return conclude(against(by_name[one], by_name[other], [one, other], lenient, verify=False)[1])[1]
 
     ranked = rank(first, reports, between)
     data = {
@@ -119,6 +122,11 @@ def _two(paired: Run, args: argparse.Namespace) -> Outcome:
 def _unpaired(before: Run, after: Run, names: list[str], args: argparse.Namespace) -> Outcome:
     if args.out or args.train:
         raise Misuse("--out and --train need paired runs. Drop them, or --unpaired.")
-    found = unpaired(*scored_alike(before, after, names))
+    alike = scored_alike(before, after, names)
+    for name, each in zip(names, alike, strict=True):
+        score_again(
+            [Side(name, each.results)], each, f"Score it again with: pytest --model {shlex.quote(name)}"
+        )
+    found = unpaired(*alike)
     data: dict[str, Any] = {"verdict": "ungated", "unpaired": comparison.unpaired_data(found)}
     return Outcome("\n".join(comparison.unpaired_lines(names[0], names[1], found)), data)

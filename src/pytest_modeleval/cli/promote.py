@@ -1,20 +1,26 @@
 """Make a finished run the baseline."""
 
 import argparse
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pytest_modeleval.errors import Misuse, some
-from pytest_modeleval.evaluation.options import project_defaults
 from pytest_modeleval.evaluation.relative import own_part
 from pytest_modeleval.evaluation.saving import conclude, save
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.files import shown
+from pytest_modeleval.gates.comparability import VARIABLE, Comparison, parse_vary
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.runs.replacing import replacing
-from pytest_modeleval.runs.schema import Manifest, Run, SuiteRecord, with_manifest
+from pytest_modeleval.runs.rows import content_digest
+from pytest_modeleval.runs.schema import Manifest, Run, SuiteRecord, with_manifest, with_suites
 from pytest_modeleval.runs.store import is_run, load_finished_run, read_manifest
 from pytest_modeleval.scorers.declare import traits_named
+from pytest_modeleval.stored.comparing import against
+from pytest_modeleval.stored.project_code import defaults_of
+from pytest_modeleval.stored.stale import UnlikeScores, same_reply
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,12 +28,14 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--to", type=Path, metavar="DIR", help="default: the baseline in [tool.modeleval], else runs/base"
     )
-    parser.add_argument("--reason", metavar="TEXT", help="why a run that failed is accepted; it is stored")
+    parser.add_argument("--reason", metavar="TEXT", help="why a run that fails is accepted; it is stored")
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    target, name = args.to or _usual_target(), shown(args.run)
+    name = shown(args.run)
     chosen, report = conclude(load_finished_run(args.run))
+    defaults = defaults_of(chosen, args.run)
+    target = args.to or _usual_target(defaults.get("baseline"))
     if target.resolve() == args.run.resolve():
         raise Misuse(f"{name}: is the folder that it would replace. Name another with --to.")
     if report.verdict == "incomplete":
@@ -42,18 +50,111 @@ def run(args: argparse.Namespace) -> Outcome:
             f"{name}: did not run {some(left_out)}, which would be left with no baseline. "
             'Run all the suites, or add --reason "why".'
         )
+    compared = bool(old and not reason and _check_not_worse(chosen, name, target, defaults))
     alone = conclude(_alone(own_part(chosen), reason or chosen.manifest.promoted))
     with replacing(target) as draft:
         save(draft, *alone)
     lines = [f"{shown(target)} is now {name}, a run of {chosen.manifest.subject.model.name}."]
-    if old and getattr(chosen.manifest.baseline, "name", None) != shown(target):
-        lines.append("That run was not compared with the baseline that it replaces.")
-    data = {"baseline": shown(target), "run": name, "verdict": report.verdict, "reason": reason}
+    if old and not (compared or reason):
+        lines.append("That run could not be compared with the baseline that it replaces.")
+    if advice := _advice_on_luck(chosen, target):
+        lines.append(advice)
+    data = {
+        "baseline": shown(target),
+        "run": name,
+        "verdict": report.verdict,
+        "reason": reason,
+        "advice": advice,
+    }
     return Outcome("\n".join(lines), data)
 
 
-def _usual_target() -> Path:
-    named = project_defaults(Path.cwd()).get("baseline")
+def _check_not_worse(chosen: Run, name: str, target: Path, defaults: Mapping[str, Any]) -> bool:
+    """Refuse a run that would fail against the baseline in `target`. False if they cannot be compared."""
+    try:
+        old = load_finished_run(target)
+    except Misuse:
+        return False
+    gated_against = chosen.manifest.baseline
+    if gated_against and gated_against.content == content_digest(old.results):
+        return True
+
+    tolerances = {}
+    for option in ("tolerance", "relative_tolerance"):
+        own = getattr(chosen.manifest, option)
+        tolerances[option] = defaults.get(option) if own is None else own
+    terms = Comparison(shown(target), _may_differ(old, chosen, defaults))
+    # Another seed is another draw of the same replies, and no obstacle to comparing them.
+    old = _with_seeds_of(chosen, old)
+    try:
+        _, paired = against(old, with_manifest(chosen, **tolerances), [shown(target), name], terms)
+    except UnlikeScores as error:
+        if all(
+            same_reply(chosen.results.replies.get(key), reply) for key, reply in old.results.replies.items()
+        ):
+            return True
+        raise Misuse(
+            f"{name}: may be worse than {shown(target)}. {error}\n"
+            'Promote the run that this stores, or add --reason "why".'
+        ) from None
+    except Misuse:
+        return False
+    if not (paired.baseline and paired.baseline.replies):
+        return False
+
+    _, report = conclude(paired)
+    if failed := [gate for gate in report.gates if not gate.passed]:
+        raise Misuse(
+            f"{name}: against {shown(target)}, which it would replace, it fails "
+            f"{some(gate.name for gate in failed)}: {failed[0].reason}\n"
+            'To accept that, add --reason "why".'
+        )
+    return True
+
+
+def _may_differ(old: Run, new: Run, defaults: Mapping[str, Any]) -> tuple[str, ...]:
+    """What may set two baselines apart: the model, how it is served, and whatever the user varies.
+
+    Items may differ too, and the runs are then compared on those that they share.
+    """
+    settings = [setting for setting in VARIABLE if setting not in ("prompt", "decoding")]
+    suites = [f"items:{suite}" for run in (old, new) for suite in run.manifest.suites]
+    return (*settings, *suites, *new.manifest.vary, *parse_vary(defaults.get("vary"), "vary"))
+
+
+def _with_seeds_of(new: Run, old: Run) -> Run:
+    changes = {}
+    for name in old.manifest.suites.keys() & new.manifest.suites.keys():
+        seed = new.manifest.suites[name].decoding.seed
+        changes[name] = {"decoding": old.manifest.suites[name].decoding.model_copy(update={"seed": seed})}
+    return with_suites(old, changes)
+
+
+def _advice_on_luck(chosen: Run, target: Path) -> str | None:
+    """For a sampled run. Nothing in a run shows whether it was picked from several, so all get this."""
+    sampled = [
+        suite
+        for name, suite in chosen.manifest.suites.items()
+        if "reply" in suite.asks
+        and any(
+            (item.decoding or {}).get("temperature", suite.decoding.temperature)
+            for item in chosen.items[name].values()
+        )
+    ]
+    if not sampled:
+        return None
+    seed = 1 + max(suite.decoding.seed for suite in sampled)
+    return (
+        "Its replies were sampled. If it was chosen as the best of several runs, as a callback's "
+        "best_checkpoint is, part of its score is luck, and equally good models will fail too often.\n"
+        f"For an unbiased baseline, run the same model again with another seed (--modeleval-seed {seed} "
+        f"--baseline none). Promote that run to {shown(target)} whatever it scores, with --reason if asked. "
+        f"Then set seed = {seed} in [tool.modeleval], since a run must have its baseline's seed."
+    )
+
+
+def _usual_target(named: str | None) -> Path:
+    """`named` is the project's default baseline."""
     target = Path(named or "runs/base")
     # A hub id or an endpoint is no place to store a run.
     if named and (":" in named or not (is_run(target) or (target.parent.name and target.parent.is_dir()))):

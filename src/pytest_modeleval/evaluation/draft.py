@@ -1,6 +1,7 @@
 """A run while it is being built. What it gives at the end is a `Run`, which never changes."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 from pytest_modeleval.errors import some
@@ -8,10 +9,12 @@ from pytest_modeleval.evaluation.options import Options
 from pytest_modeleval.evaluation.plan import Case, Plan, Scored, shard_of
 from pytest_modeleval.evaluation.recorded import add_recorded, lost_metrics
 from pytest_modeleval.evaluation.relative import all_or_none
-from pytest_modeleval.evaluation.rescored import rescored
+from pytest_modeleval.evaluation.rescored import floor_counts, rescored
 from pytest_modeleval.evaluation.saving import status_of
 from pytest_modeleval.gates.pairing import Pairing
+from pytest_modeleval.runs.rows import content_digest
 from pytest_modeleval.runs.schema import BaselineRecord, MetricRecord, Results, Run
+from pytest_modeleval.scorers.fingerprint import unimported_fingerprint
 
 
 class Draft:
@@ -21,6 +24,7 @@ class Draft:
         """`candidate` says how the replies under test are made."""
         self._plan, self._options, self._vary = plan, options, vary
         self._manifest = candidate.manifest
+        self._behind_names = _behind_names(plan, candidate) if options.shard else {}
         self.id = candidate.manifest.id
         self.suites = dict(candidate.manifest.suites)
         self.items = candidate.items
@@ -43,6 +47,7 @@ class Draft:
             "baseline": self.baseline,
             "vary": self._vary,
             "shard": self._options.shard_numbers,
+            "behind_names": self._behind_names,
             "not_run": tuple(dict.fromkeys(self.not_run)),
             "tolerance": self._options.tolerance,
             "relative_tolerance": self._options.relative_tolerance,
@@ -82,7 +87,10 @@ class Draft:
             self.problems += lost_metrics(self.so_far())
         if self.baseline and self.pairing:
             sentences, unexplained = rescored(self.so_far(), self.pairing, self._plan)
-            self.baseline = self.baseline.model_copy(update={"rescored": tuple(sentences)})
+            counts = floor_counts(self.pairing.as_today(), self.so_far()) if shard else {}
+            self.baseline = self.baseline.model_copy(
+                update={"rescored": tuple(sentences), "floor_counts": counts}
+            )
             self.problems += unexplained
         return all_or_none(self.so_far(status=status_of(self.so_far()), **facts))
 
@@ -95,3 +103,19 @@ class Draft:
             self.problems.append(
                 f"{suite}::{name} is recorded by two tests, or with two directions. Rename one."
             )
+
+
+def _behind_names(plan: Plan, candidate: Run) -> dict[str, str]:
+    """Digests of the parts of a candidate that its manifest only names, for `merge` to compare."""
+    digests = {}
+    if candidate.manifest.subject.replayed_from:
+        digests["replayed run"] = content_digest(candidate.results)
+        # A replay runs no pipeline and no tool.
+        return digests
+    for name, suite in candidate.manifest.suites.items():
+        for spec in (candidate.pipeline(name), *suite.tools):
+            if spec:
+                digests[f"code of {spec} in {name}"] = unimported_fingerprint(
+                    spec, Path(plan.suites[name].folder)
+                )
+    return digests

@@ -9,6 +9,7 @@ from pytest_modeleval.errors import Misuse, brief, nearest, some
 from pytest_modeleval.gates.allowances import allowance
 from pytest_modeleval.gates.pairing import Pairing, asked, content
 from pytest_modeleval.models.backend import backend_of
+from pytest_modeleval.runs.rows import content_digest
 from pytest_modeleval.runs.schema import BaselineRecord, Difference, Run, SuiteRecord
 
 VARIABLE = (
@@ -73,6 +74,7 @@ def check_alike(pairing: Pairing, comparison: Comparison) -> BaselineRecord:
         applied=_applied(baseline),
         name=comparison.name,
         subject=baseline.manifest.subject,
+        content=content_digest(baseline.results),
         differences=tuple(found),
         unpaired={name: ids for name in pairing.candidate.items if (ids := pairing.unpaired(name))},
         recorded={name: tests for name, tests in recorded.items() if tests},

@@ -14,6 +14,7 @@ from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.runs.rows import id_order
 from pytest_modeleval.runs.store import load_finished_run
 from pytest_modeleval.stored.comparing import scored_alike
+from pytest_modeleval.stored.stale import Side, check_scored_alike
 
 PLOT = Path("history.html")
 TITLE = b"<title>modeleval history</title>"
@@ -50,11 +51,18 @@ def run(args: argparse.Namespace) -> Outcome:
         for name in earlier
     }
     runs |= {name: Pairing(runs[name], runs[last]).as_today() for name in earlier}
+    as_stored = runs[last]
     # Once the last run has been scored again, runs that matched it before no longer do.
     for name in earlier * 2:
         runs[name], runs[last] = scored_alike(
             runs[name], runs[last], [name, last], vary, edited.pop(name, ())
         )
+    *sides, last_side = (Side(name, runs[name].results) for name in names)
+    way_out = (
+        "In the project, score each run again, with a --modeleval-judge-revision for any judge: "
+        "pytest --model RUN --modeleval-out NEW"
+    )
+    check_scored_alike(sides, last_side, runs[last], as_stored, way_out)
     found = history(runs)
     latest = runs[found[0].checkpoints[-1].runs[0] if found else last]
     args.out.parent.mkdir(parents=True, exist_ok=True)

@@ -43,7 +43,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", f"{MARKER}(suite_file or **suite_keys): score a model's reply to each item of a suite"
     )
-    if arguments.may_evaluate(config):
+    # `rescoring.py` brings a collection of its own, and a project's default model must not run then.
+    if not config.pluginmanager.has_plugin(f"{__name__}.rescoring") and arguments.may_evaluate(config):
         from pytest_modeleval.plugin.activation import activate
 
         activate(config)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from pytest_modeleval.records import Item, Key, Reply, Row, Score
+from pytest_modeleval.records import Item, Key, Reply, Row, Score, digest
 from pytest_modeleval.runs.schema import Confidence, Results, Run
 from pytest_modeleval.suites.tables import Written
 
@@ -49,6 +49,15 @@ def stored_fields(record: Item | Reply | Score | Confidence) -> dict[str, Any]:
         for name, value in pairs
         if name in _ALWAYS or (value is not None and (name not in _IF_SET or value))
     }
+
+
+def content_digest(results: Results) -> str:
+    """A digest of replies and their scores, whatever their suites are called and however long they took."""
+    rows = []
+    for key, reply in results.replies.items():
+        values = {metric: score.value for metric, score in results.scores.get(key, {}).items()}
+        rows.append(digest([key.id, key.trial, stored_fields(reply) | {"seconds": None}, values]))
+    return digest(sorted(rows))
 
 
 def item_from(row: Mapping[str, Any]) -> Item:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pytest_modeleval.records import Decoding, Identity, Item, Key, Reply, Schema, Score
 from pytest_modeleval.suites.schema import Example, Gate
 
-FORMAT = 2
+FORMAT = 3
 """Each format only adds fields to the one before, so all are read alike."""
 NO_PIPELINE = "none"
 OURS = "modeleval"
@@ -104,9 +104,22 @@ class Difference(Schema):
     candidate: str
 
 
+class FloorCounts(Schema):
+    """How many of the baseline's replies are above a metric's worst score, as stored and as scored today."""
+
+    replies: int = 0
+    scored_then: int = 0
+    """Those that the metric applied to."""
+    above_then: int = 0
+    scored_now: int = 0
+    above_now: int = 0
+
+
 class BaselineRecord(Schema):
     name: str
     subject: Subject
+    content: str | None = None
+    """A digest of its stored replies and scores, which tells two runs of one model apart."""
     differences: tuple[Difference, ...] = ()
     """Those that the user allowed, and the edits that need no leave."""
     unpaired: dict[str, tuple[str, ...]] = {}
@@ -121,6 +134,8 @@ class BaselineRecord(Schema):
     """By suite, the paired items whose rows have changed since, so that their scores may."""
     rescored: tuple[str, ...] = ()
     """A sentence for each metric on which today's code gives the baseline another rate than it stored."""
+    floor_counts: dict[str, FloorCounts] = {}
+    """A shard's, by `suite::metric`. Only their sums show whether the baseline fell to the worst score."""
 
 
 class Speed(Schema):
@@ -148,6 +163,8 @@ class Manifest(Schema):
     failed_tests: tuple[str, ...] = ()
     """The ordinary tests that failed beside a shard. They fail the merged run."""
     shard: tuple[int, int] | None = None
+    behind_names: dict[str, str] = {}
+    """In a shard, digests of what `subject` and `suites` only name: replayed replies, pipelines and tools."""
     not_run: tuple[str, ...] = ()
     """The suites and metrics that lie outside the paths on the command line."""
     problems: tuple[str, ...] = ()

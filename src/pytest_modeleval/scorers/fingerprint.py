@@ -44,10 +44,20 @@ def code_fingerprint(
     reach = _Reach({*packages, *(root.__name__.partition(".")[0] for root in roots)} - {_US})
     for root in roots:
         reach.enter(root.__name__, getattr(root, "__file__", None), name)
-    reach.finish()
-    trees = [part for part in reach.found if isinstance(part, ast.AST)]
-    reads_docstrings = any({"__doc__", "getdoc"} & {*_words(tree)} for tree in trees)
-    return digest(syntax_of(reach.found, reads_docstrings))
+    return reach.fingerprint()
+
+
+def unimported_fingerprint(spec: str, folder: Path) -> str:
+    """As `code_fingerprint`, of the `module:name` that the model host would import from `folder`."""
+    module, _, name = spec.partition(":")
+    reach = _Reach({module.partition(".")[0]} - {_US})
+    usual_path = list(sys.path)
+    sys.path[:0] = [str(folder.resolve()), str(Path.cwd())]
+    try:
+        reach.enter(module, _file_of(module), name)
+        return reach.fingerprint()
+    finally:
+        sys.path[:] = usual_path
 
 
 def syntax_of(tree: Any, docstrings: bool = False) -> Any:
@@ -112,7 +122,14 @@ class _Reach:
             self._name(source, path)
             self._entered.remove((source, path))
 
-    def finish(self) -> None:
+    def fingerprint(self) -> str:
+        """A digest of all that has been entered, and of all that this reaches."""
+        self._finish()
+        trees = [part for part in self.found if isinstance(part, ast.AST)]
+        reads_docstrings = any({"__doc__", "getdoc"} & {*_words(tree)} for tree in trees)
+        return digest(syntax_of(self.found, reads_docstrings))
+
+    def _finish(self) -> None:
         """Reach what the code so far names, and then what importing it may have done to that."""
         self._drain()
         effects = {s: [each for each in s.body if self._has_effects(s, each)] for s in self._sources.values()}

@@ -14,10 +14,11 @@ from pytest_modeleval.evaluation.relative import (
     relative_metrics,
     without_tables,
 )
+from pytest_modeleval.evaluation.rescored import floor_counts, floor_problems
 from pytest_modeleval.evaluation.scoring import score_reply
 from pytest_modeleval.gates.comparability import Comparison, check_alike, differences
 from pytest_modeleval.gates.pairing import Pairing
-from pytest_modeleval.records import Key, Reply, Score
+from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.reports.context import is_noise_check
 from pytest_modeleval.runs.schema import (
     BaselineRecord,
@@ -28,10 +29,16 @@ from pytest_modeleval.runs.schema import (
     with_suites,
 )
 from pytest_modeleval.scorers.registry import Registry
+from pytest_modeleval.stored.stale import Side, UnlikeScores, check_scored_alike, judge_may_change, same_reply
 
 
-def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparison) -> tuple[Run, Run]:
-    """The paired part of `baseline`, and `candidate` with that as its baseline. `names` are their folders."""
+def against(
+    baseline: Run, candidate: Run, names: Sequence[str], terms: Comparison, verify: bool = True
+) -> tuple[Run, Run]:
+    """The paired part of `baseline`, and `candidate` with that as its baseline. `names` are their folders.
+
+    `verify` runs the user's code again, to see that the stored scores still hold.
+    """
     terms = replace(terms, not_run=candidate.manifest.not_run)
     pairing = Pairing(baseline, candidate, terms.not_run)
     found = tuple(differences(pairing, terms))
@@ -39,8 +46,12 @@ def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparis
     if is_noise_check(with_manifest(candidate, baseline=as_given)):
         terms = replace(terms, vary=("decoding",))
     record = check_alike(pairing, terms)
-    as_stored = candidate
-    baseline, candidate = scored_alike(pairing.as_today(), candidate, names, terms.vary, record.edited)
+    baseline_as_stored, as_stored = pairing.as_today(), candidate
+    baseline, candidate = scored_alike(baseline_as_stored, candidate, names, terms.vary, record.edited)
+    baseline = _with_later_verdicts(baseline, as_stored)
+    if verify:
+        earlier, latest = Side(names[0], baseline.results), Side(names[1], candidate.results)
+        check_scored_alike([earlier], latest, candidate, as_stored, way_out(candidate, names, terms.vary))
     baseline, candidate = _scored_against(baseline, candidate, as_stored, names, terms.vary)
     metrics = {name: suite.metrics for name, suite in candidate.manifest.suites.items()}
     scores = {
@@ -49,6 +60,8 @@ def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparis
     }
     replies = {key: without_tables(reply) for key, reply in baseline.results.replies.items()}
     candidate = replace(candidate, baseline=Results(replies, scores))
+    if problems := floor_problems([floor_counts(baseline_as_stored, candidate)]):
+        candidate = with_manifest(candidate, status="incomplete", problems=tuple(problems))
     return baseline, all_or_none(with_manifest(candidate, baseline=record, vary=terms.vary))
 
 
@@ -59,9 +72,9 @@ def scored_alike(
     vary: Sequence[str] = (),
     edited: Collection[str] = (),
 ) -> tuple[Run, Run]:
-    """Scores both runs again by today's code, where their code or tags differ, or rows were `edited`.
+    """Scores both runs again, where their code is not today's, their tags differ, or rows were `edited`.
 
-    Scores that need a baseline are blanked. Raises `Misuse` where only pytest can do it.
+    Scores that need a baseline are blanked. Raises `UnlikeScores` where only pytest can do it.
     """
     registry = Registry()
     for suite in sorted(candidate.manifest.suites.keys() & baseline.manifest.suites.keys()):
@@ -70,21 +83,56 @@ def scored_alike(
         baseline, reread = _read_alike(baseline, candidate, suite)
         for name, record in after.items():
             same_code = name in before and before[name].fingerprint == record.fingerprint
-            if record.needs_baseline or (same_code and suite not in edited and not reread):
+            if record.needs_baseline:
                 continue
             metric = Metric.stored(name, record, registry)
-            if why := _cannot_score(record, metric, candidate, suite):
+            why = _cannot_score(record, metric, candidate, suite)
+            if same_code and suite not in edited and not reread:
+                if not why and _has_changed_since(metric, record, items.values()):
+                    metrics.append(metric)
+                continue
+            if why:
                 changed = "with the same reasoning tags" if reread else "against the same rows"
                 unlike = changed if same_code else "by the same code"
-                raise Misuse(
+                raise UnlikeScores(
                     f"{suite}::{name} was not scored {unlike} in {' and '.join(names)}, "
-                    f"and {why}. {_way_out(candidate, names, vary)}"
+                    f"and {why}. {way_out(candidate, names, vary)}"
                 )
             metrics.append(metric)
         if metrics:
             today = {metric.name: metric.check(items.values(), {}) for metric in metrics}
             baseline, candidate = (_scored_again(run, suite, metrics, today) for run in (baseline, candidate))
     return _alone(baseline), _alone(candidate)
+
+
+def _has_changed_since(metric: Metric, record: MetricRecord, items: Collection[Item]) -> bool:
+    """Whether pytest would score the metric by another version, or with another file, than the runs did."""
+    if record.costly or not (record.path and Path(record.path).is_file()):
+        return False
+    try:
+        return metric.check(items, {}).fingerprint != record.fingerprint
+    except Misuse:
+        # It cannot be run here, and the two runs do agree with each other.
+        return False
+
+
+def _with_later_verdicts(baseline: Run, candidate: Run) -> Run:
+    """`baseline`, with the verdicts that the candidate's run got for it from a judge that may change."""
+    kept = candidate.baseline
+    if kept is None:
+        return baseline
+    for suite in candidate.manifest.suites.keys() & baseline.manifest.suites.keys():
+        replies = {key: reply for key, reply in baseline.results.replies.items() if key.suite == suite}
+        for name, record in candidate.manifest.suites[suite].metrics.items():
+            if judge_may_change(record) and _holds(kept, replies):
+                verdicts = {key: kept.scores[key][name] for key in replies}
+                baseline = _with_metric(baseline, suite, name, record, verdicts)
+    return baseline
+
+
+def _holds(kept: Results, replies: Mapping[Key, Reply]) -> bool:
+    """Whether a run's copy of its baseline has these replies."""
+    return all(same_reply(kept.replies.get(key), reply) for key, reply in replies.items())
 
 
 def _read_alike(baseline: Run, candidate: Run, suite: str) -> tuple[Run, bool]:
@@ -125,23 +173,16 @@ def _scored_against(
                 }
                 for run in (baseline, candidate)
             ]
-        elif (kept := as_stored.baseline) and all(_same(kept.replies.get(key), earlier[key]) for key in keys):
+        elif (kept := as_stored.baseline) and _holds(kept, {key: earlier[key] for key in keys}):
             sides = [{key: side.scores[key][name] for key in keys} for side in (kept, as_stored.results)]
         else:
-            raise Misuse(
+            raise UnlikeScores(
                 f"{suite}::{name} was not scored against {names[0]} in {names[1]}, "
-                f"and {why}. {_way_out(candidate, names, vary)}"
+                f"and {why}. {way_out(candidate, names, vary)}"
             )
         baseline = _with_metric(baseline, suite, name, record, sides[0])
         candidate = _with_metric(candidate, suite, name, record, sides[1])
     return baseline, candidate
-
-
-def _same(kept: Reply | None, reply: Reply) -> bool:
-    """Whether a run's copy of its baseline's reply is of this reply."""
-    return bool(
-        kept and replace(kept, seconds=None) == replace(without_tables(reply), seconds=None, token_ends=None)
-    )
 
 
 def _with_metric(run: Run, suite: str, name: str, record: MetricRecord, found: Mapping[Key, Score]) -> Run:
@@ -159,7 +200,8 @@ def _scored_again(run: Run, suite: str, metrics: list[Metric], records: dict[str
     return replace(with_suites(run, {suite: changes}), results=replace(run.results, scores=scores))
 
 
-def _way_out(candidate: Run, names: Sequence[str], vary: Sequence[str]) -> str:
+def way_out(candidate: Run, names: Sequence[str], vary: Sequence[str]) -> str:
+    """The command with which pytest scores both runs at one time."""
     manifest = candidate.manifest
     records = [record for suite in manifest.suites.values() for record in suite.metrics.values()]
     if not (folders := {str(Path(record.path).parent) for record in records if record.path}):

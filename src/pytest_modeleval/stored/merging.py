@@ -7,20 +7,23 @@ from typing import Any
 from pytest_modeleval.errors import Misuse, brief, some
 from pytest_modeleval.evaluation.recorded import add_recorded, lost_metrics
 from pytest_modeleval.evaluation.relative import all_or_none
+from pytest_modeleval.evaluation.rescored import floor_problems
 from pytest_modeleval.models.backend import backend_of
 from pytest_modeleval.records import Identity
 from pytest_modeleval.runs.schema import MetricRecord, Results, Run, with_manifest
 from pytest_modeleval.runs.store import new_manifest
+from pytest_modeleval.stored.stale import Side, score_again
 
 # Where a checkpoint was mounted, and labels that were added since, say nothing about a shard's settings.
 _FREE = ("name", "base", "replayed_from", "path", "note", "unchecked")
 _OWN = {"status", "id", "created", "shard", "environment", "tokens_per_second", "peak_memory_bytes"}
-_JOINED: dict[str, Any] = {"reused": True, "failed_tests": True, "baseline": {"rescored"}}
+_JOINED: dict[str, Any] = {"reused": True, "failed_tests": True, "baseline": {"rescored", "floor_counts"}}
 
 
 def merge(shards: Mapping[str, Run]) -> Run:
     """The whole run, from its shards by folder. Raises `Misuse` for a gap, an overlap or unlike settings."""
     _check_numbers(shards)
+    _check_same_contents(shards)
     (first_name, first), *others = shards.items()
     for name, shard in others:
         ours, theirs = _settings(first), _settings(shard)
@@ -41,12 +44,15 @@ def merge(shards: Mapping[str, Run]) -> Run:
     baseline = first.baseline and _joined([run.baseline for run in runs if run.baseline])
     suites = add_recorded(first.manifest.suites, _recorded(shards), filter(None, (results, baseline)))
     run = Run(first.manifest.model_copy(update={"suites": suites}), items, results, baseline)
-    problems = tuple(lost_metrics(run))
+    _check_scores(shards, run)
+    counts = [each.manifest.baseline.floor_counts for each in runs if each.manifest.baseline]
+    problems = (*lost_metrics(run), *floor_problems(counts))
     manifests = sorted((run.manifest for run in runs), key=lambda manifest: manifest.shard or ())
     rescored = tuple(line for each in manifests if each.baseline for line in each.baseline.rescored)
     run = with_manifest(
         run,
-        baseline=run.manifest.baseline and run.manifest.baseline.model_copy(update={"rescored": rescored}),
+        baseline=run.manifest.baseline
+        and run.manifest.baseline.model_copy(update={"rescored": rescored, "floor_counts": {}}),
         reused=sum(each.reused for each in manifests),
         failed_tests=tuple(sorted({test for each in manifests for test in each.failed_tests})),
         status="incomplete" if problems else "finished",
@@ -54,6 +60,7 @@ def merge(shards: Mapping[str, Run]) -> Run:
         id=fresh.id,
         created=fresh.created,
         shard=None,
+        behind_names={},
         peak_memory_bytes=max(run.manifest.peak_memory_bytes or 0 for run in runs) or None,
     )
     return all_or_none(run)
@@ -76,6 +83,35 @@ def _check_numbers(shards: Mapping[str, Run]) -> None:
         raise Misuse(f"{found} are both shard {twice}/{total}. Name each shard once.")
     if missing := [f"{number}/{total}" for number in range(1, total + 1) if number not in counts]:
         raise Misuse(f"shard {some(missing)} is missing. Name all {total}.")
+
+
+def _check_same_contents(shards: Mapping[str, Run]) -> None:
+    """Refuse shards in which one name stood for two things."""
+
+    def contents(run: Run) -> dict[str, str | None]:
+        baseline = run.manifest.baseline
+        return run.manifest.behind_names | ({"baseline": baseline.content} if baseline else {})
+
+    (first_name, first), *others = shards.items()
+    ours = contents(first)
+    for name, shard in others:
+        for what, theirs in contents(shard).items():
+            if ours.get(what, theirs) != theirs:
+                raise Misuse(
+                    f"{name}: its {what} is not the one that {first_name} had, whatever its name. "
+                    "Run every shard again, with the same one."
+                )
+
+
+def _check_scores(shards: Mapping[str, Run], whole: Run) -> None:
+    """Refuse shards whose scorers or tests saw unlike files or variables, where that code can be run."""
+    sides = []
+    for name, shard in shards.items():
+        sides.append(Side(name, shard.results))
+        # A shard's copy of its baseline lacks the tables of likeliest tokens, which a scorer may read.
+        if shard.baseline and not any(reply.tokens for reply in shard.baseline.replies.values()):
+            sides.append(Side(f"{name}, for the baseline", shard.baseline))
+    score_again(sides, whole, "Run every shard, and the merge, with the same files and variables.")
 
 
 def _settings(run: Run) -> dict[str, Any]:
