@@ -166,3 +166,9 @@ def test_a_nested_table_does_not_turn_off_the_outer_baseline_unseen(monorepo):
 def test_a_missing_baseline_is_not_looked_for_in_the_working_directory(monorepo):
     shutil.move(monorepo.path / "one/runs", monorepo.path)
     assert "one/runs/base" in monorepo.refused("good.jsonl", paths=["one"])
+
+
+def test_a_project_that_names_a_model_is_not_skipped_beside_one_that_does_not(monorepo):
+    add_project(monorepo, 'model = "../bad.jsonl"')
+    assert "two/pyproject.toml" in monorepo.refused(None, paths=["one", "two"])
+    monorepo.run(None, paths=["tests", "two/test_plain_too.py"]).assert_outcomes(passed=2)

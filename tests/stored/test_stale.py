@@ -146,3 +146,19 @@ def test_a_judge_with_no_revision_must_have_judged_both_runs_at_one_time(project
     project.run("new", "--modeleval-judge=py:bench:judge", "--modeleval-fresh", baseline="base", out="gated")
     printed = project.cli("compare", "base", "gated", "--json")[1]
     assert json.loads(printed)["metrics"][0]["change"]["won"] == 0
+
+
+def test_a_scorer_that_reads_the_baselines_reply_is_run_again_too(project, monkeypatch):
+    write_metric(project, "scorer")
+    scorer = SCORER.format(traits="", banned=BANNED["variable"])
+    project.write(
+        "conftest.py",
+        scorer.replace("(text): return", "(text, *, baseline): return text == baseline.text or"),
+    )
+    ban(project, monkeypatch, "never")
+    project.baseline("good.jsonl")
+    project.baseline("rude.jsonl", baseline="base", out="new")
+    assert project.cli("compare", "base", "new")[0] == 0
+    ban(project, monkeypatch, "no")
+    status, printed = project.cli("compare", "base", "new")
+    assert (status, "was stored as True in new" in printed) == (4, True)

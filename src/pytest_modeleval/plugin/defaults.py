@@ -27,9 +27,12 @@ class ProjectDefaults:
         start = project_start(config)
         self._outer = project_folder(start, start)
         """The project of the working directory, which paths with no table of their own belong to."""
-        self._project = self._choose(given_paths(config))
+        paths = given_paths(config)
+        self._project = self._choose(paths)
         self.values = self._defaults_of(self._project)
         """By the fields of `Options`, less those that `typed` replaces or leaves no sense in."""
+        if "model" not in self.values and "model" not in typed:
+            self._refuse_lost_model(paths)
 
     def check(self, folders: Iterable[Path]) -> None:
         """Refuse eval items, in `folders`, that would run without their own project's defaults."""
@@ -72,6 +75,19 @@ class ProjectDefaults:
                 f"{_setting(key, self.values.get(name))}. Run one project at a time, as in "
                 f"`pytest {shown(folder)}`, or set {PREFIX}{key} for all."
             )
+
+    def _refuse_lost_model(self, paths: list[Path]) -> None:
+        """With no model, eval items are skipped, and those of a project that names one must not be."""
+        others = {project_folder(path, self._outer) for path in paths}
+        if self._project.is_relative_to(self._outer):
+            others.add(self._outer)
+        for project in sorted(others):
+            if project_defaults(project).get("model", OFF) != OFF:
+                raise Misuse(
+                    f"{shown(project / 'pyproject.toml')}: its [tool.modeleval] names a model, but this run "
+                    f"follows the project in {shown(self._project)}/, which names none. "
+                    "Run one project at a time from its own folder, or give --model."
+                )
 
     def _refuse_lost_baseline(self) -> None:
         """A nested project's table replaces the outer one whole, which must not turn the gate off unseen."""

@@ -124,7 +124,7 @@ class Rescoring(Collection):
                 except Misuse as error:
                     self._misuse.append(str(error))
                     continue
-                for key in sampled(self._job.replies, suite, record):
-                    self._scores.setdefault(key, {})[name] = metric.score(
-                        items[key.id], self._job.replies[key]
-                    )
+                for key in sampled(self._job, suite, record):
+                    reply, baseline = self._job.replies[key], self._job.baselines.get(key)
+                    score = metric.score(items[key.id], reply, baseline=baseline)
+                    self._scores.setdefault(key, {})[name] = score

@@ -230,11 +230,15 @@ def probe_order(lower: Any, higher: Any) -> None:
 def probe_distance(left: Any, right: Any) -> None:
     """For tests such as `abs(f() - 4) < 0.01`. No value is equally far from three different numbers."""
     if is_rival_number(left, right, "__sub__"):
-        number, distance = right, lambda other: abs(left - other)
+        value, number = left, right
     elif is_rival_number(right, left, "__rsub__"):
-        number, distance = left, lambda other: abs(other - right)
+        value, number = right, left
     else:
         return
+
+    def distance(other: float) -> Any:
+        return abs(value - other if value is left else other - value)
+
     # They lie on both sides, since a difference may rightly stop at zero.
     others = (-decoy(abs(number), 8), decoy(abs(number), 8))
     if all(holds(lambda a, b: distance(a) == distance(b), number, other) for other in others):

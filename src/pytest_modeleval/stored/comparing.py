@@ -49,10 +49,11 @@ def against(
     baseline_as_stored, as_stored = pairing.as_today(), candidate
     baseline, candidate = scored_alike(baseline_as_stored, candidate, names, terms.vary, record.edited)
     baseline = _with_later_verdicts(baseline, as_stored)
-    if verify:
-        earlier, latest = Side(names[0], baseline.results), Side(names[1], candidate.results)
-        check_scored_alike([earlier], latest, candidate, as_stored, way_out(candidate, names, terms.vary))
     baseline, candidate = _scored_against(baseline, candidate, as_stored, names, terms.vary)
+    if verify:
+        earlier = Side(names[0], baseline.results)
+        latest = Side(names[1], candidate.results, baseline.results)
+        check_scored_alike([earlier], latest, candidate, as_stored, way_out(candidate, names, terms.vary))
     metrics = {name: suite.metrics for name, suite in candidate.manifest.suites.items()}
     scores = {
         key: {m: score for m, score in found.items() if m in metrics[key.suite]}

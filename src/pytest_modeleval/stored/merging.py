@@ -107,7 +107,7 @@ def _check_scores(shards: Mapping[str, Run], whole: Run) -> None:
     """Refuse shards whose scorers or tests saw unlike files or variables, where that code can be run."""
     sides = []
     for name, shard in shards.items():
-        sides.append(Side(name, shard.results))
+        sides.append(Side(name, shard.results, shard.baseline))
         # A shard's copy of its baseline lacks the tables of likeliest tokens, which a scorer may read.
         if shard.baseline and not any(reply.tokens for reply in shard.baseline.replies.values()):
             sides.append(Side(f"{name}, for the baseline", shard.baseline))

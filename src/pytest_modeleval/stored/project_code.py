@@ -34,6 +34,8 @@ class Job:
     """By suite, then by name."""
     replies: dict[Key, Reply]
     """The replies of several runs to one item are numbered as its trials."""
+    baselines: dict[Key, Reply]
+    """For a scorer that reads the baseline's reply, the one that each of `replies` was held against."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,9 @@ def answer_file(job_file: Path) -> Path:
     return job_file.with_name("answer")
 
 
-def sampled(replies: Iterable[Key], suite: str, record: MetricRecord) -> list[Key]:
+def sampled(job: Job, suite: str, record: MetricRecord) -> list[Key]:
     """The replies that a metric scores again: all of its suite's, unless it is costly."""
+    replies = job.baselines if record.needs_baseline else job.replies
     keys = [key for key in replies if key.suite == suite]
     return sorted(keys, key=digest)[:COSTLY_SAMPLE] if record.costly else keys
 

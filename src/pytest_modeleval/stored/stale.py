@@ -40,6 +40,8 @@ class Side(NamedTuple):
 
     folder: str
     results: Results
+    baseline: Results | None = None
+    """What its scores that need a baseline were made against."""
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,20 @@ def score_again(sides: Sequence[Side], run: Run, way_out: str) -> list[Unverifie
     """Run the user's code on every side. Raises `UnlikeScores` if a stored score comes out otherwise."""
     metrics = _metrics_of_users(run)
     replies, origins = _as_trials(sides, metrics.keys())
-    answer = _todays_scores(Job(run.items, metrics, replies), Path(sides[0].folder))
+    baselines = {}
+    for key, (side, own_key) in origins.items():
+        baseline = side.baseline.replies.get(own_key) if side.baseline else None
+        # A run's copy of its baseline lacks the tables of likeliest tokens, which the scorer may have read.
+        if baseline and not baseline.tokens:
+            baselines[key] = baseline
+    job = Job(run.items, metrics, replies, baselines)
+    answer = _todays_scores(job, Path(sides[0].folder))
 
     unverified = []
     for suite, records in metrics.items():
         for name, record in records.items():
             why = None
-            for key in sampled(replies, suite, record):
+            for key in sampled(job, suite, record):
                 side, own_key = origins[key]
                 stored = side.results.scores.get(own_key, {}).get(name)
                 if stored is None or stored.error:
@@ -121,11 +130,11 @@ def same_reply(kept: Reply | None, reply: Reply) -> bool:
 
 
 def _metrics_of_users(run: Run) -> dict[str, dict[str, MetricRecord]]:
-    """By suite, the metrics that code other than ours makes of a reply alone."""
+    """By suite, the metrics that code other than ours scores, with no judge."""
     chosen: dict[str, dict[str, MetricRecord]] = {}
     for suite, items in run.items.items():
         for name, record in run.manifest.suites[suite].metrics.items():
-            if record.source == "imported" or record.judged or record.needs_baseline:
+            if record.source == "imported" or record.judged:
                 continue
             if record.source != "scorer" or not _is_built_in(name, record, list(items.values())):
                 chosen.setdefault(suite, {})[name] = record
