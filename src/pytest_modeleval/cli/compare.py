@@ -8,7 +8,7 @@ from typing import Any
 from pytest_modeleval.analysis.side_by_side import seen_gap, unpaired
 from pytest_modeleval.analysis.slicing import sliced_by
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.evaluation.options import check_tolerances, project_defaults
+from pytest_modeleval.evaluation.options import check_looks, check_tolerances
 from pytest_modeleval.evaluation.saving import REPORT, conclude, save_new_run
 from pytest_modeleval.extensions import SEARCHES
 from pytest_modeleval.files import shown
@@ -22,6 +22,8 @@ from pytest_modeleval.reports.terminal import summary
 from pytest_modeleval.runs.schema import Run, with_manifest
 from pytest_modeleval.runs.store import load_finished_run
 from pytest_modeleval.stored.comparing import against, scored_alike
+from pytest_modeleval.stored.project_code import defaults_of
+from pytest_modeleval.stored.stale import Side, score_again
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +33,9 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tolerance", type=float, metavar="T", help="the drop in a rate that passes: 0.02")
     parser.add_argument(
         "--relative-tolerance", type=float, metavar="T", help="the same, as a share of the baseline's value"
+    )
+    parser.add_argument(
+        "--looks", type=int, metavar="N", help="this is one of N runs that share a budget of false alarms"
     )
     parser.add_argument("--by", metavar="COLUMN", help="also report by this column's values")
     parser.add_argument("-v", "--verbose", action="store_true", help="show every category and note")
@@ -50,15 +55,18 @@ def run(args: argparse.Namespace) -> Outcome:
     baseline, *runs = (load_finished_run(Path(name)) for name in (first, *names))
     if args.unpaired:
         return _unpaired(baseline, runs[0], [first, names[0]], args)
-    defaults = project_defaults(Path.cwd())
-    for option in ("tolerance", "relative_tolerance", "vary"):
+    defaults = defaults_of(runs[0], args.baseline)
+    for option in ("tolerance", "relative_tolerance", "vary", "looks"):
         if getattr(args, option) is None:
             setattr(args, option, defaults.get(option))
     check_tolerances("--", args.tolerance, args.relative_tolerance)
-    runs = [
-        with_manifest(each, tolerance=args.tolerance, relative_tolerance=args.relative_tolerance)
-        for each in runs
-    ]
+    check_looks("--", args.looks)
+    gating = {
+        "tolerance": args.tolerance,
+        "relative_tolerance": args.relative_tolerance,
+        "looks": args.looks or 1,
+    }
+    runs = [with_manifest(each, **gating) for each in runs]
     runs = [sliced_by(each, args.by) for each in runs] if args.by else runs
     terms = Comparison(first, parse_vary(args.vary, "--vary"), _command([first, *names], args))
     compared = [against(baseline, each, [first, name], terms) for name, each in zip(names, runs, strict=True)]
@@ -71,9 +79,10 @@ def run(args: argparse.Namespace) -> Outcome:
     reports = {name: report for name, _, report in decided}
 
     def between(one: str, other: str) -> Report:
-        # Both were allowed against the baseline, so whatever sets them apart is allowed too.
+        # Both were allowed against the baseline, so whatever sets them apart is allowed too,
+        # and their scores have been verified.
         lenient = Comparison(one, VARIABLE)
-        return conclude(against(by_name[one], by_name[other], [one, other], lenient)[1])[1]
+        return conclude(against(by_name[one], by_name[other], [one, other], lenient, verify=False)[1])[1]
 
     ranked = rank(first, reports, between)
     data = {
@@ -89,7 +98,7 @@ def run(args: argparse.Namespace) -> Outcome:
 def _command(names: list[str], args: argparse.Namespace) -> str:
     """The user's command, up to the settings that it varies."""
     words = ["modeleval", "compare", *names, *(["--train", *args.train] if args.train else [])]
-    for option in ("tolerance", "relative_tolerance", "by", "out"):
+    for option in ("tolerance", "relative_tolerance", "looks", "by", "out"):
         if (value := getattr(args, option)) is not None:
             words += ["--" + option.replace("_", "-"), value]
     return shlex.join(map(str, [*words, *["--json"] * args.json, "--vary"]))
@@ -119,6 +128,11 @@ def _two(paired: Run, args: argparse.Namespace) -> Outcome:
 def _unpaired(before: Run, after: Run, names: list[str], args: argparse.Namespace) -> Outcome:
     if args.out or args.train:
         raise Misuse("--out and --train need paired runs. Drop them, or --unpaired.")
-    found = unpaired(*scored_alike(before, after, names))
+    alike = scored_alike(before, after, names)
+    for name, each in zip(names, alike, strict=True):
+        score_again(
+            [Side(name, each.results)], each, f"Score it again with: pytest --model {shlex.quote(name)}"
+        )
+    found = unpaired(*alike)
     data: dict[str, Any] = {"verdict": "ungated", "unpaired": comparison.unpaired_data(found)}
     return Outcome("\n".join(comparison.unpaired_lines(names[0], names[1], found)), data)

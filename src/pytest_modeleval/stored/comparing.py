@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_modeleval.errors import Misuse, some
+from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.metrics import Metric
 from pytest_modeleval.evaluation.relative import (
     NO_BASELINE,
@@ -14,11 +14,12 @@ from pytest_modeleval.evaluation.relative import (
     relative_metrics,
     without_tables,
 )
+from pytest_modeleval.evaluation.rescored import floor_counts, floor_problems
 from pytest_modeleval.evaluation.scoring import score_reply
 from pytest_modeleval.gates.comparability import Comparison, check_alike, differences
 from pytest_modeleval.gates.pairing import Pairing
 from pytest_modeleval.models.opened_reasoning import settled
-from pytest_modeleval.records import Key, Reply, Score
+from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.reports.context import is_noise_check
 from pytest_modeleval.runs.schema import (
     BaselineRecord,
@@ -29,11 +30,17 @@ from pytest_modeleval.runs.schema import (
     with_suites,
 )
 from pytest_modeleval.scorers.registry import Registry
+from pytest_modeleval.stored.stale import Side, UnlikeScores, check_scored_alike, same_reply
 from pytest_modeleval.stored.verdicts import graded_together
 
 
-def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparison) -> tuple[Run, Run]:
-    """The paired part of `baseline`, and `candidate` with that as its baseline. `names` are their folders."""
+def against(
+    baseline: Run, candidate: Run, names: Sequence[str], terms: Comparison, verify: bool = True
+) -> tuple[Run, Run]:
+    """The paired part of `baseline`, and `candidate` with that as its baseline. `names` are their folders.
+
+    `verify` runs the user's code again, to see that the stored scores still hold.
+    """
     terms = replace(terms, not_run=candidate.manifest.not_run)
     pairing = Pairing(baseline, candidate, terms.not_run)
     found = tuple(differences(pairing, terms))
@@ -41,16 +48,15 @@ def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparis
     if is_noise_check(with_manifest(candidate, baseline=as_given)):
         terms = replace(terms, vary=("decoding",))
     record = check_alike(pairing, terms)
-    as_stored = candidate
-    baseline, candidate = scored_alike(pairing.as_today(), candidate, names, terms.vary, record.edited)
-    baseline, graded_apart = graded_together(baseline, candidate)
-    if graded_apart:
-        raise Misuse(
-            f"{some(graded_apart)}: {' and '.join(names)} were judged at different times, by a judge that "
-            "states no revision and may have changed in between. Have it grade both at once, or make every "
-            f"run with --modeleval-judge-revision. {_way_out(candidate, names, terms.vary)}"
-        )
+    baseline_as_stored, as_stored = pairing.as_today(), candidate
+    baseline, candidate = scored_alike(baseline_as_stored, candidate, names, terms.vary, record.edited)
+    if verify:
+        baseline = graded_together(baseline, candidate, names, way_out(candidate, names, terms.vary))
     baseline, candidate = _scored_against(baseline, candidate, as_stored, names, terms.vary)
+    if verify:
+        earlier = Side(names[0], baseline.results)
+        latest = Side(names[1], candidate.results, baseline.results)
+        check_scored_alike([earlier], latest, candidate, as_stored, way_out(candidate, names, terms.vary))
     metrics = {name: suite.metrics for name, suite in candidate.manifest.suites.items()}
     scores = {
         key: {m: score for m, score in found.items() if m in metrics[key.suite]}
@@ -58,6 +64,8 @@ def against(baseline: Run, candidate: Run, names: Sequence[str], terms: Comparis
     }
     replies = {key: without_tables(reply) for key, reply in baseline.results.replies.items()}
     candidate = replace(candidate, baseline=Results(replies, scores))
+    if problems := floor_problems([floor_counts(baseline_as_stored, candidate)]):
+        candidate = with_manifest(candidate, status="incomplete", problems=tuple(problems))
     return baseline, all_or_none(with_manifest(candidate, baseline=record, vary=terms.vary))
 
 
@@ -68,9 +76,9 @@ def scored_alike(
     vary: Sequence[str] = (),
     edited: Collection[str] = (),
 ) -> tuple[Run, Run]:
-    """Scores both runs again by today's code, where their code or tags differ, or rows were `edited`.
+    """Scores both runs again, where their code is not today's, their tags differ, or rows were `edited`.
 
-    Scores that need a baseline are blanked. Raises `Misuse` where only pytest can do it.
+    Scores that need a baseline are blanked. Raises `UnlikeScores` where only pytest can do it.
     """
     registry = Registry()
     baseline, reread_before = _settled(baseline, None)
@@ -82,15 +90,20 @@ def scored_alike(
         reread |= suite in reread_before or suite in reread_after
         for name, record in after.items():
             same_code = name in before and before[name].fingerprint == record.fingerprint
-            if record.needs_baseline or (same_code and suite not in edited and not reread):
+            if record.needs_baseline:
                 continue
             metric = Metric.stored(name, record, registry)
-            if why := _cannot_score(record, metric, candidate, suite):
+            why = _cannot_score(record, metric, candidate, suite)
+            if same_code and suite not in edited and not reread:
+                if not why and _has_changed_since(metric, record, items.values()):
+                    metrics.append(metric)
+                continue
+            if why:
                 changed = "with the same reasoning tags" if reread else "against the same rows"
                 unlike = changed if same_code else "by the same code"
-                raise Misuse(
+                raise UnlikeScores(
                     f"{suite}::{name} was not scored {unlike} in {' and '.join(names)}, "
-                    f"and {why}. {_way_out(candidate, names, vary)}"
+                    f"and {why}. {way_out(candidate, names, vary)}"
                 )
             metrics.append(metric)
         if metrics:
@@ -105,6 +118,22 @@ def _settled(run: Run, baseline: Run | None) -> tuple[Run, set[str]]:
         return run, set()
     stored, run = run.results.replies, settled(run, baseline)
     return run, {key.suite for key, reply in run.results.replies.items() if reply is not stored[key]}
+
+
+def _has_changed_since(metric: Metric, record: MetricRecord, items: Collection[Item]) -> bool:
+    """Whether pytest would score the metric by another version, or with another file, than the runs did."""
+    if record.costly or not (record.path and Path(record.path).is_file()):
+        return False
+    try:
+        return metric.check(items, {}).fingerprint != record.fingerprint
+    except Misuse:
+        # It cannot be run here, and the two runs do agree with each other.
+        return False
+
+
+def _holds(kept: Results, replies: Mapping[Key, Reply]) -> bool:
+    """Whether a run's copy of its baseline has these replies."""
+    return all(same_reply(kept.replies.get(key), reply) for key, reply in replies.items())
 
 
 def _read_alike(baseline: Run, candidate: Run, suite: str) -> tuple[Run, bool]:
@@ -145,23 +174,16 @@ def _scored_against(
                 }
                 for run in (baseline, candidate)
             ]
-        elif (kept := as_stored.baseline) and all(_same(kept.replies.get(key), earlier[key]) for key in keys):
+        elif (kept := as_stored.baseline) and _holds(kept, {key: earlier[key] for key in keys}):
             sides = [{key: side.scores[key][name] for key in keys} for side in (kept, as_stored.results)]
         else:
-            raise Misuse(
+            raise UnlikeScores(
                 f"{suite}::{name} was not scored against {names[0]} in {names[1]}, "
-                f"and {why}. {_way_out(candidate, names, vary)}"
+                f"and {why}. {way_out(candidate, names, vary)}"
             )
         baseline = _with_metric(baseline, suite, name, record, sides[0])
         candidate = _with_metric(candidate, suite, name, record, sides[1])
     return baseline, candidate
-
-
-def _same(kept: Reply | None, reply: Reply) -> bool:
-    """Whether a run's copy of its baseline's reply is of this reply."""
-    return bool(
-        kept and replace(kept, seconds=None) == replace(without_tables(reply), seconds=None, token_ends=None)
-    )
 
 
 def _with_metric(run: Run, suite: str, name: str, record: MetricRecord, found: Mapping[Key, Score]) -> Run:
@@ -179,7 +201,8 @@ def _scored_again(run: Run, suite: str, metrics: list[Metric], records: dict[str
     return replace(with_suites(run, {suite: changes}), results=replace(run.results, scores=scores))
 
 
-def _way_out(candidate: Run, names: Sequence[str], vary: Sequence[str]) -> str:
+def way_out(candidate: Run, names: Sequence[str], vary: Sequence[str]) -> str:
+    """The command with which pytest scores both runs at one time."""
     manifest = candidate.manifest
     records = [record for suite in manifest.suites.values() for record in suite.metrics.values()]
     if not (folders := {str(Path(record.path).parent) for record in records if record.path}):
@@ -189,6 +212,7 @@ def _way_out(candidate: Run, names: Sequence[str], vary: Sequence[str]) -> str:
         "judge": next((record.judge.name for record in records if record.judge), None),
         "tolerance": manifest.tolerance,
         "relative-tolerance": manifest.relative_tolerance,
+        "looks": manifest.looks if manifest.looks > 1 else None,
     }
     command = ["pytest", *sorted(folders), "--model", names[1], "--baseline", names[0]]
     for option, value in options.items():

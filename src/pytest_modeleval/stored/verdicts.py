@@ -1,25 +1,27 @@
 """Makes sure that two stored runs are compared on the verdicts of one and the same judge."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from pytest_modeleval.errors import some
 from pytest_modeleval.evaluation.trust import may_have_changed
 from pytest_modeleval.models.backend import backend_of
 from pytest_modeleval.records import Key, Reply, Score
 from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.stored.stale import UnlikeScores
 
 FIRST_FORMAT_TO_GRADE_BOTH = 3
 """A run in an earlier format copied its baseline's verdicts, whoever the judge had become."""
 
 
-def graded_together(baseline: Run, candidate: Run) -> tuple[Run, list[str]]:
-    """`baseline` with the verdicts that `candidate`'s judge gave it, and the metrics that lack such.
+def graded_together(baseline: Run, candidate: Run, names: Sequence[str], way_out: str) -> Run:
+    """`baseline` with the verdicts that `candidate`'s judge gave it. Raises `UnlikeScores` if none will do.
 
     An endpoint or a function may have changed between two runs. A run that was gated against this baseline
     holds verdicts on both sides from one time. Otherwise only a revision, or people's labels, will do.
     """
     if baseline.manifest.id == candidate.manifest.id:
-        return baseline, []
+        return baseline
     scores, lacking = dict(baseline.results.scores), []
     for suite, record in candidate.manifest.suites.items():
         replies = {key: reply for key, reply in baseline.results.replies.items() if key.suite == suite}
@@ -33,7 +35,13 @@ def graded_together(baseline: Run, candidate: Run) -> tuple[Run, list[str]]:
                 _is_labelled(run, suite, name) for run in (baseline, candidate)
             ):
                 lacking.append(f"{suite}::{name}")
-    return replace(baseline, results=replace(baseline.results, scores=scores)), lacking
+    if lacking:
+        raise UnlikeScores(
+            f"{some(lacking)}: {' and '.join(names)} were judged at different times. Its judge states no "
+            "revision, and may have changed in between. Have it grade both at once, or make every run with "
+            f"--modeleval-judge-revision. {way_out}"
+        )
+    return replace(baseline, results=replace(baseline.results, scores=scores))
 
 
 def _kept_verdicts(run: Run, replies: Mapping[Key, Reply], metric: str) -> dict[Key, Score] | None:
