@@ -66,7 +66,7 @@ DESIGNS = [
     Design(20, 1, 200, drop=0.1, where="in one suite"),
     Design(1, 21, 20, drop=0.45, where="in one category"),
     Design(12, 5, 12, drop=0.6, where="in one category"),
-    *(Design(20, 1, 200, values=kind) for kind in (*KINDS, "perplexity", "mixed")),
+    *(Design(10, 1, 100, values=kind) for kind in (*KINDS, "perplexity", "mixed")),
     *(Design(20, 1, 200, values=kind, drop=0.03) for kind in (*KINDS[1:], "perplexity", "mixed")),
     Design(1, 1, 200, values="macro-F1"),
     Design(5, 5, 12, values="mixed"),
@@ -240,7 +240,8 @@ def gate_table(runs):
             DESIGNS, processes.map(simulate, DESIGNS, repeat(runs), count()), strict=True
         ):
             shape = f"{design.suites} × {design.categories} × {design.items}"
-            size = f"{100 * design.drop:g}{'%' if design.values == 'perplexity' else ' points'}"
+            unit = "%" if design.values == "perplexity" else " point" if design.drop == 0.01 else " points"
+            size = f"{100 * design.drop:g}{unit}"
             drop = f"{size} {design.where}".removesuffix(" everywhere") if design.drop else "none"
             yield [shape, design.details(), drop, *(f"{found[name]:.1%}" for name in OUTCOMES)]
 

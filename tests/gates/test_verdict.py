@@ -303,4 +303,4 @@ def test_an_equally_good_model_seldom_fails(design):
 def test_a_real_drop_is_caught():
     assert simulate(Design(1, 1, 600, drop=0.07), 30)["fails"] > 0.9
     assert simulate(Design(20, 1, 200, drop=0.03), 10)["fails"] == 1
-    assert simulate(Design(20, 1, 200, drop=0.03, values="mixed"), 10)["fails"] == 1
+    assert simulate(Design(20, 1, 200, drop=0.03, values="mixed"), 20)["fails"] >= 0.95

@@ -359,8 +359,11 @@ def _members(metric: ScoredMetric, row: Measurement[Change], silence_moved: Flag
         value_change = metric.allowed.apply(change(metric.pair.only(~silence_moved)))
     is_guard = metric.record is answered.RECORD
     if value_change and (value_change.moved or not is_guard):
-        kind = PoolKind.of(metric.allowed, share=metric.share, guard=is_guard)
+        allowed, unit = metric.allowed, ""
+        if allowed.absolute and not metric.share:
+            unit = metric.record.scorer or metric.name
+        kind = PoolKind(is_guard, allowed.absolute, allowed.relative, unit)
         yield Member(row.suite, row.metric, False, kind, value_change)
     if row.applies and row.applies.moved:
-        kind = PoolKind.of(metric.allowed_applying, share=True, guard=True)
+        kind = PoolKind(True, metric.allowed_applying.absolute, metric.allowed_applying.relative)
         yield Member(row.suite, row.metric, True, kind, row.applies)

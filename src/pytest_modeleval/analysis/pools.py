@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_modeleval.analysis.allowances import Allowance
 from pytest_modeleval.analysis.changes import Change, Churn, Worst
 from pytest_modeleval.analysis.moves import Moves, Tally
 from pytest_modeleval.records import Key
@@ -34,12 +33,8 @@ class PoolKind(NamedTuple):
     """
     absolute: float
     relative: float
-    in_points: bool
-    """The absolute tolerance is in points of a rate, and not in the unit of some other number."""
-
-    @classmethod
-    def of(cls, allowed: Allowance, *, share: bool, guard: bool) -> "PoolKind":
-        return cls(guard, allowed.absolute, allowed.relative, share or not allowed.absolute)
+    unit: str = ""
+    """What an absolute tolerance is measured in, if not in points of a rate. A scorer's name stands for it."""
 
 
 @dataclass(frozen=True)

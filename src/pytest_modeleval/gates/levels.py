@@ -116,7 +116,8 @@ def _described(kind: PoolKind) -> str:
         return "answered or applies"
     tolerances = []
     if kind.absolute:
-        tolerances.append(figures.amount(kind.absolute, kind.in_points))
+        amount = figures.amount(kind.absolute, share=not kind.unit)
+        tolerances.append(f"{amount} in {kind.unit}" if kind.unit else amount)
     if kind.relative:
         tolerances.append(f"{100 * kind.relative:g}%")
     return f"tolerance {' or '.join(tolerances)}" if tolerances else "no tolerance"
