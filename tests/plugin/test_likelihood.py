@@ -1,10 +1,9 @@
+# ruff: noqa: F811
 """Perplexity, drift and their like, through whole runs of a model whose probabilities are known."""
 
 import math
 import random
-import shutil
 import string
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import pytest
 from pytest_modeleval.evaluation.relative import own_part
 from pytest_modeleval.runs.store import load_run
 from tests.plugin.bigram.bigram_backend import rows
+from tests.plugin.bigram.installed import project  # noqa: F401
 
 TEXTS = ["".join(random.Random(n).choices(string.ascii_lowercase, k=40 + 9 * n)) for n in range(12)]
 BOTH = '[metrics]\nperplexity = "perplexity"\ndrift = "drift"\n'
@@ -24,18 +24,6 @@ from pytest_modeleval import scorer
 def letters_moved(text, *, baseline):
     return sum(a != b for a, b in zip(text, baseline.text))
 """
-
-
-@pytest.fixture
-def project(project, monkeypatch):
-    site = shutil.copytree(Path(__file__).with_name("bigram"), project.path / "site")
-    project.write("site/bigram-1.dist-info/METADATA", "Name: bigram\nVersion: 1")
-    project.write(
-        "site/bigram-1.dist-info/entry_points.txt", "[modeleval.backends]\nbigram = bigram_backend:BACKEND"
-    )
-    monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("PYTHONPATH", str(site))
-    return project
 
 
 def texts(project, keys=BOTH):

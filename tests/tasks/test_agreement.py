@@ -150,3 +150,15 @@ def test_lm_evals_own_tasks_ask_what_they_ask_there(project, public_data, name):
     else:
         ours = [(item.prompt, text) for item in items for text in item.calls[0]["continuations"]]
         assert ours == [pair if len(pair) == 2 else ("", *pair) for pair in asked.value.args[0]]
+
+
+def test_a_few_long_documents_are_compared_in_stretches_after_promotion_too(project):
+    write_task(project.path / "tasks", "rolling", SHAPES["rolling"], 2)
+    project.write("evals/rolling.eval.toml", 'lm_eval = "../tasks/rolling.yaml"')
+    model = save_tiny_model(project.path / "model", max_position_embeddings=256)
+    project.baseline(model, out="first")
+    assert project.cli("promote", "first", "--to", "base")[0] == 0
+    project.baseline(model, "--modeleval-fresh", baseline="base", out="new")
+    change = project.metric("new", "word_perplexity")["change"]
+    assert (change["n"], change["lost"], change["won"]) == (2, 0, 0)
+    assert change["units"] > 2

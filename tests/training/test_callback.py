@@ -89,3 +89,43 @@ def test_bad_settings_are_refused_before_the_first_step(project, keys, settings,
     with pytest.raises(Misuse, match=said):
         train(ModelevalCallback("evals", **keys), **settings)
     assert list(project.path.glob("tuned/*")) == []
+
+
+def test_the_checkpoints_share_one_budget_of_false_alarms(project, wrong_at):
+    # 7 lost of 40 fails a run by itself, and is what chance does to one of many.
+    wrong_at.update({1: 11, 2: 11, 3: 11, 4: 30})
+    gate = ModelevalCallback("evals", baseline="base", stop_on_failure=True)
+    assert evaluate("evals", model=project.replies("b.jsonl", range(11)), baseline="base").verdict == "fail"
+    assert [logs["modeleval/passed"] for logs in train(gate).values()] == [1, 1, 1, 0]
+    assert {result.report["settings"]["looks"] for result in gate.results.values()} == {4}
+    assert project.cli("compare", "base", "runs/tuned/checkpoint-1")[0] == 1
+    assert project.cli("compare", "base", "runs/tuned/checkpoint-1", "--looks", 4)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "looks"),
+    [
+        ({"steps": 5, "save_steps": 2}, 3),
+        ({"steps": 8, "save_steps": 0.5}, 2),
+        ({"steps": 8, "save_strategy": "epoch"}, 2),
+    ],
+)
+def test_the_budget_is_shared_by_as_many_checkpoints_as_are_saved(project, wrong_at, settings, looks):
+    wrong_at.update(dict.fromkeys(range(9), 4))
+    gate = ModelevalCallback("evals", baseline="base")
+    train(gate, **settings)
+    assert [result.report["settings"]["looks"] for result in gate.results.values()] == [looks] * looks
+
+
+def test_a_resumed_training_does_not_go_past_a_checkpoint_that_failed(project, wrong_at):
+    class Weights(transformers.TrainerCallback):
+        def on_train_end(self, args, state, control, model, **_):
+            self.at_the_end = model.state_dict()
+
+    wrong_at.update({1: 1, 2: 30, 3: 1, 4: 1})
+    gate, weights = ModelevalCallback("evals", baseline="base", stop_on_failure=True), Weights()
+    train(gate)
+    train(gate, weights, resume="tuned/checkpoint-2")
+    assert sorted(path.name for path in project.path.glob("tuned/*")) == ["checkpoint-1", "checkpoint-2"]
+    saved = transformers.AutoModelForCausalLM.from_pretrained("tuned/checkpoint-2").state_dict()
+    assert all(weights.at_the_end[name].equal(tensor) for name, tensor in saved.items())

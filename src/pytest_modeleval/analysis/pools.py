@@ -34,7 +34,7 @@ class PoolKind(NamedTuple):
     absolute: float
     relative: float
     unit: str = ""
-    """What an absolute tolerance is measured in, if not in points of a rate. A scorer's name stands for it."""
+    """What an absolute tolerance is measured in, if not a rate's points. A scorer's name stands for it."""
 
 
 @dataclass(frozen=True)
