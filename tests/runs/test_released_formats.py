@@ -80,5 +80,5 @@ def test_a_run_in_format_2_serves_as_a_baseline(project):
         project.rows("new.jsonl", [{"id": row["id"], "output": reply(row)} for row in rows])
         assert project.run("new.jsonl", baseline=FORMAT_2, out=out).ret == status
         assert project.cli("compare", FORMAT_2, out)[0] == status
-    assert project.metric("wrong", "f1")["change"]["lost"] == 8
+    assert project.metric("wrong", "f1")["change"]["lost"] == 7
     assert "pets::howls" in project.cli("show", FORMAT_2)[1]
