@@ -90,9 +90,20 @@ def test_one_huge_value_that_did_not_move_hides_no_other_change():
     assert failed(made_run([1e30] + [2.0] * 20, [1e30] + [3.0] * 20))
 
 
-def rare_class(lost, of=5):
+@pytest.mark.parametrize("wild", [1e3, 1e6, 1e30])
+def test_one_wild_loss_hides_no_loss_on_the_other_items(wild):
+    before = [n / 200 for n in range(200)]
+    after = [wild, *(5 + 5 * error for error in before[1:])]
+    assert decide(made_run(after, before, metric=LOWER)).metrics[0].change.p_worse == pytest.approx(
+        0.5**200, rel=1e-9, abs=0
+    )
+
+
+def rare_class(lost, of=5, gates=()):
     before = [classified(true, true, 2) for true in ["rare"] * of + ["common"] * (200 - of)]
-    return made_run([classified("rare", "common", 2)] * lost + before[lost:], before, metric=MACRO_F1)
+    return made_run(
+        [classified("rare", "common", 2)] * lost + before[lost:], before, metric=MACRO_F1, gates=gates
+    )
 
 
 def test_losing_all_of_a_rare_class_fails_among_other_suites_too():
@@ -101,6 +112,19 @@ def test_losing_all_of_a_rare_class_fails_among_other_suites_too():
     reason = failed(joined(rare_class(5), noisy()))["quiz::correct"]
     assert "In class 'rare': 100.0 points below" in reason
     assert not failed(joined(rare_class(2), noisy()))
+
+
+def test_a_rare_class_is_lost_even_if_the_baseline_was_not_perfect_on_it():
+    run = rare_class(6, of=6)
+    for number in "56":
+        run.baseline.scores[Key("quiz", number, 0)]["correct"] = classified("rare", "common", 2)
+    run = joined(run, noisy())
+    assert "In class 'rare': 66.7 points below" in failed(run)["quiz::correct"]
+    assert "A CLASS COLLAPSED" in "\n".join(summary(run, decide(run)))
+
+
+def test_a_limit_on_the_drop_takes_the_place_of_a_class_s_collapse():
+    assert not failed(rare_class(5, gates=[{"max_drop": 0.6}]))
 
 
 def test_a_rare_class_counts_in_the_drop_that_can_be_detected():
@@ -148,6 +172,32 @@ def test_a_few_texts_that_are_all_worse_fail(texts, times):
 def test_a_few_texts_pass_within_the_tolerance_or_with_one_won_unless_the_drop_is_huge(after, fails):
     run = made_run(list(map(text_score, after)), [text_score(3)] * 3, metric=PERPLEXITY)
     assert decide(run).verdict == ("fail" if fails else "pass")
+
+
+@pytest.mark.parametrize(("ruined", "others"), [(5, 2), (3, 3), (3, 27)])
+def test_a_few_ruined_texts_fail_however_many_others_there_are(ruined, others):
+    after = [text_score(10)] * ruined + [text_score(2.999)] * others
+    assert failed(joined(made_run(after, [text_score(3)] * len(after), metric=PERPLEXITY), noisy()))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_few_large_clusters_that_are_all_far_down_fail(kind):
+    run = scored(kind, *flips(450, 0, 550), clusters=[str(n % 5) for n in range(1000)])
+    assert "quiz::correct" in failed(joined(run, noisy()))
+
+
+def test_a_tolerance_of_its_own_does_not_make_a_metric_stand_for_the_whole_run():
+    own = made_run(*flips(4, 0, 16), gates=[{"tolerance": 0.05}])
+    assert failed(joined(own, made_run(*flips(right=20), name="still")))
+    assert not failed(joined(own, made_run(*flips(1, 1, 18), name="moved")))
+    texts = made_run([text_score(3.001)] * 40, [text_score(3)] * 40, name="texts", metric=PERPLEXITY)
+    for tolerance in (None, 0.05):
+        assert failed(with_manifest(joined(made_run(*flips(4, 0, 16)), texts), tolerance=tolerance))
+
+
+def test_a_run_that_is_a_little_up_still_states_what_it_could_have_missed():
+    run = made_run(*flips(2, 3, 15))
+    assert "underpowered" in "\n".join(summary(run, decide(run)))
 
 
 def test_one_lost_item_of_another_metric_does_not_fail():
@@ -233,7 +283,7 @@ def test_the_whole_run_collapses_only_with_five_lost_for_each_won(lost, won, fai
     assert decide(run).verdict == ("fail" if fails else "pass")
 
 
-@pytest.mark.parametrize(("lost", "verdict"), [(42, "worse, within tolerance"), (70, "worse")])
+@pytest.mark.parametrize(("lost", "verdict"), [(42, "worse, maybe within tolerance"), (70, "worse")])
 def test_a_category_fails_only_when_it_is_confirmed_to_be_past_the_tolerance(lost, verdict):
     own, rest = flips(lost, 18, 482 - lost), flips(300, 270, 3930)
     run = made_run(own[0] + rest[0], own[1] + rest[1], categories=["own"] * 500 + ["rest"] * 4500)

@@ -4,11 +4,14 @@ No test can confirm anything on fewer than six units, and the correction for man
 rules keep a small suite or category from passing whatever happens to it.
 """
 
-from math import floor, log
-from typing import NamedTuple
+from math import floor, inf, log
+from typing import Literal, NamedTuple
 
 from pytest_modeleval.analysis.changes import Change, exceeds
 from pytest_modeleval.gates.correction import Level
+
+Rule = Level | Literal["class"]
+"""Each level has its rule, and so has a class of a metric such as macro-F1."""
 
 LARGE_DROP, HUGE_DROP = 0.2, 0.5
 """As shares of the metric's scale."""
@@ -18,6 +21,8 @@ LOST_FOR_EACH_WON = 5
 """Without this, a run of many one-item suites would often collapse: each that moves, moves all the way."""
 ALL_LOST = 4
 """So many units are enough, if every one is lost."""
+STEADY_ITEMS = 20
+"""A mean of so many items does not fall far by chance, however few clusters they are in."""
 
 
 class Losses(NamedTuple):
@@ -29,15 +34,20 @@ class Losses(NamedTuple):
     lost: int
     won: int
     net_items_lost: int
+    gained_for_each_lost: float = 0.0
+    """The total size of the gains, over that of the losses."""
 
     @classmethod
     def of(cls, change: Change) -> "Losses":
         net_items = len(change.lost_ids) - len(change.won_ids)
-        return cls(change.drop, change.units, change.moves.lost, change.moves.won, net_items)
+        moves = change.moves.values
+        gained, lost = float(moves[moves > 0].sum()), float(-moves[moves < 0].sum())
+        balance = gained / lost if lost else inf
+        return cls(change.drop, change.units, change.moves.lost, change.moves.won, net_items, balance)
 
 
-def has_collapsed(change: Change, losses: Losses, level: Level, *, looks: int, testable: bool) -> bool:
-    """Whether `losses` are a collapse of this metric, by the rule of one level.
+def has_collapsed(change: Change, losses: Losses, rule: Rule, *, looks: int, testable: bool) -> bool:
+    """Whether `losses` are a collapse of this metric, by one rule.
 
     `testable`: the metric has enough units for its test to confirm the loss of them all.
     """
@@ -49,23 +59,27 @@ def has_collapsed(change: Change, losses: Losses, level: Level, *, looks: int, t
     further_units = floor(log(looks, 4) + 0.5)
     net_lost, all_lost = losses.lost - losses.won, losses.lost == losses.units
 
-    if level == "whole":
+    if rule == "whole":
         is_one_sided = losses.lost >= LOST_FOR_EACH_WON * losses.won
         return is_down(LARGE_DROP) and net_lost >= WHOLE_RUN_UNITS + further_units and is_one_sided
     if is_down(HUGE_DROP) and net_lost >= METRIC_UNITS + further_units:
         return True
     if is_down(HUGE_DROP) and all_lost and losses.units >= ALL_LOST:
         return True
-    if level == "category":
+    if rule == "class":
+        # The model never gives this class any more. The baseline need not have been perfect on it.
+        return is_down(HUGE_DROP) and change.worst.reached and losses.lost >= ALL_LOST
+    if rule == "category":
         return False
 
-    # A plain number is lost by the least drop, so losing every unit says less of it than of these two kinds.
-    is_steady = change.true_or_false or change.relative
+    # A few numbers or ratios are all lost by the least drop, so that says less of them than of these.
+    is_steady = change.true_or_false or change.relative or change.items >= STEADY_ITEMS
     if is_steady and is_down(LARGE_DROP) and all_lost and losses.units >= ALL_LOST:
         return True
-    if change.is_perplexity and not testable:
+    if change.is_perplexity:
         # It is a mean over many tokens, so even one text says much.
-        return (all_lost and losses.drop > 0) or is_down(HUGE_DROP)
+        is_ruined = is_down(HUGE_DROP) and losses.gained_for_each_lost <= 1 / LOST_FOR_EACH_WON
+        return is_ruined or (not testable and all_lost and losses.drop > 0)
     # No test could ever fail a metric of a few large clusters, so its items are counted.
     has_few_clusters = losses.units < METRIC_UNITS
     is_past_half = exceeds(losses.drop, HUGE_DROP * change.scale)

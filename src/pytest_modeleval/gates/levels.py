@@ -38,9 +38,17 @@ def with_verdicts(
             own = tested[mover.suite, mover.metric, None, mover.is_applying]
             change = replace(change, verdict=own.verdict, adjusted_p=own.adjusted_p, tests=own.tests)
         names = tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in pool.members))
-        results.append(PoolResult(_described(pool.kind), pool.kind, names, change))
-    rows = [_tested_row(row, tested, budget) for row in analysis.rows]
-    return results, rows, [_tested_row(row, tested, budget) for row in analysis.slices]
+        results.append(
+            PoolResult(
+                _described(pool.kind),
+                pool.kind,
+                names,
+                len({(m.suite, m.metric) for m in pool.movers}),
+                change,
+            )
+        )
+    rows = [_tested_row(run, row, tested, budget) for row in analysis.rows]
+    return results, rows, [_tested_row(run, row, tested, budget) for row in analysis.slices]
 
 
 def _pool_test(pool: Pool) -> Test:
@@ -50,22 +58,26 @@ def _pool_test(pool: Pool) -> Test:
 
 
 def _row_tests(run: Run, analysis: Analysis, pools: list[Pool]) -> dict[Place, Test]:
-    others_moved: dict[Place, bool] = {}
+    # The pooled metrics, by whether another in their pool moved or they stand for it alone.
+    accompanied: set[Place] = set()
+    stand_for_the_run: set[Place] = set()
+    movers_in_run = sum(len(pool.movers) for pool in pools)
     for pool in pools:
         movers = len(pool.movers)
         for member in pool.members:
-            others_moved[member.suite, member.metric, None, member.is_applying] = movers > member.change.moved
+            place: Place = (member.suite, member.metric, None, member.is_applying)
+            own = 1 if member.change.moved else 0
+            if movers > own:
+                accompanied.add(place)
+            elif _is_main(pool.kind, run) or movers_in_run == own:
+                # Were this so in every pool, each distinct tolerance would be one more false alarm.
+                stand_for_the_run.add(place)
 
     tests: dict[Place, Test] = {}
     for (suite, metric), rows in by_metric(analysis.rows).items():
         # A lone category only repeats its metric.
         has_categories = len(rows) > 2
-        # `max_drop` and `margin` replace the rule for a collapse at their level.
-        replaced = {
-            "category" if gate.per_category and has_categories else "metric"
-            for gate in run.manifest.suites[suite].gates
-            if gate.metric == metric and is_paired(gate)
-        }
+        replaced = _replaced_collapses(run, suite, metric, has_categories)
         for row in rows if has_categories else rows[:1]:
             level: Level = "metric" if row.category is None else "category"
             for change, is_applying in ((row.change, False), (row.applies, True)):
@@ -74,10 +86,9 @@ def _row_tests(run: Run, analysis: Analysis, pools: list[Pool]) -> dict[Place, T
                 place = (suite, metric, row.category, is_applying)
                 collapses: tuple[Level, ...] = (level,)
                 moves_with: set[Level] = {"metric", "category"} if has_categories else {"metric"}
-                if others_moved.get(place):
+                if place in accompanied:
                     moves_with.add("whole")
-                elif place in others_moved:
-                    # With nothing else moving in its pool, it is the whole run too.
+                elif place in stand_for_the_run:
                     collapses = (level, "whole")
                 if level in replaced and not is_applying:
                     collapses = ()
@@ -86,7 +97,25 @@ def _row_tests(run: Run, analysis: Analysis, pools: list[Pool]) -> dict[Place, T
     return tests
 
 
-def _tested_row(row: Measurement[Change], tested: dict[Place, TestedChange], budget: Budget) -> MetricResult:
+def _is_main(kind: PoolKind, run: Run) -> bool:
+    """Whether this is the pool of the metrics that have no tolerance of their own."""
+    has_default_absolute = kind.absolute in (0, run.manifest.tolerance)
+    has_default_relative = kind.relative in (0, run.manifest.relative_tolerance)
+    return has_default_absolute and has_default_relative and not kind.of_guards
+
+
+def _replaced_collapses(run: Run, suite: str, metric: str, has_categories: bool) -> set[Level]:
+    """The levels at which a `max_drop` or a `margin` takes the place of the rule for a collapse."""
+    return {
+        "category" if gate.per_category and has_categories else "metric"
+        for gate in run.manifest.suites[suite].gates
+        if gate.metric == metric and is_paired(gate)
+    }
+
+
+def _tested_row(
+    run: Run, row: Measurement[Change], tested: dict[Place, TestedChange], budget: Budget
+) -> MetricResult:
     def verdict(change: Change | None, is_applying: bool) -> TestedChange | None:
         if change is None:
             return None
@@ -96,18 +125,15 @@ def _tested_row(row: Measurement[Change], tested: dict[Place, TestedChange], bud
         own, overall = ((row.suite, row.metric, category, is_applying) for category in (row.category, None))
         return tested.get(own) or tested[overall]
 
-    change = verdict(row.change, False)
-    # A class has a category's rule for a collapse, and no test of its own. Only those that fail are kept.
+    # A class has a rule for a collapse, and no test of its own. Only those that fail are kept.
     collapsed = {}
-    for name, recall in row.classes.items():
-        test = Test((row.name, name), recall, None, ("category",))
-        if budget.has_collapsed(test):
-            collapsed[name] = replace(budget.decide(test), verdict="inconclusive")
-    if collapsed and change and change.drop > 0 and not (change.fails or change.is_tolerated):
-        change = replace(change, verdict="inconclusive")
-    return cast(
-        MetricResult, replace(row, change=change, applies=verdict(row.applies, True), classes=collapsed)
-    )
+    if row.classes and not _replaced_collapses(run, row.suite, row.metric, has_categories=False):
+        for name, recall in row.classes.items():
+            test = Test((row.name, name), recall, None, ("class",))
+            if budget.has_collapsed(test):
+                collapsed[name] = replace(budget.decide(test), verdict="inconclusive")
+    change, applies = verdict(row.change, False), verdict(row.applies, True)
+    return cast(MetricResult, replace(row, change=change, applies=applies, classes=collapsed))
 
 
 def _described(kind: PoolKind) -> str:

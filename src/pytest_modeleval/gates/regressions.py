@@ -14,7 +14,7 @@ from dataclasses import dataclass, fields, replace
 from math import ceil
 
 from pytest_modeleval.analysis.changes import Change, exceeds
-from pytest_modeleval.gates.collapses import Losses, has_collapsed
+from pytest_modeleval.gates.collapses import Losses, Rule, has_collapsed
 from pytest_modeleval.gates.correction import Correction, Level, Possible, alpha_for
 from pytest_modeleval.gates.power import with_power
 from pytest_modeleval.gates.report import ChangeVerdict, TestedChange
@@ -30,8 +30,8 @@ class Test:
     change: Change
     level: Level | None
     """None for one that is tested by itself and spends none of the budget, as an advisory metric is."""
-    collapses: tuple[Level, ...] = ()
-    """The levels whose rule for a collapse holds for it."""
+    collapses: tuple[Rule, ...] = ()
+    """The rules for a collapse that hold for it."""
     moves_with: frozenset[Level] = frozenset()
     """The other levels in which something would move, if it did."""
 
@@ -71,18 +71,22 @@ class Budget:
         is_down = change.p_worse < change.p_better
         adjusted_p = correction.adjusted(min(change.p_worse, change.p_better))
         is_confirmed = not exceeds(adjusted_p, alpha)
-        if is_down and test.must_pass_tolerance and not change.is_tolerated:
-            adjusted_p = correction.adjusted(max(change.p_worse, _p_past_tolerance(change)))
-
         # A formula's moves can add up to another sign than its real change, so both must agree.
         is_worse = is_confirmed and is_down and change.drop > 0
+
+        is_past_tolerance = not change.is_tolerated
+        if is_down and is_past_tolerance and test.must_pass_tolerance:
+            # Reports give the p on which the gate turns, which is now this stricter one.
+            adjusted_p = correction.adjusted(max(change.p_worse, _p_past_tolerance(change)))
+            is_past_tolerance = not exceeds(adjusted_p, alpha)
+
         verdict: ChangeVerdict
-        if is_worse and not change.is_tolerated and not exceeds(adjusted_p, alpha):
+        if is_worse and is_past_tolerance:
             verdict = "worse"
         elif self.has_collapsed(test):
             verdict = "inconclusive"
         elif is_worse:
-            verdict = "worse, within tolerance"
+            verdict = "worse, within tolerance" if change.is_tolerated else "worse, maybe within tolerance"
         elif is_confirmed and not is_down and change.drop < 0:
             verdict = "better"
         else:
@@ -110,8 +114,8 @@ class Budget:
     def _is_collapse(self, test: Test, losses: Losses) -> bool:
         testable = not test.change.is_perplexity or self._would_confirm(test, losses.units)
         return any(
-            has_collapsed(test.change, losses, level, looks=self._looks, testable=testable)
-            for level in test.collapses
+            has_collapsed(test.change, losses, rule, looks=self._looks, testable=testable)
+            for rule in test.collapses
         )
 
     def _would_confirm(self, test: Test, lost: int) -> bool:

@@ -9,7 +9,14 @@ from pytest_modeleval.analysis.estimates import Calibration
 from pytest_modeleval.analysis.measure import Gains, Measurement
 from pytest_modeleval.analysis.pools import Member, PoolKind, pooled
 
-ChangeVerdict = Literal["worse", "inconclusive", "worse, within tolerance", "no detectable change", "better"]
+ChangeVerdict = Literal[
+    "worse",
+    "inconclusive",
+    "worse, maybe within tolerance",
+    "worse, within tolerance",
+    "no detectable change",
+    "better",
+]
 Verdict = Literal["pass", "fail", "incomplete", "ungated", "shard"]
 
 WHOLE_RUN = "whole run"
@@ -55,6 +62,8 @@ class PoolResult:
     """What sets it apart from the other pools."""
     kind: PoolKind
     metrics: tuple[str, ...]
+    moved: int
+    """In how many of the metrics something moved."""
     change: TestedChange
 
 

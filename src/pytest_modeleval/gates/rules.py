@@ -87,7 +87,10 @@ def regression(found: TestedChange, share: bool) -> str:
     if found.verdict == "worse":
         return f"{text}."
     remedy = f"About {_units_like(found, found.items_needed)}" if found.items_needed else "More items"
-    why = "Inconclusive: too large a drop to pass, and" if found.fails else "It passes, as"
+    if found.fails:
+        why = "Inconclusive: too large a drop to pass, and"
+    else:
+        why = "It passes, as" if found.could_fail else "It is not gated, as"
     return f"{text}. {why} {_units_like(found, found.items)} cannot confirm it. {remedy} would settle it."
 
 

@@ -66,6 +66,7 @@ def metric_data(row: MetricResult) -> JSON:
         **estimate_data(row.estimate, row.kind),
         "change": row.change and _change(row.change, row.kind) | ({"verdict": None} if row.slice else {}),
         "applies": row.applies and _change(row.applies, "rate"),
+        "collapsed_classes": list(row.classes),
         "kind": row.kind,
         "lower_is_better": row.lower_is_better,
         "coverage": asdict(row.coverage),

@@ -10,6 +10,7 @@ from pytest_modeleval.gates.limits import gate_name
 from pytest_modeleval.gates.report import FEW_UNITS, WANTED_DROP, MetricResult, Report
 from pytest_modeleval.gates.rules import regression
 from pytest_modeleval.reports.context import cut_off, signature
+from pytest_modeleval.reports.tables import pool_line
 from pytest_modeleval.runs.schema import Results, Run
 
 Note = tuple[str, str]
@@ -44,6 +45,13 @@ def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[Note]:
     manifest, baseline = run.manifest, run.manifest.baseline
     if report.verdict == "shard":
         yield "shard", "This is one shard: no gate is judged until `modeleval merge` joins them all."
+    for pool in report.pools:
+        if 0 < pool.moved < len(pool.metrics):
+            name = pool_line(pool, report).label
+            yield (
+                "pool",
+                f"{name}: its figures are of the {pool.moved} of {len(pool.metrics)} metrics that moved.",
+            )
     unjudged: dict[str, list[str]] = {}
     for name, why in report.unjudged:
         unjudged.setdefault(why, []).append(name)
@@ -55,7 +63,7 @@ def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[Note]:
         gate_name(name, gate)
         for name, suite in sorted(manifest.suites.items())
         for gate in suite.gates
-        if gate.is_allowance and not gate.reason
+        if gate.is_allowance and gate.advisory is not False and not gate.reason
     ]
     if allowed:
         yield "allowed", f"Allowed: {some(allowed, 10)}."
@@ -170,7 +178,12 @@ def power(report: Report) -> list[str]:
     found = row.change if row else None
     if pool:
         found = pool.change
-    if found is None or found.drop < 0 or found.churn is None or not (found.could_fail or found.fails):
+    if (
+        found is None
+        or found.verdict == "better"
+        or found.churn is None
+        or not (found.could_fail or found.fails)
+    ):
         return []
     share = row.share if row else True
     alone = sum(each.category is None and each.budget is None for each in report.metrics) == 1

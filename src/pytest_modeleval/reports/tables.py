@@ -65,6 +65,8 @@ def _verdict(found: TestedChange, line: TableLine) -> str:
     """In capitals where it fails the run."""
     if line.row and (line.row.slice or line.row.advisory):
         return "" if line.row.slice else found.verdict
+    if line.row and line.row.classes and not found.fails:
+        return "A CLASS COLLAPSED"
     return found.verdict.upper() if found.fails else found.verdict
 
 

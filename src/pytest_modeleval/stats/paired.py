@@ -51,9 +51,9 @@ def mcnemar(down: int, up: int) -> Tails:
 
 def sign_flip(moves: Floats) -> Tails:
     """The sign-flip test on any numbers, one for each unit."""
-    steps = _in_steps(moves)
+    steps, too_small = _in_steps(moves)
     sizes = np.abs(steps)
-    if len(np.unique(sizes)) <= 1:
+    if len(np.unique(sizes)) <= 1 and not len(too_small):
         return mcnemar(int((steps < 0).sum()), int((steps > 0).sum()))
 
     if len(sizes) * float(sizes.sum()) > MOST_WORK:
@@ -63,9 +63,12 @@ def sign_flip(moves: Floats) -> Tails:
 
     chances, first = _convolved(sizes)
     seen = int(steps[steps > 0].sum()) - first
-    lower = chances[: max(0, seen + 1)].sum()
-    upper = chances[max(0, seen) :].sum()
-    return Tails(min(1.0, float(lower)), min(1.0, float(upper)))
+    below, above = float(chances[: max(0, seen)].sum()), float(chances[max(0, seen + 1) :].sum())
+    tied = float(chances[seen]) if 0 <= seen < len(chances) else 0.0
+    # Moves too small for one step decide among the totals that tie. Otherwise one wild value would round
+    # all the other moves away, and hide a loss on every item.
+    tie_break = sign_flip(too_small)
+    return Tails(min(1.0, below + tied * tie_break.lower), min(1.0, above + tied * tie_break.upper))
 
 
 def attainable(moves: Floats) -> Floats | None:
@@ -73,8 +76,9 @@ def attainable(moves: Floats) -> Floats | None:
 
     None where there are too many to be worth listing.
     """
-    sizes = np.abs(_in_steps(moves))
-    if sizes.sum() > MOST_STEPS_LISTED:
+    steps, too_small = _in_steps(moves)
+    sizes = np.abs(steps)
+    if sizes.sum() > MOST_STEPS_LISTED or len(too_small):
         return None
     chances, _ = _convolved(sizes)
     return np.cumsum(chances[chances > 0])
@@ -89,20 +93,19 @@ def t_test_past(drop: float, tolerance: float, standard_error: float, units: int
     return float(stdtr(units - 1, (tolerance - drop) / standard_error))
 
 
-def _in_steps(moves: Floats) -> Steps:
-    """The moves as whole numbers of one step, without those that come to zero.
+def _in_steps(moves: Floats) -> tuple[Steps, Floats]:
+    """The moves as whole numbers of one step and, apart, those that are too small for one.
 
     Sizes are rounded to the nearest step. Rounding up would let many tiny gains outvote real losses.
     """
     moves = moves[moves != 0]
     if not len(moves):
-        return np.zeros(0, np.int64)
+        return np.zeros(0, np.int64), moves
     moves = moves / np.abs(moves).max()  # Squares of very large or very small numbers would not fit.
     finest = sqrt(float(np.mean(moves**2))) / STEPS_IN_A_TYPICAL_MOVE
     step = _common_step(np.unique(np.abs(moves)), finest) or finest
-    rounded = np.rint(moves / step).astype(np.int64)
-    steps: Steps = rounded[rounded != 0]
-    return steps
+    steps = np.rint(moves / step).astype(np.int64)
+    return steps[steps != 0], moves[steps == 0]
 
 
 def _common_step(sizes: Floats, finest: float) -> float | None:
