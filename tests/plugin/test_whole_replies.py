@@ -138,6 +138,7 @@ CALLS = [{"function": {"name": "mail", "arguments": ARGUMENTS}}]
     "row",
     [
         {"output": "No.", "tool_calls": CALLS},
+        {"output": "No.", "tool_calls": repr(CALLS)},
         {"response": {"choices": [{"message": {"content": "No.", "tool_calls": CALLS}}]}},
         {"result": {"content": [{"text": "No."}, {"type": "tool_use", "name": "mail", "input": ["plum"]}]}},
         {"response": {"output": [{"type": "function_call", "name": "mail", "arguments": ARGUMENTS}]}},
@@ -148,3 +149,11 @@ def test_a_tool_call_in_a_file_of_replies_is_scored(project, row):
     project.rows("a.jsonl", [{"custom_id": "q0", **row}])
     project.run("a.jsonl", out="run")
     assert values(project, "run") == {"correct": True}
+
+
+@pytest.mark.parametrize("cell", [2, "2", "None", "NaN", True, " "])
+def test_a_count_or_a_blank_under_tool_calls_is_no_answer(project, cell):
+    project.suite(n=1)
+    project.rows("a.jsonl", [{"id": "q0", "output": "", "tool_calls": cell}])
+    project.run("a.jsonl", out="run")
+    assert project.metric("run", "answered")["k"] == 0

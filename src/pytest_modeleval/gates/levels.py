@@ -38,15 +38,8 @@ def with_verdicts(
             own = tested[mover.suite, mover.metric, None, mover.is_applying]
             change = replace(change, verdict=own.verdict, adjusted_p=own.adjusted_p, tests=own.tests)
         names = tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in pool.members))
-        results.append(
-            PoolResult(
-                _described(pool.kind),
-                pool.kind,
-                names,
-                len({(m.suite, m.metric) for m in pool.movers}),
-                change,
-            )
-        )
+        moved = {(member.suite, member.metric) for member in pool.movers}
+        results.append(PoolResult(_described(pool.kind), pool.kind, names, len(moved), change))
     rows = [_tested_row(run, row, tested, budget) for row in analysis.rows]
     return results, rows, [_tested_row(run, row, tested, budget) for row in analysis.slices]
 
@@ -57,22 +50,29 @@ def _pool_test(pool: Pool) -> Test:
     return Test(pool.kind, pool.change(), level, ("whole",), frozenset(["whole", "metric"]))
 
 
-def _row_tests(run: Run, analysis: Analysis, pools: list[Pool]) -> dict[Place, Test]:
-    # The pooled metrics, by whether another in their pool moved or they stand for it alone.
+def _places_in_pools(run: Run, pools: list[Pool]) -> tuple[set[Place], set[Place]]:
+    """The metrics beside which another in their pool moved, and those that stand for the whole run alone.
+
+    A metric that stands alone gets the whole run's rule for a collapse. Were that so in every pool, each
+    distinct tolerance would add false alarms. So outside the main pool, nothing else may have moved at all.
+    """
     accompanied: set[Place] = set()
     stand_for_the_run: set[Place] = set()
     movers_in_run = sum(len(pool.movers) for pool in pools)
     for pool in pools:
-        movers = len(pool.movers)
+        movers_in_pool = len(pool.movers)
         for member in pool.members:
-            place: Place = (member.suite, member.metric, None, member.is_applying)
+            place = (member.suite, member.metric, None, member.is_applying)
             own = 1 if member.change.moved else 0
-            if movers > own:
+            if movers_in_pool > own:
                 accompanied.add(place)
             elif _is_main(pool.kind, run) or movers_in_run == own:
-                # Were this so in every pool, each distinct tolerance would be one more false alarm.
                 stand_for_the_run.add(place)
+    return accompanied, stand_for_the_run
 
+
+def _row_tests(run: Run, analysis: Analysis, pools: list[Pool]) -> dict[Place, Test]:
+    accompanied, stand_for_the_run = _places_in_pools(run, pools)
     tests: dict[Place, Test] = {}
     for (suite, metric), rows in by_metric(analysis.rows).items():
         # A lone category only repeats its metric.

@@ -21,6 +21,7 @@ OUTPUTS = (
 """Other names for `output`."""
 IDS = ("id", "custom_id", "task_id", "question_id")
 PROMPTS = ("prompt", "messages", "input", "question", "instruction")
+NO_CALLS = re.compile(r"[0-9.]*|true|false|none|null|nan|n/?a|-", re.IGNORECASE)
 CUT_OFF = ("length", "max_tokens", "max_output_tokens")
 
 
@@ -143,8 +144,9 @@ def _reply(place: str, row: Row, column: str) -> Reply:
 
 def _tool_calls(row: Row) -> list[dict[str, Any]] | None:
     calls = from_cell(row.get("tool_calls"))
-    # Other programs keep a count under this name, which holds nothing that a scorer could read.
-    if not calls or not isinstance(calls, list | dict):
+    # Other programs keep a count or a flag under this name, which holds nothing that a scorer could read.
+    if not calls or NO_CALLS.fullmatch(as_text(calls).strip()):
         return None
+    # A cell that is not JSON, such as Python's repr of the calls, is kept as text. `leak` must still see it.
     calls = calls if isinstance(calls, list) else [calls]
     return [call if isinstance(call, dict) else {"name": as_text(call)} for call in calls]
