@@ -152,7 +152,7 @@ def test_shards_of_two_versions_of_a_pipeline_are_not_merged(project):
     assert project.cli("merge", "s1", "alike", "--out", "merged")[0] == 0
 
 
-@pytest.mark.parametrize(("still_right", "verdict"), [((), "incomplete"), ((0,), "pass")])
+@pytest.mark.parametrize(("still_right", "verdict"), [((), "incomplete"), ((0,), "ungated")])
 @pytest.mark.parametrize("count", [2, 6])
 def test_a_baseline_at_the_floor_is_judged_on_the_whole_run(project, still_right, verdict, count):
     project.suite(n=10)
