@@ -27,7 +27,7 @@ from pytest_modeleval.runs.schema import with_manifest, with_suites
 ACCURACY = [ROOT / f"evals/{name}.eval.toml" for name in ("arithmetic", "facts")]
 TEXTS = [ROOT / "evals/texts.eval.toml"]
 SIZES = sorted({round(6 * 1.15**step) for step in range(60)})
-"""Fewer than 6 can never be significant: all 5 of 5 move one way by chance once in 32."""
+"""Fewer than 6 can never be confirmed: all 5 of 5 move one way by chance once in 32."""
 MOST_TEXTS, DRAWS = 400, 50
 
 
