@@ -217,8 +217,7 @@ def _resampled_interval(pair: Pair, tally: Tally, scale: float) -> Interval | No
             reach = scale + abs(delta)
         elif distinct[times.argmax()] == 0:
             # Moves are rare here, and one may cross the whole range of the values.
-            values = np.concatenate([side.own_values[pair.compared] for side in (pair.before, pair.after)])
-            reach = float(np.ptp(values)) + abs(delta)
+            reach = float(np.ptp(pair.values_seen)) + abs(delta)
         else:
             # Everything shifted, as when a prompt grows by 33 tokens. The values' range says nothing of that.
             reach = float(np.ptp(rises))
@@ -268,7 +267,7 @@ def _bad_end(pair: Pair, baseline_value: float) -> float | None:
     """The worst value that the metric can take. Plain numbers do not say, so their values must tell."""
     if pair.share:
         return 1.0 if pair.lower_is_better else 0.0
-    values = np.concatenate([side.own_values[pair.compared] for side in (pair.before, pair.after)])
+    values = pair.values_seen
     if values.min() < 0 or baseline_value < 0:
         return None
     if not pair.lower_is_better:

@@ -180,7 +180,7 @@ def _scale(pair: Pair, tally: Tally) -> float:
         return 1.0
     if pair.after.formula and pair.after.formula.relative:
         return abs(value_of(tally.function, (tally.before + tally.after) / 2))
-    values = np.concatenate([side.own_values[pair.compared] for side in (pair.before, pair.after)])
+    values = pair.values_seen
     return float(max(values.max(), 0) - min(values.min(), 0))
 
 

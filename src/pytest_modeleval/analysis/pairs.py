@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_modeleval.analysis.columns import Column, Flags, Rows
+from pytest_modeleval.stats.intervals import Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,11 @@ class Pair:
     @property
     def compared(self) -> Flags:
         return self.after.scored
+
+    @property
+    def values_seen(self) -> Floats:
+        """The value of each compared reply, in both runs."""
+        return np.concatenate([side.own_values[self.compared] for side in (self.before, self.after)])
 
     @property
     def good_sign(self) -> int:

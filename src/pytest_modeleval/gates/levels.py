@@ -29,7 +29,7 @@ def with_verdicts(
     tested = {place: budget.decide(test) for place, test in tests.items()}
 
     results = []
-    for pool, test in zip(pools, pool_tests, strict=True):
+    for number, (pool, test) in enumerate(zip(pools, pool_tests, strict=True), 1):
         # A drop could come in any member, so all of them count toward what could be detected or fail.
         all_members = test.change if len(pool.movers) in (0, len(pool.members)) else pooled(pool.members)
         change = budget.decide(test, all_members)
@@ -39,7 +39,7 @@ def with_verdicts(
             change = replace(change, verdict=own.verdict, adjusted_p=own.adjusted_p, tests=own.tests)
         names = tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in pool.members))
         moved = {(member.suite, member.metric) for member in pool.movers}
-        results.append(PoolResult(_described(pool.kind), pool.kind, names, len(moved), change))
+        results.append(PoolResult(number, _described(pool.kind), pool.kind, names, len(moved), change))
     rows = [_tested_row(run, row, tested, budget) for row in analysis.rows]
     return results, rows, [_tested_row(run, row, tested, budget) for row in analysis.slices]
 

@@ -58,6 +58,8 @@ MetricResult: TypeAlias = Measurement[TestedChange]
 class PoolResult:
     """A pool of two or more metrics. Its change is that of the ones that moved."""
 
+    number: int
+    """Its place among the pools, from 1. `show --pool` and the page's address name it so."""
     label: str
     """What sets it apart from the other pools."""
     kind: PoolKind
@@ -107,10 +109,16 @@ class Report:
     """Every pooled metric."""
 
     @property
+    def deciding_pool(self) -> PoolResult | None:
+        """The pool that decides the gate `whole run`: the first that fails, else the first."""
+        failed = [pool for pool in self.pools if pool.change.fails]
+        return next(iter(failed or self.pools), None)
+
+    @property
     def whole(self) -> TestedChange | None:
-        """The change of the pool that decides the gate `whole run`: the first that fails, else the first."""
-        changes = [pool.change for pool in self.pools]
-        return next((change for change in changes if change.fails), changes[0] if changes else None)
+        """That pool's change."""
+        pool = self.deciding_pool
+        return pool.change if pool else None
 
     @property
     def main_metric(self) -> MetricResult | None:

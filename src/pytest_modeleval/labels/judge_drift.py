@@ -7,12 +7,12 @@ flips lean one way by more than a fair coin's would.
 """
 
 from collections.abc import Mapping, Sequence
-from math import comb
 
 from pytest_modeleval.labels.judge_cases import JudgedMetric, ReplyName
 from pytest_modeleval.labels.judge_sample import name_of
 from pytest_modeleval.labels.store import Drawn
 from pytest_modeleval.models.backend import backend_of
+from pytest_modeleval.stats.paired import mcnemar
 
 BY_CHANCE = 0.002
 """How rarely a fair coin must lean as far. Ten flips that all go one way are enough."""
@@ -36,6 +36,4 @@ def has_changed(metric: JudgedMetric, drawn: Sequence[Drawn], today: Mapping[Rep
             if score is not None and score.overturned and case.name in today:
                 flips[case.name] = bool(case.verdict)
     to_yes = sum(flips.values())
-    fewer = min(to_yes, len(flips) - to_yes)
-    as_far = 2 * sum(comb(len(flips), count) for count in range(fewer + 1))
-    return bool(as_far / 2 ** len(flips) < BY_CHANCE)
+    return mcnemar(len(flips) - to_yes, to_yes).two_sided < BY_CHANCE

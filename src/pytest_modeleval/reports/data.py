@@ -38,6 +38,7 @@ def report_data(run: Run, report: Report) -> JSON:
     settings["suites"] = {
         name: s.model_dump(mode="json", include=kept) for name, s in manifest.suites.items()
     }
+    pools = {pool.number: _change(pool.change, "rate") for pool in report.pools}
     return {
         "format": FORMAT,
         "verdict": report.verdict,
@@ -46,11 +47,8 @@ def report_data(run: Run, report: Report) -> JSON:
         "slices": [metric_data(row) for row in report.slices],
         "gates": [{"name": g.name, "passed": g.passed, "reason": g.reason} for g in report.gates],
         "unjudged": [{"name": name, "reason": why} for name, why in report.unjudged],
-        "whole_run": report.whole and _change(report.whole, "rate"),
-        "pools": [
-            {"name": pool.label, "metrics": pool.metrics, **_change(pool.change, "rate")}
-            for pool in report.pools
-        ],
+        "whole_run": pools[report.deciding_pool.number] if report.deciding_pool else None,
+        "pools": [{"name": p.label, "metrics": p.metrics, **pools[p.number]} for p in report.pools],
         "calibration": [_calibration(found) for found in report.calibration],
         "cut_off": dict(cut_off(run.results)),
         "unpaired": report.unpaired,

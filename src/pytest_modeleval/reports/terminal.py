@@ -116,8 +116,8 @@ def _show_command(report: Report, folder: Path) -> str:
         words.append(
             "--error" if any(r.coverage.errors or r.coverage.baseline_errors for r in rows) else "--all"
         )
-    elif names == {WHOLE_RUN} and len(report.pools) > 1:
-        words.append(f"--pool={next(n for n, pool in enumerate(report.pools, 1) if pool.change.fails)}")
+    elif names == {WHOLE_RUN} and len(report.pools) > 1 and report.deciding_pool:
+        words.append(f"--pool={report.deciding_pool.number}")
     elif len({row.name for row in rows}) == 1 and (WHOLE_RUN not in names or _is_whole_run(rows[0], report)):
         words += _metric_filters(rows[0])
     return f"To see the items: {shlex.join(words)}"

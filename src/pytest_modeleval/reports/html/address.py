@@ -3,10 +3,9 @@
 import re
 from urllib.parse import urlencode
 
-from pytest_modeleval.analysis.changes import Change
 from pytest_modeleval.analysis.measure import by_metric
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates.report import WHOLE_RUN, GateResult, MetricResult, Report, Unjudged
+from pytest_modeleval.gates.report import WHOLE_RUN, GateResult, MetricResult, PoolResult, Report, Unjudged
 from pytest_modeleval.reports.items import applying_name
 
 Linked = tuple[str, str | None]
@@ -25,10 +24,9 @@ def row_address(row: MetricResult, *, applying: bool = False) -> str:
     return address(suite=row.suite, metric=metric, slice=row.slice, category=row.category)
 
 
-def pool_view(report: Report, change: Change) -> dict[str, str]:
-    """The view of what the pool with this change lost. Pools count from 1."""
-    number = next(number for number, pool in enumerate(report.pools, 1) if pool.change is change)
-    return {"kind": "lost", "pool": str(number)}
+def pool_view(pool: PoolResult) -> dict[str, str]:
+    """The view of what a pool lost."""
+    return {"kind": "lost", "pool": str(pool.number)}
 
 
 def linked_gates(report: Report) -> dict[GateResult | Unjudged, tuple[Linked, list[Linked]]]:
@@ -50,8 +48,8 @@ def linked_gates(report: Report) -> dict[GateResult | Unjudged, tuple[Linked, li
 def _linked(gate: GateResult, rows: list[MetricResult], report: Report) -> tuple[Linked, list[Linked]]:
     view: dict[str, str] = {}
     names: dict[str, str] = {}
-    if gate.name == WHOLE_RUN and report.whole:
-        view, names = pool_view(report, report.whole), {name: name for name in report.whole.lost_ids}
+    if gate.name == WHOLE_RUN and (pool := report.deciding_pool):
+        view, names = pool_view(pool), {name: name for name in pool.change.lost_ids}
     elif rows:
         view = {"suite": rows[0].suite, "metric": rows[0].metric}
         if any(r.applies and r.applies.fails for r in rows) and not any(

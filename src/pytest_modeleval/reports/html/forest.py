@@ -44,7 +44,7 @@ def forest(report: Report) -> list[Group]:
     groups = []
     for pool in report.pools:
         mark = shares.mark(pool.change.delta, pool.change.interval)
-        bar = Bar(pool_line(pool, report), address(**pool_view(report, pool.change)), mark)
+        bar = Bar(pool_line(pool, report), address(**pool_view(pool)), mark)
         remarks = [f"{len(pool.metrics)} metrics, pooled", *_tolerance(pool.change, True)]
         groups.append(Group(remarks, _spaced(shares.ticks("+", "")), shares.at(0), [bar]))
     return groups + [_group(rows, shares) for rows in metrics]

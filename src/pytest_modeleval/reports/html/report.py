@@ -61,7 +61,7 @@ def render(run: Run, report: Report) -> str:
 
 
 def _whole(report: Report) -> str | None:
-    pool = next((pool for pool in report.pools if pool.change is report.whole), None)
+    pool = report.deciding_pool
     if pool is None:
         return None
     # A metric with a tolerance of its own is in another pool, or in none, and may have fared otherwise.
