@@ -112,8 +112,8 @@ COMMANDS = Table(
     "modeleval.commands",
     {
         "add": "tasks.command",
-        "api-index": "rust.api_index_command",
-        "check-data": "rust.check_data_command",
+        "api-index": "rust.api.command",
+        "check-data": "rust.training_data.command",
         "compare": "cli.compare",
         "freeze": "cli.freeze",
         "history": "history.command",

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_modeleval.rust import index
+from pytest_modeleval.rust.api import index
 from pytest_modeleval.rust.compiler import Compiler
 
 

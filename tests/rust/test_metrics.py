@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from pytest_modeleval.rust import index
+from pytest_modeleval.rust.api import index
 from pytest_modeleval.suites.load import load_suite
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "rust"

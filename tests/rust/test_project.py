@@ -6,7 +6,8 @@ import pytest
 
 from pytest_modeleval.cli import main
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.rust import index, project
+from pytest_modeleval.rust import project
+from pytest_modeleval.rust.api import index
 from pytest_modeleval.rust.metrics import fabricated_api, rust_compiles, rust_doctests, rust_tests
 from pytest_modeleval.scorers.declare import traits_of
 from tests.rust.public import fenced

@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_modeleval.errors import Misuse, nearest, some
 from pytest_modeleval.files import shown
 from pytest_modeleval.importing import inspect_log, lm_eval
-from pytest_modeleval.importing.tasks import Task, assemble
+from pytest_modeleval.importing.logged import Task, assemble
 from pytest_modeleval.runs.schema import Run
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.files import shown
-from pytest_modeleval.importing.tasks import LoggedMetric, Task
+from pytest_modeleval.importing.logged import LoggedMetric, Task
 from pytest_modeleval.records import Decoding, Identity, Item, Key, Reply, Row, Score, column_name
 from pytest_modeleval.runs.schema import OURS
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.files import read_text, shown
-from pytest_modeleval.importing.tasks import LoggedMetric, Task
+from pytest_modeleval.importing.logged import LoggedMetric, Task
 from pytest_modeleval.records import Identity, Item, Key, Reply, Row, Score, column_name
 from pytest_modeleval.suites.lm_eval import clustered, decoding_of, item_ids, metric_name
 

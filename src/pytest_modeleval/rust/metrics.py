@@ -12,7 +12,8 @@ from pydantic import PositiveFloat
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.records import Item, Score
-from pytest_modeleval.rust import claims, documentation, fabrication, index, rules, testing
+from pytest_modeleval.rust import claims, documentation, rules, testing
+from pytest_modeleval.rust.api import fabrication, index
 from pytest_modeleval.rust.compiler import Compiler, Result
 from pytest_modeleval.rust.program import program_of
 from pytest_modeleval.rust.rules import Rule

@@ -9,9 +9,9 @@ from dataclasses import replace
 from itertools import chain
 
 from pytest_modeleval.rust import syntax
+from pytest_modeleval.rust.api.index import TYPES, Index
+from pytest_modeleval.rust.api.mentions import DEFINITION, Mentions, mentions
 from pytest_modeleval.rust.compiler import Compiler, Diagnostic, Result
-from pytest_modeleval.rust.index import TYPES, Index
-from pytest_modeleval.rust.mentions import DEFINITION, Mentions, mentions
 from pytest_modeleval.rust.program import Program
 
 CHECK = ("rustc", "-Awarnings", "--emit=metadata")

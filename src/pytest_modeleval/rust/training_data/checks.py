@@ -7,7 +7,7 @@ from pytest_modeleval.reasoning import answer_spans, without_reasoning
 from pytest_modeleval.rust import claims, rules, testing
 from pytest_modeleval.rust.compiler import Compiler
 from pytest_modeleval.rust.program import Program, assemble, rust_blocks, source_of
-from pytest_modeleval.rust.training_entries import Entry
+from pytest_modeleval.rust.training_data.entries import Entry
 from pytest_modeleval.sandbox.bubblewrap import Limits
 from pytest_modeleval.scorers.prose import slop
 

@@ -4,8 +4,8 @@ import pytest
 
 from pytest_modeleval.rust.compiler import Compiler
 from pytest_modeleval.rust.rules import RULES
-from pytest_modeleval.rust.training_checks import problems
-from pytest_modeleval.rust.training_entries import Entry
+from pytest_modeleval.rust.training_data.checks import problems
+from pytest_modeleval.rust.training_data.entries import Entry
 from tests.rust.public import fenced
 
 CLEAN = fenced("fn double(n: u8) -> u8 {\n    n * 2\n}")

@@ -14,8 +14,8 @@ from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.rust.compiler import Compiler
 from pytest_modeleval.rust.rules import RULES
-from pytest_modeleval.rust.training_checks import Problem, problems
-from pytest_modeleval.rust.training_entries import Entry, read_entries
+from pytest_modeleval.rust.training_data.checks import Problem, problems
+from pytest_modeleval.rust.training_data.entries import Entry, read_entries
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:

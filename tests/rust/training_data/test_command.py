@@ -3,7 +3,7 @@ from pathlib import Path
 
 from pytest_modeleval.cli import main
 
-EXAMPLE = Path(__file__).parents[2] / "examples/rust/training.md"
+EXAMPLE = Path(__file__).parents[3] / "examples/rust/training.md"
 
 
 def test_the_example_is_sorted_and_its_clean_entries_pass_again(tmp_path, monkeypatch, capsys):

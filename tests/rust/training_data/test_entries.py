@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.rust.training_entries import read_entries
+from pytest_modeleval.rust.training_data.entries import read_entries
 
 CODE = "```yaml\n---\n### User\n<!-- source: no -->\n```"
 MARKDOWN = (
