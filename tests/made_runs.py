@@ -13,7 +13,7 @@ from pytest_modeleval.runs.schema import (
     Subject,
     SuiteRecord,
 )
-from pytest_modeleval.stats.classes import class_counts
+from pytest_modeleval.stats.macro_f1 import class_counts
 from pytest_modeleval.suites.schema import Gate
 
 ABSENT = object()

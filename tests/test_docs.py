@@ -12,8 +12,8 @@ from markdown_it import MarkdownIt
 
 from pytest_modeleval.extensions import SUITE_KINDS
 from pytest_modeleval.plugin.arguments import OPTIONS
-from pytest_modeleval.suites.keys import parse_keys
 from pytest_modeleval.suites.schema import SuiteSpec
+from pytest_modeleval.suites.suite_file import parse_keys
 from tests.servers import FakeServer, Response, completion, last_text
 from tests.support import MODEL
 from tests.tasks.conftest import offline, shared_index  # noqa: F401

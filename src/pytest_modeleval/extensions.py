@@ -159,7 +159,7 @@ FORMULAS = Table(
         "lm_eval_perplexity": "tasks.aggregations:PERPLEXITY",
         "lm_eval_rate": "tasks.aggregations:RATE",
         "lm_eval_ter": "tasks.aggregations:TER",
-        "macro_f1": "stats.classes:MACRO_F1",
+        "macro_f1": "stats.macro_f1:MACRO_F1",
         "perplexity": "scorers.likelihood:PERPLEXITY",
     },
 )

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, f1_score, precision_recall_fscore_support
 
 from pytest_modeleval.scorers import macro_f1, stated_text
-from pytest_modeleval.stats.classes import MACRO_F1
+from pytest_modeleval.stats.macro_f1 import MACRO_F1
 
 LABELS = ["billing", "bug", "feature_request", "not a bug"]
 

@@ -14,8 +14,8 @@ from pytest_modeleval.stats import paired, sizing
 from pytest_modeleval.stats.calibration import reliability
 from pytest_modeleval.stats.intervals import Z, clustered_wilson, newcombe, tango, wilson
 from pytest_modeleval.stats.paired import attainable, mcnemar, sign_flip, t_test_past
+from pytest_modeleval.stats.pass_at_k import all_of, any_of
 from pytest_modeleval.stats.resampling import bootstrap_ratio
-from pytest_modeleval.stats.trials import all_of, any_of
 
 counts = st.integers(0, 500)
 rates = st.tuples(counts, counts).filter(any).map(lambda pair: (pair[0], sum(pair)))

@@ -128,6 +128,7 @@ def test_what_is_unclear_is_named(tmp_path, name, content, message):
 )
 def test_a_row_past_the_limit_is_refused(tmp_path, monkeypatch, name, content):
     monkeypatch.setattr(tables, "MAX_ROW_CHARACTERS", 200_000)
+    monkeypatch.setattr("pytest_modeleval.suites.rows.MAX_ROW_CHARACTERS", 200_000)
     assert rows(tmp_path, name, content % ("x" * 199_000))
     with pytest.raises(Misuse, match="limit"):
         rows(tmp_path, name, content % ("x" * 200_001))

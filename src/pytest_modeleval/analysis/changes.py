@@ -11,10 +11,17 @@ from pytest_modeleval.analysis.estimates import Estimate, estimate
 from pytest_modeleval.analysis.moves import Moves, Tally, reply_gains, unit_moves
 from pytest_modeleval.analysis.pairs import Pair, classes_of
 from pytest_modeleval.records import Key
-from pytest_modeleval.stats.counted import interval_of, value_of
 from pytest_modeleval.stats.intervals import Floats, Interval, design_effect, poisson_high, tango, wilson
 from pytest_modeleval.stats.paired import sign_flip
-from pytest_modeleval.stats.resampling import FEW_DIFFERENT, percentiles, ratio, resampled_sums, widened
+from pytest_modeleval.stats.resampling import (
+    FEW_DIFFERENT,
+    interval_of,
+    percentiles,
+    ratio,
+    resampled_sums,
+    value_of,
+    widened,
+)
 
 
 def exceeds(value: float, limit: float) -> bool:

@@ -16,7 +16,7 @@ from pytest_modeleval.scorers.declare import traits_named
 from pytest_modeleval.stats.formula import LOGPROB_ROUNDING, Formula
 from pytest_modeleval.stats.intervals import Floats
 from pytest_modeleval.stats.resampling import ratio
-from pytest_modeleval.suites.items import as_text
+from pytest_modeleval.suites.rows import as_text
 
 Flags = NDArray[np.bool_]
 Rows = NDArray[np.intp]

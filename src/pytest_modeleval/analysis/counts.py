@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_modeleval.analysis.columns import Column
-from pytest_modeleval.stats.counted import Function
 from pytest_modeleval.stats.formula import TALLY, Formula
 from pytest_modeleval.stats.intervals import Floats
+from pytest_modeleval.stats.resampling import Function
 
 Counts = Mapping[str, float]
 

@@ -8,11 +8,10 @@ from pytest_modeleval.analysis.columns import Column, Flags, Sheet
 from pytest_modeleval.analysis.counts import count_names, function_of, unit_table
 from pytest_modeleval.runs.schema import Results
 from pytest_modeleval.stats.calibration import Reliability, bins_of, reliability
-from pytest_modeleval.stats.counted import interval_of, value_of
 from pytest_modeleval.stats.formula import Formula
 from pytest_modeleval.stats.intervals import Floats, Interval, clustered_wilson, poisson_high, wilson
-from pytest_modeleval.stats.resampling import FEW_DIFFERENT, bootstrap_ratio, widened
-from pytest_modeleval.stats.trials import all_of, any_of
+from pytest_modeleval.stats.pass_at_k import all_of, any_of
+from pytest_modeleval.stats.resampling import FEW_DIFFERENT, bootstrap_ratio, interval_of, value_of, widened
 
 PASS_K = (2, 5, 10, 100)
 

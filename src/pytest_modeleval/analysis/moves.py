@@ -23,9 +23,8 @@ from numpy.typing import NDArray
 from pytest_modeleval.analysis.columns import FLOAT_ROUNDING, Column
 from pytest_modeleval.analysis.counts import Counts, count_names, counts_of, function_of, table_of
 from pytest_modeleval.analysis.pairs import Pair
-from pytest_modeleval.stats.counted import Function, value_of
 from pytest_modeleval.stats.intervals import Floats
-from pytest_modeleval.stats.resampling import ratio
+from pytest_modeleval.stats.resampling import Function, ratio, value_of
 
 Units = NDArray[np.int64]
 

@@ -11,7 +11,8 @@ from pytest_modeleval.files import shown
 from pytest_modeleval.labels.judge_agreement import NO, YES, Pair, word
 from pytest_modeleval.records import column_name
 from pytest_modeleval.scorers.judging import opening_verdict
-from pytest_modeleval.suites.tables import Located, read_rows
+from pytest_modeleval.suites.rows import Located
+from pytest_modeleval.suites.tables import read_rows
 
 MAX_CLASSES = 20
 _WORDS = dict.fromkeys(("yes", "y", "true", "pass", "correct"), YES) | dict.fromkeys(

@@ -10,8 +10,8 @@ from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.models.api_rows import unwrapped
 from pytest_modeleval.records import MAX_REPLY_CHARACTERS, Item, Key, Reply, Row, from_cell
-from pytest_modeleval.suites.items import as_text
 from pytest_modeleval.suites.messages import as_messages
+from pytest_modeleval.suites.rows import as_text
 from pytest_modeleval.suites.tables import read_rows
 
 OUTPUTS = (

@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_modeleval.records import Item, Key, Reply, Row, Score, digest
 from pytest_modeleval.runs.schema import Confidence, Results, Run
-from pytest_modeleval.suites.tables import Written
+from pytest_modeleval.suites.rows import Written
 
 BASELINE = "baseline_"
 FILES = (

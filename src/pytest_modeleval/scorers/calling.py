@@ -15,7 +15,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pytest_modeleval.errors import brief, describe
 from pytest_modeleval.records import Item, Score, column_name
 from pytest_modeleval.scorers.declare import ScorerFunction, Traits, traits_of
-from pytest_modeleval.suites.items import as_text
+from pytest_modeleval.suites.rows import as_text
 
 GIVEN = ("item", "reply", "baseline", "folder", "judge", "score_with")
 MAX_EXPLANATION = 4000

@@ -12,7 +12,7 @@ from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.scorers.keys import AnswerKey
 from pytest_modeleval.scorers.letters import choice_kind, choice_texts, key_letters, options_of
 from pytest_modeleval.stats.formula import LOGPROB_ROUNDING, Formula
-from pytest_modeleval.suites.options import LETTERS
+from pytest_modeleval.suites.choices import LETTERS
 
 Window = Annotated[int, Field(ge=2)]
 

@@ -10,7 +10,7 @@ from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.scorers.keys import AnswerKey, accepted, expected, several
 from pytest_modeleval.scorers.phrases import find
 from pytest_modeleval.scorers.statements import last_box, statement, without_markup
-from pytest_modeleval.stats.classes import class_counts
+from pytest_modeleval.stats.macro_f1 import class_counts
 
 _QUOTES = "\"'“”‘«»„「」『』"
 _SENTENCE_END = re.compile(rf"[.!][{_QUOTES}]?(?!\S)|[\n。।]")

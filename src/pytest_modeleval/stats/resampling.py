@@ -5,11 +5,12 @@ Where there are many distinct values too, those that can sway the total are draw
 the others is drawn from its normal limit.
 """
 
+from collections.abc import Callable
 from math import sqrt
 
 import numpy as np
 
-from pytest_modeleval.stats.intervals import Floats, Interval, student_ratio
+from pytest_modeleval.stats.intervals import Floats, Interval, Z, student_ratio
 
 RESAMPLES = 10_000
 FEW_DIFFERENT = 10
@@ -61,3 +62,20 @@ def widened(interval: Interval, estimate: float, units: int) -> Interval:
         estimate - factor * max(0.0, estimate - interval.low),
         estimate + factor * max(0.0, interval.high - estimate),
     )
+
+
+Function = Callable[[Floats], Floats]
+
+
+def value_of(function: Function, table: Floats) -> float:
+    return float(function(table.sum(axis=0, keepdims=True))[0])
+
+
+def interval_of(function: Function, table: Floats) -> Interval | None:
+    """It covers both the bootstrap's and the jackknife's, as either alone is too narrow on skewed counts."""
+    if (units := len(table)) == 1:
+        return None
+    value = value_of(function, table)
+    low, high = widened(percentiles(function(resampled_sums(*table.T).T)), value, units)
+    reach = Z * student_ratio(units) * sqrt(units - 1) * float(function(table.sum(axis=0) - table).std())
+    return Interval(min(low, value - reach), max(high, value + reach))

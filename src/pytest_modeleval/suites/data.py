@@ -10,8 +10,9 @@ from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import encode, read_bytes, read_text, shown
 from pytest_modeleval.records import Row, digest
 from pytest_modeleval.suites import hub
+from pytest_modeleval.suites.rows import Located, check_size
 from pytest_modeleval.suites.schema import Data
-from pytest_modeleval.suites.tables import COLUMNAR, Located, check_size, json_rows, read_rows
+from pytest_modeleval.suites.tables import COLUMNAR, json_rows, read_rows
 
 WILDCARDS = set("*?[")
 

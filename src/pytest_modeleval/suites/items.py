@@ -1,6 +1,5 @@
 """Turns rows into items."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,9 +10,9 @@ from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.records import Answer, Item, Message, Prompt, Row, column_name, from_cell
 from pytest_modeleval.suites import messages
-from pytest_modeleval.suites.options import LETTERS, Choices, Keyed, KeyReader, lettered, options_from
+from pytest_modeleval.suites.choices import LETTERS, Choices, Keyed, KeyReader, lettered, options_from
+from pytest_modeleval.suites.rows import Located, as_text
 from pytest_modeleval.suites.schema import MetricSpec, SuiteSpec
-from pytest_modeleval.suites.tables import Located
 from pytest_modeleval.suites.templates import is_template, render, uses
 
 STORED = ("tests", "text")
@@ -72,10 +71,6 @@ def example_answer(spec: SuiteSpec, found: Located, item: Item) -> str | None:
     if answer and len(answer) == 1 and item.choices and not all(choice in asked for choice in item.choices):
         return item.choices[LETTERS.index(answer)]
     return answer
-
-
-def as_text(value: Any) -> str:
-    return str(value) if isinstance(value, str | float) else json.dumps(value, ensure_ascii=False)
 
 
 def _traits(scorer: str) -> Any:

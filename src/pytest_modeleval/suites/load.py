@@ -11,11 +11,11 @@ from pytest_modeleval.extensions import SUITE_KINDS
 from pytest_modeleval.files import shown
 from pytest_modeleval.records import Item, column_name
 from pytest_modeleval.suites.data import load_rows
-from pytest_modeleval.suites.items import OddRows, as_text, example_answer, make_items, row_ids
-from pytest_modeleval.suites.keys import parse_keys, read_keys
+from pytest_modeleval.suites.items import OddRows, example_answer, make_items, row_ids
+from pytest_modeleval.suites.rows import Located, as_text
 from pytest_modeleval.suites.schema import Example, SuiteSpec
 from pytest_modeleval.suites.selection import select
-from pytest_modeleval.suites.tables import Located
+from pytest_modeleval.suites.suite_file import parse_keys, read_keys
 from pytest_modeleval.suites.templates import render
 
 SUFFIX = ".eval.toml"

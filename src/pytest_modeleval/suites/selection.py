@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.records import Row, column_name, digest
-from pytest_modeleval.suites.items import as_text
+from pytest_modeleval.suites.rows import as_text
 from pytest_modeleval.suites.schema import SuiteSpec
 
 

@@ -4,43 +4,18 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.files import odd_character, read_text, shown
 from pytest_modeleval.records import Row, column_name
 from pytest_modeleval.suites.delimited import split_cells
+from pytest_modeleval.suites.rows import MAX_ROW_CHARACTERS, Located, Written, check_size, column_names
 
-MAX_ROW_CHARACTERS = 32_000_000
 MAX_NESTING = 64
 COLUMNAR = (".parquet", ".arrow")
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", *COLUMNAR)
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})[\w -]*")
-
-
-class Located(NamedTuple):
-    place: str
-    """The file and line, for messages."""
-    row: Row
-    typed: bool = True
-    """False where every cell is text."""
-
-
-class Written(float):
-    """A number that prints as the file wrote it: 1.10 stays 1.10."""
-
-    text: str
-
-    def __new__(cls, text: str) -> Self:
-        number = super().__new__(cls, text)
-        number.text = text
-        return number
-
-    def __str__(self) -> str:
-        return self.text
-
-    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
-        return type(self), (self.text,)
 
 
 def read_rows(path: Path, columns: Sequence[str] | None = None, key: str | None = None) -> list[Located]:
@@ -129,13 +104,6 @@ def _too_deep(place: str) -> Misuse:
     )
 
 
-def check_size(place: str, size: int) -> None:
-    if size > MAX_ROW_CHARACTERS:
-        raise Misuse(
-            f"{place}: the row has {size:,} characters; the limit is {MAX_ROW_CHARACTERS:,}. Shorten it."
-        )
-
-
 def _json_lines(name: str, lines: Iterable[str], unit: str) -> Iterator[tuple[str, Any]]:
     for number, line in enumerate(lines, 1):
         if line := line.lstrip("\ufeff").strip():
@@ -180,24 +148,11 @@ def _row(place: str, value: Any, columns: Sequence[str] | None) -> Row:
         value = dict(zip(columns, value, strict=True))
     if not isinstance(value, dict):
         raise Misuse(f'{place}: {brief(value)} is not an object. Write each row as {{"column": value}}.')
-    return Row(zip(_names(place, list(value)), value.values(), strict=True))
-
-
-def _names(place: str, written: Sequence[str]) -> list[str]:
-    names = [column_name(name) for name in written]
-    if len(set(names)) < len(names):
-        first: dict[str, int] = {}
-        for at, name in enumerate(names):
-            if name and first.setdefault(name, at) != at:
-                raise Misuse(
-                    f"{place}: the columns {written[first[name]]!r} and {written[at]!r} have the same name "
-                    "(case and spacing do not count). Rename one."
-                )
-    return names
+    return Row(zip(column_names(place, list(value)), value.values(), strict=True))
 
 
 def _delimited(name: str, text: str, usual: str, columns: Sequence[str] | None) -> Iterator[Located]:
-    names = None if columns is None else _names(f"{name}: columns", columns)
+    names = None if columns is None else column_names(f"{name}: columns", columns)
     header = "`columns`"
     for count, (number, cells) in enumerate(split_cells(name, text, usual, len(columns or ()))):
         place = f"{name}, line {number}"
@@ -211,7 +166,7 @@ def _delimited(name: str, text: str, usual: str, columns: Sequence[str] | None) 
         ):
             raise Misuse(f"{place}: this is the rule of a Markdown table. Save the table as CSV.")
         if names is None:
-            names, header = _names(place, cells), f"the header on line {number}"
+            names, header = column_names(place, cells), f"the header on line {number}"
         elif column_name(cells[0]) == names[0] and [column_name(cell) for cell in cells] == names:
             if count:
                 raise Misuse(f"{place}: the row repeats {header}. Remove it; if it is data, rename a column.")

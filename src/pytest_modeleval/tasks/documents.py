@@ -10,9 +10,9 @@ from typing import Any
 
 from pytest_modeleval.errors import Misuse, brief
 from pytest_modeleval.records import Item, Reply, Row, column_name
-from pytest_modeleval.suites.items import as_text
+from pytest_modeleval.suites.choices import LETTERS
 from pytest_modeleval.suites.lm_eval import decoding_of, item_ids
-from pytest_modeleval.suites.options import LETTERS
+from pytest_modeleval.suites.rows import as_text
 
 GENERATE, ROLLING = "generate_until", "loglikelihood_rolling"
 WHOLE_CONTEXT = 2**30

@@ -10,10 +10,10 @@ from pytest_modeleval.errors import Misuse, brief, nearest, some
 from pytest_modeleval.files import shown
 from pytest_modeleval.records import Decoding, Item
 from pytest_modeleval.scorers.declare import traits_named
-from pytest_modeleval.suites.keys import ordinary_keys
 from pytest_modeleval.suites.load import Suite
 from pytest_modeleval.suites.schema import MetricSpec, SuiteSpec
 from pytest_modeleval.suites.selection import select
+from pytest_modeleval.suites.suite_file import ordinary_keys
 from pytest_modeleval.tasks.loading import Loaded, Source, load
 from pytest_modeleval.tasks.metrics import TaskMetric
 from pytest_modeleval.tasks.rates import SCORER

@@ -11,7 +11,7 @@ from pytest_modeleval.reports.exchange import asked, said
 from pytest_modeleval.reports.html.moved import moved_texts
 from pytest_modeleval.reports.html.report import render
 from pytest_modeleval.scorers.prose import slop
-from pytest_modeleval.stats.classes import class_counts
+from pytest_modeleval.stats.macro_f1 import class_counts
 from tests.browser import browser, page  # noqa: F401
 from tests.made_runs import flips, joined, made_run
 from tests.reports.html.pages import counts, names, show, texts  # noqa: F401

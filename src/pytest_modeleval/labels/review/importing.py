@@ -13,7 +13,8 @@ from pytest_modeleval.labels.judge_cases import JudgedMetric, ReplyName
 from pytest_modeleval.labels.judge_columns import LabelColumn, cell, classes_of, identity, read_column
 from pytest_modeleval.labels.store import Verdict, rater_name
 from pytest_modeleval.records import Key
-from pytest_modeleval.suites.tables import Located, read_rows
+from pytest_modeleval.suites.rows import Located
+from pytest_modeleval.suites.tables import read_rows
 
 VERDICT_COLUMNS = ("verdict", "label")
 REPLY_COLUMNS = ("output", "reply", "response")

@@ -9,7 +9,8 @@ from typing import Any
 from pytest_modeleval import files
 from pytest_modeleval.errors import Misuse, brief
 from pytest_modeleval.scorers.markdown import code_blocks
-from pytest_modeleval.suites.tables import Located, read_rows
+from pytest_modeleval.suites.rows import Located
+from pytest_modeleval.suites.tables import read_rows
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 SHAPE = 'Write each row as {"messages": [{"role": "user", "content": "..."}, ...]}.'
