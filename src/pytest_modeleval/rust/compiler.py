@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pytest_modeleval.errors import Misuse
 from pytest_modeleval.rust import syntax
 from pytest_modeleval.rust.program import Program
 from pytest_modeleval.rust.project import LIBRARIES, Project, project
@@ -115,6 +116,13 @@ class Compiler:
         if finished.status == 0 and not finished.limit:
             return Result(True, "it builds")
         return failed_build(finished, program)
+
+
+def compiler_for(options: Mapping[str, Any], folder: Path) -> Compiler:
+    project = options.get("project")
+    if project is not None and (not isinstance(project, str) or "{{" in project):
+        raise Misuse(f"project = {project!r}: it is built once, before the run. Name one folder, as text.")
+    return Compiler.of(folder, project)
 
 
 def _crate_type(program: Program) -> str:

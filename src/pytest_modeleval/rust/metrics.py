@@ -14,7 +14,7 @@ from pytest_modeleval.errors import Misuse
 from pytest_modeleval.records import Item, Score
 from pytest_modeleval.rust import claims, documentation, rules, testing
 from pytest_modeleval.rust.api import fabrication, index
-from pytest_modeleval.rust.compiler import Compiler, Result
+from pytest_modeleval.rust.compiler import Compiler, Result, compiler_for
 from pytest_modeleval.rust.program import program_of
 from pytest_modeleval.rust.rules import Rule
 from pytest_modeleval.rust.toolchain import Edition
@@ -23,13 +23,6 @@ from pytest_modeleval.scorers.declare import scorer
 NO_CODE = "the reply has no Rust code"
 
 _UNREAD = Score(False, why=NO_CODE, unread=True)
-
-
-def compiler_for(options: Mapping[str, Any], folder: Path) -> Compiler:
-    project = options.get("project")
-    if project is not None and (not isinstance(project, str) or "{{" in project):
-        raise Misuse(f"project = {project!r}: it is built once, before the run. Name one folder, as text.")
-    return Compiler.of(folder, project)
 
 
 def _needing(*programs: str) -> Callable[[Mapping[str, Any], Path], str]:

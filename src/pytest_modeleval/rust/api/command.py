@@ -7,8 +7,7 @@ from pytest_modeleval import files
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.rust.api import index
-from pytest_modeleval.rust.compiler import Compiler
-from pytest_modeleval.rust.metrics import compiler_for
+from pytest_modeleval.rust.compiler import Compiler, compiler_for
 from pytest_modeleval.suites.load import read_spec
 
 
