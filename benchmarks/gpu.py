@@ -16,9 +16,10 @@ from concurrent.futures import Future
 import torch
 import transformers
 
-from pytest_modeleval.models.local.engine import SharedPrefixEngine
-from pytest_modeleval.models.local.job import Encoded, EngineJob
-from pytest_modeleval.models.local.output import Output
+from pytest_modeleval.models.checkpoint.encoded import Encoded
+from pytest_modeleval.models.checkpoint.output import Output
+from pytest_modeleval.models.engine.job import EngineJob
+from pytest_modeleval.models.engine.shared_prefix import SharedPrefixEngine
 from pytest_modeleval.records import Decoding, Request
 
 VOCABULARY = 128_256

@@ -55,7 +55,7 @@ class Table(Mapping[str, Any]):
 BACKENDS = Table(
     "modeleval.backends",
     {
-        "": "models.local:BACKEND",
+        "": "models.engine:BACKEND",
         "http": "models.endpoint:BACKEND",
         "https": "models.endpoint:BACKEND",
         "py": "models.function:BACKEND",

@@ -86,7 +86,7 @@ def _check_out(out: Path, train: list[Path]) -> None:
 
 
 def _embedder(name: str) -> signs.Embed:
-    from pytest_modeleval.models.local.embeddings import Embedder
+    from pytest_modeleval.models.engine.embeddings import Embedder
 
     return Embedder(name)
 

@@ -1,0 +1,1 @@
+"""A transformers checkpoint without its weights in memory: files, identity, tokenizer and chat template."""

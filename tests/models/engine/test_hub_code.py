@@ -1,0 +1,60 @@
+"""No library may fetch a kernel from the hub on behalf of a checkpoint."""
+
+import json
+import shutil
+
+import pytest
+import transformers
+
+from pytest_modeleval.models.engine.embeddings import Embedder
+from pytest_modeleval.models.engine.hub_code import without_hub_kernels
+from tests.models.engine.reference import ask, chat
+
+LOOK = """
+    import importlib.util
+
+    def after_loading(question, model):
+        model(question.prompt)
+        from transformers.utils import is_kernels_available
+
+        return str(bool(is_kernels_available() or importlib.util.find_spec("kernels")))
+    """
+
+
+def test_the_process_that_runs_a_checkpoint_has_no_way_to_hub_kernels(project, tiny):
+    pytest.importorskip("kernels")
+    project.write("look.py", LOOK)
+    project.suite('pipeline = "look:after_loading"\n[decoding]\nmax_new_tokens = 1', n=1)
+    project.run(tiny, out="run")
+    assert project.read("run/outputs.jsonl")[0]["output"] == "False"
+
+
+def test_nor_are_they_asked_for_where_the_package_was_already_imported(tiny, monkeypatch):
+    asked = []
+    monkeypatch.setattr(transformers.PreTrainedModel, "set_use_kernels", lambda _, use, *a: asked.append(use))
+    ask(tiny, [chat("hi", max_new_tokens=1)])
+    Embedder(str(tiny))
+    assert asked == [False, False]
+
+
+def test_a_kernel_that_the_configuration_names_is_not_used(tiny, tmp_path):
+    config = shutil.copytree(tiny, tmp_path / "ckpt") / "config.json"
+    named = {"attn_implementation": "nobody/no-kernel"}
+    config.write_text(json.dumps(json.loads(config.read_text()) | named))
+    request = chat("hi", max_new_tokens=4)
+    assert ask(tmp_path / "ckpt", [request])[0].output == ask(tiny, [request])[0].output
+
+
+def test_fp8_weights_are_unpacked():
+    from transformers.quantizers import AutoHfQuantizer
+
+    config = without_hub_kernels(transformers.LlamaConfig(quantization_config={"quant_method": "fp8"}))
+    assert AutoHfQuantizer.from_config(config.quantization_config).quantization_config.dequantize
+
+
+def test_a_method_that_has_only_a_hub_kernel_is_refused(project, tiny):
+    config = shutil.copytree(tiny, project.path / "ckpt") / "config.json"
+    quantized = {"quantization_config": {"quant_method": "eetq"}}
+    config.write_text(json.dumps(json.loads(config.read_text()) | quantized))
+    project.suite(n=1)
+    assert "needs code from the hub, which is never run" in project.refused("ckpt")

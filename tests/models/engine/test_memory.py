@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+from pytest_modeleval.models.engine.memory import cgroup_headroom, ran_out_of_memory
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        (
+            "0::/jobs/one\n",
+            {"jobs/memory.max": "1000\n", "jobs/memory.stat": "anon 300\nfile 600\n"}
+            | {"jobs/one/memory.max": "max\n", "jobs/one/memory.stat": "anon 100\n"},
+        ),
+        (
+            "4:memory:/docker/abc\n3:cpu:/\n",
+            {"memory/memory.limit_in_bytes": "1000\n", "memory/memory.stat": "cache 5\ntotal_rss 300\n"},
+        ),
+    ],
+    ids=["a parent's limit, version 2", "a container, version 1"],
+)
+def test_cgroup_limits_are_found(tmp_path, membership, files):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()} | {"proc/self/cgroup": membership}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cgroup_headroom(tmp_path) == [700]
+
+
+def test_a_system_without_cgroups_has_no_limit(tmp_path):
+    assert cgroup_headroom(tmp_path) == []
+
+
+def test_a_failed_allocation_is_told_from_other_errors():
+    assert ran_out_of_memory(lambda: torch.empty(2**60, dtype=torch.uint8))
+    assert not ran_out_of_memory(lambda: torch.empty(1))
+    with pytest.raises(RuntimeError, match="size"):
+        ran_out_of_memory(lambda: torch.ones(2) @ torch.ones(3))

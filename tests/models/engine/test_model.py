@@ -1,0 +1,141 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import wait
+from contextlib import closing
+
+import pytest
+import torch
+
+from pytest_modeleval.errors import Misuse, RunStopped
+from pytest_modeleval.models.backend import ModelOptions
+from pytest_modeleval.models.checkpoint import files as checkpoint
+from pytest_modeleval.models.engine import device, weights
+from pytest_modeleval.records import digest
+from tests.models.engine.reference import chat, forgetful, open_model, plain
+from tests.tiny_models import save_tiny_model
+
+WARM = """
+import json, sys
+from pytest_modeleval.models.engine.model import LocalModel
+from pytest_modeleval.models.backend import ModelOptions
+from pytest_modeleval.records import Decoding, Request, digest
+
+known = json.load(sys.stdin)
+model = LocalModel(ModelOptions(sys.argv[1]), lambda key, compute: known.get(digest(key)) or compute())
+checked = model.check([Request("Hi", Decoding(max_new_tokens=n)) for n in (1, 9999)])
+print(model.identity, model.cache_key, checked, sorted({"torch", "transformers"} & set(sys.modules)))
+"""
+
+
+class Remembering(dict):
+    def __call__(self, key, compute):
+        if digest(key) not in self:
+            self[digest(key)] = forgetful(key, compute)
+        return self[digest(key)]
+
+
+def test_a_warm_start_imports_neither_torch_nor_transformers(tiny):
+    memo = Remembering()
+    model = open_model(tiny, memo, device=None)
+    checked = model.check([plain("Hi", max_new_tokens=n) for n in (1, 9999)])
+    warm = subprocess.run(
+        [sys.executable, "-c", WARM, tiny], input=json.dumps(memo), text=True, capture_output=True
+    )
+    assert list(checked.refused) == [1]
+    assert warm.stdout == f"{model.identity} {model.cache_key} {checked} []\n", warm.stderr
+
+
+def test_files_are_hashed_again_only_when_touched(tiny, tmp_path, monkeypatch):
+    folder, memo, hashed = shutil.copytree(tiny, tmp_path / "ckpt"), Remembering(), []
+    file, file_digest = folder / "model.safetensors", checkpoint.hashlib.file_digest
+    monkeypatch.setattr(checkpoint, "_CLOCK_TICK_NS", 0)
+    before, stat = open_model(folder, memo).cache_key, file.stat()
+    monkeypatch.setattr(
+        checkpoint.hashlib, "file_digest", lambda *a: hashed.append(a[0].name) or file_digest(*a)
+    )
+    assert (open_model(folder, memo).cache_key, hashed) == (before, [])
+
+    # Retrained in place: the same inode, size and modification time.
+    file.write_bytes((save_tiny_model(tmp_path / "other", seed=1) / file.name).read_bytes())
+    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert open_model(folder, memo).cache_key != before
+    assert hashed == [str(file)]
+
+
+@pytest.mark.parametrize(
+    ("present", "asked", "chosen"),
+    [
+        (["cpu", "mps"], {}, ("cpu", "float32")),
+        (["cpu", "mps"], {"device": "mps"}, ("mps", "float32")),
+        (["cpu", "cuda", "cuda:0"], {}, ("cuda", "bfloat16")),
+        (["cpu", "cuda", "cuda:0"], {"device": "cpu"}, ("cpu", "float32")),
+        (["cpu", "cuda", "cuda:0"], {"dtype": "float16"}, ("cuda", "float16")),
+    ],
+)
+def test_the_default_device_and_dtype(monkeypatch, present, asked, chosen):
+    monkeypatch.setattr(device, "_devices", lambda: present)
+    assert device.choose_device(ModelOptions("any", **asked), forgetful) == chosen
+
+
+def test_the_identity_names_the_kind_of_device(tiny, monkeypatch):
+    monkeypatch.setattr(device, "_devices", lambda: ["cpu", "cuda", "cuda:0", "cuda:1"])
+    monkeypatch.setattr(device, "_gpu_memory", lambda: [2**34] * 2)
+    first, second = open_model(tiny, device="cuda"), open_model(tiny, device="cuda:1")
+    assert (second.identity.device, second.cache_key) == ("cuda", first.cache_key)
+    assert first.cache_key != open_model(tiny, dtype="bfloat16").cache_key
+
+
+def test_an_absent_device_is_misuse(tiny):
+    with pytest.raises(Misuse, match="--modeleval-device: torch finds no cuda:99"):
+        open_model(tiny, device="cuda:99")
+
+
+@pytest.fixture
+def loading(monkeypatch):
+    """Holds up the loading of weights until it is set."""
+    go, load = threading.Event(), weights.load_engine
+    monkeypatch.setattr(weights, "load_engine", lambda *a: go.wait(60) and load(*a))
+    yield go
+    go.set()
+
+
+def test_submit_does_not_wait_and_cancelled_requests_are_dropped(tiny, loading):
+    with closing(open_model(tiny)) as model:
+        futures = model.submit([chat("a"), chat("b"), chat("c")])
+        assert futures[1].cancel()
+        assert not futures[0].done()
+        loading.set()
+        assert not wait(futures, 60).not_done
+        assert model.tokens_generated == futures[0].result().output_tokens + futures[2].result().output_tokens
+        assert futures[0].result().seconds > 0
+
+
+def test_closing_fails_what_is_unfinished_without_waiting(tiny, loading):
+    model = open_model(tiny)
+    [early] = model.submit([chat("a")])
+    model.close()
+    for future in (early, *model.submit([chat("b")])):
+        assert isinstance(future.exception(0), RunStopped)
+    loading.set()
+    model._worker._thread.join(60)
+    assert not model._worker._thread.is_alive()
+
+
+def test_models_that_load_at_the_same_time_do_not_disturb_each_other(tmp_path):
+    folder = save_tiny_model(tmp_path, tie_word_embeddings=True)
+    models = [open_model(folder) for _ in range(6)]
+    futures = [model.submit([chat("a")])[0] for model in models]
+    assert len({future.result(60).output for future in futures}) == 1
+    for model in models:
+        model.close()
+
+
+def test_a_crash_in_the_model_stops_the_run(tiny, monkeypatch):
+    monkeypatch.setattr(torch.nn.Embedding, "forward", lambda *_: 1 / 0)
+    for future in open_model(tiny).submit([chat("a"), chat("b")]):
+        with pytest.raises(RunStopped, match="The model failed: ZeroDivisionError"):
+            future.result(60)

@@ -1,0 +1,197 @@
+"""Quantized, vision-language and spread models give what transformers and peft give."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from peft import PeftModel
+
+from pytest_modeleval.errors import Misuse, RunStopped
+from pytest_modeleval.models.engine import device, weights
+from tests.models.checkpoint.test_files import edit, load, save_adapter
+from tests.models.engine.reference import Reference, ask, chat, forgetful, open_model, plain, written
+from tests.tiny_models import CHAT_TEMPLATE, save_tiny_model, save_tiny_vision_model, tiny_tokenizer
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+REQUESTS = [chat("What is two and two?", max_new_tokens=6), plain("The capital of France", max_new_tokens=6)]
+SCORED = plain("The capital of France", continuations=(" is Paris, and two is four",))
+PROJECTIONS = {"target_modules": ["q_proj", "v_proj", "down_proj"]}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def logprob(reference):
+    option = reference.tokenizer.encode(SCORED.continuations[0], add_special_tokens=False)
+    return reference.logprob(reference.ids(SCORED.prompt), option)
+
+
+def assert_alike(folder, reference, tolerance=1e-4):
+    *replies, scored = ask(folder, [*REQUESTS, SCORED])
+    assert written(replies) == [reference.reply(request) for request in REQUESTS]
+    assert list(scored.logprobs.values()) == pytest.approx([logprob(reference)], abs=tolerance)
+
+
+def save_quantized(method):
+    save_tiny_model("full", hidden_size=64, intermediate_size=128, head_dim=16)
+    if method == "compressed-tensors":
+        model = compressed(load("full"))
+    else:
+        from torchao.quantization import Int8WeightOnlyConfig
+
+        settings = {
+            "nf4": lambda: transformers.BitsAndBytesConfig(
+                load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+            ),
+            # With a threshold, outliers are chosen for a whole batch, in transformers too.
+            "int8": lambda: transformers.BitsAndBytesConfig(load_in_8bit=True, llm_int8_threshold=0.0),
+            "torchao": lambda: transformers.TorchAoConfig(Int8WeightOnlyConfig(version=2)),
+        }[method]()
+        model = transformers.AutoModelForCausalLM.from_pretrained("full", quantization_config=settings)
+    model.save_pretrained("small")
+    tiny_tokenizer().save_pretrained("small")
+
+
+def compressed(model):
+    """Weights in 4 bits, packed as llm-compressor saves them."""
+    from compressed_tensors import ModelCompressor, QuantizationConfig
+    from compressed_tensors.quantization import apply_quantization_config
+
+    scheme = {"targets": ["Linear"], "weights": {"num_bits": 4, "strategy": "channel"}}
+    apply_quantization_config(model, QuantizationConfig(config_groups={"all": scheme}, ignore=["lm_head"]))
+    for module in model.modules():
+        if hasattr(module, "weight_scale"):
+            module.weight_scale.data = module.weight.abs().amax(1, keepdim=True) / 7
+            module.weight_zero_point.data.zero_()
+    compressor = ModelCompressor.from_pretrained_model(model, quantization_format="pack-quantized")
+    compressor.compress_model(model)
+    model.save_pretrained("small")
+    compressor.update_config("small")
+    model.config.quantization_config = json.loads(Path("small/config.json").read_text())[
+        "quantization_config"
+    ]
+    return model
+
+
+@pytest.mark.parametrize("method", ["nf4", "int8", "torchao", "compressed-tensors"])
+def test_a_quantized_checkpoint_and_an_adapter_on_it_equal_transformers_and_peft(method):
+    save_quantized(method)
+    base = Reference("small")
+    assert open_model("small").identity.quantization in (method, "bitsandbytes")
+    assert open_model("small").identity.engine == "shared-prefix"
+    before = logprob(base)
+    assert abs(before - logprob(Reference("full"))) > 1e-3
+    assert_alike("small", base)
+
+    save_adapter(load("full"), "lora", **PROJECTIONS, lora_alpha=0.1)
+    edit(Path("lora/adapter_config.json"), base_model_name_or_path="small")
+    adapted = Reference("small", PeftModel.from_pretrained(base.model, "lora"))
+    assert abs(logprob(adapted) - before) > 1e-2
+    assert_alike("lora", adapted)
+
+
+def test_the_logits_of_a_qlora_adapter_are_those_of_peft(monkeypatch):
+    save_quantized("nf4")
+    save_adapter(load("small"), "lora", **PROJECTIONS, lora_alpha=0.1)
+    loaded = []
+    adapt = weights._adapt
+    monkeypatch.setattr(weights, "_adapt", lambda *a, **k: loaded.append(adapt(*a, **k)) or loaded[0])
+    for name in ("SharedPrefixEngine", "GenerateEngine"):
+        monkeypatch.setattr(weights, name, lambda *_: None)
+    open_model("lora")._load()
+
+    ids = torch.tensor([tiny_tokenizer().encode("The capital of France is Paris.")])
+    with torch.inference_mode():
+        expected = PeftModel.from_pretrained(load("small"), "lora")(ids).logits
+        assert torch.equal(loaded[0](ids).logits, expected)
+        assert not torch.allclose(load("small")(ids).logits, expected, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("quantization", "message"),
+    [({"quant_method": "gptq", "bits": 4}, "gptq.*(optimum|gptqmodel)"), ({"bits": 4}, "an unknown way")],
+)
+def test_a_missing_quantizer_is_named_before_weights_load(tiny, tmp_path, quantization, message):
+    edit(shutil.copytree(tiny, tmp_path / "ckpt") / "config.json", quantization_config=quantization)
+    with pytest.raises(Misuse, match=message):
+        open_model("ckpt")
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("my models/a.gguf", "-m 'my models/a.gguf'"),
+        ("my models", "-m 'my models/a.gguf'"),
+        ("o/m-GGUF:Q4_0", "-hf o/m"),
+    ],
+)
+def test_gguf_is_refused_with_the_command_that_serves_it(tmp_path, name, source):
+    (tmp_path / "my models").mkdir()
+    (tmp_path / "my models/a.gguf").write_bytes(b"GGUF")
+    with pytest.raises(Misuse, match=f"llama-server {source}.* --model 'http://127.0.0.1:8080/v1#model'"):
+        open_model(name)
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "qwen2_5_vl", "qwen3_vl", "llava", "mistral3", "gemma3"])
+def test_a_vision_language_checkpoint_and_its_adapter_write_text(family):
+    save_tiny_vision_model("ckpt", family)
+    whole = transformers.AutoModelForImageTextToText.from_pretrained("ckpt")
+    base = Reference("ckpt", whole)
+    assert_alike("ckpt", base)
+    assert open_model("ckpt").identity.engine == ("generate" if "qwen" in family else "shared-prefix")
+    before = logprob(base)
+    adapted = Reference("ckpt", save_adapter(whole, "lora", target_modules="all-linear"))
+    assert abs(logprob(adapted) - before) > 0.1
+    assert_alike("lora", adapted, tolerance=1e-3)
+
+
+def test_an_adapter_of_the_text_part_alone_fits_too():
+    save_tiny_vision_model("ckpt", "qwen3_5")
+    assert_alike("lora", Reference("ckpt", save_adapter(load("ckpt"), "lora", **PROJECTIONS)), tolerance=1e-3)
+
+
+def test_a_processor_s_template_is_found_and_hashed(tmp_path):
+    folder = save_tiny_model(tmp_path / "ckpt", chat_template=None)
+    before = open_model(folder).identity.hash
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": CHAT_TEMPLATE}))
+    assert open_model(folder).identity.tokenizer.chat_template == CHAT_TEMPLATE
+    assert open_model(folder).identity.hash != before
+
+
+def test_only_a_model_too_large_for_one_gpu_is_spread(monkeypatch):
+    monkeypatch.setattr(device, "_gpu_memory", lambda: [1000, 2000])
+    assert device.memory_to_spread_over("cuda", 850, forgetful) is None
+    assert device.memory_to_spread_over("cuda:0", 900, forgetful) is None
+    shares = device.memory_to_spread_over("cuda", 900, forgetful)
+    assert (list(shares), shares[0], shares[1]) == ([0, 1, "cpu"], 850, 1700)
+
+
+def test_the_size_of_weights_follows_the_dtype(tiny):
+    checkpoint, parameters = open_model(tiny)._checkpoint, load(tiny).num_parameters()
+    assert checkpoint.weight_bytes("float32") == pytest.approx(4 * parameters, rel=0.05)
+    assert checkpoint.weight_bytes("bfloat16") == pytest.approx(2 * parameters, rel=0.05)
+
+
+def test_a_model_that_accelerate_spreads_gives_the_same_replies(monkeypatch):
+    """With no GPU, the two places are memory and disk."""
+    save_tiny_model("ckpt", num_hidden_layers=6)
+    save_adapter(load("ckpt"), "lora")
+    expected, places = written(ask("ckpt", REQUESTS)), []
+    engine = weights.GenerateEngine
+    monkeypatch.setattr(
+        weights, "GenerateEngine", lambda m, a: places.append(m.hf_device_map) or engine(m, a)
+    )
+    monkeypatch.setattr(
+        "pytest_modeleval.models.engine.model.memory_to_spread_over", lambda *_: {"cpu": 200_000}
+    )
+    assert open_model("ckpt").identity.engine == "generate"
+    assert written(ask("ckpt", REQUESTS)) == expected
+    assert set(places[0].values()) == {"cpu", "disk"}
+    with pytest.raises(RunStopped, match="lora cannot adapt the layers that are left over"):
+        ask("lora", REQUESTS)
