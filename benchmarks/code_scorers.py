@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_modeleval.rust.metrics import fabricated_api, rust_tests
-from pytest_modeleval.scorers.python import python_tests
+from pytest_modeleval.scorers.code.python import python_tests
 from tests.rust.public import fenced, needs_crate, plants, rust_tasks, solution
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -18,7 +18,7 @@ from pathlib import Path
 from pytest_modeleval.labels.judge_agreement import Pair, describe, kappa_text, measure, word
 from pytest_modeleval.models.backend import ModelOptions, open_model
 from pytest_modeleval.records import Item, Score
-from pytest_modeleval.scorers.judging import judge
+from pytest_modeleval.scorers.judges.rubric import judge
 from pytest_modeleval.suites.tables import read_rows
 
 RUBRIC = "The reply answers the question correctly. It may word the answer differently from the reference."

@@ -9,7 +9,7 @@ from pytest_modeleval.labels.review.cards import verdict_cards
 from pytest_modeleval.labels.store import LabelWriter
 from pytest_modeleval.records import Identity, Reply
 from pytest_modeleval.runs.store import write_run
-from pytest_modeleval.scorers.judging import PROMPT_VERSION
+from pytest_modeleval.scorers.judges.asking import PROMPT_VERSION
 from tests.made_runs import made_run
 
 JUDGE = Identity(name="judges/small", backend="transformers", hash="ab12", device="cpu")

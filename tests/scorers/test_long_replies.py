@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from pytest_modeleval.scorers import all_choices, json_fields, macro_f1, stated_text
 from pytest_modeleval.scorers import math as maths
-from pytest_modeleval.scorers.letters import choice
-from pytest_modeleval.scorers.numbers import final_numeric, numeric, stated_number
+from pytest_modeleval.scorers.answers.numbers import final_numeric, numeric, stated_number
+from pytest_modeleval.scorers.answers.single_choice import choice
+from pytest_modeleval.scorers.behaviour.refusals import leak, refusal
+from pytest_modeleval.scorers.matching.plain_text import contains, exact, json_schema, regex
 from pytest_modeleval.scorers.prose import slop
-from pytest_modeleval.scorers.safety import leak, refusal
 from pytest_modeleval.scorers.stock import workflow
-from pytest_modeleval.scorers.text import contains, exact, json_schema, regex
 
 TASK = {"initial_state": {}, "target_state": {}, "max_steps": 1}
 # These share most of their reading with the others, so the tests give them only the start of a reply.

@@ -6,9 +6,9 @@ import pytest
 
 from pytest_modeleval import scorers
 from pytest_modeleval.records import Item
-from pytest_modeleval.scorers.letters import choice
-from pytest_modeleval.scorers.numbers import final_numeric, numeric, stated_number
-from pytest_modeleval.scorers.text import exact
+from pytest_modeleval.scorers.answers.numbers import final_numeric, numeric, stated_number
+from pytest_modeleval.scorers.answers.single_choice import choice
+from pytest_modeleval.scorers.matching.plain_text import exact
 
 
 def rows(path):

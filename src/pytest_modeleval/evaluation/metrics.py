@@ -16,7 +16,7 @@ from pytest_modeleval.files import shown
 from pytest_modeleval.records import Item, Reply, Row, Score, column_name, digest
 from pytest_modeleval.runs.schema import MetricRecord
 from pytest_modeleval.scorers.calling import Scorer
-from pytest_modeleval.scorers.judging import Judge
+from pytest_modeleval.scorers.judges.asking import Judge
 from pytest_modeleval.scorers.registry import Registry
 from pytest_modeleval.suites.schema import MetricSpec
 from pytest_modeleval.suites.templates import is_template, render

@@ -27,7 +27,7 @@ from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.folder import unfinished_run
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import is_run, load_finished_run
-from pytest_modeleval.scorers.judging import PROMPT_TAG, trial_request
+from pytest_modeleval.scorers.judges.asking import PROMPT_TAG, trial_request
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pytest_modeleval.files import shown
 from pytest_modeleval.records import Item, Key, Reply, Score, column_name
 from pytest_modeleval.runs.schema import MetricRecord, SuiteRecord, budget_metric
 from pytest_modeleval.scorers.declare import traits_named
-from pytest_modeleval.scorers.judging import Judge
+from pytest_modeleval.scorers.judges.asking import Judge
 from pytest_modeleval.scorers.registry import Registry
 from pytest_modeleval.suites.data import find_files
 from pytest_modeleval.suites.load import Suite

@@ -12,7 +12,8 @@ from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.labels.store import Line, Verdict, item_hash, reply_hash, short_hash
 from pytest_modeleval.records import Item, Key, Reply, Score, column_name
 from pytest_modeleval.runs.schema import MetricRecord, Results, Run
-from pytest_modeleval.scorers.judging import PROMPT_TAG, shown_context
+from pytest_modeleval.scorers.judges.asking import PROMPT_TAG
+from pytest_modeleval.scorers.judges.rubric import shown_context
 from pytest_modeleval.suites.templates import uses
 
 _JUDGE_SETTINGS = ("judge_tokens", "judge_decoding")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_modeleval.scorers.unicode import ACCENTS, IDEOGRAPHS, INVISIBLE
+from pytest_modeleval.scorers.text.unicode import ACCENTS, IDEOGRAPHS, INVISIBLE
 
 Hashes = NDArray[np.uint64]
 Places = NDArray[np.intp]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pytest_modeleval.rust import rules, syntax, testing
 from pytest_modeleval.rust.compiler import Compiler, Result
 from pytest_modeleval.rust.program import Program
-from pytest_modeleval.scorers.markdown import prose
+from pytest_modeleval.scorers.text.markdown import prose
 
 ADVERBS = r"(?:(?:now|all|also|still|both|\w+ly) ){0,3}"
 NOUN = r"(?:code|program|function|snippet|version|solution|implementation|example|crate|module|library|fix)"

@@ -9,7 +9,7 @@ from tree_sitter import Node
 
 from pytest_modeleval.rust import syntax
 from pytest_modeleval.rust.program import Program
-from pytest_modeleval.scorers.markdown import Block, code_blocks
+from pytest_modeleval.scorers.text.markdown import Block, code_blocks
 
 RUST_FENCE = re.compile(r"$|(rust|ignore|no_run|should_panic|compile_fail|edition\d+|test_harness)\b")
 

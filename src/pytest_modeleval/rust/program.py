@@ -9,7 +9,7 @@ from tree_sitter import Node
 
 from pytest_modeleval import files
 from pytest_modeleval.rust import syntax
-from pytest_modeleval.scorers.markdown import Block, code_blocks
+from pytest_modeleval.scorers.text.markdown import Block, code_blocks
 
 LOOKS_LIKE_RUST = re.compile(
     r"^[ \t]*(pub\b\S* )?((async |const |unsafe )*fn \w+\s*[(<]|(struct|enum|trait) \w+.*[{;(]|impl\b.*\{"

@@ -7,9 +7,9 @@ from pytest_modeleval.errors import excerpt
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.markdown import stretches
-from pytest_modeleval.scorers.phrases import Phrases, find, fingerprint, listed
-from pytest_modeleval.scorers.unicode import IDEOGRAPHS
+from pytest_modeleval.scorers.text.markdown import stretches
+from pytest_modeleval.scorers.text.phrases import Phrases, find, fingerprint, listed
+from pytest_modeleval.scorers.text.unicode import IDEOGRAPHS
 
 STOCK_PHRASES = (
     # Flattery and ceremony

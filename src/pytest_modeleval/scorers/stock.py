@@ -10,7 +10,7 @@ from pytest_modeleval.errors import brief, excerpt
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Reply, Schema, Score, digest
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.structured import json_option, read_json
+from pytest_modeleval.scorers.text.strict_json import json_option, read_json
 
 ARGUMENTS = {"read": {"sku"}, "reserve": {"sku", "quantity"}, "release": {"sku", "quantity"}}
 

@@ -27,7 +27,7 @@ from pytest_modeleval.labels.store import (
 from pytest_modeleval.records import Item, Reply, Row
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.scorers.declare import traits_named
-from pytest_modeleval.scorers.judging import question, shown_reference
+from pytest_modeleval.scorers.judges.rubric import question, shown_reference
 from pytest_modeleval.suites.templates import render
 
 # Chinese and Japanese have no spaces, so each of their characters can be marked.

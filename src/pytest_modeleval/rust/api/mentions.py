@@ -10,7 +10,7 @@ from typing import Any
 from pytest_modeleval import files
 from pytest_modeleval.rust import documentation, syntax
 from pytest_modeleval.rust.program import rust_blocks, source_of
-from pytest_modeleval.scorers.markdown import code_blocks, prose
+from pytest_modeleval.scorers.text.markdown import code_blocks, prose
 
 TURBOFISH = re.compile(r"(?:::)?<(?:[^<>\n]|<(?:[^<>\n]|<[^<>\n]{0,80}>){0,80}>){0,200}>(?=::)")
 PATH = re.compile(r"(?<![\w$.>:#])(?:::)?([A-Za-z_]\w*(?:::[A-Za-z_]\w*)+)(?![\w*])")

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_modeleval import files
 from pytest_modeleval.errors import Misuse, brief
-from pytest_modeleval.scorers.markdown import code_blocks
+from pytest_modeleval.scorers.text.markdown import code_blocks
 from pytest_modeleval.suites.rows import Located
 from pytest_modeleval.suites.tables import read_rows
 

@@ -1,0 +1,263 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_modeleval.records import Item, Reply
+from pytest_modeleval.scorers.answers.single_choice import choice, likeliest
+
+CITIES = Item("quiz", "1", "Which?", choices=["Rome", "Paris", "Santiago de Compostela"])
+
+
+def cases(table):
+    return pytest.mark.parametrize(("reply", "letter"), table)
+
+
+def check(reply, letter):
+    score = choice(reply, letter or "A")
+    assert (score.value, score.extracted) == (letter is not None, letter), score
+
+
+@cases(
+    [
+        ("**C**", "C"),
+        ("**C.** Paris", "C"),
+        ("## C) Paris", "C"),
+        ("- c", "C"),
+        ("The answer is _C_.", "C"),
+        ("The answer is `c`", "C"),
+        ("**Answer**: [C]", "C"),
+        ("**Answer:**\n\n**(C) Paris**", "C"),
+        ('The correct choice is "C".', "C"),
+        ("The best option is: option C", "C"),
+        ("The answer is $C$.", "C"),
+        ("Answer：（Ｃ）", "C"),
+        ("<answer>C</answer>", "C"),
+        (r"$\boxed{\text{(C)}}$", "C"),
+        (r"\boxed{\textbf{(C) } 12}", "C"),
+        (r"\boxed{\mathrm{C}}", "C"),
+    ]
+)
+def test_a_letter_is_found_in_any_dress(reply, letter):
+    check(reply, letter)
+
+
+@cases(
+    [
+        ("A train is faster.", None),
+        ("A 5 kg mass falls.", None),
+        ("a train", None),
+        ("The answer is a bit unclear.", None),
+        ("The answer is a given.", None),
+        ("The answer is a bit unclear, but (C) fits.", "C"),
+        ("Answer: A train is faster.", None),
+        ("The answer is A Tale of Two Cities.", None),
+        ("The answer is A because trains are fast.", "A"),
+        ("The answer is A considering the speed.", "A"),
+        ("The answer is a.", "A"),
+        ("A", "A"),
+        ("A because trains are fast.", "A"),
+        ("A is correct.", "A"),
+        ("A. A train", "A"),
+        ("A: Rome", "A"),
+        ("A: B", "B"),
+        ("A: Let us see. It must be (C).", "C"),
+        ("The answer is D, A train is faster.", "D"),
+        ("I think it is (B).", "B"),
+        ("I'm not sure.", None),
+        ("I was wrong.", None),
+        ("Answer: I do not know.", None),
+        ("Answer: I think B.", "B"),
+        ("The answer is I.", "I"),
+        ("The answer is B, I think.", "B"),
+        ("The answer is B, a train.", "B"),
+        ("The answer is Berlin.", None),
+        ("The answer is C++.", None),
+        ("The answer is D-Day.", None),
+        ("The answer is x = 4.", None),
+        ("B vitamins help.", None),
+        ("e.g. a train", None),
+        ("Take f(a) of the apple(s).", None),
+    ]
+)
+def test_a_word_is_not_a_letter(reply, letter):
+    check(reply, letter)
+
+
+@cases(
+    [
+        ("Both A and B", None),
+        ("A and B are correct.", None),
+        ("A or B", None),
+        ("A, B", None),
+        ("A/B", None),
+        ("(A) (B)", None),
+        ("The answer is A or B.", None),
+        ("The answer is (A), or maybe (B).", None),
+        ("The answer is **A** and **C**.", None),
+        ("The answer is (A) Rome or (B) Paris.", None),
+        ("The answer is (A). No, the answer is either A or B.", None),
+        (r"\boxed{A, B}", None),
+        ("It could be (A), and it could be (B).", None),
+        ("It could be (A) or B.", None),
+        ("(A) is too early and (B) too late.", None),
+        ("A) Rome\nB) Paris\nC) Oslo", None),
+        ("(A) Rome (B) Paris", None),
+        ("The answer is B, not A or C.", "B"),
+        ("The answer is B, and C is wrong.", "B"),
+        ("(A) Rome. (B) is in France.", "A"),
+        ("It is (B). Yes, (B).", "B"),
+    ]
+)
+def test_two_candidates_are_no_answer(reply, letter):
+    check(reply, letter)
+
+
+@cases(
+    [
+        (r"A. The answer is B. \boxed{C} or rather \boxed{D}", "D"),
+        (r"The answer is (B), \boxed{42}.", "B"),
+        ("A. The answer is B. No, the answer is C, unlike (D).", "C"),
+        ("The answer is B. That option is cheaper than (C).", "B"),
+        ("B. It beats (D).", "B"),
+        ("Option B is the right one.", "B"),
+        ("The answer is Paris (B).", "B"),
+        ("The answer is not (A).", None),
+        ("(A) is wrong.", None),
+        ("", None),
+        ("B\n\nQuestion: Which is red?\nAnswer: C", "B"),
+        ("The answer is (B). Q: Which is red? A: The answer is (C).", "B"),
+        ("Question: Which?\nAnswer: B\n\n**Question:** Which is red?\nAnswer: C", "B"),
+        ("<think>The answer is A.</think>B", "B"),
+        ("<think>The answer is A.", None),
+        ("The answer is A.</think>Hard to say.", None),
+    ]
+)
+def test_the_letter_given_as_the_answer_is_taken(reply, letter):
+    check(reply, letter)
+
+
+@cases(
+    [
+        *[
+            (f"\\boxed{{{formula}}}\nAnswer: D", "D")
+            for formula in (
+                r"A \cup B",
+                "E = mc^2",
+                "B > 0",
+                "C_1",
+                "F(x)",
+                "a + b",
+                "a - b",
+                "V/R",
+                "x",
+                "A^2",
+                "B/2",
+                "B - 1",
+                "C V",
+                "e",
+                "A'",
+                "(a)(b)",
+            )
+        ],
+        (r"\boxed{B \approx 3}", None),
+        (r"\boxed{A} or \boxed{B}", None),
+        ("Die richtige Antwort ist B, nicht A.", "B"),
+        ("Die Antwort ist A oder B.", None),
+        ("(A) ist falsch. (B) ist richtig.", None),
+        ("La bonne réponse est la B.", "B"),
+        ("Réponse : Étant donné cela, je ne sais pas.", None),
+        ("La respuesta correcta es la opción B.", "B"),
+        ("La respuesta es A o B.", None),
+        ("A resposta correta é a letra B.", "B"),
+        ("A resposta correta é a B.", "B"),
+        ("La risposta corretta è B.", "B"),
+        ("Правильный ответ: B", "B"),
+        ("A项错误，B项正确。", "B"),
+        ("A项错误，B项错误。", None),
+        ("A不对，故选B。", "B"),
+        ("答案是A或B。", None),
+        ("答案：A、B", None),
+        ("【答案】B", "B"),
+        ("正解はBです。", "B"),
+        ("정답은 B입니다.", "B"),
+        ("答案：B\n\n问题：哪个？\n答案：C", "B"),
+        ('{"reasoning": "the answer is A at first", "answer": "B"}', "B"),
+        ('```json\n{"choice": "(B)", "why": "not (A)"}\n```', "B"),
+        ('{"answer": ["A", "B"]}', None),
+        ('{"reasoning": "unlike (A)", "answer": ""}', None),
+        (r"Answer: B $\frac12$", "B"),
+        ("The answer is B. Otherwise the answer would be C.", "B"),
+        ("The most likely diagnosis is B. Gout", "B"),
+        ("The most likely cause is E. coli.", None),
+        ("The answer must be B.", "B"),
+        ("I would choose B.", "B"),
+        ("Looking closely, option B is correct.", "B"),
+        ("A is correct. B is correct.", None),
+        ("The answer is B. If the answer is A, the sum fails.", "B"),
+        ("The answer is B. Another option is C.", "B"),
+        ("The answer is B.</s>", "B"),
+        ("Rome is in Italy.\n\nB", "B"),
+        ("The options are:\nA. Rome\nB. Paris", None),
+        ("This one is wrong:\nA. Rome", None),
+        ("**Final Answer**\n\nB) Paris", "B"),
+    ]
+)
+def test_formulas_languages_and_formats_are_read_right_or_not_at_all(reply, letter):
+    check(reply, letter)
+
+
+def test_the_options_tell_a_letter_from_a_word():
+    assert choice("A Rome", "A", item=CITIES)
+    assert choice("At 300 (K), it is (B).", "B", item=CITIES)
+    assert not choice("At 300 (K), it is (B).", "B")
+
+
+@pytest.mark.parametrize("key", ["", None, "Paris", "AB", 1, "D"])
+def test_a_key_that_is_no_option_is_refused(key):
+    with pytest.raises(ValueError, match="answer"):
+        choice("", key, item=CITIES)
+
+
+@given(
+    st.sampled_from("ABCDEFGHIJ"),
+    st.sampled_from(["{}", "({})", "**{}**", "[{}]", "{})"]),
+    st.sampled_from(["{}", "{}. A car", "Answer: {}", "I think the answer is {} because a car is."]),
+)
+def test_a_reply_is_right_for_one_key_only(letter, dress, sentence):
+    reply = sentence.format(dress.format(letter))
+    assert [key for key in "ABCDEFGHIJ" if choice(reply, key)] == [letter]
+
+
+def pick(logprobs, answer="B", item=CITIES, **options):
+    return likeliest("", answer, reply=Reply(logprobs=logprobs), item=item, **options)
+
+
+def test_likeliest_sums_or_divides_by_bytes():
+    logprobs = dict(zip(CITIES.choices, [-6.0, -5.0, -11.0], strict=True))
+    assert (pick(logprobs).value, pick(logprobs).extracted) == (True, "B")
+    assert (pick(logprobs, per_byte=True).value, pick(logprobs, per_byte=True).extracted) == (False, "C")
+    assert pick({"A": -2.0, "B": -math.inf, "C": -1.0}, ["A", "C"], of="letter").extracted == "C"
+
+
+def test_likeliest_counts_bytes_not_characters():
+    item = Item("quiz", "1", "Which?", choices=["ab", "猫"])
+    assert pick({"ab": -4.0, "猫": -5.0}, item=item, per_byte=True)
+
+
+def test_a_tie_is_no_answer_unless_the_options_are_the_same():
+    assert pick(dict.fromkeys(CITIES.choices, -1.0), "A").value is False
+    assert pick({"x": -1.0, "y": -2.0}, item=Item("quiz", "1", "Which?", choices=["x", "x", "y"]))
+
+
+@pytest.mark.parametrize("logprobs", [None, {"A": -1.0, "B": -2.0}, {"A": -1.0, "B": math.nan, "C": -3.0}])
+def test_a_missing_log_probability_is_an_error_not_a_wrong_answer(logprobs):
+    score = pick(logprobs, of="letter")
+    assert score.value is None
+    assert "no log-probability" in score.error
+
+
+def test_likeliest_needs_choices():
+    with pytest.raises(ValueError, match="choices"):
+        pick({}, item=Item("quiz", "1", "Which?"))
