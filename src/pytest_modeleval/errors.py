@@ -1,4 +1,4 @@
-"""The three ways things go wrong, and helpers for wording them."""
+"""The three ways things go wrong, and helpers for wording their messages."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -17,29 +17,37 @@ class RunStopped(Exception):
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest known name, or else all of them."""
+    """A sentence for an unknown name. It suggests the closest known name or, if none is close, lists them."""
     names = sorted(known)
-    close = get_close_matches(name.lower(), names, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(names) or 'none'}."
+    close_matches = get_close_matches(name.lower(), names, n=1)
+    if close_matches:
+        return f"Did you mean {close_matches[0]!r}?"
+    return f"Known: {', '.join(names) or 'none'}."
 
 
 def some(names: Iterable[str], limit: int = 3) -> str:
-    """The first few names: "7, 12, 31 and 206 more"."""
-    listed = list(names)
-    more = f" and {len(listed) - limit} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + more
+    """The first few names, and a count of the rest: "7, 12, 31 and 206 more"."""
+    all_names = list(names)
+    text = ", ".join(all_names[:limit])
+    if len(all_names) > limit:
+        text += f" and {len(all_names) - limit} more"
+    return text
 
 
 def excerpt(text: str, limit: int = 200) -> str:
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+    """The text in at most `limit` characters. If it had to be cut, the last three are dots."""
+    if len(text) <= limit:
+        return text
+    return text[: limit - len("...")] + "..."
 
 
 def brief(value: object, limit: int = 80) -> str:
-    """A value as a message quotes it: escaped, and cut if long."""
+    """A value as a message quotes it: its `repr`, cut if long."""
     return excerpt(repr(value), limit)
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one message, without a traceback."""
-    ours = isinstance(error, Misuse | ModelError | RunStopped)
-    return str(error) if ours else f"{type(error).__name__}: {error}"
+    """An exception as text, without a traceback. Only the three above are clear without their type's name."""
+    if isinstance(error, Misuse | ModelError | RunStopped):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

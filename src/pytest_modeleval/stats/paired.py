@@ -2,11 +2,18 @@
 
 The sign-flip test takes one signed number, a move, for each independent unit. If two models are equally
 good, each unit could as well have moved the other way. So the test gives every move a random sign, and asks
-how often the total would then be as low as the one that was seen.
+how often the total would then be as low as the one that was seen. It assumes nothing about the shape of the
+moves, so one test serves true/false scores, numbers and ratios alike.
 
-Nothing is sampled, so p has no floor. The moves' sizes are first made whole numbers of one small step, and
-the distribution of their total is then a convolution of coin flips. Where all sizes are equal, as for plain
-true/false items, this is McNemar's exact test.
+Take the moves -2, -1 and +1, which total -2. Of the 8 choices of signs, one totals -4 and two total -2, so
+the one-sided p is 3/8.
+
+Nothing is sampled, so p has no floor. That matters among many tests, where only a very small p counts. The
+moves' sizes are first made whole numbers of one small step. Then p is computed in one of three ways:
+
+1. Where all sizes are equal, as for plain true/false items, it is McNemar's exact test.
+2. Otherwise the distribution of the total is built exactly, as a convolution of coin flips.
+3. Where that would take too long, a saddlepoint approximation gives its tails.
 """
 
 from math import log, sqrt
@@ -21,14 +28,21 @@ from pytest_modeleval.stats.intervals import Floats
 Steps = NDArray[np.int64]
 
 ALPHA = 0.025
-"""The most that one level of tests may spend on false alarms."""
+"""The highest one-sided false-alarm rate that one level of tests may have."""
 
 STEPS_IN_A_TYPICAL_MOVE = 100
+"""The finest step is the moves' root mean square, divided by this."""
 MOST_WORK = 1e8
 """The number of moves times their total steps, past which the convolution gives way to an approximation."""
 MOST_STEPS_LISTED = 2000
 """With more steps in all, a test can give so many values of p that listing them gains nothing."""
 NEGLIGIBLE = 1e-150
+"""Smaller chances are dropped from the ends of a distribution."""
+
+_WHOLE_NUMBER_SLACK = 1e-6
+_LARGEST_TILT = 50.0
+"""At this tilt, even a move of one step is all but sure to be a gain."""
+_BISECTIONS = 64
 
 
 class Tails(NamedTuple):
@@ -39,14 +53,26 @@ class Tails(NamedTuple):
 
     @property
     def two_sided(self) -> float:
-        return min(1.0, 2 * min(self))
+        """The two-sided p: twice the smaller tail."""
+        return min(1.0, 2 * min(self.lower, self.upper))
+
+
+class _Distribution(NamedTuple):
+    """A distribution over whole numbers: `chances[i]` is the chance of `first + i`."""
+
+    chances: Floats
+    first: int
 
 
 def mcnemar(down: int, up: int) -> Tails:
-    return Tails(
-        float(betainc(down, up + 1, 0.5)) if down else 1.0,
-        float(betainc(up, down + 1, 0.5)) if up else 1.0,
-    )
+    """McNemar's exact test, where `down` items turned false and `up` turned true.
+
+    If nothing changed, each of these items is a fair coin. The binomial's tails are computed by the
+    incomplete beta function, which takes the same time for any count.
+    """
+    lower = float(betainc(down, up + 1, 0.5)) if down else 1.0
+    upper = float(betainc(up, down + 1, 0.5)) if up else 1.0
+    return Tails(lower, upper)
 
 
 def sign_flip(moves: Floats) -> Tails:
@@ -57,14 +83,18 @@ def sign_flip(moves: Floats) -> Tails:
         return mcnemar(int((steps < 0).sum()), int((steps > 0).sum()))
 
     if len(sizes) * float(sizes.sum()) > MOST_WORK:
-        # Totals lie two steps apart, so the edge of each tail is one step from the total that was seen.
+        # Flipping a sign changes the total by an even number, so a tail's edge is put one step outside the
+        # total that was seen. The distribution is symmetric, so the lower tail is the upper one of -total.
         total = int(steps.sum())
         return Tails(_saddlepoint_tail(sizes, -total - 1), _saddlepoint_tail(sizes, total - 1))
 
-    chances, first = _convolved(sizes)
+    # The sizes are fixed, so the total rises and falls with the sum of the gains alone.
+    chances, first = _distribution_of_gains(sizes)
     seen = int(steps[steps > 0].sum()) - first
-    below, above = float(chances[: max(0, seen)].sum()), float(chances[max(0, seen + 1) :].sum())
+    below = float(chances[: max(0, seen)].sum())
+    above = float(chances[max(0, seen + 1) :].sum())
     tied = float(chances[seen]) if 0 <= seen < len(chances) else 0.0
+
     # Moves too small for one step decide among the totals that tie. Otherwise one wild value would round
     # all the other moves away, and hide a loss on every item.
     tie_break = sign_flip(too_small)
@@ -74,18 +104,23 @@ def sign_flip(moves: Floats) -> Tails:
 def attainable(moves: Floats) -> Floats | None:
     """Every one-sided p that `sign_flip` could give for moves of these sizes, in rising order.
 
-    None where there are too many to be worth listing.
+    A test in which little moved cannot give a small p: three lost items give 1/8 at best. The correction for
+    many tests uses this to charge such a test less. None where there are too many to be worth listing.
     """
     steps, too_small = _in_steps(moves)
     sizes = np.abs(steps)
     if sizes.sum() > MOST_STEPS_LISTED or len(too_small):
         return None
-    chances, _ = _convolved(sizes)
+    chances = _distribution_of_gains(sizes).chances
     return np.cumsum(chances[chances > 0])
 
 
 def t_test_past(drop: float, tolerance: float, standard_error: float, units: int) -> float:
-    """The one-sided p of a drop this large, were the true drop only `tolerance`."""
+    """Student's t-test: the one-sided p of a drop this large, were the true drop only `tolerance`.
+
+    The sign-flip test cannot ask this, since signs are only interchangeable where nothing changed. A drop
+    within the tolerance, or one with too few units for a standard error, gives 1.
+    """
     if units < 2 or drop <= tolerance:
         return 1.0
     if standard_error == 0:
@@ -96,7 +131,8 @@ def t_test_past(drop: float, tolerance: float, standard_error: float, units: int
 def _in_steps(moves: Floats) -> tuple[Steps, Floats]:
     """The moves as whole numbers of one step and, apart, those that are too small for one.
 
-    Sizes are rounded to the nearest step. Rounding up would let many tiny gains outvote real losses.
+    Moves of zero are in neither. Sizes are rounded to the nearest step, as rounding up would let many tiny
+    gains outvote real losses.
     """
     moves = moves[moves != 0]
     if not len(moves):
@@ -117,41 +153,42 @@ def _common_step(sizes: Floats, finest: float) -> float | None:
     candidates = smallest / np.arange(1, int(smallest / finest) + 1)
     for size in sizes:
         multiples = size / candidates
-        candidates = candidates[np.abs(multiples - np.rint(multiples)) < 1e-6]
+        candidates = candidates[np.abs(multiples - np.rint(multiples)) < _WHOLE_NUMBER_SLACK]
         if not len(candidates):
             return None
     return float(candidates[0])
 
 
-def _convolved(sizes: Steps) -> tuple[Floats, int]:
-    """With signs drawn at random, `chances[i]` is the chance that the gains add up to `first + i` steps."""
-    distinct, counts = np.unique(sizes, return_counts=True)
+def _distribution_of_gains(sizes: Steps) -> _Distribution:
+    """The distribution of the sum of the positive moves, in steps, when signs are drawn at random."""
+    distinct_sizes, counts = np.unique(sizes, return_counts=True)
     chances, first = np.ones(1), 0
-    for size, count in zip(distinct.tolist(), counts.tolist(), strict=True):
+    for size, count in zip(distinct_sizes.tolist(), counts.tolist(), strict=True):
         # The moves of one size are added together: the number of gains among them is binomial.
         binomial, fewest_gains = _without_negligible_tails(_fair_coins(count))
-        wider = np.zeros(len(chances) + size * (len(binomial) - 1))
+        convolved = np.zeros(len(chances) + size * (len(binomial) - 1))
         for gains, chance in enumerate(binomial.tolist()):
-            wider[gains * size : gains * size + len(chances)] += chance * chances
-        chances, cut = _without_negligible_tails(wider)
-        first += fewest_gains * size + cut
-    return chances, first
+            shift = gains * size
+            convolved[shift : shift + len(chances)] += chance * chances
+        chances, dropped = _without_negligible_tails(convolved)
+        first += fewest_gains * size + dropped
+    return _Distribution(chances, first)
 
 
 def _fair_coins(count: int) -> Floats:
-    """The chance of each number of heads."""
+    """The chance of each number of heads among `count` coins. Logarithms keep the factorials in range."""
     heads = np.arange(count + 1)
     log_ways = gammaln(count + 1) - gammaln(heads + 1) - gammaln(count - heads + 1)
     chances: Floats = np.exp(log_ways - count * log(2))
     return chances
 
 
-def _without_negligible_tails(chances: Floats) -> tuple[Floats, int]:
-    """The middle of a distribution, and where it starts. Work then grows with its spread, not its range."""
+def _without_negligible_tails(chances: Floats) -> _Distribution:
+    """The middle of a distribution that starts at 0. Work then grows with its spread, not its range."""
     if min(chances[0], chances[-1]) > NEGLIGIBLE:
-        return chances, 0
+        return _Distribution(chances, 0)
     kept = np.flatnonzero(chances > NEGLIGIBLE)
-    return chances[kept[0] : kept[-1] + 1], int(kept[0])
+    return _Distribution(chances[kept[0] : kept[-1] + 1], int(kept[0]))
 
 
 def _saddlepoint_tail(sizes: Steps, edge: float) -> float:
@@ -159,25 +196,30 @@ def _saddlepoint_tail(sizes: Steps, edge: float) -> float:
 
     The coins are tilted until the total's mean is at `edge`. How far they had to be tilted gives the tail,
     by Barndorff-Nielsen's formula. Unlike the normal curve, this stays accurate for a very small p.
+
+    The total's cumulant generating function is K(t) = Σ log cosh(t · size). The tilt is the t at which
+    K'(t) = edge. With w = √(2(t · edge - K(t))) and u = t · √K''(t), the tail is Φ(-w - log(u / w) / w).
     """
     if edge < 0:
         return 1 - _saddlepoint_tail(sizes, -edge)
     distinct, counts = np.unique(sizes.astype(float), return_counts=True)
-    spread = sqrt(counts @ distinct**2)
-    if edge < spread / 10:
+    standard_deviation = sqrt(counts @ distinct**2)
+    if edge < standard_deviation / 10:
         # The formula divides zero by zero at the centre, where the normal curve is as good.
-        return float(ndtr(-edge / spread))
+        return float(ndtr(-edge / standard_deviation))
 
-    # The tilted mean rises with the tilt, and at this upper end even a move of one step is nearly sure.
-    low, high = 0.0, 50.0
-    for _ in range(64):
+    # The tilted mean rises with the tilt, so bisection finds it.
+    low, high = 0.0, _LARGEST_TILT
+    for _ in range(_BISECTIONS):
         tilt = (low + high) / 2
-        if counts @ (distinct * np.tanh(tilt * distinct)) < edge:
+        tilted_mean = counts @ (distinct * np.tanh(tilt * distinct))
+        if tilted_mean < edge:
             low = tilt
         else:
             high = tilt
 
     log_cosh = np.logaddexp(tilt * distinct, -tilt * distinct) - log(2)
     tilted_variance = counts @ (distinct**2 * np.exp(-2 * log_cosh))
-    root = sqrt(2 * (tilt * edge - counts @ log_cosh))
-    return float(ndtr(-root - log(tilt * sqrt(tilted_variance) / root) / root))
+    w = sqrt(2 * (tilt * edge - counts @ log_cosh))
+    u = tilt * sqrt(tilted_variance)
+    return float(ndtr(-w - log(u / w) / w))
