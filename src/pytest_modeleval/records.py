@@ -23,6 +23,8 @@ Answer = str | list[str]
 Tag = Annotated[str, Field(pattern=r"\S")]
 
 MAX_REPLY_CHARACTERS = 4_000_000
+COST = "cost"
+"""The key in `Reply.meta` under which a function or a pipeline states what a reply cost."""
 
 
 def digest(value: Any) -> str:
@@ -230,6 +232,14 @@ class Reply:
         """The `name` and `arguments` of each call that the model made, in any turn."""
         own = (said.get("tool_calls") for said in self.transcript or () if said.get("role") == "assistant")
         return [call.get("function", call) for calls in (*own, self.tool_calls) for call in calls or ()]
+
+    @property
+    def stated_cost(self) -> float | None:
+        """`meta["cost"]`, where a function or a pipeline has put a number there that is not negative."""
+        cost = self.meta.get(COST)
+        if isinstance(cost, int | float) and not isinstance(cost, bool) and cost >= 0:
+            return cost
+        return None
 
     @property
     def cut_off(self) -> bool:

@@ -37,9 +37,8 @@ def cost(
 ) -> Score:
     """The reply's tokens at these prices for a million. With no prices, it is `reply.meta["cost"]`."""
     if prompt_price is None and output_price is None:
-        stated = reply.meta.get("cost")
-        if isinstance(stated, int | float) and not isinstance(stated, bool) and stated >= 0:
-            return Score(float(stated))
+        if reply.stated_cost is not None:
+            return Score(float(reply.stated_cost))
         way_out = "Give the metric prompt_price and output_price, each for a million tokens"
         return Score(None, error=f"the reply has no cost in its meta. {way_out}")
     if prompt_price is None or output_price is None:
