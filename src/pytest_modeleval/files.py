@@ -5,8 +5,6 @@ import os
 import unicodedata
 from pathlib import Path
 
-from platformdirs import user_cache_dir
-
 from pytest_modeleval.errors import Misuse
 
 
@@ -58,8 +56,3 @@ def write_text(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def cache_folder() -> Path:
-    """Where replies and costly results are kept between runs. Deleting it loses only time."""
-    return Path(os.environ.get("MODELEVAL_CACHE") or user_cache_dir("pytest-modeleval"))

@@ -4,8 +4,8 @@ from dataclasses import fields, replace
 
 import pytest
 
-from pytest_modeleval.host.cache import Cache
-from pytest_modeleval.host.cached import CachedModel
+from pytest_modeleval.cache import Cache
+from pytest_modeleval.host.cached_model import CachedModel
 from pytest_modeleval.models import backend
 from pytest_modeleval.models.asynchronous import AsyncModel
 from pytest_modeleval.models.backend import Backend, ModelOptions, check_requests

@@ -1,5 +1,9 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
+from pytest_modeleval.cache import DATABASE
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.rust.metrics import false_claim, rust_compiles
 from pytest_modeleval.scorers.declare import traits_of
@@ -47,7 +51,8 @@ def test_one_build_serves_several_metrics(cache_folder):
     reply = "This compiles.\n" + fenced("fn f() {}")
     assert rust_compiles(reply).value is True
     assert false_claim(reply).value is False
-    assert len([path for path in cache_folder.glob("code/*/*") if not path.suffix]) == 1
+    with closing(sqlite3.connect(cache_folder / DATABASE)) as database:
+        assert database.execute("SELECT count(*) FROM entries").fetchall() == [(1,)]
 
 
 def test_a_missing_toolchain_is_found_before_the_run(tmp_path, monkeypatch):

@@ -1,8 +1,11 @@
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
+from pytest_modeleval.cache import DATABASE
 from pytest_modeleval.sandbox.bubblewrap import Limits, Tools
-from pytest_modeleval.sandbox.cache import run_cached
+from pytest_modeleval.sandbox.process import run_cached
 
 FRESH = "cat /proc/sys/kernel/random/uuid"
 
@@ -23,8 +26,8 @@ def test_a_time_out_or_a_kill_is_not_kept(endless_sleep):
 
 def test_a_damaged_entry_is_built_again(cache_folder):
     first = result()
-    for entry in cache_folder.glob("code/*/*"):
-        entry.write_text("[0, ")
+    with closing(sqlite3.connect(cache_folder / DATABASE)) as database, database:
+        database.execute("UPDATE entries SET value = ?", [b'[0, "", ""]'])
     assert result().out not in (first.out, "")
 
 

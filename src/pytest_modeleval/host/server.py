@@ -14,10 +14,9 @@ from typing import Any, BinaryIO
 
 import psutil
 
+from pytest_modeleval.cache import Cache, cache_folder
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
-from pytest_modeleval.files import cache_folder
-from pytest_modeleval.host.cache import Cache
-from pytest_modeleval.host.cached import CachedModel, forget
+from pytest_modeleval.host.cached_model import CachedModel, forget
 from pytest_modeleval.host.jobs import STATUS, Job, Status, Trace
 from pytest_modeleval.host.play import check_job, first_request, play
 from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
@@ -133,7 +132,8 @@ class Server:
             self._send(STATUS, self.status())
 
     def _send(self, number: int, value: Any) -> None:
-        data = pickle.dumps((number, value, self.cache.reused))
+        reused = self.cached.reused if hasattr(self, "cached") else 0
+        data = pickle.dumps((number, value, reused))
         with self.sending:
             self.answers.write(data)
             self.answers.flush()

@@ -14,8 +14,7 @@ from pytest_modeleval.rust.program import Program
 from pytest_modeleval.rust.project import LIBRARIES, Project, project
 from pytest_modeleval.rust.toolchain import DEFAULT_EDITION, Edition, Toolchain, toolchain
 from pytest_modeleval.sandbox.bubblewrap import Limits, Tools
-from pytest_modeleval.sandbox.cache import run_cached
-from pytest_modeleval.sandbox.process import Finished
+from pytest_modeleval.sandbox.process import Finished, run_cached
 
 ERRORS_SHOWN = 3
 SILENCER = re.compile(r"\b(allow|expect)\s*\([^)]*?(?<![\w:])(warnings|clippy::all|clippy::pedantic)\b")

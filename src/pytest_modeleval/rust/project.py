@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import shutil
 import tarfile
 import tomllib
 from collections.abc import Iterator
@@ -13,10 +12,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pytest_modeleval import files
+from pytest_modeleval.cache import get_or_make_folder
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.rust.toolchain import Toolchain, toolchain
 from pytest_modeleval.sandbox.bubblewrap import MIB, Limits
-from pytest_modeleval.sandbox.cache import slot
 from pytest_modeleval.sandbox.process import run
 
 LIMITS = Limits(seconds=1800, memory=8192 * MIB, processes=1024, disk=4096 * MIB, output=2048 * MIB)
@@ -54,16 +53,10 @@ def project(folder: Path, suite_folder: Path) -> Project:
     rust = toolchain(suite_folder)
     rust.require("cargo")
     content = hashlib.sha256(_archive(folder)).hexdigest()
-    with slot([rust.tools.version, BUILD, content]) as built:
-        if not built.is_dir():
-            draft = built.with_suffix(".draft")
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            draft.chmod(0o755)
-            for name, data in cargo(folder, rust, BUILD):
-                (draft / name.name).write_bytes(data)
-                (draft / name.name).chmod(0o755)
-            draft.rename(built)
+    built = get_or_make_folder(
+        ["cargo build", rust.tools.version, BUILD, content],
+        lambda: {path.name: data for path, data in cargo(folder, rust, BUILD)},
+    )
     return _read(folder, content, built)
 
 

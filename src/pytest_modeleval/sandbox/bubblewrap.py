@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_modeleval.cache import cache_folder
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.files import cache_folder
 
 MIB = 2**20
 SCRATCH = "/tmp/scratch"

@@ -1,5 +1,6 @@
 """Runs one command in the sandbox, and stops it at a limit."""
 
+import json
 import os
 import selectors
 import signal
@@ -7,8 +8,10 @@ import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
+from pytest_modeleval import files
+from pytest_modeleval.cache import Codec, get_or_make
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.sandbox.bubblewrap import MIB, Limits, Tools, walls
 
@@ -68,6 +71,30 @@ def run(command: Sequence[str], tools: Tools, limits: Limits, stdin: bytes = b""
     if process.returncode == 128 + signal.SIGXFSZ:
         limit = f"hit the file size limit of {limits.disk // MIB} MiB"
     return Finished(process.returncode, stdout[1:], stderr, limit)
+
+
+def run_cached(command: Sequence[str], tools: Tools, limits: Limits, stdin: str) -> Finished:
+    """Like `run`, for a command whose input and output are text. The result is cached."""
+    return get_or_make(
+        ["sandbox", tools.version, dict(tools.environment), command, astuple(limits), stdin],
+        lambda: run(command, tools, limits, files.encode(stdin)),
+        Codec(_encode, _decode),
+        can_keep=_ended_by_itself,
+    )
+
+
+def _ended_by_itself(finished: Finished) -> bool:
+    """A command that was stopped or killed might do better next time: a busy machine may be to blame."""
+    return finished.limit is None and finished.status != 128 + signal.SIGKILL
+
+
+def _encode(finished: Finished) -> bytes:
+    return json.dumps([finished.status, finished.out, finished.err]).encode()
+
+
+def _decode(data: bytes) -> Finished:
+    status, out, err = json.loads(data)
+    return Finished(status, out.encode(), err.encode())
 
 
 def _exchange(

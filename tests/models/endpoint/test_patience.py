@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from pytest_modeleval.cache import Cache
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped
-from pytest_modeleval.host.cache import Cache
-from pytest_modeleval.host.cached import CachedModel
+from pytest_modeleval.host.cached_model import CachedModel
 from pytest_modeleval.models import asynchronous
 from pytest_modeleval.models.backend import ModelOptions
 from pytest_modeleval.models.endpoint.connection import Connection, RateLimited, Transient

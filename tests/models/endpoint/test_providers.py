@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from pytest_modeleval.cache import Cache
 from pytest_modeleval.errors import Misuse, ModelError
-from pytest_modeleval.host.cache import Cache
 from pytest_modeleval.models.backend import ModelOptions
 from pytest_modeleval.models.endpoint.model import EndpointModel
 from pytest_modeleval.records import Decoding, Request

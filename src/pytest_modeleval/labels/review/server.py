@@ -10,8 +10,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from pytest_modeleval.cache import cache_folder
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.files import cache_folder
 from pytest_modeleval.labels.review.cards import Card, recall
 from pytest_modeleval.labels.store import SUFFIX, LabelWriter, read_labels, short_hash
 

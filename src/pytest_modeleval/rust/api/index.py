@@ -8,12 +8,13 @@ from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from pytest_modeleval import files
+from pytest_modeleval.cache import get_or_make_folder
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.records import digest
 from pytest_modeleval.rust import project
 from pytest_modeleval.rust.compiler import Compiler
 from pytest_modeleval.sandbox.bubblewrap import Limits
-from pytest_modeleval.sandbox.cache import run_cached, slot
+from pytest_modeleval.sandbox.process import run_cached
 
 FORMAT = 1
 FILE = "api-index.json"
@@ -66,9 +67,8 @@ def load(compiler: Compiler, folder: Path) -> Index:
     """The index that `modeleval api-index` pinned; without one, today's, which the cache keeps."""
     path = location(compiler, folder)
     if not path.exists():
-        with slot(["api-index", FORMAT, compiler.version]) as path:
-            if not path.exists():
-                files.write_text(path, build(compiler))
+        key = ["api-index", FORMAT, compiler.version]
+        path = get_or_make_folder(key, lambda: {FILE: files.encode(build(compiler))}) / FILE
     return _read(path, path.stat().st_mtime_ns, compiler.version)
 
 

@@ -16,8 +16,7 @@ from pytest_modeleval.errors import Misuse
 from pytest_modeleval.records import Score, digest
 from pytest_modeleval.sandbox import bubblewrap
 from pytest_modeleval.sandbox.bubblewrap import MIB, Limits, Tools
-from pytest_modeleval.sandbox.cache import run_cached
-from pytest_modeleval.sandbox.process import run
+from pytest_modeleval.sandbox.process import run, run_cached
 from pytest_modeleval.scorers.code.python_job import job_for
 from pytest_modeleval.scorers.code.python_solution import code_to_run
 from pytest_modeleval.scorers.declare import scorer
