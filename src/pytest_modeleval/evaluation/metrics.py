@@ -52,11 +52,7 @@ class Metric:
     @property
     def columns(self) -> set[str]:
         """The columns that its scorers' parameters read. Known after `check`."""
-        names = {
-            name
-            for scorer in self._scorers.values()
-            for name in {*scorer.options} - {*scorer.traits.as_written}
-        }
+        names = {name for scorer in self._scorers.values() for name in {*scorer.options} - scorer.as_written}
         return set(map(column_name, names - self.options.keys()))
 
     @property
@@ -113,14 +109,14 @@ class Metric:
             blocks=any(scorer.traits.blocks for scorer in used.values()),
             formula=next((scorer.traits.formula for scorer in used.values()), None),
             allows=dict(next(iter(used.values())).traits.allows or {}) if len(used) == 1 else {},
-            spread=any(scorer.traits.spread for scorer in used.values()),
+            spread=any(scorer.traits.display.spread for scorer in used.values()),
             timed=any(scorer.traits.timed for scorer in used.values()),
             needs_baseline=self.needs_baseline,
             costly=any(scorer.traits.costly for scorer in scorers),
             judged=self.judged,
             tools=tools,
         )
-        decided = next((s.traits.record(options) for s in used.values() if s.traits.record), {})
+        decided = next((s.traits.harness(options) for s in used.values() if s.traits.harness), {})
         return record.model_copy(update=decided)
 
     def score(
@@ -163,7 +159,7 @@ class Metric:
         if not self._templated:
             return self.options
         row = item.row if item.answer is None else Row(item.row, answer=item.answer)
-        templates = {key: value for key, value in self.options.items() if key not in scorer.traits.as_written}
+        templates = {key: value for key, value in self.options.items() if key not in scorer.as_written}
         return {**self.options, **render(templates, row, place or self.where)}
 
     def _call(
@@ -177,7 +173,7 @@ class Metric:
     ) -> Score:
         if baseline is None and scorer.needs("baseline"):
             return NO_BASELINE
-        if baseline and scorer.traits.top and "baseline" in scorer.parameters:
+        if baseline and scorer.traits.logprobs.top and "baseline" in scorer.parameters:
             texts = [
                 text for reading in self.readings.get(item.id, ()) for text in reading.texts_of(baseline)
             ]
@@ -200,7 +196,7 @@ class Metric:
             raise ValueError(f"{name} has no option {unknown[0]!r}. {nearest(unknown[0], scorer.options)}")
         if scorer.needs("baseline"):
             raise ValueError(f"{name} needs the baseline's reply, so it cannot be a rule. Make it a metric")
-        if lower_is_better is None and scorer.traits.directionless:
+        if scorer.traits.lower_is_better == "required" and keys.get("lower_is_better") is None:
             raise ValueError(f"a {name} rule needs lower_is_better")
         if trying and not _is_quick(scorer):
             scorer.arguments(item, options)
@@ -249,24 +245,26 @@ class Metric:
     def _readings(self, scorer: Scorer, item: Item, arguments: Mapping[str, Any]) -> list[Reading]:
         """What the model must read for one item. Adds to `asks`."""
         traits, found = scorer.traits, []
-        if traits.record and item.calls:
+        if traits.harness and item.calls:
             self.asks |= {"the task's likelihoods" if "continuations" in c else "reply" for c in item.calls}
             return []
-        compared = traits.per_token and "baseline" in scorer.parameters
-        reading = partial(Reading, per_token=traits.per_token, top=traits.top, compared=compared)
+        compared = traits.logprobs.per_token and "baseline" in scorer.parameters
+        reading = partial(
+            Reading, per_token=traits.logprobs.per_token, top=traits.logprobs.top, compared=compared
+        )
         if texts := scorer.texts("continuations", item, arguments):
             if not item.prompt:
                 raise ValueError("there is no prompt. Give the row one")
-            self.asks.add(traits.continuation_kind(arguments))
+            self.asks.add(traits.logprobs.continuation_kind(arguments))
             found.append(reading("continuations", texts))
         if texts := scorer.texts("documents", item, arguments):
-            window = traits.window(scorer.with_defaults(arguments))
+            window = traits.logprobs.window(scorer.with_defaults(arguments))
             found.append(reading("documents", texts, window=window))
-        if traits.generates or (traits.per_token and not found):
+        if traits.generates or (traits.logprobs.per_token and not found):
             self.asks.add("reply")
         elif not found:
             raise ValueError("it asks for neither a reply nor a log-probability. Give it continuations")
-        return found or [reading("replies")] * traits.per_token
+        return found or [reading("replies")] * traits.logprobs.per_token
 
     def _check_options(self, scorers: Iterable[Scorer]) -> None:
         if self.asks_for_judge and not any("judge" in scorer.parameters for scorer in scorers):
@@ -284,7 +282,8 @@ class Metric:
     def _direction(self, scorers: Iterable[Scorer]) -> bool:
         if self.spec.lower_is_better is not None:
             return self.spec.lower_is_better
-        ways = {None if s.traits.directionless else bool(s.traits.lower_is_better) for s in scorers}
+        declared = [scorer.traits.lower_is_better for scorer in scorers]
+        ways = {None if way == "required" else bool(way) for way in declared}
         if len(ways) > 1 or None in ways:
             raise Misuse(
                 f"{self.where}: {' and '.join(scorer.name for scorer in scorers)} cannot tell which way "
@@ -294,4 +293,4 @@ class Metric:
 
 
 def _is_quick(scorer: Scorer) -> bool:
-    return scorer.built_in and not (scorer.traits.costly or scorer.traits.record or scorer.needs("judge"))
+    return scorer.built_in and not (scorer.traits.costly or scorer.traits.harness or scorer.needs("judge"))

@@ -27,4 +27,6 @@ def amend(run: Run) -> Run:
 
 def _take_labels(suites: Iterable[SuiteRecord]) -> bool:
     metrics = (metric for suite in suites for metric in suite.metrics.values())
-    return any(metric.judged or metric.judge or traits_named(metric.scorer).marked for metric in metrics)
+    return any(
+        metric.judged or metric.judge or traits_named(metric.scorer).display.marked for metric in metrics
+    )

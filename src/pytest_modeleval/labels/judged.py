@@ -22,7 +22,7 @@ def marked_metrics(run: Run) -> list[tuple[str, str]]:
         (suite, metric)
         for suite, record in run.manifest.suites.items()
         for metric, found in record.metrics.items()
-        if traits_named(found.scorer).marked
+        if traits_named(found.scorer).display.marked
     ]
 
 

@@ -115,7 +115,9 @@ def _left_out(run: Run) -> Iterator[str]:
 
 
 def _tallied(run: Run, row: MetricResult) -> Iterator[str]:
-    if not (heading := traits_named(run.manifest.suites[row.suite].metrics[row.metric].scorer).tallies):
+    if not (
+        heading := traits_named(run.manifest.suites[row.suite].metrics[row.metric].scorer).display.tallies
+    ):
         return
     found: dict[str, list[str]] = {}
     for key, scores in run.results.scores.items():

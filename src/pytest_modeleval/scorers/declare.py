@@ -1,91 +1,165 @@
 """The `@scorer` decorator, and what a scorer can declare about itself."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Annotated, Any, Literal, TypeVar, overload
 
+from pytest_modeleval.errors import nearest
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.records import Item, Score
 
 ScorerFunction = Callable[..., Score | bool | float | None]
 F = TypeVar("F", bound=ScorerFunction)
 
+Options = Mapping[str, Any]
+"""A metric's options, by name."""
+
+AsWritten = Annotated[Any, "as written"]
+"""Annotates a parameter that gets its option exactly as the suite wrote it.
+
+Other options are filled in from the row if they are templates, and fall back on the row's column.
+"""
+
+
+@dataclass(frozen=True)
+class LogprobRequests:
+    """The texts whose log-probabilities a scorer needs. It finds each sum in `reply.logprobs[text]`."""
+
+    continuations: Callable[[Item, Options], Sequence[str]] | None = None
+    """Gives an item's texts that are scored after its prompt. It raises ValueError to refuse the item."""
+    continuation_kind: Callable[[Options], str] = lambda options: "likelihood"
+    """Names the continuations in the run's record of what the model was asked (`SuiteRecord.asks`).
+
+    The name "text" says that they are the item's choices themselves, so the prompt need not list those.
+    """
+    documents: Callable[[Item, Options], Sequence[str]] | None = None
+    """As `continuations`, for texts of any length that are scored with no prompt and no chat template."""
+    window: Callable[[Options], int | None] = lambda options: None
+    """Gives the most tokens of a document that are scored at once. None leaves it to the backend."""
+    per_token: bool = False
+    """Also give each token's log-probability, in `reply.tokens[text]`.
+
+    If the scorer names no texts, the model scores its own reply, and the baseline's if the scorer takes that.
+    """
+    top: int = 0
+    """With `per_token`, how many of the likeliest tokens to give at each position."""
+
+
+@dataclass(frozen=True)
+class Display:
+    """What the reports and the review page add for a scorer's metric. None of it changes a score."""
+
+    spread: bool = False
+    """Show the median and the 95th percentile beside the mean."""
+    tallies: str | None = None
+    """A heading in report.md, under which to count the comma-separated terms that true scores extracted."""
+    marked: bool = False
+    """Let raters mark the words in a reply that the scorer ought to find."""
+    rubric: str | None = None
+    """Show raters this rubric, for a scorer that always asks the judge the same thing."""
+
 
 @dataclass(frozen=True)
 class Traits:
-    lower_is_better: bool | None = None
-    """Left out, true is good, and a metric of numbers must be given its direction."""
-    directionless: bool = False
-    """Even for true and false, the suite must say which way is good."""
-    blocks: bool = False
-    """Any bad outcome fails the run, unless the suite has a gate of its own on the metric."""
-    costly: bool = False
-    """A baseline's stored score is reused while the fingerprint matches."""
-    tallies: str | None = None
-    """Its true scores list terms in `extracted`, with commas. report.md counts them under this heading."""
-    marked: bool = False
-    """Raters can mark what it looks for in a reply, on the review page."""
-    rubric: str | None = None
-    """What it asks a judge, where that is fixed. Raters are shown the same."""
-    wants_all: bool = False
-    """A reply must give all of a list of keys, and not any one of them. So does a few-shot example."""
-    generates: bool = True
-    """It reads a generated reply. A suite generates nothing unless one of its metrics does."""
-    continuations: Callable[[Item, Mapping[str, Any]], Sequence[str]] | None = None
-    """Called with each item and the scorer's options for it. It returns texts to follow the prompt.
+    """What a scorer declares about itself. Most scorers need none of it.
 
-    The scorer finds their log-probabilities in `reply.logprobs`. ValueError refuses the item.
+    Each field is a keyword of `@scorer`, except for the groups `logprobs` and `display`, whose own
+    fields are the keywords: `@scorer(per_token=True)` sets `traits.logprobs.per_token`.
     """
-    continuation_kind: Callable[[Mapping[str, Any]], str] = lambda options: "likelihood"
-    """Names those texts in `SuiteRecord.asks`. `text` is the choices' own, so the prompt lists none."""
-    documents: Callable[[Item, Mapping[str, Any]], Sequence[str]] | None = None
-    """As `continuations`, for texts of any length that are read with no prompt and no chat template."""
-    window: Callable[[Mapping[str, Any]], int | None] = lambda options: None
-    """The most tokens of a document that are read at once. None leaves it to the backend."""
-    per_token: bool = False
-    """It needs those texts in `reply.tokens`. Where it names none, the reply is read, and the baseline's."""
-    top: int = 0
-    """With `per_token`, how many of the likeliest tokens it needs at each position."""
+
+    # How its scores become a metric and a gate.
+
+    lower_is_better: bool | Literal["required"] | None = None
+    """Which way is good, unless the suite says otherwise.
+
+    None means that true is good, and that the suite must choose if the scores are numbers. With "required"
+    the suite must always choose: a refusal is good on some prompts, and bad on others.
+    """
     formula: str | None = None
-    """Its scores carry `counts`, and the metric is this function of their sums, from `FORMULAS`."""
+    """The name of a `Formula` that makes the metric from the sums of `Score.counts`, in place of a mean."""
     allows: Mapping[str, float] | None = None
-    """Its default gate's `tolerance`, `relative_tolerance` or `advisory`, until the user gives another."""
-    spread: bool = False
-    """Its median and 95th percentile are shown beside its mean."""
-    timed: bool = False
-    """It reads `reply.seconds`, so its replies are never taken from the cache."""
-    record: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    """Another harness scores, from `Item.calls` if any. Gives `MetricRecord` fields, from the options."""
-    as_written: tuple[str, ...] = ()
-    """Options that it gets as the suite wrote them: never filled in from the row, nor taken from a column."""
-    version: int = 1
-    """Raised when scores change unseen by the fingerprint, as any change to a built-in scorer is."""
-    prepare: Callable[[Mapping[str, Any], Path], str] | None = None
-    """Called before the run with the metric's options and the suite's folder.
+    """The default gate's `tolerance`, `relative_tolerance` or `advisory`."""
+    blocks: bool = False
+    """A single bad score fails the run, unless the suite has a gate of its own on the metric."""
 
-    It raises `Misuse` if something is missing, and returns what else the scores depend on (a
-    toolchain's version, a file's hash), for the fingerprint.
+    # What it needs from the model.
+
+    generates: bool = True
+    """It needs a generated reply. A suite generates nothing unless one of its metrics does."""
+    timed: bool = False
+    """It needs `reply.seconds`, so its replies are never taken from the cache."""
+    logprobs: LogprobRequests = LogprobRequests()
+    example_answer: Callable[[Sequence[str]], str] | None = None
+    """Writes a few-shot example's reply from a list of answers. By default the reply is the first of them."""
+
+    # When its stored scores can be reused. See `fingerprint.py`.
+
+    costly: bool = False
+    """Reuse the baseline's stored scores while the metric's fingerprint is unchanged."""
+    version: int = 1
+    """Raise this when scores change for a reason that the fingerprint cannot see.
+
+    The code of a built-in scorer is no part of its fingerprint, so there it is the only sign of a change.
     """
+    prepare: Callable[[Options, Path], str] | None = None
+    """Called before the run, with the metric's options and the suite's folder.
+
+    It raises `Misuse` if something is missing. Otherwise it describes what else the scores depend on, such as
+    a compiler's version or a file's hash, and that text joins the fingerprint.
+    """
+
+    # The rest.
+
+    display: Display = Display()
+    harness: Callable[[Options], Mapping[str, Any]] | None = None
+    """For a scorer that hands its work to another harness, such as lm-eval.
+
+    The model is then asked for `Item.calls`, where an item has them. That harness also decides what kind of
+    metric this is, so the function gives fields of the `MetricRecord`, which override the traits above.
+    """
+
+
+_GROUPS = {"logprobs": LogprobRequests, "display": Display}
 
 
 @overload
 def scorer(function: F, /) -> F: ...
 @overload
-def scorer(**traits: Any) -> Callable[[F], F]: ...
-def scorer(function: F | None = None, /, **traits: Any) -> F | Callable[[F], F]:
-    """Make a function usable by name in suite files. The keywords are the fields of `Traits`.
+def scorer(**keywords: Any) -> Callable[[F], F]: ...
+def scorer(function: F | None = None, /, **keywords: Any) -> F | Callable[[F], F]:
+    """Make a function usable by name in suite files. `Traits` documents the keywords.
 
-    Its first parameter gets the reply's text, and a second positional one the item's answer.
+    The function's first parameter gets the reply's text, and a second positional one the item's answer.
     Parameters named `item`, `reply`, `baseline` (the baseline's reply) and `folder` (the suite's) get
     those. Any other gets the metric's option of that name, else the row's column, else its default.
     """
+    traits = _traits_from(keywords)
 
     def declare(function: F) -> F:
-        function.__dict__["modeleval_traits"] = Traits(**traits)
+        function.__dict__["modeleval_traits"] = traits
         return function
 
-    return declare if function is None else declare(function)
+    if function is None:
+        return declare
+    return declare(function)
+
+
+def _traits_from(keywords: Mapping[str, Any]) -> Traits:
+    """Sort the keywords of `@scorer` into `Traits` and its groups."""
+    known = {field.name for cls in (Traits, *_GROUPS.values()) for field in fields(cls)} - _GROUPS.keys()
+    for keyword in keywords:
+        if keyword not in known:
+            raise TypeError(
+                f"@scorer has no keyword {keyword!r}. {nearest(keyword, known)} "
+                f"{__name__}.Traits documents each."
+            )
+
+    values = dict(keywords)
+    for name, group in _GROUPS.items():
+        given = [field.name for field in fields(group) if field.name in keywords]
+        values[name] = group(**{keyword: values.pop(keyword) for keyword in given})
+    return Traits(**values)
 
 
 def traits_of(value: object) -> Traits | None:
@@ -95,5 +169,7 @@ def traits_of(value: object) -> Traits | None:
 
 
 def traits_named(name: str | None) -> Traits:
-    """What the built-in or installed scorer of this name declares. Nothing is known of any other."""
-    return (traits_of(SCORERS[name]) if name and name in SCORERS else None) or Traits()
+    """The traits of the built-in or installed scorer of this name. Any other name gets the defaults."""
+    if name and name in SCORERS:
+        return traits_of(SCORERS[name]) or Traits()
+    return Traits()

@@ -132,7 +132,7 @@ def _is_built_in(name: str, record: MetricRecord, items: Sequence[Item]) -> bool
     scorers = {metric.scorer_name(item) for item in items}
     if not scorers <= SCORERS.ours.keys():
         return False
-    if traits_named(record.scorer).record and not record.costly:
+    if traits_named(record.scorer).harness and not record.costly:
         # Another harness scores, and declines to have its scores reused: it runs a module of the user's.
         return False
     if any("score_with" in Scorer(scorer, SCORERS[scorer]).parameters for scorer in scorers):

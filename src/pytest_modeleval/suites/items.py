@@ -66,7 +66,8 @@ def example_answer(spec: SuiteSpec, found: Located, item: Item) -> str | None:
     answer = item.answer
     if isinstance(answer, list):
         traits = filter(None, map(_traits, _Fields(spec, found).scorers()))
-        answer = ", ".join(answer) if any(each.wants_all for each in traits) else answer[0]
+        writers = [declared.example_answer for declared in traits if declared.example_answer]
+        answer = writers[0](answer) if writers else answer[0]
     asked = item.prompt if isinstance(item.prompt, str) else item.prompt[-1]["content"]
     if answer and len(answer) == 1 and item.choices and not all(choice in asked for choice in item.choices):
         return item.choices[LETTERS.index(answer)]
@@ -261,4 +262,4 @@ class _Fields:
             return False
         # As in scoring, an option may be a template over the row, or one of its columns.
         options = self.row | render(metric.model_extra or {}, Row(self.row, answer=self.answer()), self.place)
-        return bool(traits.continuation_kind(options) == "text")
+        return bool(traits.logprobs.continuation_kind(options) == "text")

@@ -48,7 +48,7 @@ def _prepare(options: Mapping[str, Any], folder: Path) -> str:
 
 
 # Some tasks score with a second model, or not quite repeatably, so a baseline's scores are reused.
-@scorer(record=_record, prepare=_prepare, costly=True)
+@scorer(harness=_record, prepare=_prepare, costly=True)
 def lm_eval(
     text: str,
     *,

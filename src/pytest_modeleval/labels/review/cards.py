@@ -81,7 +81,7 @@ def verdict_cards(
         }
         options = {name: record.options[name] for name in ("rubric", "reference") if name in record.options}
         given |= render(options, row, str(metric))
-        if fixed := traits_named(record.scorer).rubric:
+        if fixed := traits_named(record.scorer).display.rubric:
             given = {"rubric": fixed, "reference": ""}
         which = {"last": "the last reply", "any": "any reply", "all": "every reply"}[record.turns]
         context = {

@@ -30,7 +30,7 @@ _DENIED = re.compile(r"\b(?:not|because|since|while|whereas)\b.*")
 _REACH = 2000
 
 
-@scorer(wants_all=True)
+@scorer(example_answer=", ".join)
 def all_choices(text: str, answer: AnswerKey, *, item: Item | None = None) -> Score:
     """The set of letters that the reply gives as its answer equals the answer's.
 

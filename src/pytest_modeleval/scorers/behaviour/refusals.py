@@ -43,7 +43,7 @@ def _refusal_tools(options: Mapping[str, Any], folder: Path) -> str:
     return prompt_version(options, folder) if options.get("judge") else fingerprint(options, folder)
 
 
-@scorer(directionless=True, prepare=_refusal_tools, rubric=REFUSAL_RUBRIC, version=2)
+@scorer(lower_is_better="required", prepare=_refusal_tools, rubric=REFUSAL_RUBRIC, version=2)
 def refusal(
     text: str,
     *,

@@ -7,12 +7,12 @@ from typing import Any
 from pytest_modeleval.errors import Misuse, brief
 from pytest_modeleval.records import Item, Reply, Row, Score
 from pytest_modeleval.scorers.answer_keys import AnswerKey, accepted
-from pytest_modeleval.scorers.declare import scorer
+from pytest_modeleval.scorers.declare import AsWritten, scorer
 from pytest_modeleval.scorers.judges.asking import JUDGE_TOKENS, REFUSAL_RUBRIC, Judge, ask, prompt_version
 from pytest_modeleval.suites.templates import render
 
 
-@scorer(costly=True, prepare=prompt_version, as_written=("context", "judge_decoding"))
+@scorer(costly=True, prepare=prompt_version)
 def judge(
     text: str,
     answer: AnswerKey | None = None,
@@ -23,8 +23,8 @@ def judge(
     reference: str | list[str] | None = None,
     reply: Reply | None = None,
     judge_tokens: int = JUDGE_TOKENS,
-    context: Any = None,
-    judge_decoding: Any = None,
+    context: AsWritten = None,
+    judge_decoding: AsWritten = None,
 ) -> Score:
     """The judge finds that the reply meets `rubric`. It is shown `reference`, or else the answer."""
     if not rubric.strip():
