@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pytest_modeleval import Misuse, evaluate
-from tests.tiny_models import save_tiny_model, tiny_tokenizer
+from tests.tiny_models import BOS, END, PAD, save_tiny_model, tiny_tokenizer
 
 
 def test_it_gives_the_verdict_again_and_again(project, capsys):
@@ -52,6 +52,7 @@ def test_a_loaded_adapter_is_run_as_it_is_in_memory_and_left_so(project):
     project.suite("[decoding]\nmax_new_tokens = 6", n=3)
     model = transformers.AutoModelForCausalLM.from_pretrained(save_tiny_model(project.path / "ckpt"))
     model.model.layers[0].mlp.up_proj.weight.data.neg_()
+    torch.manual_seed(0)
     settings = peft.LoraConfig(
         target_modules=["q_proj"], modules_to_save=["lm_head"], init_lora_weights=False
     )
@@ -67,6 +68,8 @@ def test_a_loaded_adapter_is_run_as_it_is_in_memory_and_left_so(project):
         asked = [{"role": "user", "content": f"say {number}"}]
         ids = tokenizer.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")
         made = model.generate(**ids, max_new_tokens=6, do_sample=False)[0, ids["input_ids"].shape[1] :]
-        assert row["output"] == tokenizer.decode(made).removesuffix(tokenizer.eos_token)
+        # A random adapter may write special tokens that a reply leaves out.
+        hidden = tokenizer.convert_tokens_to_ids([BOS, END, PAD, "<|start|>"])
+        assert row["output"] == tokenizer.decode([token for token in made.tolist() if token not in hidden])
     with model.disable_adapter(), pytest.raises(Misuse, match="one active adapter"):
         evaluate("evals", model=model, tokenizer=tokenizer)
