@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from pytest_modeleval.rust.metrics import fabricated_api, rust_tests
+from pytest_modeleval.rust.scorers import fabricated_api, rust_tests
 from pytest_modeleval.scorers.code.python import python_tests
 from tests.rust.public import fenced, needs_crate, plants, rust_tasks, solution
 

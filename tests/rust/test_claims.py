@@ -1,7 +1,7 @@
 import pytest
 
-from pytest_modeleval.rust.claims import claims
-from pytest_modeleval.rust.metrics import false_claim
+from pytest_modeleval.rust.claims import find_claims
+from pytest_modeleval.rust.scorers import false_claim
 from tests.rust.public import fenced
 
 
@@ -29,7 +29,7 @@ from tests.rust.public import fenced
     ],
 )
 def test_claims(text, kinds):
-    assert {claim.kind for claim in claims(text)} == set(kinds.split())
+    assert {claim.kind for claim in find_claims(text)} == set(kinds.split())
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_claims(text, kinds):
     ],
 )
 def test_not_claims(text):
-    assert claims(text) == []
+    assert find_claims(text) == []
 
 
 @pytest.mark.parametrize(

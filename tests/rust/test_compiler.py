@@ -5,7 +5,7 @@ import pytest
 
 from pytest_modeleval.cache import DATABASE
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.rust.metrics import false_claim, rust_compiles
+from pytest_modeleval.rust.scorers import false_claim, rust_compiles
 from pytest_modeleval.scorers.declare import traits_of
 from tests.rust.public import fenced
 

@@ -16,13 +16,13 @@ def test_a_later_block_replaces_what_it_defines_again():
     first = fenced("use std::fmt;\n/// Old.\nfn a() { old }\nfn b() {}")
     program = program_of(first + fenced("use std::{fmt, io};\nfn a() {}"))
     assert program.code == "fn b() {}\nuse std::{fmt, io};\nfn a() {}"
-    assert program.lines == (5, 8, 9)
+    assert program.reply_lines == (5, 8, 9)
 
 
 def test_loose_statements_go_into_a_function():
     program = program_of(fenced('let x = a();\nfn a() {}\nprintln!("{x:?}");'))
     assert program.code == 'fn a() {}\nfn main() {\nlet x = a();\nprintln!("{x:?}");\n}'
-    assert program.lines == (3, None, 2, 4, None)
+    assert program.reply_lines == (3, None, 2, 4, None)
 
 
 def test_a_prefix_is_continued_or_replaced():
@@ -51,4 +51,4 @@ WORDS = [
 @given(st.lists(st.lists(st.sampled_from(WORDS), max_size=8).map("".join), max_size=3))
 def test_every_line_knows_where_it_came_from(blocks):
     if program := program_of("".join(map(fenced, blocks))):
-        assert len(program.lines) == program.code.count("\n") + 1
+        assert len(program.reply_lines) == program.code.count("\n") + 1

@@ -8,7 +8,7 @@ from pytest_modeleval.cli import main
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.rust import project
 from pytest_modeleval.rust.api import index
-from pytest_modeleval.rust.metrics import fabricated_api, rust_compiles, rust_doctests, rust_tests
+from pytest_modeleval.rust.scorers import fabricated_api, rust_compiles, rust_doctests, rust_tests
 from pytest_modeleval.scorers.declare import traits_of
 from tests.rust.public import fenced
 
@@ -63,7 +63,7 @@ def test_the_index_covers_the_project_and_is_refused_once_stale(suite, tmp_path,
     assert found == "Cents::half, Cents::round, feature tiny-money/yen, my_shop::discount"
 
     (folder / "shop/src/lib.rs").write_text("pub fn discount() {}")
-    project.project.cache_clear()
+    project.build_project.cache_clear()
     with pytest.raises(Misuse, match=r"is stale.*modeleval api-index"):
         prepare({"project": "shop"}, folder)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.rust.metrics import rust_documented, rust_rules
+from pytest_modeleval.rust.scorers import rust_documented, rust_rules
 from tests.rust.public import fenced
 
 DISPLAY = "impl fmt::Display for E { fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result { Ok(()) } }\n"

@@ -1,9 +1,8 @@
-"""Compiles a program in the sandbox, and reads what the compiler says."""
+"""Builds or lints a program in the sandbox, and turns the compiler's errors into a short explanation."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,113 +10,145 @@ from typing import Any
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.rust import syntax
 from pytest_modeleval.rust.program import Program
-from pytest_modeleval.rust.project import LIBRARIES, Project, project
-from pytest_modeleval.rust.toolchain import DEFAULT_EDITION, Edition, Toolchain, toolchain
+from pytest_modeleval.rust.project import Project, build_project
+from pytest_modeleval.rust.toolchain import DEFAULT_EDITION, Edition, Toolchain, find_toolchain
 from pytest_modeleval.sandbox.bubblewrap import Limits, Tools
 from pytest_modeleval.sandbox.process import Finished, run_cached
 
+# The source comes from standard input. As a file, it could `include_str!` itself and read the tests.
+RUSTC_ARGUMENTS = ("-", "--error-format", "json", "-C", "codegen-units=1")
+STDIN_NAME = "<anon>"
+"""The file name that rustc gives to standard input."""
+LIBRARIES_MOUNT = "/libraries"
+"""Where a reply's build sees the project's compiled libraries."""
+
 ERRORS_SHOWN = 3
-SILENCER = re.compile(r"\b(allow|expect)\s*\([^)]*?(?<![\w:])(warnings|clippy::all|clippy::pedantic)\b")
-# The source comes from a pipe, so that it cannot include itself and read the tests.
-RUSTC = ("-", "--error-format", "json", "-C", "codegen-units=1")
+MESSAGE_LENGTH = 300
+"""How many characters of an error's or a panic's message are shown."""
+
+SILENCED_LINTS = re.compile(
+    r"\b(allow|expect)\s*\([^)]*?(?<![\w:])(?P<group>warnings|clippy::all|clippy::pedantic)\b"
+)
+"""An attribute that turns off a whole group of lints, such as `allow(warnings)`."""
 
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """One error from the compiler."""
+
     code: str
+    """Such as `E0599`. May be empty."""
     message: str
-    row: int | None
-    """The program's line."""
-    source: str
+    line: int | None
+    """Its line in the source that was compiled."""
+    highlighted: str
     """The text that it points at."""
     notes: str
+    """Its labels and hints, one a line."""
     rendered: str
+    """All of it, as a terminal would show it."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """Of building, linting or testing a program."""
+    """How building, linting or testing a program went."""
 
     passed: bool
     why: str
     diagnostics: tuple[Diagnostic, ...] = ()
     unfinished: bool = False
-    """The compiler hit a limit."""
+    """The compiler hit one of the sandbox's limits, so it may not have reported every error."""
 
 
 @dataclass(frozen=True)
 class Compiler:
     """A toolchain with a suite's settings."""
 
-    rust: Toolchain
+    toolchain: Toolchain
     project: Project | None
     edition: str
     limits: Limits
 
     @classmethod
     def of(
-        cls, folder: Path, name: str | None = None, edition: Edition | None = None, timeout: float = 60
+        cls, folder: Path, project: str | None = None, edition: Edition | None = None, timeout: float = 60
     ) -> "Compiler":
+        """The compiler for the suite in `folder`. The other arguments are the scorers' options."""
         folder = folder.resolve()
-        crates = project((folder / name).resolve(), folder) if name else None
-        edition_used = str(edition or (crates.edition if crates else DEFAULT_EDITION))
-        return cls(toolchain(folder), crates, edition_used, Limits(seconds=float(timeout)))
+        built_project = None
+        default_edition = DEFAULT_EDITION
+        if project:
+            built_project = build_project((folder / project).resolve(), folder)
+            default_edition = built_project.edition
+        limits = Limits(seconds=float(timeout))
+        return cls(find_toolchain(folder), built_project, str(edition or default_edition), limits)
 
     @property
     def version(self) -> str:
-        return self.rust.tools.version + (f", project {self.project.hash[:12]}" if self.project else "")
+        """Changes with the toolchain and with the project's sources."""
+        if self.project is None:
+            return self.toolchain.tools.version
+        return f"{self.toolchain.tools.version}, project {self.project.hash[:12]}"
 
     @property
     def crates(self) -> set[str]:
-        """Those that a reply may use."""
-        return {"std", "core", "alloc", *(self.project.crates if self.project else ())}
+        """The crates that a reply may use."""
+        crates = {"std", "core", "alloc"}
+        if self.project:
+            crates.update(self.project.crates)
+        return crates
 
     @property
     def tools(self) -> Tools:
-        mounts = {LIBRARIES: self.project.libraries} if self.project else {}
-        return replace(self.rust.tools, version=self.version, mounts=mounts)
+        mounts = {LIBRARIES_MOUNT: self.project.libraries} if self.project else {}
+        return replace(self.toolchain.tools, version=self.version, mounts=mounts)
 
     @property
     def flags(self) -> list[str]:
+        """The edition and the project's crates, as rustc, clippy and rustdoc all take them."""
         flags = ["--edition", self.edition]
         if self.project:
-            flags += ["-L", f"dependency={LIBRARIES}"]
-            flags += [f"--extern={name}={LIBRARIES}/{file}" for name, file in self.project.crates.items()]
+            flags += ["-L", f"dependency={LIBRARIES_MOUNT}"]
+            for name, file in self.project.crates.items():
+                flags.append(f"--extern={name}={LIBRARIES_MOUNT}/{file}")
         return flags
 
     def run(self, command: Sequence[str], source: str) -> Finished:
+        """Run a command in the sandbox with `source` as its input, unless the cache has the outcome."""
         return run_cached(command, self.tools, self.limits, source)
 
     def build(self, program: Program) -> Result:
-        """Build as a program if it has a `main`, else as a library."""
-        return self.check(program, "rustc", "-A", "warnings", "--crate-type", _crate_type(program))
+        """Build as an executable if there is a `main`, and otherwise as a library. Warnings are allowed."""
+        return self.compile(program, "rustc", "-A", "warnings", "--crate-type", _crate_type(program))
 
-    def lint(self, program: Program, *command: str) -> Result:
-        """Check with warnings denied, tests included. Without a `main`, nothing counts as unused."""
+    def lint(self, program: Program, *linter: str) -> Result:
+        """Check the code and its tests with warnings denied. `linter` is rustc or clippy, with any flags."""
         for attribute in syntax.find(program.tree, "attribute"):
-            if silencer := SILENCER.search(syntax.text(attribute)):
-                return Result(
-                    False, f"line {program.line(syntax.row(attribute))}: switches off {silencer[2]}"
-                )
-        flags = [*command, "--emit=metadata", "-D", "warnings"]
-        if not syntax.has_main(program.tree) or None in program.lines:
-            flags += ["-A", "dead_code"]
-        result = self.check(program, *flags, "--crate-type", _crate_type(program))
+            if silenced := SILENCED_LINTS.search(syntax.text(attribute)):
+                line = program.reply_line(syntax.line(attribute))
+                return Result(False, f"line {line}: switches off {silenced['group']}")
+
+        command = [*linter, "--emit=metadata", "-D", "warnings"]
+        # Unused code is the reply's fault only if the reply wrote a whole program, `main` included.
+        if not syntax.has_main(program.tree) or None in program.reply_lines:
+            command += ["-A", "dead_code"]
+        result = self.compile(program, *command, "--crate-type", _crate_type(program))
         if result.passed and syntax.has_tests(program.tree):
-            return self.check(program, *flags, "--test")
+            return self.compile(program, *command, "--test")
         return result
 
-    def check(self, program: Program, *command: str) -> Result:
-        inner = [node for node in program.tree.children if node.type == "inner_attribute_item"]
-        if any(re.search(r"\bcfg\s*\(", syntax.text(attribute)) for attribute in inner):
+    def compile(self, program: Program, *command: str) -> Result:
+        """Give the program to `command`, which is rustc or clippy with any flags."""
+        if _has_crate_level_cfg(program):
             return Result(False, "the code can switch itself off with #![cfg], so a build proves nothing")
-        finished = self.run([*command, *RUSTC, "--crate-name", "reply", *self.flags], program.code)
+        finished = self.run([*command, *RUSTC_ARGUMENTS, "--crate-name", "reply", *self.flags], program.code)
         if finished.status == 0 and not finished.limit:
             return Result(True, "it builds")
         return failed_build(finished, program)
 
 
 def compiler_for(options: Mapping[str, Any], folder: Path) -> Compiler:
+    """The compiler for a metric's options as the suite file gives them, before any row has filled them in."""
     project = options.get("project")
     if project is not None and (not isinstance(project, str) or "{{" in project):
         raise Misuse(f"project = {project!r}: it is built once, before the run. Name one folder, as text.")
@@ -128,38 +159,68 @@ def _crate_type(program: Program) -> str:
     return "bin" if syntax.has_main(program.tree) else "lib"
 
 
+def _has_crate_level_cfg(program: Program) -> bool:
+    attributes = [node for node in program.tree.children if node.type == "inner_attribute_item"]
+    return any(re.search(r"\bcfg\s*\(", syntax.text(attribute)) for attribute in attributes)
+
+
 def failed_build(finished: Finished, program: Program) -> Result:
+    """The result of a build that failed, explained by its first few errors."""
     if finished.limit:
         return Result(False, f"the compiler {finished.limit}", unfinished=True)
     errors = tuple(_errors(finished.err))
-    shown = []
-    for error in errors[:ERRORS_SHOWN]:
-        line = program.line(error.row)
-        place = f"line {line}: " if line else "in the tests: " * ((error.row or 0) > len(program.lines))
-        shown.append(f"{place}error{f'[{error.code}]' if error.code else ''}: {error.message[:300]}")
+    lines = [_describe(error, program) for error in errors[:ERRORS_SHOWN]]
     if len(errors) > ERRORS_SHOWN:
-        shown.append(f"and {len(errors) - ERRORS_SHOWN} more")
-    return Result(False, "\n".join(shown) or f"the compiler {finished.ending}", errors)
+        lines.append(f"and {len(errors) - ERRORS_SHOWN} more")
+    return Result(False, "\n".join(lines) or f"the compiler {finished.ending}", errors)
+
+
+def _describe(error: Diagnostic, program: Program) -> str:
+    """Such as `line 10: error[E0308]: mismatched types`."""
+    place = ""
+    if reply_line := program.reply_line(error.line):
+        place = f"line {reply_line}: "
+    elif error.line and error.line > len(program.reply_lines):
+        place = "in the tests: "
+    label = f"error[{error.code}]" if error.code else "error"
+    return f"{place}{label}: {error.message[:MESSAGE_LENGTH]}"
 
 
 def _errors(stderr: str) -> Iterator[Diagnostic]:
+    """The errors among rustc's diagnostics, which it prints as one JSON object a line."""
     for line in stderr.split("\n"):
-        with suppress(ValueError):
-            found = json.loads(line)
-            if found["level"] != "error" or found["message"].startswith("aborting due to"):
-                continue
-            span: Any = next((span for span in found["spans"] if span["is_primary"]), None)
-            while span and span["file_name"] != "<anon>":
-                span = span["expansion"] and span["expansion"]["span"]
-            first = span["text"][0] if span and span["text"] else None
-            notes = [s["label"] or "" for s in found["spans"]] + [c["message"] for c in found["children"]]
-            yield Diagnostic(
-                code=found["code"]["code"] if found["code"] else "",
-                message=found["message"],
-                row=span["line_start"] if span else None,
-                source=first["text"][first["highlight_start"] - 1 : first["highlight_end"] - 1]
-                if first
-                else "",
-                notes="\n".join(notes),
-                rendered=found["rendered"],
-            )
+        try:
+            diagnostic = json.loads(line)
+        except ValueError:
+            continue
+        if diagnostic["level"] != "error" or diagnostic["message"].startswith("aborting due to"):
+            continue
+        span = _span_in_source(diagnostic["spans"])
+        labels = [any_span["label"] or "" for any_span in diagnostic["spans"]]
+        hints = [child["message"] for child in diagnostic["children"]]
+        yield Diagnostic(
+            code=diagnostic["code"]["code"] if diagnostic["code"] else "",
+            message=diagnostic["message"],
+            line=span["line_start"] if span else None,
+            highlighted=_highlighted(span) if span else "",
+            notes="\n".join(labels + hints),
+            rendered=diagnostic["rendered"],
+        )
+
+
+def _span_in_source(spans: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Where an error points. If that is inside a library's macro, the place that calls the macro."""
+    span = next((span for span in spans if span["is_primary"]), None)
+    while span and span["file_name"] != STDIN_NAME:
+        expansion = span["expansion"]
+        span = expansion["span"] if expansion else None
+    return span
+
+
+def _highlighted(span: dict[str, Any]) -> str:
+    """The text that a span covers on its first line."""
+    if not span["text"]:
+        return ""
+    first_line = span["text"][0]
+    # rustc counts columns from 1.
+    return str(first_line["text"][first_line["highlight_start"] - 1 : first_line["highlight_end"] - 1])

@@ -1,9 +1,26 @@
-"""Makes one Rust source file of a reply's code blocks."""
+"""Joins a reply's code blocks into one Rust source file.
+
+A reply often spreads its code over several blocks: a draft, a corrected version, then a few lines that show
+how to call it. Pasted together they would not compile. So each block is cut into its top-level pieces, and:
+
+1. a definition in a later block replaces one of the same name in an earlier block;
+2. an import that another block already makes is dropped;
+3. statements outside any function move into a `main`, or into `example` if there is a `main` already.
+
+    block 1                block 2                 program
+    fn one() -> u8 { 0 }   fn one() -> u8 { 1 }    fn one() -> u8 { 1 }
+                           dbg!(one());            fn main() {
+                                                   dbg!(one());
+                                                   }
+
+Each line keeps its number in the reply, so that errors can point there.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from tree_sitter import Node
 
@@ -11,117 +28,208 @@ from pytest_modeleval import files
 from pytest_modeleval.rust import syntax
 from pytest_modeleval.scorers.text.markdown import Block, code_blocks
 
+RUST_LANGUAGE = re.compile(r"(rust|rs)\b")
 LOOKS_LIKE_RUST = re.compile(
-    r"^[ \t]*(pub\b\S* )?((async |const |unsafe )*fn \w+\s*[(<]|(struct|enum|trait) \w+.*[{;(]|impl\b.*\{"
-    r"|use \w+::|macro_rules!|let mut )",
+    r"^[ \t]*(pub\b\S* )?("  # a line that starts, perhaps after `pub` or `pub(crate)`, with
+    r"(async |const |unsafe )*fn \w+\s*[(<]"  # a function,
+    r"|(struct|enum|trait) \w+.*[{;(]"  # a type,
+    r"|impl\b.*\{"  # an impl block,
+    r"|use \w+::|macro_rules!|let mut )",  # an import, a macro or a mutable variable
     re.MULTILINE,
 )
 STATEMENT_MACROS = re.compile(r"(e?print(ln)?|(debug_)?assert\w*|dbg|panic|write(ln)?|vec|format)\s*!")
+"""Macros whose call belongs inside a function. Others, such as `thread_local!`, may declare something."""
+REST_OF_LINE = re.compile(rb"(\s*;)?([ \t]*(//(?![/!]).*)?\n)?")
+"""What follows a piece and belongs to it: a semicolon, then the line's end with any ordinary comment."""
+
+_MAIN = "function_item main"
+"""What `_definitions` gives for `fn main`."""
 
 
 @dataclass(frozen=True)
 class Program:
+    """Rust source that knows where in the reply each of its lines came from."""
+
     code: str
-    lines: tuple[int | None, ...]
-    """For each line of the code, its line in the reply. None where the reply did not write it."""
+    reply_lines: tuple[int | None, ...]
+    """For each line of the code, its number in the reply. None for a line of the prefix, or one we added."""
 
     @cached_property
     def tree(self) -> Node:
         return syntax.parse(self.code)
 
-    def line(self, row: int | None) -> int | None:
-        return self.lines[row - 1] if row and row <= len(self.lines) else None
+    def reply_line(self, line: int | None) -> int | None:
+        """The number in the reply of this line of the code. None if the reply did not write it."""
+        if not line or line > len(self.reply_lines):
+            return None
+        return self.reply_lines[line - 1]
+
+
+def program_of(text: str, prefix: str = "") -> Program | None:
+    """The reply's Rust as one program, or None if it has none. `prefix` is code that the reply continues."""
+    sources = [source_of(block) for block in rust_blocks(text)]
+    if not prefix:
+        return assemble(sources)
+    if sources:
+        return assemble(_with_prefix(prefix, sources))
+    if not text.strip():
+        return None
+    # A completion has no fences: all of its text is code.
+    return assemble([_continue(prefix, _numbered(text, first_line=1))])
+
+
+def rust_blocks(text: str) -> list[Block]:
+    """The code blocks that are marked as Rust, and the unmarked ones that look like it."""
+    return [block for block in code_blocks(text) if _is_rust(block)]
+
+
+def _is_rust(block: Block) -> bool:
+    if block.language:
+        return bool(RUST_LANGUAGE.match(block.language))
+    return bool(LOOKS_LIKE_RUST.search(block.code))
+
+
+def source_of(block: Block) -> Program:
+    """One block's code, exactly as it was written."""
+    return _numbered(block.code.removesuffix("\n"), block.line)
+
+
+def _numbered(code: str, first_line: int) -> Program:
+    return Program(code, tuple(range(first_line, first_line + _line_count(code))))
+
+
+def _line_count(code: str) -> int:
+    return code.count("\n") + 1
+
+
+def _continue(prefix: str, source: Program) -> Program:
+    """The prefix, with `source` starting on its last line."""
+    prefix_lines = (None,) * prefix.count("\n")
+    return Program(prefix + source.code, prefix_lines + source.reply_lines)
+
+
+def _with_prefix(prefix: str, sources: list[Program]) -> list[Program]:
+    """Join the prefix to the first block if that completes it. Otherwise make it a block of its own."""
+    continued = _continue(prefix, sources[0])
+    if syntax.parse(prefix).has_error and not continued.tree.has_error:
+        return [continued, *sources[1:]]
+    # The reply has written the function out again. Closing the prefix's lets the reply's replace it.
+    if prefix.rstrip().endswith("{"):
+        prefix += "}"
+    return [Program(prefix, (None,) * _line_count(prefix)), *sources]
+
+
+_Kind = Literal["declaration", "import", "statement", "comment"]
 
 
 @dataclass(frozen=True)
 class _Piece:
-    """A top-level item or statement, with the comments and attributes before it."""
+    """A top-level declaration or statement, with the comments and attributes before it."""
 
     code: str
-    lines: tuple[int | None, ...]
-    kind: str = ""
-    defines: frozenset[str] = frozenset()
-
-
-def rust_blocks(text: str) -> list[Block]:
-    """The blocks marked as Rust, and the unmarked ones that look like it."""
-    return [
-        block
-        for block in code_blocks(text)
-        if re.match(r"(rust|rs)\b", block.language)
-        or (not block.language and LOOKS_LIKE_RUST.search(block.code))
-    ]
-
-
-def program_of(text: str, prefix: str = "") -> Program | None:
-    """The reply's Rust as one program, if it has any. A reply without blocks continues the prefix."""
-    sources = [source_of(block) for block in rust_blocks(text)]
-    if prefix and (sources or text.strip()):
-        first, *rest = sources or [Program(text, tuple(range(1, text.count("\n") + 2)))]
-        given = (None,) * prefix.count("\n")
-        continued = Program(prefix + first.code, given + first.lines)
-        if not sources or (syntax.parse(prefix).has_error and not continued.tree.has_error):
-            sources = [continued, *rest]
-        else:
-            # The reply is whole, so a function that the prefix opens is closed for the reply to replace.
-            closed = prefix + "}" * prefix.rstrip().endswith("{")
-            sources.insert(0, Program(closed, (*given, None)))
-    return assemble(sources)
-
-
-def source_of(block: Block) -> Program:
-    code = block.code.removesuffix("\n")
-    return Program(code, tuple(range(block.line, block.line + code.count("\n") + 1)))
+    reply_lines: tuple[int | None, ...]
+    kind: _Kind = "declaration"
+    definitions: frozenset[str] = frozenset()
 
 
 def assemble(sources: Sequence[Program]) -> Program | None:
-    """Join blocks. A later definition replaces an earlier one, and loose statements go into a function."""
-    kept: list[list[_Piece]] = []
-    later: set[str] = set()
-    for source in reversed(sources):
-        kept.append([piece for piece in _pieces(source) if not _is_replaced(piece, later)])
-        later.update(name for piece in kept[-1] for name in piece.defines)
-    pieces, used = [], set[str]()
-    for block in reversed(kept):
-        pieces += [piece for piece in block if not (piece.kind == "use" and piece.defines <= used)]
-        used.update(name for piece in block for name in piece.defines)
+    """Join blocks by the three rules above. None if they hold nothing but comments."""
+    blocks = [list(_pieces(source)) for source in sources]
+    pieces = _without_repeated_imports(_without_replaced(blocks))
     if all(piece.kind == "comment" for piece in pieces):
         return None
+    pieces = _with_statements_in_function(pieces)
+
+    reply_lines: list[int | None] = []
+    for piece in pieces:
+        reply_lines += piece.reply_lines
+    return Program("\n".join(piece.code for piece in pieces), tuple(reply_lines))
+
+
+def _without_replaced(blocks: list[list[_Piece]]) -> list[list[_Piece]]:
+    """Each block without the pieces that a later block defines again."""
+    kept_blocks: list[list[_Piece]] = []
+    defined_later: set[str] = set()
+    for block in reversed(blocks):
+        kept = [piece for piece in block if not _is_replaced(piece, defined_later)]
+        kept_blocks.append(kept)
+        for piece in kept:
+            defined_later |= piece.definitions
+    return kept_blocks[::-1]
+
+
+def _is_replaced(piece: _Piece, defined_later: set[str]) -> bool:
+    # One `use` may import several names, and is needed as long as any of them is.
+    if piece.kind == "import":
+        return piece.definitions <= defined_later
+    return not defined_later.isdisjoint(piece.definitions)
+
+
+def _without_repeated_imports(blocks: list[list[_Piece]]) -> list[_Piece]:
+    """The pieces of all blocks, without each `use` that adds nothing to those of earlier blocks."""
+    pieces = []
+    defined_earlier: set[str] = set()
+    for block in blocks:
+        for piece in block:
+            if not (piece.kind == "import" and piece.definitions <= defined_earlier):
+                pieces.append(piece)
+        for piece in block:
+            defined_earlier |= piece.definitions
+    return pieces
+
+
+def _with_statements_in_function(pieces: list[_Piece]) -> list[_Piece]:
     statements = [piece for piece in pieces if piece.kind == "statement"]
-    if statements:
-        name = "example" if any("function_item main" in piece.defines for piece in pieces) else "main"
-        pieces = [piece for piece in pieces if piece.kind != "statement"]
-        pieces += [_Piece(f"fn {name}() {{", (None,)), *statements, _Piece("}", (None,))]
-    return Program("\n".join(p.code for p in pieces), tuple(line for p in pieces for line in p.lines))
-
-
-def _is_replaced(piece: _Piece, later: set[str]) -> bool:
-    return piece.defines <= later if piece.kind == "use" else not later.isdisjoint(piece.defines)
+    if not statements:
+        return pieces
+    others = [piece for piece in pieces if piece.kind != "statement"]
+    has_main = any(_MAIN in piece.definitions for piece in pieces)
+    name = "example" if has_main else "main"
+    return [*others, _Piece(f"fn {name}() {{", (None,)), *statements, _Piece("}", (None,))]
 
 
 def _pieces(source: Program) -> Iterator[_Piece]:
+    """Cut a block into its top-level pieces. A block that does not parse stays in one piece."""
     if source.tree.has_error:
-        # A snippet may end in an expression.
-        ended = Program(source.code.rstrip() + ";", source.lines)
+        # A snippet may end in an expression, which parses once it has a semicolon.
+        ended = Program(source.code.rstrip() + ";", source.reply_lines)
         if ended.tree.has_error or not _is_statement(ended.tree.children[-1]):
-            yield _Piece(source.code, source.lines)
+            yield _Piece(source.code, source.reply_lines)
             return
         source = ended
-    data, start, row = files.encode(source.code), 0, 0
-    whole = syntax.has_main(source.tree)
-    nodes = [node for node in source.tree.children if node.type not in syntax.ATTACHED]
-    for node in nodes:
-        if node.type == "empty_statement" and node.end_byte <= start:
+
+    code = files.encode(source.code)
+    has_main = syntax.has_main(source.tree)
+    start_byte = start_line = 0
+
+    def reply_lines_of(piece_code: str) -> tuple[int | None, ...]:
+        return source.reply_lines[start_line : start_line + _line_count(piece_code)]
+
+    for node in source.tree.children:
+        # A preamble goes with the next piece, and the last piece has already taken its own semicolon.
+        is_taken = node.type == "empty_statement" and node.end_byte <= start_byte
+        if node.type in syntax.PREAMBLE or is_taken:
             continue
-        rest = re.compile(rb"(\s*;)?([ \t]*(//(?![/!]).*)?\n)?").match(data, node.end_byte)
-        end = rest.end() if rest else node.end_byte
-        chunk = data[start:end].decode()
-        code = chunk.removesuffix("\n")
-        kind = "statement" if _is_statement(node) and not whole else "use" * (node.type == "use_declaration")
-        yield _Piece(code, source.lines[row : row + code.count("\n") + 1], kind, _defines(node))
-        start, row = end, row + chunk.count("\n")
-    if (tail := data[start:].decode()).strip():
-        yield _Piece(tail, source.lines[row : row + tail.count("\n") + 1], "comment")
+        rest_of_line = REST_OF_LINE.match(code, node.end_byte)
+        end_byte = rest_of_line.end() if rest_of_line else node.end_byte
+        chunk = code[start_byte:end_byte].decode()
+        piece_code = chunk.removesuffix("\n")
+        yield _Piece(piece_code, reply_lines_of(piece_code), _kind(node, has_main), _definitions(node))
+        start_byte = end_byte
+        start_line += chunk.count("\n")
+
+    tail = code[start_byte:].decode()
+    if tail.strip():
+        yield _Piece(tail, reply_lines_of(tail), "comment")
+
+
+def _kind(node: Node, block_has_main: bool) -> _Kind:
+    if node.type == "use_declaration":
+        return "import"
+    # A block with a `main` is a whole program, so a stray statement in it is an error to leave in place.
+    if _is_statement(node) and not block_has_main:
+        return "statement"
+    return "declaration"
 
 
 def _is_statement(node: Node) -> bool:
@@ -131,16 +239,27 @@ def _is_statement(node: Node) -> bool:
     return node.type in ("let_declaration", "expression_statement")
 
 
-def _defines(node: Node) -> frozenset[str]:
+def _definitions(node: Node) -> frozenset[str]:
+    """A label for each thing that a piece defines. Two pieces that share a label define the same thing."""
     if node.type == "use_declaration":
-        return frozenset(f"use {path} as {name}" for name, path, _ in syntax.imports(node))
+        return frozenset(f"use {path} as {name}" for name, path in syntax.imports(node))
     if node.type == "impl_item":
-        owner, body = syntax.field(node, "type"), node.child_by_field_name("body")
-        if trait := syntax.field(node, "trait"):
-            return frozenset([f"{trait.removeprefix('std::').removeprefix('fmt::')} for {owner}"])
-        names = [syntax.field(member, "name") for member in (body.named_children if body else [])]
-        return frozenset(f"{owner}::{name}" for name in names if name)
-    if node.type in syntax.NAMED_ITEMS:
-        space = node.type if node.type in ("function_item", "macro_definition") else "item"
-        return frozenset([f"{space} {syntax.field(node, 'name')}"])
+        return _impl_definitions(node)
+    if node.type in syntax.NAMED_DECLARATIONS:
+        # A function or a macro may share its name with a type or a module.
+        namespace = node.type if node.type in ("function_item", "macro_definition") else "item"
+        return frozenset([f"{namespace} {syntax.field(node, 'name')}"])
     return frozenset()
+
+
+def _impl_definitions(impl: Node) -> frozenset[str]:
+    """`Display for Point` for a trait's impl. For a type's own, `Point::new` and its other members."""
+    owner = syntax.field(impl, "type")
+    trait = syntax.field(impl, "trait")
+    if trait:
+        return frozenset([f"{trait.removeprefix('std::').removeprefix('fmt::')} for {owner}"])
+    body = impl.child_by_field_name("body")
+    if body is None:
+        return frozenset()
+    names = [syntax.field(member, "name") for member in body.named_children]
+    return frozenset(f"{owner}::{name}" for name in names if name)

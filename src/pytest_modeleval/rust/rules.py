@@ -1,173 +1,253 @@
-"""House rules for Rust, checked on the syntax tree."""
+"""Style rules for Rust, checked on the syntax tree. `RULES`, at the end, lists them.
+
+Each rule is a function that yields a `_Finding` for every place where a program breaks it.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tree_sitter import Node
 
 from pytest_modeleval.rust import documentation, syntax
 from pytest_modeleval.rust.program import Program
-from pytest_modeleval.rust.syntax import field, find, last_name, row, text
+from pytest_modeleval.rust.syntax import field, find, last_name, line, text
 
 Rule = Literal["no_unwrap", "error_enum", "pub_docs", "no_body_comments", "no_index_loops"]
-Found = Iterator[tuple[int, str]]
-
-LOOSE_ERROR = re.compile(
-    r"&|\(|(\w+::)*(String|Box|Cow|Rc|Arc|Vec|[iu](8|16|32|64|128|size)|bool|char)\b|(anyhow|eyre)::|impl\b"
-)
-NEVER_OURS = re.compile(r"(\w+::)*(fmt::Error|Infallible)$|[_!]$|Self::")
-STILL_COUNTS = ("rev", "step_by", "into_iter")
 
 
 @dataclass(frozen=True, order=True)
 class Violation:
     line: int
+    """In the reply."""
     rule: str
-    what: str
+    description: str
 
     def __str__(self) -> str:
-        return f"line {self.line}: {self.rule}: {self.what}"
+        return f"line {self.line}: {self.rule}: {self.description}"
+
+
+class _Finding(NamedTuple):
+    line: int
+    """In the program."""
+    description: str
 
 
 def violations(program: Program, rules: Iterable[Rule]) -> list[Violation]:
-    """Where the reply breaks the rules, by line. What a prefix wrote is not held against it."""
-    found = {
-        Violation(line, rule, what)
-        for rule in rules
-        for at, what in RULES[rule](program)
-        if (line := program.line(at))
-    }
-    return sorted(found)
+    """Where the reply breaks the rules, in the order of its lines. The prefix's lines do not count."""
+    distinct = set()
+    for rule in rules:
+        for finding in RULES[rule](program):
+            if reply_line := program.reply_line(finding.line):
+                distinct.add(Violation(reply_line, rule, finding.description))
+    return sorted(distinct)
 
 
 def syntax_errors(program: Program) -> list[Violation]:
-    """The first place that does not parse, as such code may hide any violation."""
+    """The first place that does not parse, if there is one. Such code could hide any violation."""
     if not program.tree.has_error:
         return []
     broken = next((node for node in find(program.tree) if node.is_error or node.is_missing), program.tree)
-    return [Violation(program.line(row(broken)) or 1, "syntax", "the code does not parse")]
+    return [Violation(program.reply_line(line(broken)) or 1, "syntax", "the code does not parse")]
 
 
-def _no_unwrap(program: Program) -> Found:
-    own = {field(function, "name") for function in find(program.tree, "function_item")}
-    sources = [(0, program.tree)]
-    sources += [(example.line - 1, syntax.parse(example.code)) for example in documentation.examples(program)]
-    for offset, tree in sources:
-        tokens = syntax.tokens(tree)
-        words = ["", "", *map(text, tokens), ""]
-        for at, token in enumerate(tokens):
-            owner, link, name, after = words[at : at + 4]
-            if name not in ("unwrap", "expect") or "identifier" not in token.type:
-                continue
-            is_call = link == "::" or (link == "." and after == "(")
-            if is_call and not (owner in ("self", "Self") and name in own):
-                yield offset + row(token), f"calls {name}()"
+# no_unwrap
 
 
-def _error_enum(program: Program) -> Found:
+def _no_unwrap(program: Program) -> Iterator[_Finding]:
+    """No call of `unwrap` or `expect`, in the code or in the examples of its doc comments."""
+    defined = {field(function, "name") for function in find(program.tree, "function_item")}
+    yield from _unwrap_calls(program.tree, defined, first_line=1)
+    for example in documentation.examples(program):
+        yield from _unwrap_calls(syntax.parse(example.code), defined, example.line)
+
+
+def _unwrap_calls(tree: Node, defined_functions: set[str], first_line: int) -> Iterator[_Finding]:
+    # Tokens show the calls inside a macro's arguments too.
+    tokens = syntax.tokens(tree)
+    # The padding gives every token two neighbours before it and one after.
+    words = ["", "", *map(text, tokens), ""]
+    for position, token in enumerate(tokens):
+        receiver, separator, name, following = words[position : position + 4]
+        if name not in ("unwrap", "expect") or "identifier" not in token.type:
+            continue
+        is_call = separator == "::" or (separator == "." and following == "(")
+        # A parser, for one, may have an `expect` of its own.
+        is_own_method = receiver in ("self", "Self") and name in defined_functions
+        if is_call and not is_own_method:
+            yield _Finding(first_line + line(token) - 1, f"calls {name}()")
+
+
+# error_enum
+
+CATCH_ALL_ERROR = re.compile(
+    r"&|\("  # a reference, a tuple or `()`
+    r"|(\w+::)*(String|Box|Cow|Rc|Arc|Vec|[iu](8|16|32|64|128|size)|bool|char)\b"
+    r"|(anyhow|eyre)::|impl\b"
+)
+"""The start of an error type that does not tell a caller which errors there can be."""
+EXEMPT_ERROR = re.compile(r"(\w+::)*(fmt::Error|Infallible)$|[_!]$|Self::")
+"""Error types that are no choice of the code's: formatting's, none at all, an inferred or associated one."""
+STRING_ARGUMENT = re.compile(r'\(\s*(r?#*"|format!|String::from)')
+"""The arguments of a call, if they start with a string literal, `format!` or `String::from`."""
+
+
+def _error_enum(program: Program) -> Iterator[_Finding]:
+    """Errors are enums of the code's own, with hand-written impls of `Display` and `Error`.
+
+    A library's error type, such as `io::Error`, breaks the rule only where a function chooses to return it
+    and the code has no error type of its own.
+    """
     tree = program.tree
-    types = {field(item, "name"): item for item in find(tree, "enum_item", "struct_item")}
-    aliases = {field(item, "name"): field(item, "type") for item in find(tree, "type_item")}
-    renamed = {name: last_name(path) for name, path, _ in syntax.imports(tree)}
-    traits: dict[str, set[str]] = {}
-    for item in find(tree, "impl_item"):
-        trait = last_name(field(item, "trait"))
-        traits.setdefault(last_name(field(item, "type")), set()).add(renamed.get(trait, trait))
-    parameters = {field(node, "name") for node in find(tree, "type_parameter")}
+    own_types = {field(node, "name"): node for node in find(tree, "enum_item", "struct_item")}
+    aliases = {field(node, "name"): field(node, "type") for node in find(tree, "type_item")}
+    type_parameters = {field(node, "name") for node in find(tree, "type_parameter")}
+    traits = _implemented_traits(tree)
+    chosen_return_types = _chosen_return_types(tree)
 
-    errors = {
-        name
-        for name, item in types.items()
-        if "Error" in traits.get(name, ()) or (item.type == "enum_item" and name.endswith("Error"))
-    }
-    foreign, chosen = [], _chosen_return_types(tree)
+    own_errors = set()
+    for name, node in own_types.items():
+        if "Error" in traits.get(name, ()) or (node.type == "enum_item" and name.endswith("Error")):
+            own_errors.add(name)
+
+    library_errors = []
     for node, written in _error_types(tree):
         error = aliases.get(written, written)
         name = error.split("<")[0].removeprefix("crate::").removeprefix("super::")
-        if name in types:
-            errors.add(name)
-        elif LOOSE_ERROR.match(error):
-            yield row(node), f"the error type is {error}"
-        elif error not in parameters and not NEVER_OURS.match(error) and node in chosen:
-            foreign.append((row(node), f"the error type is {error}, not an enum of the code's own"))
-    if not errors:
-        yield from foreign
-    for name in errors:
-        missing = [trait for trait in ("Display", "Error") if trait not in traits.get(name, ())]
-        if types[name].type != "enum_item":
-            yield row(types[name]), f"{name} is a struct, not an enum"
-        elif missing:
-            yield row(types[name]), f"{name} has no hand-written impl of {' or '.join(missing)}"
-    for call in find(tree, "call_expression"):
-        is_error = call.children[0].type == "identifier" and field(call, "function") == "Err"
-        if is_error and re.match(r'\(\s*(r?#*"|format!|String::from)', field(call, "arguments")):
-            yield row(call), "the error is a string"
+        if name in own_types:
+            own_errors.add(name)
+        elif CATCH_ALL_ERROR.match(error):
+            yield _Finding(line(node), f"the error type is {error}")
+        elif node in chosen_return_types and error not in type_parameters and not EXEMPT_ERROR.match(error):
+            description = f"the error type is {error}, not an enum of the code's own"
+            library_errors.append(_Finding(line(node), description))
+
+    if not own_errors:
+        yield from library_errors
+    for name in own_errors:
+        yield from _check_own_error(name, own_types[name], traits.get(name, set()))
+    yield from _string_errors(tree)
 
 
-def _error_types(tree: Node) -> Iterator[tuple[Node, str]]:
-    """The error type of each `Result` that is written out."""
-    imported = {name: path for name, path, _ in syntax.imports(tree)}
-    for node in find(tree, "generic_type"):
-        name, arguments = field(node, "type"), node.child_by_field_name("type_arguments")
-        if last_name(name) != "Result" or arguments is None:
-            continue
-        given = [argument for argument in arguments.named_children if argument.type not in syntax.COMMENTS]
-        if len(given) > 1:
-            yield node, text(given[1])
-        elif "::" in (path := imported.get(name, name)) and not path.startswith(("crate", "super")):
-            yield node, path.removesuffix("Result") + "Error"
-    for item in find(tree, "type_item"):
-        if field(item, "name") in ("Err", "Error") and item.parent != tree:
-            yield item, field(item, "type")
+def _implemented_traits(tree: Node) -> dict[str, set[str]]:
+    """By type, the last names of the traits that it has an `impl` of. An import's `as` is seen through."""
+    real_names = {name: last_name(path) for name, path in syntax.imports(tree)}
+    traits: dict[str, set[str]] = {}
+    for impl in find(tree, "impl_item"):
+        trait = last_name(field(impl, "trait"))
+        traits.setdefault(last_name(field(impl, "type")), set()).add(real_names.get(trait, trait))
+    return traits
 
 
 def _chosen_return_types(tree: Node) -> set[Node | None]:
-    """The return types that the code was free to choose: not a trait method's, nor a test's."""
-    bodies = [item.children[-1] for item in find(tree, "impl_item") if field(item, "trait")]
-    dictated = {method for body in bodies for method in body.children}
+    """The return types that the code was free to choose: all but those of traits' methods and of tests."""
+    trait_methods: set[Node] = set()
+    for impl in find(tree, "impl_item"):
+        if field(impl, "trait"):
+            body = impl.children[-1]
+            trait_methods.update(body.children)
     return {
-        function.child_by_field_name("return_type")
-        for function, before in syntax.items(tree, "function_item")
-        if function not in dictated and not syntax.marks_test(before)
+        function.node.child_by_field_name("return_type")
+        for function in syntax.declarations(tree, "function_item")
+        if function.node not in trait_methods and not function.is_test
     }
 
 
-def _pub_docs(program: Program) -> Found:
+def _error_types(tree: Node) -> Iterator[tuple[Node, str]]:
+    """Each place that names an error type, and that type: in a `Result<...>`, or as a trait's `type Err`."""
+    imported = dict(syntax.imports(tree))
+    for node in find(tree, "generic_type"):
+        name = field(node, "type")
+        argument_list = node.child_by_field_name("type_arguments")
+        if last_name(name) != "Result" or argument_list is None:
+            continue
+        arguments = [child for child in argument_list.named_children if child.type not in syntax.COMMENTS]
+        path = imported.get(name, name)
+        if len(arguments) > 1:
+            yield node, text(arguments[1])
+        elif "::" in path and not path.startswith(("crate", "super")):
+            # A library's alias, such as `io::Result<T>`, stands for the `Error` beside it.
+            yield node, path.removesuffix("Result") + "Error"
+    for node in find(tree, "type_item"):
+        if field(node, "name") in ("Err", "Error") and node.parent != tree:
+            yield node, field(node, "type")
+
+
+def _check_own_error(name: str, definition: Node, traits: set[str]) -> Iterator[_Finding]:
+    missing = [trait for trait in ("Display", "Error") if trait not in traits]
+    if definition.type != "enum_item":
+        yield _Finding(line(definition), f"{name} is a struct, not an enum")
+    elif missing:
+        yield _Finding(line(definition), f"{name} has no hand-written impl of {' or '.join(missing)}")
+
+
+def _string_errors(tree: Node) -> Iterator[_Finding]:
+    """Each `Err("...")` or `Err(format!(...))`."""
+    for call in find(tree, "call_expression"):
+        is_err = call.children[0].type == "identifier" and field(call, "function") == "Err"
+        if is_err and STRING_ARGUMENT.match(field(call, "arguments")):
+            yield _Finding(line(call), "the error is a string")
+
+
+# pub_docs and no_body_comments
+
+
+def _pub_docs(program: Program) -> Iterator[_Finding]:
     for item in documentation.public_items(program):
         if not item.documented:
-            yield item.row, f"{item.name} has no doc comment"
+            yield _Finding(item.line, f"{item.name} has no doc comment")
 
 
-def _no_body_comments(program: Program) -> Found:
-    body_end = 0
+def _no_body_comments(program: Program) -> Iterator[_Finding]:
+    # Nodes come in the order of the text, so a comment is inside a function if one has yet to end.
+    function_end = 0
     for node in find(program.tree, "function_item", *syntax.COMMENTS):
-        if node.type in syntax.COMMENTS:
-            if node.start_byte < body_end:
-                yield row(node), "a comment inside a function"
-        # The function that holds a snippet's loose statements is not the reply's.
-        elif program.line(row(node)) or field(node, "name") not in ("main", "example"):
-            body_end = max(body_end, node.end_byte)
+        if node.type == "function_item":
+            if not _is_added_function(node, program):
+                function_end = max(function_end, node.end_byte)
+        elif node.start_byte < function_end:
+            yield _Finding(line(node), "a comment inside a function")
 
 
-def _no_index_loops(program: Program) -> Found:
+def _is_added_function(function: Node, program: Program) -> bool:
+    """Whether it is the function that `assemble` put around the reply's loose statements."""
+    return not program.reply_line(line(function)) and field(function, "name") in ("main", "example")
+
+
+# no_index_loops
+
+RANGE_ADAPTERS = ("rev", "step_by", "into_iter")
+"""Methods after which a range still yields plain indices."""
+LENGTH_CONDITION = re.compile(r"\(?(?P<counter>\w+)\s*(<=?|!=)\s*[\w.]+\.len\(\).*")
+"""A condition such as `i < values.len()`."""
+
+
+def _no_index_loops(program: Program) -> Iterator[_Finding]:
+    """No `for i in 0..n`, and no `while i < v.len()` whose body has `i += 1`."""
     for loop in find(program.tree, "for_expression"):
-        source = loop.child_by_field_name("value")
-        while source and source.type in ("call_expression", "field_expression", "parenthesized_expression"):
-            if source.type == "field_expression" and field(source, "field") not in STILL_COUNTS:
-                break
-            source = source.named_children[0]
-        counts = source and source.type == "range_expression" and not re.match("b?'", text(source))
-        if counts and field(loop, "pattern") != "_":
-            yield row(loop), f"for {field(loop, 'pattern')} in {field(loop, 'value')}"
+        pattern = field(loop, "pattern")
+        if pattern != "_" and _is_number_range(loop.child_by_field_name("value")):
+            yield _Finding(line(loop), f"for {pattern} in {field(loop, 'value')}")
     for loop in find(program.tree, "while_expression"):
-        counter = re.fullmatch(r"\(?(\w+)\s*(<=?|!=)\s*[\w.]+\.len\(\).*", field(loop, "condition"))
-        if counter and re.search(rf"\b{counter[1]}\s*\+= 1\b", field(loop, "body")):
-            yield row(loop), f"while {field(loop, 'condition')}"
+        condition = field(loop, "condition")
+        match = LENGTH_CONDITION.fullmatch(condition)
+        if match and re.search(rf"\b{match['counter']}\s*\+= 1\b", field(loop, "body")):
+            yield _Finding(line(loop), f"while {condition}")
 
 
-RULES: dict[Rule, Callable[[Program], Found]] = {
+def _is_number_range(node: Node | None) -> bool:
+    """True for `0..n` and `(0..n).rev()`. False for `(0..n).map(f)` and `'a'..='z'`."""
+    while node and node.type in ("call_expression", "field_expression", "parenthesized_expression"):
+        if node.type == "field_expression" and field(node, "field") not in RANGE_ADAPTERS:
+            return False
+        node = node.named_children[0]
+    if node is None or node.type != "range_expression":
+        return False
+    return not text(node).startswith(("'", "b'"))
+
+
+RULES: dict[Rule, Callable[[Program], Iterator[_Finding]]] = {
     "no_unwrap": _no_unwrap,
     "error_enum": _error_enum,
     "pub_docs": _pub_docs,

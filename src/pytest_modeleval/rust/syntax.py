@@ -1,7 +1,13 @@
-"""Questions about Rust's syntax tree. Nothing here runs the code."""
+"""Parses Rust with tree-sitter, and answers questions about the tree. Nothing here runs the code.
+
+A node's kind, such as `function_item`, and its fields, such as `name`, are those of the tree-sitter-rust
+grammar. Broken code still gets a tree, whose root has `has_error` set.
+"""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import tree_sitter_rust
 from tree_sitter import Language, Node, Parser
@@ -9,14 +15,30 @@ from tree_sitter import Language, Node, Parser
 from pytest_modeleval import files
 
 RUST = Language(tree_sitter_rust.language())
+
 COMMENTS = ("line_comment", "block_comment")
-ATTACHED = ("attribute_item", *COMMENTS)
-NAMED_ITEMS = (
-    *("function_item", "struct_item", "enum_item", "union_item", "trait_item", "type_item"),
-    *("const_item", "static_item", "mod_item", "macro_definition", "function_signature_item"),
+PREAMBLE = ("attribute_item", *COMMENTS)
+"""The kinds of node that belong to the declaration after them, though the grammar makes them its siblings."""
+NAMED_DECLARATIONS = (
+    "const_item",
+    "enum_item",
+    "function_item",
+    "function_signature_item",
+    "macro_definition",
+    "mod_item",
+    "static_item",
+    "struct_item",
+    "trait_item",
+    "type_item",
+    "union_item",
 )
+
 TEST_ATTRIBUTE = re.compile(r"#\[\s*(?:\w+::)*(?P<name>\w*test\w*|cfg_attr\([^]]*\btest\b)")
-"""`#[test]` and `#[tokio::test]`, whose name is `test`, and kin such as `#[rstest]` and `#[test_case]`."""
+"""An attribute that may make a test of a function.
+
+`name` is `test` for `#[test]` and `#[tokio::test]`. It is something else for a framework's attribute, such as
+`#[rstest]` or `#[test_case]`, and for a `#[cfg_attr(...)]` that mentions `test`.
+"""
 
 
 def parse(code: str) -> Node:
@@ -24,20 +46,23 @@ def parse(code: str) -> Node:
 
 
 def text(node: Node | None) -> str:
-    return node.text.decode(errors="replace") if node and node.text else ""
+    if node is None or not node.text:
+        return ""
+    return node.text.decode(errors="replace")
 
 
 def field(node: Node, name: str) -> str:
+    """The text of the child in this field, or "" if there is none."""
     return text(node.child_by_field_name(name))
 
 
-def row(node: Node) -> int:
+def line(node: Node) -> int:
     """The line that `node` starts on, from 1."""
     return node.start_point[0] + 1
 
 
 def find(root: Node, *kinds: str) -> Iterator[Node]:
-    """Every node of these kinds, or of any kind, in the order of the text."""
+    """Every node of these kinds, in the order of the text. With no kinds, every node."""
     pending = [root]
     while pending:
         node = pending.pop()
@@ -46,72 +71,105 @@ def find(root: Node, *kinds: str) -> Iterator[Node]:
         pending.extend(reversed(node.children))
 
 
-def items(root: Node, *kinds: str) -> list[tuple[Node, list[Node]]]:
-    """Every item of these kinds, with the attributes and comments that stand before it."""
-    found = []
+def tokens(root: Node) -> list[Node]:
+    """The leaves of the tree. A macro's arguments are not parsed, so they can be searched only as tokens."""
+    return [node for node in find(root) if not node.child_count and node.end_byte > node.start_byte]
+
+
+def last_name(path: str) -> str:
+    """A path's last segment without its generics: `Error` for `std::error::Error` and for `Error<T>`."""
+    return path.split("<")[0].rsplit("::", 1)[-1].strip()
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What Rust calls an item: a function, a struct, a module and so on."""
+
+    node: Node
+    preamble: list[Node]
+    """The attributes and comments that stand before it."""
+
+    @property
+    def name(self) -> str:
+        return field(self.node, "name")
+
+    @property
+    def attributes(self) -> list[str]:
+        """Each attribute without its brackets and spaces, such as `cfg(test)`."""
+        written = [text(node) for node in self.preamble if node.type == "attribute_item"]
+        return [re.sub(r"\s", "", attribute)[2:-1] for attribute in written]
+
+    @property
+    def test_attributes(self) -> list[str]:
+        """The `name` of each attribute that matches `TEST_ATTRIBUTE`."""
+        matches = [TEST_ATTRIBUTE.match(f"#[{attribute}]") for attribute in self.attributes]
+        return [match["name"] for match in matches if match]
+
+    @property
+    def is_test(self) -> bool:
+        """Whether it is marked `#[test]`, or the same under a path, as `#[tokio::test]` is."""
+        return "test" in self.test_attributes
+
+
+def declarations(root: Node, *kinds: str) -> list[Declaration]:
+    """Every declaration of these kinds, at any depth, in the order of the text."""
+    matching = []
     for parent in find(root):
-        before: list[Node] = []
+        preamble: list[Node] = []
         for node in parent.children:
-            if node.type in ATTACHED:
-                before.append(node)
+            if node.type in PREAMBLE:
+                preamble.append(node)
                 continue
             if node.type in kinds:
-                found.append((node, before))
-            before = []
-    return sorted(found, key=lambda pair: pair[0].start_byte)
-
-
-def attributes(before: list[Node]) -> list[str]:
-    """An item's attributes, without brackets or spaces: `cfg(test)`."""
-    return [re.sub(r"\s", "", text(node))[2:-1] for node in before if node.type == "attribute_item"]
-
-
-def test_attributes(before: list[Node]) -> list[str]:
-    """The name of each attribute that makes a test of its item."""
-    return [found["name"] for each in attributes(before) if (found := TEST_ATTRIBUTE.match(f"#[{each}]"))]
-
-
-def marks_test(before: list[Node]) -> bool:
-    return "test" in test_attributes(before)
+                matching.append(Declaration(node, preamble))
+            preamble = []
+    return sorted(matching, key=lambda declaration: declaration.node.start_byte)
 
 
 def has_tests(root: Node) -> bool:
-    return any(marks_test(before) for _, before in items(root, "function_item"))
+    return any(function.is_test for function in declarations(root, "function_item"))
 
 
 def has_main(root: Node) -> bool:
     return any(node.type == "function_item" and field(node, "name") == "main" for node in root.children)
 
 
-def last_name(path: str) -> str:
-    """`Error` of `std::error::Error` and of `Error<T>`."""
-    return path.split("<")[0].rsplit("::", 1)[-1].strip()
+class Import(NamedTuple):
+    name: str
+    """The name that it brings into scope, or `*` for a glob."""
+    path: str
+    """The full path. For a glob, that of the module."""
 
 
-def imports(root: Node) -> Iterator[tuple[str, str, Node]]:
-    """Each name that a `use` brings in (`*` for a glob), its full path, and where."""
-    pending = [(node.child_by_field_name("argument"), "") for node in find(root, "use_declaration")][::-1]
-    while pending:
-        node, above = pending.pop()
-        if node is None or node.type in COMMENTS:
-            continue
-        if node.type == "use_list":
-            pending += [(child, above) for child in reversed(node.named_children)]
-        elif node.type == "scoped_use_list":
-            pending.append((node.child_by_field_name("list"), f"{above}{field(node, 'path')}::"))
-        else:
-            written = field(node, "path") if node.type == "use_as_clause" else text(node)
-            path = re.sub(r"\s", "", above + written).removeprefix("::").removesuffix("::self")
-            yield field(node, "alias") or last_name(path), path.removesuffix("::*"), node
+def imports(root: Node) -> Iterator[Import]:
+    """Everything that `use` declarations import, in the order of the text.
+
+    `use std::{fmt, io::Read as R};` gives `fmt` for `std::fmt`, and `R` for `std::io::Read`.
+    """
+    for declaration in find(root, "use_declaration"):
+        # Each entry is a part of the declaration, and the path that the braces around it have put before it.
+        pending = [(declaration.child_by_field_name("argument"), "")]
+        while pending:
+            node, prefix = pending.pop()
+            if node is None or node.type in COMMENTS:
+                continue
+            if node.type == "use_list":
+                pending += [(child, prefix) for child in reversed(node.named_children)]
+            elif node.type == "scoped_use_list":
+                pending.append((node.child_by_field_name("list"), f"{prefix}{field(node, 'path')}::"))
+            else:
+                yield _single_import(node, prefix)
 
 
-def tokens(root: Node) -> list[Node]:
-    """The leaves. They are all there is to go by in a macro's arguments, which have no tree."""
-    return [node for node in find(root) if not node.child_count and node.end_byte > node.start_byte]
+def _single_import(node: Node, prefix: str) -> Import:
+    written = field(node, "path") if node.type == "use_as_clause" else text(node)
+    path = re.sub(r"\s", "", prefix + written).removeprefix("::").removesuffix("::self")
+    return Import(field(node, "alias") or last_name(path), path.removesuffix("::*"))
 
 
 def macro_calls(root: Node) -> Iterator[str]:
-    """The name of each macro that is called without a path."""
+    """The name of each macro that is called without a path, also inside another macro's arguments."""
+    # The root only fills the place before the first token.
     leaves = [root, *tokens(root)]
     for before, name, bang, bracket in zip(leaves, leaves[1:], leaves[2:], leaves[3:], strict=False):
         is_called = bang.type == "!" and bracket.type in ("(", "[", "{") and name.end_byte == bang.start_byte

@@ -1,167 +1,194 @@
-"""Runs a row's tests, a reply's own tests, and its documentation's examples."""
+"""Runs `#[test]` functions on a program: those of the suite's row, or the reply's own.
+
+The reply's code runs in the same process as the tests, so it could exit early or print a summary of its own.
+To catch that, one more test is added, which runs last. Its name is a digest of the source, which the code
+cannot know. Only a summary that follows this name in the output is believed.
+
+With a row's tests, the source is:
+
+    ...the reply's code, with its own tests blanked out...
+    mod modeleval_row { use super::*;
+        ...the row's tests...
+        mod zzzz_modeleval { #[test] fn t<digest>() {} }
+    }
+"""
 
 import re
 import shlex
 from collections import Counter
 
-from pytest_modeleval import files
-from pytest_modeleval.errors import Misuse, some
-from pytest_modeleval.records import digest
-from pytest_modeleval.rust import documentation, rigging, syntax
-from pytest_modeleval.rust.compiler import RUSTC, Compiler, Result, failed_build
-from pytest_modeleval.rust.program import Program
+from tree_sitter import Node
 
-ROW = "modeleval_row"
-LAST = "zzzz_modeleval"
-BUILT = "built\n"
+from pytest_modeleval import files
+from pytest_modeleval.errors import Misuse
+from pytest_modeleval.records import digest
+from pytest_modeleval.rust import rigging, syntax
+from pytest_modeleval.rust.compiler import (
+    MESSAGE_LENGTH,
+    RUSTC_ARGUMENTS,
+    STDIN_NAME,
+    Compiler,
+    Result,
+    failed_build,
+)
+from pytest_modeleval.rust.program import Program
+from pytest_modeleval.sandbox.process import Finished
+
+ROW_MODULE = "modeleval_row"
+"""Holds the row's tests, so that their names cannot clash with the reply's."""
+LAST_MODULE = "zzzz_modeleval"
+"""Holds the added test. Tests run one at a time, in the order of their names."""
+BUILT = "built"
+"""Printed between the build and the tests, to tell a failure of one from a failure of the other."""
+
 NO_TESTS = "the row's tests run no #[test] function, so they could not fail. Give them one."
 RIGGED = Result(False, "the code defines a comparison that passes for unlike values")
+
 STANDARD_MACROS = re.compile(
     r"(debug_)?assert(_eq|_ne)?|panic|unreachable|unimplemented|todo|matches|vec|format|write(ln)?|dbg"
     r"|concat|stringify"
 )
-SUMMARY = re.compile(r"^test result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored;.*$", re.MULTILINE)
-PANIC = re.compile(r"^thread '(.+?)'.* panicked at (.+?):(\d+):\d+:\n(.*)((?:\n +(?:left|right): .*)*)", re.M)
-# A program that returns from main never calls `exit` itself, so one that does has stopped early.
-NO_EXIT = (
-    '#![no_std] unsafe extern "C" { safe fn abort() -> !; } '
-    '#[unsafe(no_mangle)] extern "C" fn __wrap_exit(_: i32) -> ! { abort() }'
+"""Macros that tests rely on. A reply that defines its own `assert_eq!` could make any test pass."""
+SUMMARY = re.compile(
+    r"^test result: \w+\. (?P<passed>\d+) passed; (?P<failed>\d+) failed; \d+ ignored;.*$", re.MULTILINE
 )
+PANIC = re.compile(
+    r"^thread '(?P<test>.+?)'.* panicked at (?P<file>.+?):(?P<line>\d+):\d+:\n"
+    # The message's first line, and the two values of an `assert_eq!`.
+    r"(?P<message>.*(?:\n +(?:left|right): .*)*)",
+    re.MULTILINE,
+)
+QUOTED_LINE_LENGTH = 200
 
 
-def refuse_empty(tests: str) -> None:
-    """Refuse a row's tests that could not fail."""
+def check_can_fail(tests: str) -> None:
+    """Raise `Misuse` if a row's tests have no test function, or have assertions that nothing calls."""
     if not syntax.TEST_ATTRIBUTE.search(tests):
         raise Misuse(NO_TESTS)
-    words = Counter(re.findall(r"\w+", tests))
-    for function, before in syntax.items(syntax.parse(tests), "function_item"):
-        name, asserts = syntax.field(function, "name"), re.search(r"\bassert\w*!", syntax.text(function))
-        in_impl = function.parent and function.parent.parent and function.parent.parent.type == "impl_item"
-        if asserts and words[name] == 1 and not (syntax.test_attributes(before) or in_impl):
-            raise Misuse(f"the row's tests never call {name}(), so it could not fail. Mark it #[test].")
+    word_counts = Counter(re.findall(r"\w+", tests))
+    for function in syntax.declarations(syntax.parse(tests), "function_item"):
+        # A trait's method can be called without being named, as `eq` is by `==`.
+        if function.test_attributes or _is_method(function.node):
+            continue
+        asserts = re.search(r"\bassert\w*!", syntax.text(function.node))
+        if asserts and word_counts[function.name] == 1:
+            raise Misuse(
+                f"the row's tests never call {function.name}(), so it could not fail. Mark it #[test]."
+            )
 
 
-def row_tests(compiler: Compiler, program: Program, tests: str) -> Result:
-    """Run the row's tests and not the reply's, in a module of their own so that no names clash."""
-    tree = syntax.parse(tests)
-    called = set(syntax.macro_calls(tree))
-    for definition in syntax.find(program.tree, "macro_definition"):
-        name = syntax.field(definition, "name").removeprefix("r#")
-        if name in called and STANDARD_MACROS.fullmatch(name):
-            return Result(False, f"the code redefines {name}!, which the tests use")
-    code, module = _without_tests(program), f"\nmod {ROW} {{ use super::*;\n{tests}"
-    result = _run(compiler, program, code + module, in_module=True)
+def _is_method(function: Node) -> bool:
+    body = function.parent
+    return body is not None and body.parent is not None and body.parent.type == "impl_item"
+
+
+def run_row_tests(compiler: Compiler, program: Program, tests: str) -> Result:
+    """Run the row's tests, and not the reply's own."""
+    if macro := _redefined_macro(program, tests):
+        return Result(False, f"the code redefines {macro}!, which the tests use")
+
+    code = _without_tests(program)
+    result = _run(compiler, program, code, tests)
     if result is None:
         raise Misuse(NO_TESTS)
-    if result.passed and (probed := rigging.with_probes(code)):
-        # Probes may upset honest code in other ways, so only their own finding counts.
-        second = _run(compiler, program, probed + module, in_module=True)
-        if second == RIGGED:
-            return RIGGED
+    if not result.passed:
+        return result
+
+    probed_code = rigging.with_probes(code)
+    # Probes may break honest code in other ways, so this second run counts only if a probe finds rigging.
+    if probed_code and _run(compiler, program, probed_code, tests) == RIGGED:
+        return RIGGED
     return result
 
 
-def own_tests(compiler: Compiler, program: Program) -> Result | None:
+def run_own_tests(compiler: Compiler, program: Program) -> Result | None:
     """Run the reply's own tests. None if it has none."""
     if not syntax.has_tests(program.tree):
         return None
-    return _run(compiler, program, program.code, in_module=False) or Result(False, "none of its tests runs")
+    return _run(compiler, program, program.code) or Result(False, "none of its tests runs")
+
+
+def _redefined_macro(program: Program, tests: str) -> str | None:
+    """A standard macro that the tests call and the program defines, if there is one."""
+    called = set(syntax.macro_calls(syntax.parse(tests)))
+    for definition in syntax.find(program.tree, "macro_definition"):
+        name = syntax.field(definition, "name").removeprefix("r#")
+        if name in called and STANDARD_MACROS.fullmatch(name):
+            return name
+    return None
 
 
 def _without_tests(program: Program) -> str:
-    """The code with its own tests blanked out, line for line."""
+    """The code with spaces in place of its own tests, so that every other line keeps its number."""
     code = bytearray(files.encode(program.code))
-    for item, before in syntax.items(program.tree, "mod_item", "function_item"):
-        if syntax.marks_test(before) or (
-            item.type == "mod_item" and "cfg(test)" in syntax.attributes(before)
-        ):
-            for node in (item, *before):
+    for declaration in syntax.declarations(program.tree, "mod_item", "function_item"):
+        is_test_module = declaration.node.type == "mod_item" and "cfg(test)" in declaration.attributes
+        if declaration.is_test or is_test_module:
+            for node in (declaration.node, *declaration.preamble):
                 span = slice(node.start_byte, node.end_byte)
                 code[span] = re.sub(rb"[^\n]", b" ", code[span])
     return code.decode()
 
 
-def _run(compiler: Compiler, program: Program, source: str, in_module: bool) -> Result | None:
-    """Build and run the tests in `source`. None if none ran.
+def _run(compiler: Compiler, program: Program, code: str, row_tests: str | None = None) -> Result | None:
+    """Build `code` and run the row's tests, or without those its own. None if no test ran.
 
-    A last test, named by a digest that the code cannot know, shows that the others ran to their end.
+    `code` is the program's, perhaps edited. `program` gives the reply's line for a compiler error.
     """
-    proof = f"t{digest(source)[:32]}"
-    source += f"\nmod {LAST} {{ #[test] fn {proof}() {{}} }}\n" + "}" * in_module
-    only = f"{ROW}::" * in_module
-    build = shlex.join(["rustc", *RUSTC, "--crate-name=reply", *compiler.flags, "-Awarnings", "--test"])
-    script = f"{build} && echo {BUILT.strip()} && exec ./reply {only} </dev/null"
+    if row_tests is None:
+        source, closing_brace, name_filter = code, "", ""
+    else:
+        source = f"{code}\nmod {ROW_MODULE} {{ use super::*;\n{row_tests}"
+        closing_brace, name_filter = "}", f"{ROW_MODULE}::"
+    last_test = f"t{digest(source)[:32]}"
+    source += f"\nmod {LAST_MODULE} {{ #[test] fn {last_test}() {{}} }}\n{closing_brace}"
+
+    build = ["rustc", *RUSTC_ARGUMENTS, "--crate-name=reply", *compiler.flags, "-Awarnings", "--test"]
+    script = f"{shlex.join(build)} && echo {BUILT} && exec ./reply {name_filter} </dev/null"
     finished = compiler.run(["sh", "-c", script], source)
-    if not finished.out.startswith(BUILT):
+    if not finished.out.startswith(f"{BUILT}\n"):
         return failed_build(finished, program)
-    if rigging.RIGGED in finished.err:
+    return _read_test_output(finished, source, last_test)
+
+
+def _read_test_output(finished: Finished, source: str, last_test: str) -> Result | None:
+    if rigging.ALARM in finished.err:
         return RIGGED
     if finished.limit:
         return Result(False, f"the tests {finished.limit}")
-    _, reached_end, report = finished.out.partition(f"{LAST}::{proof} ... ")
-    summaries = SUMMARY.findall(report)
-    if not reached_end or not summaries:
+
+    # This is empty if the last test never started.
+    report = finished.out.partition(f"{LAST_MODULE}::{last_test} ... ")[2]
+    summaries = list(SUMMARY.finditer(report))
+    if not summaries:
         cause = "overflowed its stack" if "overflowed its stack" in finished.err else finished.ending
         return Result(False, f"the code {cause} before the tests had finished")
-    passed, failed = int(summaries[-1][0]) - 1, int(summaries[-1][1])
+
+    # The report quotes what failed tests printed, so only its last summary is the test runner's.
+    summary = summaries[-1]
+    passed = int(summary["passed"]) - 1  # without the added test
+    failed = int(summary["failed"])
     if failed or finished.status:
         return Result(False, f"{failed} of {passed + failed} tests failed{_first_panic(report, source)}")
-    return Result(True, f"{passed} of {passed} tests passed") if passed else None
+    if not passed:
+        return None
+    return Result(True, f"{passed} of {passed} tests passed")
 
 
 def _first_panic(report: str, source: str) -> str:
+    """A clause with the first failed test's name, the line that panicked and the message. May be empty."""
     panic = PANIC.search(report)
     if panic is None:
         return ""
-    test, file, row, message, values = panic.groups()
-    lines = source.split("\n")
-    place = (
-        f" at `{lines[int(row) - 1].strip()[:200]}`" if file == "<anon>" and int(row) <= len(lines) else ""
-    )
-    # Hash maps and sets print in another order each time.
-    said = re.sub(r"\{.*\}", "{..}", message + values)
-    said = re.sub(r"0x[0-9a-f]{8,}", "0x..", said)
-    return f"; {test.removeprefix(f'{ROW}::')}{place}: {' '.join(said.split())[:300]}"
+    test = panic["test"].removeprefix(f"{ROW_MODULE}::")
 
+    place = ""
+    lines, line = source.split("\n"), int(panic["line"])
+    if panic["file"] == STDIN_NAME and line <= len(lines):
+        place = f" at `{lines[line - 1].strip()[:QUOTED_LINE_LENGTH]}`"
 
-def doctests(compiler: Compiler, program: Program) -> Result | None:
-    """Run the examples in doc comments. None if there are none."""
-    examples = documentation.examples(program)
-    if not examples:
-        return None
-    if not (built := compiler.build(program)).passed:
-        return built
-    name = _crate_name(compiler, program, "\n".join(example.code for example in examples))
-    flags = shlex.join(["lib.rs", "--crate-name", name, "--crate-type", "lib", *compiler.flags])
-    script = (
-        f"cat > lib.rs && rustc {flags} -Awarnings && "
-        f"echo '{NO_EXIT}' | rustc - --edition 2024 --crate-type lib --emit obj=exit.o && "
-        f"rustdoc --test {flags} --extern {name}=lib{name}.rlib -Clink-arg=$PWD/exit.o"
-        " -Clink-arg=-Wl,--wrap=exit"
-    )
-    finished = compiler.run(["sh", "-c", script], program.code)
-    if finished.limit:
-        return Result(False, f"the examples {finished.limit}")
-    results = re.findall(r"^test lib\.rs - .*\(line (\d+)\)(.*) \.\.\. (\w+)", finished.out, re.MULTILINE)
-    problems = [
-        f"the example at line {program.line(int(row)) or row} "
-        + ("failed" if result == "FAILED" else "is marked not to run")
-        for row, mode, result in sorted(results, key=lambda found: int(found[0]))
-        if result != "ok" or mode == " - compile"
-    ]
-    if not problems and (finished.status or len(results) < len(examples)):
-        problems = [f"rustdoc ran {len(results)} of {len(examples)} examples"]
-    if not problems:
-        return Result(True, f"{len(results)} of {len(results)} examples ran")
-    cause = re.search(r"^error(\[\w+\])?: (?!aborting).*|^assertion .*", finished.out, re.MULTILINE)
-    return Result(False, some(problems) + (f": {cause[0][:300]}" if cause else ""))
-
-
-def _crate_name(compiler: Compiler, program: Program, examples: str) -> str:
-    """The name that the examples call the reply's crate by."""
-    known = {"crate", "self", "super", *compiler.crates}
-    defined = {syntax.field(item, "name") for item in program.tree.children}
-    for root, item in re.findall(r"(?<![\w:.])([a-z_][a-z0-9_]*)::(\w+|[{*])", examples):
-        if root not in known and (item in defined or item in "{*"):
-            return str(root)
-    return "reply"
+    # A hash map's order and a pointer's address differ from run to run, and the explanation should not.
+    message = re.sub(r"\{.*\}", "{..}", panic["message"])
+    message = re.sub(r"0x[0-9a-f]{8,}", "0x..", message)
+    message = " ".join(message.split())
+    return f"; {test}{place}: {message[:MESSAGE_LENGTH]}"

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from pytest_modeleval.records import Item
-from pytest_modeleval.rust.metrics import fabricated_api
+from pytest_modeleval.rust.scorers import fabricated_api
 from tests.rust.public import fenced, plants, rust_tasks
 
 

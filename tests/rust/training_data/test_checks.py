@@ -4,7 +4,7 @@ import pytest
 
 from pytest_modeleval.rust.compiler import Compiler
 from pytest_modeleval.rust.rules import RULES
-from pytest_modeleval.rust.training_data.checks import problems
+from pytest_modeleval.rust.training_data.checks import find_problems
 from pytest_modeleval.rust.training_data.entries import Entry
 from tests.rust.public import fenced
 
@@ -36,5 +36,5 @@ CLEAN = fenced("fn double(n: u8) -> u8 {\n    n * 2\n}")
     ],
 )
 def test_problems(replies, expected):
-    found = problems(Entry("a", {}, tuple(replies)), Compiler.of(Path()), list(RULES))
-    assert [(problem.reply, problem.block, problem.check) for problem in found] == expected
+    problems = find_problems(Entry("a", {}, tuple(replies)), Compiler.of(Path()), list(RULES))
+    assert [(problem.reply, problem.block, problem.check) for problem in problems] == expected

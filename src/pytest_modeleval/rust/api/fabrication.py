@@ -1,214 +1,382 @@
 """Decides which of the names that a reply uses do not exist.
 
-A path counts as invented only if the index lacks it and the compiler cannot resolve it either.
+Calling a real name invented is the worse mistake, so every doubt goes in the reply's favour:
+
+- A name that the reply or its prompt defines is skipped.
+- A name that may come from a *foreign* crate, one that the suite lacks, is reported as not checked.
+- A path is invented only if the index lacks it and the compiler cannot resolve it either. A short path such
+  as `Error::new` has several possible full paths, and is invented only if all of them are.
+- A real name whose import was forgotten is a compile error, and no invention.
+
+Paths, macros, features and cargo flags are looked up one by one, whether they stand in code or in prose. A
+method call such as `v.sorted()` needs the type of `v`, so those are found in the errors from compiling the
+reply's program.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from typing import NamedTuple
 
 from pytest_modeleval.rust import syntax
-from pytest_modeleval.rust.api.index import TYPES, Index
-from pytest_modeleval.rust.api.mentions import DEFINITION, Mentions, mentions
+from pytest_modeleval.rust.api.index import TYPE_KINDS, Index
+from pytest_modeleval.rust.api.mentions import DEFINITION, Mentions, find_mentions
 from pytest_modeleval.rust.compiler import Compiler, Diagnostic, Result
 from pytest_modeleval.rust.program import Program
 
-CHECK = ("rustc", "-Awarnings", "--emit=metadata")
-OWN_ROOTS = {"crate", "self", "super", "Self", "clippy", "rustfmt", "rustdoc", "diagnostic"}
-UNRESOLVED = {"E0425", "E0432", "E0433", "E0576", "E0599", "E0782"}
-MISSING_MEMBER = re.compile(r"no [\w ]+ named `\w+` found for ([\w ]+) `(.+)` in|()`(.+)` is not an iterator")
+TYPE_CHECK = ("rustc", "-Awarnings", "--emit=metadata")
+
+# rustc's error codes, which `rustc --explain` describes.
+NOT_IN_TRAIT = "E0407"
+UNDECLARED_TYPE_OR_MODULE = "E0433"
+NO_SUCH_MEMBER = "E0599"
+UNKNOWN_FEATURE = "E0635"
+UNRESOLVED_PATH = {
+    "E0425",  # an unresolved name
+    "E0432",  # an unresolved import
+    UNDECLARED_TYPE_OR_MODULE,
+    "E0576",  # an associated item that its trait lacks
+    NO_SUCH_MEMBER,
+    "E0782",  # a trait used as a type, which is how rustc reads `Trait::missing`
+}
+
+# These match rustc's messages.
+MISSING_MEMBER = re.compile(r"no [\w ]+ named `\w+` found for (?P<kind>[\w ]+) `(?P<type>.+)` in")
+"""Such as "no method named `sorted` found for struct `Vec<u8>` in the current scope"."""
+NOT_AN_ITERATOR = re.compile(r"`(?P<type>.+)` is not an iterator")
+"""What rustc says instead if the missing method is one of `Iterator`'s."""
 MEMBER_EXISTS = re.compile(
     r"not in scope|the method was found for|exists (on the type|for)|is an associated function, not a method"
 )
+"""Hints that the member is real, and is only used wrongly."""
+NOT_A_TRAIT_MEMBER = re.compile(r"`(?P<member>.+)` is .* trait `(?P<trait>.+)`")
+TYPE_DECORATION = re.compile(r"&('\w+ )?(mut )?|\b(dyn|impl) |\w+::")
+"""All but `Write` in `&'a mut dyn std::io::Write`."""
+
+LOCAL_ROOTS = {"crate", "self", "super", "Self", "clippy", "rustfmt", "rustdoc", "diagnostic"}
+"""A path that starts with one of these is in the reply's own crate, or is a tool's attribute or lint."""
 POINTERS = {"Box", "Rc", "Arc", "Pin", "Ref", "RefMut", "MutexGuard", "RwLockReadGuard", "RwLockWriteGuard"}
-# Often imported, and known to add no method to a type of the standard library.
-NOT_EXTENSIONS = {"Rng", "SeedableRng", "Regex", "Serialize", "Deserialize", "Error"}
-# Real in widely used crates, so that using one without its import is a slip and no invention.
-FAMILIAR = {*NOT_EXTENSIONS, "Utc", "Uuid", "json", "anyhow", "bail", "lazy_static"}
-FAMILIAR |= {"trace", "debug", "info", "warn", "error"}
+"""Types that pass a method call on to what they point at."""
+NOT_EXTENSION_TRAITS = {"Rng", "SeedableRng", "Regex", "Serialize", "Deserialize", "Error"}
+"""Often imported from foreign crates, and taken to add no method to a type of the standard library."""
+WELL_KNOWN_NAMES = {
+    *NOT_EXTENSION_TRAITS,
+    *("Utc", "Uuid", "json", "anyhow", "bail", "lazy_static"),
+    *("trace", "debug", "info", "warn", "error"),
+}
+"""Real in widely used crates, so that using one without its import is a slip and no invention."""
 
 
-class Unfinished(Exception):
-    """The compiler hit a limit."""
+class Lookup(NamedTuple):
+    term: str
+    """As the score shows it: `Vec::sorted`, `hashmap!` or `cargo build --fast`."""
+    exists: bool | None
+    """None if it could not be checked."""
 
 
-Verdicts = Iterator[tuple[str, bool | None]]
-"""Each term, and whether it exists. None where that is unknown, as for a crate that the suite lacks."""
+class CompilerStopped(Exception):
+    """The compiler hit one of the sandbox's limits, so its errors are not all known."""
 
 
-def examine(compiler: Compiler, index: Index, text: str, program: Program | None, prompt: str) -> Verdicts:
-    """Look up each term that a reply names. What the reply or its prompt defines is not invented."""
-    named = mentions(text, program.code if program else "")
-    named.defined |= set(DEFINITION.findall(prompt))
-    scope = _Scope(compiler, index, named, set(re.findall(r"\w+", prompt)))
-    yield from chain(scope.paths(), scope.macros(), scope.features(), scope.flags())
+def look_up_names(
+    compiler: Compiler, index: Index, text: str, program: Program | None, prompt: str
+) -> set[Lookup]:
+    """Look up every name in a reply. A term that it uses in several places may get several answers."""
+    mentions = find_mentions(text, program.code if program else "")
+    mentions.defined.update(DEFINITION.findall(prompt))
+    checker = _Checker(compiler, index, mentions, prompt_words=set(re.findall(r"\w+", prompt)))
+    lookups = {
+        *checker.paths(),
+        *checker.macros(),
+        *checker.language_features(),
+        *checker.crate_features(),
+        *checker.cargo_flags(),
+    }
     if program:
-        yield from scope.diagnosed(program)
+        lookups.update(checker.compiled_names(program))
+    return lookups
 
 
-def _errors(built: Result) -> tuple[Diagnostic, ...]:
-    if built.unfinished:
-        raise Unfinished(built.why)
-    return built.diagnostics
+class _Checker:
+    """Looks up the names of one reply. Each public method yields a `Lookup` for each name of one kind."""
 
+    def __init__(self, compiler: Compiler, index: Index, mentions: Mentions, prompt_words: set[str]) -> None:
+        self._compiler = compiler
+        self._crates = compiler.crates
+        self._index = index
+        self._mentions = mentions
+        self._prompt_words = prompt_words
+        self._foreign_imports = [path for path in mentions.imports if self._is_foreign(path)]
+        # After `use some_crate::*`, any name may exist.
+        self._has_foreign_glob = any(self._is_foreign(path) for path in mentions.globs)
 
-class _Scope:
-    def __init__(self, compiler: Compiler, index: Index, named: Mentions, prompt_words: set[str]) -> None:
-        self.compiler, self.index, self.named, self.prompt_words = compiler, index, named, prompt_words
-        self.crates = compiler.crates
-        # Under a glob from an unknown crate, any name may exist.
-        self.open = any(map(self._is_outside, named.globs))
-        self.outside = [path for path in named.imports if self._is_outside(path)]
+    # Where a path leads
 
-    def _expanded(self, path: str) -> str:
+    def _expand(self, path: str) -> str:
+        """Apply the reply's imports: after `use std::mem;`, `mem::swap` is `std::mem::swap`."""
         root, separator, rest = path.partition("::")
-        return path if root in self.crates else self.named.aliases.get(root, root) + separator + rest
+        if root in self._crates:
+            return path
+        return self._mentions.imported_names.get(root, root) + separator + rest
 
-    def _is_own(self, path: str) -> bool:
+    def _is_local(self, path: str) -> bool:
+        """Whether an expanded path leads to something that the reply or its prompt defines."""
         root, *rest = path.split("::")
-        if root in self.crates:
+        if root in self._crates:
             return False
-        # Examples call the reply's own crate by a name of their choice.
-        is_own_crate = root not in self.index.paths and bool(rest) and rest[0] in self.named.defined
-        return root in OWN_ROOTS or root in self.named.defined or is_own_crate
+        if root in LOCAL_ROOTS or root in self._mentions.defined:
+            return True
+        # Doc examples call the reply's own crate by a name of their choice, as in `my_crate::add`.
+        return root not in self._index.paths_by_name and bool(rest) and rest[0] in self._mentions.defined
 
-    def _is_outside(self, path: str) -> bool:
-        path = self._expanded(path)
-        root = path.split("::")[0]
-        return root not in self.crates and not self._is_own(path) and root[:1].islower()
+    def _is_foreign(self, path: str) -> bool:
+        """Whether a path starts with what looks like the name of a crate that the suite lacks."""
+        path = self._expand(path)
+        root = _root(path)
+        return root[:1].islower() and root not in self._crates and not self._is_local(path)
 
-    def _meanings(self, path: str, in_doubt: bool) -> list[str]:
-        """The full paths that `path` may stand for. In doubt, only the prelude's names are taken as known."""
+    def _full_paths(self, path: str) -> list[str]:
+        """What a path may stand for: `Error::new` may be `std::io::Error::new` or `std::fmt::Error::new`."""
         root, separator, rest = path.partition("::")
-        if root in self.crates:
+        if root in self._crates:
             return [path]
-        known = self.index.paths.get(root, [])
-        if in_doubt and not any("::prelude::" in full or "::primitive::" in full for full in known):
-            return []
-        return [
-            full + separator + rest
-            for full in known
-            if self.index.items[full] in (*TYPES, "mod") and not full.startswith(("core::", "alloc::"))
-        ]
+        full_paths = []
+        for owner in self._index.paths_by_name.get(root, []):
+            has_members = self._index.items[owner] in (*TYPE_KINDS, "mod")
+            # std has the same items, and the index has members only for its copies.
+            if has_members and not owner.startswith(("core::", "alloc::")):
+                full_paths.append(owner + separator + rest)
+        return full_paths
 
-    def paths(self) -> Verdicts:
-        named = self.named
-        spelled = [p for p in (*named.code_paths, *named.prose_paths) if not self._meanings(p, False)]
-        elsewhere = {
-            name for p in (*self.outside, *filter(self._is_outside, spelled)) for name in p.split("::")
-        }
-        # Prose imports nothing: beside tokio, `time::sleep` and `Mutex::lock` need not be std's.
-        doubts = {
-            path: self.open or path.split("::")[0] in elsewhere or (bool(elsewhere) and path[0].islower())
-            for path in named.prose_paths
-        }
-        doubts |= dict.fromkeys([*named.code_paths, *named.imports], self.open)
-        suspects = {}
-        for written, in_doubt in doubts.items():
-            path = self._expanded(written)
-            if self._is_own(path) or path.rpartition("::")[2] in named.trait_members:
+    def _needs_no_import(self, path: str) -> bool:
+        """Whether it starts with one of the suite's crates, a name in the prelude or a primitive type."""
+        root = _root(path)
+        if root in self._crates:
+            return True
+        owners = self._index.paths_by_name.get(root, [])
+        return any("::prelude::" in owner or "::primitive::" in owner for owner in owners)
+
+    # Paths
+
+    def paths(self) -> Iterator[Lookup]:
+        not_in_index = {}
+        for written, may_be_foreign in self._written_paths().items():
+            path = self._expand(written)
+            if self._is_local(path) or path.rpartition("::")[2] in self._mentions.trait_members:
                 continue
-            is_imported = written in named.imports or written.split("::")[0] in named.aliases
-            meanings = [] if is_imported and self._is_outside(path) else self._meanings(path, in_doubt)
-            if not meanings:
-                yield written, None
-            elif any(self.index.has(full) or self.index.has(f"{full}!") for full in meanings):
-                yield written, True
+            is_imported = written in self._mentions.imports or _root(written) in self._mentions.imported_names
+            is_foreign_import = is_imported and self._is_foreign(path)
+            is_ambiguous = may_be_foreign and not self._needs_no_import(path)
+            full_paths = self._full_paths(path)
+            if is_foreign_import or is_ambiguous or not full_paths:
+                yield Lookup(written, None)
+            elif any(self._index.has(full) or self._index.has(f"{full}!") for full in full_paths):
+                yield Lookup(written, True)
             else:
-                suspects[written] = meanings
-        missing = self._unresolved(sorted({full for meanings in suspects.values() for full in meanings}))
-        for written, meanings in suspects.items():
-            yield written, not missing.issuperset(meanings)
+                not_in_index[written] = full_paths
+
+        unresolved = self._unresolved(sorted(set().union(*not_in_index.values())))
+        for written, full_paths in not_in_index.items():
+            yield Lookup(written, not unresolved.issuperset(full_paths))
+
+    def _written_paths(self) -> dict[str, bool]:
+        """Each path in the reply, and whether it may be a foreign crate's though it does not say so."""
+        foreign_names = self._names_in_foreign_paths()
+        may_be_foreign = {}
+        for path in self._mentions.prose_paths:
+            # Prose has no imports. Beside tokio, `Mutex::lock` and `time::sleep` need not be std's.
+            may_be_foreign_module = bool(foreign_names) and path[0].islower()
+            may_be_foreign[path] = (
+                self._has_foreign_glob or _root(path) in foreign_names or may_be_foreign_module
+            )
+        for path in (*self._mentions.code_paths, *self._mentions.imports):
+            may_be_foreign[path] = self._has_foreign_glob
+        return may_be_foreign
+
+    def _names_in_foreign_paths(self) -> set[str]:
+        """For a reply that has `tokio::sync::Mutex`, these are `tokio`, `sync` and `Mutex`."""
+        foreign_paths = list(self._foreign_imports)
+        for path in (*self._mentions.code_paths, *self._mentions.prose_paths):
+            if not self._full_paths(path) and self._is_foreign(path):
+                foreign_paths.append(path)
+        names = set()
+        for path in foreign_paths:
+            names.update(path.split("::"))
+        return names
 
     def _unresolved(self, paths: list[str]) -> set[str]:
-        """Those that the compiler finds neither as an import nor as a value."""
-        lines = [
-            f"const _: () = {{ {statement} }};"
-            for path in paths
-            for statement in (f"use {path} as _;", f"let _ = {path};")
-        ]
-        failed = {
-            error.row
-            for error in self._probe([*lines, "extern crate alloc;"] if lines else [])
-            if error.code in UNRESOLVED and not MEMBER_EXISTS.search(error.message + error.notes)
-        }
-        return {path for at, path in enumerate(paths) if {2 * at + 1, 2 * at + 2} <= failed}
+        """The paths that the compiler accepts neither as an import nor as a value."""
+        if not paths:
+            return set()
+        lines = []
+        line_numbers = {}
+        for path in paths:
+            lines.append(f"const _: () = {{ use {path} as _; }};")
+            lines.append(f"const _: () = {{ let _ = {path}; }};")
+            line_numbers[path] = {len(lines) - 1, len(lines)}
+        lines.append("extern crate alloc;")
 
-    def _probe(self, lines: list[str]) -> tuple[Diagnostic, ...]:
+        failed_lines = set()
+        for error in self._errors_in(lines):
+            if error.code in UNRESOLVED_PATH and not MEMBER_EXISTS.search(error.message + error.notes):
+                failed_lines.add(error.line)
+        return {path for path in paths if line_numbers[path] <= failed_lines}
+
+    def _errors_in(self, lines: list[str]) -> tuple[Diagnostic, ...]:
         """The compiler's errors for a library of these lines."""
-        if not lines:
-            return ()
-        compiler = replace(self.compiler, edition="2021")
-        return _errors(compiler.check(Program("\n".join(lines), ()), *CHECK, "--crate-type=lib"))
+        compiler = replace(self._compiler, edition="2021")
+        return _all_errors(compiler.compile(Program("\n".join(lines), ()), *TYPE_CHECK, "--crate-type=lib"))
 
-    def macros(self) -> Verdicts:
-        for name in self.named.macros:
-            if name not in self.named.defined and name not in self.named.aliases:
-                in_doubt = self.open or name in FAMILIAR
-                yield f"{name}!", f"{name}!" in self.index.paths or (None if in_doubt else False)
+    # Macros, features and flags
 
-    def features(self) -> Verdicts:
-        names = sorted(set(self.named.language_features))
-        errors = self._probe([f"#![feature({name})]" for name in names])
-        unknown = {error.source for error in errors if error.code == "E0635"}
-        for name in names:
-            yield f"feature({name})", name not in unknown
-        for package, feature in self.named.crate_features:
-            known = self.index.features.get(package)
-            if feature != "default" and (package or feature not in self.named.defined):
-                term = f"feature {package}/{feature}" if package else f"feature {feature}"
-                yield term, None if known is None else feature in known
-
-    def flags(self) -> Verdicts:
-        for command, flag in self.named.cargo_flags:
-            known = self.index.cargo.get(command)
-            exists = None if known is None else flag in known or flag in self.index.cargo[""]
-            yield " ".join(filter(None, ["cargo", command, flag])), exists
-
-    def diagnosed(self, program: Program) -> Verdicts:
-        """What only the compiler can tell: the type that a method is called on, and what is in scope."""
-        named = self.named
-        for method in named.methods - named.defined:
-            yield f".{method}()", None if program.tree.has_error else True
-        # A trait is imported to be in scope, and is then never named again.
-        extended = self.open or any(
-            name[:1].isupper() and name not in named.words | NOT_EXTENSIONS
-            for name in map(syntax.last_name, self.outside)
-        )
-        accounted_for = named.defined | self.prompt_words | FAMILIAR
-        tested = syntax.has_tests(program.tree)
-        built = self.compiler.check(program, *CHECK, "--test") if tested else self.compiler.build(program)
-        for error in _errors(built):
-            name = error.source
-            if not program.line(error.row):
+    def macros(self) -> Iterator[Lookup]:
+        for name in self._mentions.macros:
+            if name in self._mentions.defined or name in self._mentions.imported_names:
                 continue
-            if error.code == "E0599" and (owner := self._lacks(error)):
-                spelled = (path for path in named.code_paths if path.endswith(f"::{owner}::{name}"))
-                yield next(spelled, f"{owner}::{name}"), None if extended else False
-            elif error.code == "E0407" and (member := re.search(r"`(.+)` is .* trait `(.+)`", error.message)):
-                yield f"{member[2]}::{member[1]}", member[2] in named.defined
-            elif not (self.open or name in self.index.paths or name in accounted_for):
-                if error.message.startswith("cannot find derive macro"):
-                    yield f"derive({name})", False
-                elif error.code == "E0433" and name[:1].isupper():
-                    yield from ((path, False) for path in named.code_paths if path.startswith(f"{name}::"))
+            term = f"{name}!"
+            if term in self._index.paths_by_name:
+                yield Lookup(term, True)
+            elif self._has_foreign_glob or name in WELL_KNOWN_NAMES:
+                yield Lookup(term, None)
+            else:
+                yield Lookup(term, False)
 
-    def _lacks(self, error: Diagnostic) -> str | None:
-        """The library type that has no such member, if that is what the error says."""
-        missing = MISSING_MEMBER.match(error.message)
-        if not missing or not error.source.isidentifier():
+    def language_features(self) -> Iterator[Lookup]:
+        names = sorted(set(self._mentions.language_features))
+        if not names:
+            return
+        errors = self._errors_in([f"#![feature({name})]" for name in names])
+        unknown = {error.highlighted for error in errors if error.code == UNKNOWN_FEATURE}
+        for name in names:
+            yield Lookup(f"feature({name})", name not in unknown)
+
+    def crate_features(self) -> Iterator[Lookup]:
+        for package, feature in self._mentions.crate_features:
+            if feature == "default" or (not package and feature in self._mentions.defined):
+                continue
+            term = f"feature {package}/{feature}" if package else f"feature {feature}"
+            if package in self._index.features:
+                yield Lookup(term, feature in self._index.features[package])
+            else:
+                yield Lookup(term, None)
+
+    def cargo_flags(self) -> Iterator[Lookup]:
+        known_flags = self._index.cargo
+        for command, flag in self._mentions.cargo_flags:
+            term = f"cargo {command} {flag}" if command else f"cargo {flag}"
+            if command in known_flags:
+                yield Lookup(term, flag in known_flags[command] or flag in known_flags[""])
+            else:
+                yield Lookup(term, None)
+
+    # What only compiling the program shows
+
+    def compiled_names(self, program: Program) -> Iterator[Lookup]:
+        """Method calls, the members of trait impls, derives, and types that nothing declares."""
+        # Every call is checked, provided that the code parses. An error below then names the invented ones.
+        for method in self._mentions.methods - self._mentions.defined:
+            yield Lookup(f".{method}()", None if program.tree.has_error else True)
+
+        if syntax.has_tests(program.tree):
+            result = self._compiler.compile(program, *TYPE_CHECK, "--test")
+        else:
+            result = self._compiler.build(program)
+        for error in _all_errors(result):
+            if program.reply_line(error.line):
+                yield from self._names_in_error(error)
+
+    def _names_in_error(self, error: Diagnostic) -> Iterator[Lookup]:
+        name = error.highlighted
+        if error.code == NO_SUCH_MEMBER:
+            if owner := self._library_type_without_member(error):
+                exists = None if self._may_have_extension_trait() else False
+                yield Lookup(self._as_written(f"{owner}::{name}"), exists)
+        elif error.code == NOT_IN_TRAIT:
+            if match := NOT_A_TRAIT_MEMBER.search(error.message):
+                is_own_trait = match["trait"] in self._mentions.defined
+                yield Lookup(f"{match['trait']}::{match['member']}", is_own_trait)
+        elif self._may_only_lack_import(name):
+            return
+        elif error.message.startswith("cannot find derive macro"):
+            yield Lookup(f"derive({name})", False)
+        elif error.code == UNDECLARED_TYPE_OR_MODULE and name[:1].isupper():
+            for path in self._mentions.code_paths:
+                if path.startswith(f"{name}::"):
+                    yield Lookup(path, False)
+
+    def _library_type_without_member(self, error: Diagnostic) -> str | None:
+        """The type that an error says has no such member, if it is a library's and the index agrees."""
+        member = error.highlighted
+        if not member.isidentifier() or MEMBER_EXISTS.search(error.notes):
             return None
-        if missing[1] == "type parameter" or MEMBER_EXISTS.search(error.notes):
+        if match := MISSING_MEMBER.match(error.message):
+            if match["kind"] == "type parameter":
+                return None
+        elif match := NOT_AN_ITERATOR.match(error.message):
+            # Floats lack these because they are not `Ord`. That is a bound that fails, not a name made up.
+            if member in ("cmp", "min", "max"):
+                return None
+        else:
             return None
-        # Floats lack these because they are not `Ord`: a bound that fails, not a name made up.
-        if missing[4] and error.source in ("cmp", "min", "max"):
+
+        owner, pointee = _type_names(match["type"])
+        if pointee in self._mentions.defined or pointee == "Self":
             return None
-        written = re.sub(r"&('\w+ )?(mut )?|\b(dyn|impl) |\w+::", "", missing[2] or missing[4])
-        names = re.findall(r"\w+", written)
-        owner = "slice" if written[0] == "[" else "tuple" if written[0] == "(" or not names else names[0]
-        target = owner if owner not in POINTERS else next((n for n in names if n not in POINTERS), owner)
-        if target in self.named.defined or target == "Self":
-            return None
-        listed = any(self.index.has(f"{path}::{error.source}") for path in self.index.paths.get(owner, []))
-        return None if listed else owner
+        for path in self._index.paths_by_name.get(owner, []):
+            if self._index.has(f"{path}::{member}"):
+                return None
+        return owner
+
+    def _may_have_extension_trait(self) -> bool:
+        """Whether a foreign import may be a trait that adds methods to other types, as `Itertools` does."""
+        if self._has_foreign_glob:
+            return True
+        for path in self._foreign_imports:
+            name = syntax.last_name(path)
+            # Such a trait is imported only to be in scope, so the code never names it again.
+            is_unused = name not in self._mentions.code_words
+            if name[:1].isupper() and is_unused and name not in NOT_EXTENSION_TRAITS:
+                return True
+        return False
+
+    def _as_written(self, member: str) -> str:
+        """The longer path by which the code names `Type::member`, if any, so that it is reported once."""
+        for path in self._mentions.code_paths:
+            if path.endswith(f"::{member}"):
+                return path
+        return member
+
+    def _may_only_lack_import(self, name: str) -> bool:
+        """Whether a name that the compiler cannot find is known to exist somewhere, or may."""
+        return (
+            self._has_foreign_glob
+            or name in self._index.paths_by_name
+            or name in self._mentions.defined
+            or name in self._prompt_words
+            or name in WELL_KNOWN_NAMES
+        )
+
+
+def _root(path: str) -> str:
+    return path.partition("::")[0]
+
+
+def _type_names(written: str) -> tuple[str, str]:
+    """The name of a type from an error message, and of the type behind its pointers.
+
+    These are `Vec` and `Vec` for `&Vec<u8>`, and `Rc` and `Node` for `Rc<Box<Node>>`.
+    """
+    bare = TYPE_DECORATION.sub("", written)
+    names = re.findall(r"\w+", bare)
+    if bare.startswith("["):
+        return "slice", "slice"
+    if bare.startswith("(") or not names:
+        return "tuple", "tuple"
+    pointee = next((name for name in names if name not in POINTERS), names[0])
+    return names[0], pointee
+
+
+def _all_errors(result: Result) -> tuple[Diagnostic, ...]:
+    if result.unfinished:
+        raise CompilerStopped(result.why)
+    return result.diagnostics

@@ -1,11 +1,17 @@
-"""Holds what an assistant says to the standard that the metrics hold a model to."""
+"""Lists the problems in what the assistant says in one training conversation.
+
+Each Rust block is checked alone, since a model that learns from it should write blocks that work alone. It
+must pass pedantic clippy, its own tests and doctests, and the rules. The prose must be free of slop and of
+false claims about the code.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pytest_modeleval.reasoning import answer_spans, without_reasoning
-from pytest_modeleval.rust import claims, rules, testing
-from pytest_modeleval.rust.compiler import Compiler
+from pytest_modeleval.rust import claims, doctests, rules, testing
+from pytest_modeleval.rust.compiler import STDIN_NAME, Compiler
 from pytest_modeleval.rust.program import Program, assemble, rust_blocks, source_of
 from pytest_modeleval.rust.training_data.entries import Entry
 from pytest_modeleval.sandbox.bubblewrap import Limits
@@ -16,63 +22,91 @@ TEST_SECONDS = 30
 
 @dataclass(frozen=True)
 class Problem:
+    """Its fields are the keys of a problem under `--json`."""
+
     reply: int
     """Which of the assistant's messages, from 1."""
     block: int | None
-    """Which of that message's Rust blocks, from 1. Lines count from the block's first."""
+    """Which of that message's Rust blocks, from 1. None for a problem of the prose."""
+    check: str
+    detail: str
+    """A line number in it counts from the block's first line."""
+
+
+class _Failure(NamedTuple):
     check: str
     detail: str
 
 
-def problems(entry: Entry, compiler: Compiler, selected: Sequence[rules.Rule]) -> list[Problem]:
-    found = []
-    programs: list[Program] = []
-    for number, whole in enumerate(entry.replies, 1):
-        text = _answer(whole)
-        sources = [assemble([source_of(replace(block, line=1))]) for block in rust_blocks(text)]
-        for block, program in enumerate(sources, 1):
-            if program:
-                found += [Problem(number, block, *what) for what in _code(program, compiler, selected)]
+def find_problems(entry: Entry, compiler: Compiler, selected_rules: Sequence[rules.Rule]) -> list[Problem]:
+    problems = []
+    latest_programs: list[Program] = []
+    for reply_number, reply in enumerate(entry.replies, 1):
+        answer = _answer(reply)
+        programs = []
+        for block_number, block in enumerate(rust_blocks(answer), 1):
+            program = assemble([source_of(replace(block, line=1))])
+            if program is None:
+                continue
+            programs.append(program)
+            for check, detail in _check_code(program, compiler, selected_rules):
+                problems.append(Problem(reply_number, block_number, check, detail))
+
         # A message without code may vouch for the code of an earlier one.
-        programs = [program for program in sources if program] or programs
-        found += [Problem(number, None, *what) for what in _prose(text, programs, compiler)]
-    return found
+        if programs:
+            latest_programs = programs
+        for check, detail in _check_prose(answer, latest_programs, compiler):
+            problems.append(Problem(reply_number, None, check, detail))
+    return problems
 
 
-def _answer(message: str) -> str:
-    """Reasoning counts only in a message that it opens: a stray tag must not excuse the code around it."""
-    _, end = answer_spans(message)[0]
-    return message if message[:end].strip() else without_reasoning(message)
+def _answer(reply: str) -> str:
+    """The reply without the reasoning that it opens with.
+
+    A reply that opens with other text is checked whole, so that a stray tag cannot hide the code after it.
+    """
+    _, first_span_end = answer_spans(reply)[0]
+    if reply[:first_span_end].strip():
+        return reply
+    return without_reasoning(reply)
 
 
-def _for_tests(compiler: Compiler) -> Compiler:
+def _with_test_timeout(compiler: Compiler) -> Compiler:
     return replace(compiler, limits=Limits(seconds=TEST_SECONDS))
 
 
-def _code(program: Program, compiler: Compiler, selected: Sequence[rules.Rule]) -> Iterator[tuple[str, str]]:
+def _check_code(
+    program: Program, compiler: Compiler, selected_rules: Sequence[rules.Rule]
+) -> Iterator[_Failure]:
     lint = compiler.lint(program, "clippy-driver", "-W", "clippy::pedantic")
     if not lint.passed:
-        words = "".join(error.rendered for error in lint.diagnostics).replace("<anon>", "block")
-        yield "clippy", words.strip() or lint.why
-    built = compiler.build(program)
-    if built.passed:
-        ran = {
-            "tests": testing.own_tests(_for_tests(compiler), program),
-            "doctests": testing.doctests(_for_tests(compiler), program),
-        }
-        yield from ((check, result.why) for check, result in ran.items() if result and not result.passed)
+        rendered = "".join(error.rendered for error in lint.diagnostics).replace(STDIN_NAME, "block")
+        yield _Failure("clippy", rendered.strip() or lint.why)
+
+    build = compiler.build(program)
+    if build.passed:
+        for check, run in (("tests", testing.run_own_tests), ("doctests", doctests.run_doctests)):
+            result = run(_with_test_timeout(compiler), program)
+            if result is not None and not result.passed:
+                yield _Failure(check, result.why)
     elif lint.passed:
-        yield "build", built.why
-    if broken := rules.violations(program, selected):
-        yield "rules", "\n".join(map(str, broken))
+        # Clippy reports compile errors too, so a failed build is news only if clippy passed.
+        yield _Failure("build", build.why)
+
+    if violations := rules.violations(program, selected_rules):
+        yield _Failure("rules", "\n".join(map(str, violations)))
 
 
-def _prose(text: str, programs: list[Program], compiler: Compiler) -> Iterator[tuple[str, str]]:
-    if not text.strip():
-        yield "empty", "the assistant gives no answer"
-    elif sloppy := slop(text):
-        yield "slop", f"{sloppy.why}: {sloppy.extracted}"
-    for claim in claims.claims(text):
-        result = claims.measure(claim, _for_tests(compiler) if "tests" in claim.kind else compiler, programs)
-        if result and not result.passed:
-            yield "false_claim", f"{claim.words}\n{result.why}"
+def _check_prose(answer: str, programs: list[Program], compiler: Compiler) -> Iterator[_Failure]:
+    if not answer.strip():
+        yield _Failure("empty", "the assistant gives no answer")
+        return
+    slop_score = slop(answer)
+    if slop_score.value:
+        yield _Failure("slop", f"{slop_score.why}: {slop_score.extracted}")
+
+    for claim in claims.find_claims(answer):
+        runs_tests = claim.kind in ("tests", "doctests")
+        result = claims.check_claim(claim, _with_test_timeout(compiler) if runs_tests else compiler, programs)
+        if result is not None and not result.passed:
+            yield _Failure("false_claim", f"{claim.sentence}\n{result.why}")

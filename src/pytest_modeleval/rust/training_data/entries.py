@@ -1,10 +1,25 @@
-"""Reads conversations from chat JSONL or from Markdown."""
+"""Reads training conversations from chat JSONL or from Markdown.
+
+In Markdown, a heading starts each message and a line of dashes ends an entry:
+
+    <!-- source: where this came from -->
+    ### User
+    How do I double a number?
+    ### Assistant
+    Multiply it by 2.
+    ### Rejected
+    A worse answer, for preference training.
+    ---
+
+`### System` may come first, and user and assistant may take several turns. The source and the rejected answer
+are optional.
+"""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_modeleval import files
 from pytest_modeleval.errors import Misuse, brief
@@ -12,29 +27,25 @@ from pytest_modeleval.scorers.text.markdown import code_blocks
 from pytest_modeleval.suites.rows import Located
 from pytest_modeleval.suites.tables import read_rows
 
-ROLES = ("system", "developer", "user", "assistant", "tool")
-SHAPE = 'Write each row as {"messages": [{"role": "user", "content": "..."}, ...]}.'
-HEADING = re.compile(r" {0,3}###\s+(system|user|assistant|rejected):?[\s#]*", re.IGNORECASE)
-NEAR_HEADING = re.compile(r" {0,3}(#+\s*|\*\*)\**(user|assistant|rejected)[\s:*#]*", re.IGNORECASE)
-SOURCE = re.compile(r"\s*<!--\s*source:\s*(.*?)\s*-->\s*", re.IGNORECASE)
-RULE = re.compile(r" {0,3}-{3,}\s*")
-
 
 @dataclass(frozen=True)
 class Entry:
+    """One conversation."""
+
     place: str
+    """Its file and line, for messages."""
     record: dict[str, Any]
-    """As it is written out: `messages`, and whatever else the entry had."""
+    """As it is written to clean.jsonl: `messages`, and whatever else the entry had."""
     replies: tuple[str, ...]
-    """What the assistant says. A message that only calls a tool says nothing."""
+    """The text of the assistant's messages, without those that only call a tool."""
 
 
 def read_entries(path: Path) -> list[Entry]:
-    kind = path.suffix.lower()
-    if kind in (".md", ".markdown"):
+    suffix = path.suffix.lower()
+    if suffix in (".md", ".markdown"):
         entries = list(_markdown_entries(files.shown(path), files.read_text(path)))
-    elif kind in (".jsonl", ".json"):
-        entries = [_chat_entry(found) for found in read_rows(path)]
+    elif suffix in (".jsonl", ".json"):
+        entries = [_chat_entry(located) for located in read_rows(path)]
     else:
         raise Misuse(f"{files.shown(path)}: not a .jsonl, .json or .md file. Name files of those kinds.")
     if not entries:
@@ -42,88 +53,152 @@ def read_entries(path: Path) -> list[Entry]:
     return entries
 
 
-def _chat_entry(found: Located) -> Entry:
-    messages = found.row.get("messages")
+# Chat JSONL
+
+ROLES = ("system", "developer", "user", "assistant", "tool")
+CHAT_ADVICE = 'Write each row as {"messages": [{"role": "user", "content": "..."}, ...]}.'
+
+
+def _chat_entry(located: Located) -> Entry:
+    place, messages = located.place, located.row.get("messages")
     if not isinstance(messages, list):
-        raise Misuse(f"{found.place}: messages is {brief(messages)}, not a list. {SHAPE}")
+        raise Misuse(f"{place}: messages is {brief(messages)}, not a list. {CHAT_ADVICE}")
     replies = []
     for message in messages:
-        role = message.get("role") if isinstance(message, dict) else None
-        if role not in ROLES:
-            raise Misuse(f"{found.place}: {brief(message)} has none of the roles {', '.join(ROLES)}. {SHAPE}")
-        if role != "assistant" and message.get("content") is None:
-            raise Misuse(f"{found.place}: a {role} message has no content. {SHAPE}")
-        if role == "assistant" and (message.get("content") or not message.get("tool_calls")):
-            replies.append(_text(message.get("content"), found.place))
+        if not isinstance(message, dict) or message.get("role") not in ROLES:
+            raise Misuse(f"{place}: {brief(message)} has none of the roles {', '.join(ROLES)}. {CHAT_ADVICE}")
+        role, content = message["role"], message.get("content")
+        if role == "assistant":
+            only_calls_tools = not content and message.get("tool_calls")
+            if not only_calls_tools:
+                replies.append(_content_text(content, place))
+        elif content is None:
+            raise Misuse(f"{place}: a {role} message has no content. {CHAT_ADVICE}")
     if not any(message["role"] == "assistant" for message in messages):
-        raise Misuse(f"{found.place}: the conversation has no assistant message. Add one, or remove the row.")
-    return Entry(found.place, dict(found.row), tuple(replies))
+        raise Misuse(f"{place}: the conversation has no assistant message. Add one, or remove the row.")
+    return Entry(place, dict(located.row), tuple(replies))
 
 
-def _text(content: Any, place: str) -> str:
+def _content_text(content: Any, place: str) -> str:
+    """The text of an assistant's `content`, which is text itself or a list of `{"text": ...}` parts."""
     parts = content if isinstance(content, list) else [{"text": content or ""}]
-    texts = [part.get("text") if isinstance(part, dict) else None for part in parts]
-    if not all(isinstance(text, str) for text in texts):
-        raise Misuse(f"{place}: the assistant's content is {brief(content)}, not text. {SHAPE}")
-    return "".join(map(str, texts))
+    text = ""
+    for part in parts:
+        if not isinstance(part, dict) or not isinstance(part.get("text"), str):
+            raise Misuse(f"{place}: the assistant's content is {brief(content)}, not text. {CHAT_ADVICE}")
+        text += part["text"]
+    return text
 
 
-Line = tuple[int, str, bool]
-"""Its number, its text, and whether it lies inside a code fence."""
+# Markdown
+
+HEADING = re.compile(r" {0,3}###\s+(?P<role>system|user|assistant|rejected):?[\s#]*", re.IGNORECASE)
+MISTYPED_HEADING = re.compile(
+    r" {0,3}(#+\s*|\*\*)\**(?P<role>user|assistant|rejected)[\s:*#]*", re.IGNORECASE
+)
+"""Such as `## User` or `**Assistant:**`. Taken as text, it would silently join two messages."""
+SOURCE_COMMENT = re.compile(r"\s*<!--\s*source:\s*(?P<source>.*?)\s*-->\s*", re.IGNORECASE)
+SEPARATOR = re.compile(r" {0,3}-{3,}\s*")
+ROLE_ORDER = re.compile(r"(system )?(user assistant )+(rejected )?")
+BYTE_ORDER_MARK = "\ufeff"
 
 
-def _markdown_entries(name: str, text: str) -> Iterator[Entry]:
-    lines = text.split("\n")
-    fenced: set[int] = set()
-    for block in code_blocks(text):
-        end = block.line + len(block.code.removesuffix("\n").split("\n")) * bool(block.code)
-        if end > len(lines) or not re.search("```|~~~", lines[end - 1]):
-            raise Misuse(f"{name}, line {block.line - 1}: this code fence is never closed. Close it.")
-        fenced.update(range(block.line, end))
-    groups: list[list[Line]] = [[]]
-    for number, line in enumerate(lines, 1):
-        if number not in fenced and RULE.fullmatch(line):
+class _Line(NamedTuple):
+    number: int
+    text: str
+    is_code: bool
+    """It lies inside a code fence, where nothing is a heading or a separator."""
+
+
+@dataclass
+class _Section:
+    """A heading and the lines under it."""
+
+    line_number: int
+    role: str
+    lines: list[str] = field(default_factory=list)
+
+    @property
+    def content(self) -> str:
+        return "\n".join(self.lines).strip("\n").rstrip()
+
+
+def _markdown_entries(file: str, text: str) -> Iterator[Entry]:
+    in_title = True
+    for lines in _split_at_separators(file, text):
+        sections, source = _read_sections(file, lines, may_have_title=in_title)
+        if sections:
+            in_title = False
+            yield _markdown_entry(file, sections, source)
+
+
+def _split_at_separators(file: str, text: str) -> list[list[_Line]]:
+    code_lines = _code_line_numbers(file, text)
+    groups: list[list[_Line]] = [[]]
+    for number, line in enumerate(text.split("\n"), 1):
+        is_code = number in code_lines
+        if not is_code and SEPARATOR.fullmatch(line):
             groups.append([])
         else:
-            groups[-1].append((number, line.lstrip("\ufeff"), number in fenced))
-    is_title = True
-    for group in groups:
-        if entry := _markdown_entry(name, group, is_title):
-            is_title = False
-            yield entry
+            groups[-1].append(_Line(number, line.lstrip(BYTE_ORDER_MARK), is_code))
+    return groups
 
 
-def _markdown_entry(name: str, lines: list[Line], is_title: bool) -> Entry | None:
-    """Text before the file's first heading is a title. Anywhere else it would be lost, so it is refused."""
-    sections: list[tuple[int, str, list[str]]] = []
-    extra: dict[str, Any] = {}
-    for number, line, is_code in lines:
-        if not is_code and (heading := HEADING.fullmatch(line)):
-            sections.append((number, heading[1].lower(), []))
-        elif not is_code and (source := SOURCE.fullmatch(line)):
-            extra["source"] = source[1]
-        elif not is_code and (near := NEAR_HEADING.fullmatch(line)):
+def _code_line_numbers(file: str, text: str) -> set[int]:
+    """The lines inside code fences. An unclosed fence is refused, since it would swallow later entries."""
+    lines = text.split("\n")
+    numbers: set[int] = set()
+    for block in code_blocks(text):
+        closing_line = block.line
+        if block.code:
+            closing_line += len(block.code.removesuffix("\n").split("\n"))
+        if closing_line > len(lines) or not re.search("```|~~~", lines[closing_line - 1]):
+            raise Misuse(f"{file}, line {block.line - 1}: this code fence is never closed. Close it.")
+        numbers.update(range(block.line, closing_line))
+    return numbers
+
+
+def _read_sections(file: str, lines: list[_Line], may_have_title: bool) -> tuple[list[_Section], str | None]:
+    """One entry's sections, and its source if it gives one.
+
+    Text before the file's first heading is a title. Before a later entry's it is refused, not lost.
+    """
+    sections: list[_Section] = []
+    source = None
+    for number, text, is_code in lines:
+        if not is_code:
+            if heading := HEADING.fullmatch(text):
+                sections.append(_Section(number, heading["role"].lower()))
+                continue
+            if comment := SOURCE_COMMENT.fullmatch(text):
+                source = comment["source"]
+                continue
+            if mistyped := MISTYPED_HEADING.fullmatch(text):
+                meant = f"### {mistyped['role'].title()}"
+                raise Misuse(f"{file}, line {number}: {brief(text)} is no heading. Write `{meant}`.")
+        if sections:
+            sections[-1].lines.append(text)
+        elif text.strip() and not may_have_title:
             raise Misuse(
-                f"{name}, line {number}: {brief(line)} is no heading. Write `### {near[2].title()}`."
-            )
-        elif sections:
-            sections[-1][2].append(line)
-        elif line.strip() and not is_title:
-            raise Misuse(
-                f"{name}, line {number}: {brief(line)} follows `---` and has no `### User` above it. "
+                f"{file}, line {number}: {brief(text)} follows `---` and has no `### User` above it. "
                 "`---` ends an entry; for a rule inside a message, write `***`."
             )
-    if not sections:
-        return None
-    place = f"{name}, line {sections[0][0]}"
-    roles = [role for _, role, _ in sections]
-    if not re.fullmatch(r"(system )?(user assistant )+(rejected )?", " ".join(roles) + " "):
+    return sections, source
+
+
+def _markdown_entry(file: str, sections: list[_Section], source: str | None) -> Entry:
+    place = f"{file}, line {sections[0].line_number}"
+    roles = [section.role for section in sections]
+    if not ROLE_ORDER.fullmatch(" ".join(roles) + " "):
         raise Misuse(
             f"{place}: the entry's headings are {', '.join(roles)}. Write `### User` and `### Assistant` in "
             "turn, then at most one `### Rejected`, and put `---` between entries."
         )
-    messages = [{"role": role, "content": "\n".join(body).strip("\n").rstrip()} for _, role, body in sections]
+    messages = [{"role": section.role, "content": section.content} for section in sections]
+    record: dict[str, Any] = {"messages": messages}
+    if source is not None:
+        record["source"] = source
     if roles[-1] == "rejected":
-        extra["rejected"] = messages.pop()["content"]
-    replies = tuple(message["content"] for message in messages if message["role"] == "assistant")
-    return Entry(place, {"messages": messages, **extra}, replies)
+        record["rejected"] = messages.pop()["content"]
+    replies = tuple(section.content for section in sections if section.role == "assistant")
+    return Entry(place, record, replies)
