@@ -1,4 +1,4 @@
-"""Reading and writing whole files."""
+"""Reads and writes whole files, with errors that tell the user what to do."""
 
 import json
 import os
@@ -7,6 +7,9 @@ from pathlib import Path
 
 from pytest_modeleval.errors import Misuse
 
+LOOK_ALIKE_CATEGORIES = ("Zs", "Cf", "Pi", "Pf", "Pd")
+"""Unicode's categories of spaces, invisible format characters, opening and closing quotes, and dashes."""
+
 
 def shown(path: Path | str) -> str:
     """A path as messages and stored runs give it: relative, with forward slashes."""
@@ -14,6 +17,7 @@ def shown(path: Path | str) -> str:
 
 
 def read_bytes(path: Path) -> bytes:
+    """A user's file. Raises `Misuse` if it cannot be read."""
     try:
         return path.read_bytes()
     except OSError as error:
@@ -21,27 +25,29 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """A user's file, as Unicode, with LF line ends."""
+    """A user's file as text, with LF line ends. It may be UTF-8, UTF-16 or UTF-32, with or without a BOM."""
     data = read_bytes(path)
     try:
-        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Misuse(
             f"{shown(path)}, line {line}: byte {data[error.start]:#x} is not UTF-8. Save the file as UTF-8."
         ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def odd_character(found: str) -> str | None:
+def odd_character(character: str) -> str | None:
     """Advice where a parser stopped at a character that only looks like a space, a quote or a dash."""
-    if not found or found.isascii() or unicodedata.category(found) not in ("Zs", "Cf", "Pi", "Pf", "Pd"):
+    if not character or character.isascii() or unicodedata.category(character) not in LOOK_ALIKE_CATEGORIES:
         return None
-    name = unicodedata.name(found).lower()
-    return f"It has a {name} (U+{ord(found):04X}) there. Retype that with plain spaces and straight quotes."
+    name = unicodedata.name(character).lower()
+    code_point = f"U+{ord(character):04X}"
+    return f"It has a {name} ({code_point}) there. Retype that with plain spaces and straight quotes."
 
 
 def encode(text: str) -> bytes:
-    """UTF-8. A lone surrogate becomes `\\ud83d`, which inside JSON reads back as itself."""
+    """The text as UTF-8. A lone surrogate becomes an escape, `\\ud83d`, which JSON reads back as it was."""
     return text.encode("utf-8", "backslashreplace")
 
 

@@ -142,7 +142,7 @@ def test_the_process_limit_holds():
 def test_the_process_limit_holds_for_an_ordinary_user(monkeypatch):
     other = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
     monkeypatch.setattr(bubblewrap.os, "getuid", lambda: 65534)
-    command = [*bubblewrap.walls(NO_TOOLS, Limits(processes=12)), "sh", "-c", SPAWN_40]
+    command = [*bubblewrap.sandbox_prefix(NO_TOOLS, Limits(processes=12)), "sh", "-c", SPAWN_40]
     finished = subprocess.run(command, capture_output=True, text=True, env={}, cwd="/", check=False, **other)
     assert 5 < int(finished.stdout.split()[-1]) < 12
 

@@ -1,4 +1,8 @@
-"""Runs one command in the sandbox, and stops it at a limit."""
+"""Runs one command in the sandbox, and stops it at a limit.
+
+The kernel enforces the limits on processes, on files, and on each process's memory. The rest are watched
+from here: the time, the size of the output, and the memory of all the processes together.
+"""
 
 import json
 import os
@@ -13,12 +17,14 @@ from dataclasses import astuple, dataclass
 from pytest_modeleval import files
 from pytest_modeleval.cache import Codec, get_or_make
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.sandbox.bubblewrap import MIB, Limits, Tools, walls
+from pytest_modeleval.sandbox.bubblewrap import MIB, STARTED, Limits, Tools, sandbox_prefix
 
-WATCH_EVERY = 0.1
-CHUNK = 2**16
-# An xdist worker lives on for a while after pytest is killed, and its sandbox would with it.
-CONTROLLER = os.getppid() if "PYTEST_XDIST_WORKER" in os.environ else None
+WATCH_SECONDS = 0.1
+CHUNK_BYTES = 2**16
+SIGNALLED = 128
+"""A command that signal n ended has this status, plus n."""
+XDIST_CONTROLLER = os.getppid() if "PYTEST_XDIST_WORKER" in os.environ else None
+"""In a worker, its parent's id. A worker outlives a killed pytest for a while, and its sandbox must not."""
 
 
 class SandboxError(Misuse):
@@ -27,12 +33,13 @@ class SandboxError(Misuse):
 
 @dataclass(frozen=True)
 class Finished:
+    """How a command ended, and what it wrote."""
+
     status: int
-    """128 + n after signal n."""
     stdout: bytes
     stderr: bytes
     limit: str | None = None
-    """The limit that stopped it, as a sentence."""
+    """The limit that stopped it, as in "hit the time limit of 60 s"."""
 
     @property
     def out(self) -> str:
@@ -44,33 +51,42 @@ class Finished:
 
     @property
     def ending(self) -> str:
-        if self.status - 128 in set(signal.Signals):
-            return f"was killed by {signal.Signals(self.status - 128).name}"
+        """The status in words, as in "was killed by SIGSEGV"."""
+        signal_number = self.status - SIGNALLED
+        if signal_number in set(signal.Signals):
+            return f"was killed by {signal.Signals(signal_number).name}"
         return f"exited with status {self.status}"
 
 
 def run(command: Sequence[str], tools: Tools, limits: Limits, stdin: bytes = b"") -> Finished:
     """Run `command` in an empty folder that lives in memory, and vanishes with it."""
-    pipe = subprocess.PIPE
-    # An empty environment here, not --clearenv: the sandbox's first process keeps what it was given.
     with subprocess.Popen(
-        [*walls(tools, limits), *command], stdin=pipe, stdout=pipe, stderr=pipe, env={}, bufsize=0
+        [*sandbox_prefix(tools, limits), *command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # bwrap's --clearenv would not do: the sandbox's first process keeps what it was given.
+        env={},
+        bufsize=0,
     ) as process:
         try:
-            stdout, stderr, limit = _exchange(process, stdin, limits)
+            supervisor = _Supervisor(process, stdin, limits)
+            limit = supervisor.wait()
         except BaseException:
             process.kill()
             raise
-    if not stdout.startswith(b"\n"):
+    stdout, stderr = bytes(supervisor.stdout), bytes(supervisor.stderr)
+    if not stdout.startswith(STARTED):
         raise SandboxError(
             f"the sandbox did not start: {limit or stderr.decode(errors='replace').strip()[:500]}. "
             "It needs bubblewrap 0.8 or later and permission to make namespaces; no code runs without it."
         )
+    # A negative status is that of bwrap itself, and not of the command inside.
     if process.returncode < 0 and limit is None:
         raise SandboxError(f"the sandbox was killed from outside, by signal {-process.returncode}.")
-    if process.returncode == 128 + signal.SIGXFSZ:
+    if process.returncode == SIGNALLED + signal.SIGXFSZ:
         limit = f"hit the file size limit of {limits.disk // MIB} MiB"
-    return Finished(process.returncode, stdout[1:], stderr, limit)
+    return Finished(process.returncode, stdout.removeprefix(STARTED), stderr, limit)
 
 
 def run_cached(command: Sequence[str], tools: Tools, limits: Limits, stdin: str) -> Finished:
@@ -85,7 +101,7 @@ def run_cached(command: Sequence[str], tools: Tools, limits: Limits, stdin: str)
 
 def _ended_by_itself(finished: Finished) -> bool:
     """A command that was stopped or killed might do better next time: a busy machine may be to blame."""
-    return finished.limit is None and finished.status != 128 + signal.SIGKILL
+    return finished.limit is None and finished.status != SIGNALLED + signal.SIGKILL
 
 
 def _encode(finished: Finished) -> bytes:
@@ -97,61 +113,81 @@ def _decode(data: bytes) -> Finished:
     return Finished(status, out.encode(), err.encode())
 
 
-def _exchange(
-    process: "subprocess.Popen[bytes]", stdin: bytes, limits: Limits
-) -> tuple[bytes, bytes, str | None]:
-    """Feed and read the process until its pipes close, which they do when the whole sandbox is gone."""
-    assert process.stdin
-    assert process.stdout
-    assert process.stderr
-    stdout, stderr, unsent = bytearray(), bytearray(), memoryview(stdin)
-    started = watched = time.monotonic()
-    limit = None
-    os.set_blocking(process.stdin.fileno(), False)
-    with selectors.DefaultSelector() as pipes:
-        pipes.register(process.stdin, selectors.EVENT_WRITE)
-        pipes.register(process.stdout, selectors.EVENT_READ, stdout)
-        pipes.register(process.stderr, selectors.EVENT_READ, stderr)
-        while pipes.get_map():
-            if CONTROLLER not in (None, os.getppid()):
-                raise SandboxError("pytest has ended, so the code was stopped.")
-            ready = pipes.select(WATCH_EVERY)
-            if limit and not ready:
-                break
-            for key, _ in ready:
-                if key.data is None:
-                    try:
-                        unsent = unsent[os.write(key.fd, unsent[:CHUNK]) :]
-                    except BrokenPipeError:
-                        unsent = unsent[:0]
-                    if not unsent:
-                        pipes.unregister(process.stdin)
-                        process.stdin.close()
-                elif not (chunk := os.read(key.fd, CHUNK)):
-                    pipes.unregister(key.fileobj)
-                elif not limit:
-                    key.data.extend(chunk)
-            now = time.monotonic()
-            if limit:
-                continue
-            if len(stdout) + len(stderr) > limits.output:
-                limit = f"hit the output limit of {limits.output // MIB} MiB"
-            elif now - started > limits.seconds:
-                limit = f"hit the time limit of {limits.seconds:g} s"
-            elif now - watched > WATCH_EVERY:
-                watched = now
-                if _memory_below(process.pid) > limits.memory:
-                    limit = f"hit the memory limit of {limits.memory // MIB} MiB"
-            if limit:
-                process.kill()
-    return bytes(stdout), bytes(stderr), limit
+class _Supervisor:
+    """Feeds a process its input, collects its output, and kills it when it passes a limit."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", stdin: bytes, limits: Limits) -> None:
+        self._process = process
+        self._limits = limits
+        self._unsent = memoryview(stdin)
+        self._started = time.monotonic()
+        self._memory_checked = self._started
+        self._limit_hit: str | None = None
+        self.stdout = bytearray()
+        self.stderr = bytearray()
+
+    def wait(self) -> str | None:
+        """Go on until the pipes close, as they do when the whole sandbox is gone. Returns any limit hit."""
+        stdin, stdout, stderr = self._process.stdin, self._process.stdout, self._process.stderr
+        assert stdin
+        assert stdout
+        assert stderr
+        os.set_blocking(stdin.fileno(), False)
+        with selectors.DefaultSelector() as pipes:
+            pipes.register(stdin, selectors.EVENT_WRITE)
+            pipes.register(stdout, selectors.EVENT_READ, self.stdout)
+            pipes.register(stderr, selectors.EVENT_READ, self.stderr)
+            while pipes.get_map():
+                if XDIST_CONTROLLER is not None and os.getppid() != XDIST_CONTROLLER:
+                    raise SandboxError("pytest has ended, so the code was stopped.")
+                ready = pipes.select(WATCH_SECONDS)
+                # After a kill, pipes that stay open and silent are not waited for.
+                if self._limit_hit and not ready:
+                    break
+                for pipe, _ in ready:
+                    if pipe.fileobj is stdin:
+                        self._send_input(pipe.fd)
+                        if not self._unsent:
+                            pipes.unregister(stdin)
+                            stdin.close()
+                    elif chunk := os.read(pipe.fd, CHUNK_BYTES):
+                        if not self._limit_hit:
+                            pipe.data.extend(chunk)
+                    else:
+                        pipes.unregister(pipe.fileobj)
+                if not self._limit_hit:
+                    self._limit_hit = self._limit_passed()
+                    if self._limit_hit:
+                        self._process.kill()
+        return self._limit_hit
+
+    def _send_input(self, descriptor: int) -> None:
+        try:
+            written = os.write(descriptor, self._unsent[:CHUNK_BYTES])
+        except BrokenPipeError:
+            # The command does not want the rest.
+            written = len(self._unsent)
+        self._unsent = self._unsent[written:]
+
+    def _limit_passed(self) -> str | None:
+        limits, now = self._limits, time.monotonic()
+        if len(self.stdout) + len(self.stderr) > limits.output:
+            return f"hit the output limit of {limits.output // MIB} MiB"
+        if now - self._started > limits.seconds:
+            return f"hit the time limit of {limits.seconds:g} s"
+        # Listing the processes is too slow to do for each chunk of output.
+        if now - self._memory_checked > WATCH_SECONDS:
+            self._memory_checked = now
+            if _memory_of_descendants(self._process.pid) > limits.memory:
+                return f"hit the memory limit of {limits.memory // MIB} MiB"
+        return None
 
 
-def _memory_below(pid: int) -> int:
-    """The kernel's limit is for one process, so the sum over all of them is watched from outside."""
+def _memory_of_descendants(pid: int) -> int:
     import psutil
 
     total = 0
+    # Any of these processes may end at any moment.
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):

@@ -1,12 +1,26 @@
-"""The program that runs a reply and then its tests. It is sent into the sandbox as text.
+"""The program that runs a Python reply and then its tests. It is sent into the sandbox as text.
 
-Its input holds a token, which it prints only after the last test has passed.
+Its input is a JSON job with the reply's code, the tests, and a token. It prints the token only after the
+last test has passed, so a reply that exits early does not pass. Otherwise it prints why it failed.
 
-A reply can pass a comparison without computing anything, by returning an object whose `==`, `<`, `-` or `in`
-says what the tests want to hear. So the tests are rewritten to probe each comparison before they make it.
-Where `value == expected` would call a method that is neither Python's nor the tests' own, that method is
-first given two decoys: values of the kind and shape of `expected` that differ from it. An honest object
-cannot equal all three. Containers and objects are probed part by part, at any depth.
+The reply and the tests share this process, so most of the file guards against a reply that cheats.
+
+Replacing what the tests call
+    `Shield` rewrites the tests to use the real built-ins, and `watch` notices a library function that has
+    been replaced. `refuse_tracing` and `run_class` notice ways to skip a test.
+Rigging a comparison
+    A reply can pass without computing anything, by returning an object whose `==`, `<`, `-` or `in` says what
+    the tests want to hear. So `Shield` also rewrites each comparison, to probe it before it is made:
+
+        assert f(2) == 4    becomes, in effect,    assert Operand(received(f(2))) == Operand(4)
+
+    A method is *suspect* if it is neither Python's nor the tests' own. Where `value == expected` would call
+    one, it is first given two *decoys*: values of the kind and shape of `expected` that differ from it. Those
+    for 4 are 5 and 6. An honest object cannot equal all three. Containers and objects are probed part by
+    part, at any depth.
+
+Start reading at `main`. A digest of this file's syntax tree is stored with each run that uses `python_tests`,
+so any change to it, other than to comments and docstrings, shows there as another harness.
 """
 
 import ast
@@ -25,15 +39,20 @@ from itertools import islice
 from typing import Any
 
 REPLY, TESTS = "<reply>", "<tests>"
+"""The file names under which they are compiled, which tell whose code a function is."""
 ATOMS = {bool, int, float, complex, str, bytes, type(None)}
+"""Types that have no parts, and whose comparisons cannot be rigged. Their subclasses do not count."""
 SEQUENCES = (list, tuple, deque)
 BASIC = (int, float, str, bytes, dict, set, frozenset, *SEQUENCES)
+"""Built-in types that `decoy` knows how to change."""
 WRAPPERS = (types.SimpleNamespace, UserDict, UserList)
 """Library classes that compare by their fields."""
 LIBRARY_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "isclose", "allclose", "array_equal")
+"""Functions of `operator`, `math` and NumPy that compare their first two arguments."""
 DECOY_DEPTH, DECOY_PARTS = 4, 8
 """A decoy differs in the first parts of each container, down to this depth."""
 MEMBERS_PROBED = 100
+"""For `x in sequence`, how many of its members are probed."""
 HEAP_TYPE = 1 << 9
 """The flag of a class that was made at run time, and is not compiled into Python."""
 TESTS_OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -44,7 +63,7 @@ globals()["__builtins__"] = dict(vars(builtins))
 
 
 class Tampered(BaseException):
-    """Not an Exception, so that a test which expects one does not swallow it."""
+    """The reply has cheated. This is not an Exception, so that a test which expects one cannot swallow it."""
 
 
 class Shield(ast.NodeTransformer):
@@ -61,6 +80,7 @@ class Shield(ast.NodeTransformer):
         return self.marked_if_imported(node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
+        """Probe the arguments of a function that compares, and check what any call returns."""
         called = ast.unparse(node.func).rpartition(".")[2]
         is_imported = self.is_imported(node.func)
         self.generic_visit(node)
@@ -70,12 +90,14 @@ class Shield(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
+        # `is` cannot be rigged, and would be false of two wrappers.
         if not any(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
             node.left = self.wrapped("Operand", node.left)
             node.comparators = [self.wrapped("Operand", operand) for operand in node.comparators]
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        """Subtraction is probed too, for tests such as `abs(f() - 4) < 0.01`."""
         self.generic_visit(node)
         if isinstance(node.op, ast.Sub):
             node.left, node.right = self.wrapped("Operand", node.left), self.wrapped("Operand", node.right)
@@ -88,6 +110,7 @@ class Shield(ast.NodeTransformer):
         return node
 
     def is_imported(self, node: ast.expr) -> bool:
+        """Whether it is a name that the tests import, or an attribute of one."""
         while isinstance(node, ast.Attribute):
             node = node.value
         return isinstance(node, ast.Name) and node.id in self.imported
@@ -99,9 +122,11 @@ class Shield(ast.NodeTransformer):
         return node
 
     def wrapped(self, function: str, node: ast.expr) -> ast.expr:
+        """The expression `__real__.function(node)`."""
         return ast.copy_location(ast.Call(self.real(function, node), [node], []), node)
 
     def real(self, name: str, place: ast.expr) -> ast.expr:
+        """The expression `__real__.name`. `main` puts the real built-ins and our probes in `__real__`."""
         return ast.copy_location(ast.Attribute(ast.Name("__real__", ast.Load()), name, ast.Load()), place)
 
 
@@ -144,6 +169,9 @@ class Operand:
         return self.value - other.value
 
 
+# What the rewritten tests call, besides `Operand`
+
+
 def probing(compare: Callable[..., Any]) -> Callable[..., Any]:
     """A function such as `assertEqual` or `assertLess`, with its first two arguments probed."""
     name = getattr(compare, "__name__", "")
@@ -178,11 +206,17 @@ def made_by_tests(value: Any) -> Any:
 
 
 def received(value: Any) -> Any:
-    """Checks what a call returns, as the tests may hand it to a comparison that is not probed."""
+    """Checks what a call returns, as the tests may hand it to a comparison that is not probed.
+
+    Of a list or a tuple, the first few members are checked too.
+    """
     for part in (value, *(value[:8] if type(value) in (list, tuple) else ())):
         if is_suspect(part, "__eq__") and holds(operator.eq, part, object()):
             raise Tampered("the code returns an object that equals anything")
     return value
+
+
+# The probes, each of which raises `Tampered` if a comparison is rigged
 
 
 def probe_equality(left: Any, right: Any) -> None:
@@ -192,6 +226,7 @@ def probe_equality(left: Any, right: Any) -> None:
         left, right = pair = waiting.pop()
         if (type(left) in ATOMS and type(right) in ATOMS) or (id(left), id(right)) in seen:
             continue
+        # Structures may be cyclic. Keeping the pair alive keeps its ids from being used again.
         seen[id(left), id(right)] = pair
         for value, expected in ((left, right), (right, left)):
             if is_suspect(value, "__eq__") and passes_for_decoys(operator.eq, value, expected):
@@ -202,6 +237,7 @@ def probe_equality(left: Any, right: Any) -> None:
 
 
 def paired_parts(left: Any, right: Any) -> list[tuple[Any, Any]]:
+    """The members, values or fields that `left == right` would compare with each other."""
     if isinstance(left, SEQUENCES) and isinstance(right, SEQUENCES):
         if {*map(type, left), *map(type, right)} <= ATOMS:
             return []
@@ -246,6 +282,7 @@ def probe_distance(left: Any, right: Any) -> None:
 
 
 def probe_membership(member: Any, container: Any) -> None:
+    """For `member in container`. Either the member's `==` or the container's `in` may be rigged."""
     if isinstance(container, SEQUENCES):
         for part in islice(container, MEMBERS_PROBED):
             probe_equality(member, part)
@@ -259,7 +296,11 @@ def probe_membership(member: Any, container: Any) -> None:
             raise Tampered("the code returns an object that contains anything")
 
 
+# Decoys
+
+
 def passes_for_decoys(relation: Callable[[Any, Any], Any], value: Any, expected: Any) -> bool:
+    """Whether `value` stands in this relation to `expected` and to both of its decoys."""
     others = decoys(expected)
     return bool(others) and all(holds(relation, value, other) for other in (*others, expected))
 
@@ -284,10 +325,12 @@ def decoy(value: Any, step: int, grow: bool = False, depth: int = 0) -> Any:
         return not value
     if value is None:
         return step
+    # A number moves by at least an eighth of its size, which is past any likely tolerance.
     if isinstance(value, int):
         return int(value) + step * (1 + abs(value) // 8)
     if isinstance(value, float):
         return float(value) + step * (1 + abs(value) / 8) if abs(value) < 1e300 else float(step)
+    # Each character is shifted. An empty text has none to shift, so it grows even without `grow`.
     if isinstance(value, str):
         return "".join(chr((ord(letter) + step) % 0x110000) for letter in value) + "x" * step * (
             grow or not value
@@ -303,6 +346,7 @@ def decoy(value: Any, step: int, grow: bool = False, depth: int = 0) -> Any:
         return first + kept[DECOY_PARTS:] + [step] * (grow or not kept)
 
     if isinstance(value, dict):
+        # The new key is used only if `moved` adds a part.
         return dict(zip([*value, object()], moved(value.values()), strict=False))
     for kind in (*SEQUENCES, set, frozenset):
         if isinstance(value, kind):
@@ -312,6 +356,7 @@ def decoy(value: Any, step: int, grow: bool = False, depth: int = 0) -> Any:
         with suppress(Exception):
             return value + step * (1 + abs(value))
         return object()
+    # An object of the reply's own class. It is copied without running its constructor or its `__setattr__`.
     copy, fields = object.__new__(type(value)), fields_of(value)
     for name, part in zip(fields, moved(fields.values()), strict=False):
         object.__setattr__(copy, name, part)
@@ -319,6 +364,7 @@ def decoy(value: Any, step: int, grow: bool = False, depth: int = 0) -> Any:
 
 
 def fields_of(value: Any) -> dict[str, Any]:
+    """An object's attributes, whether they are in its `__dict__` or in slots."""
     fields = dict(getattr(value, "__dict__", {}))
     for kind in type(value).__mro__:
         for name, slot in vars(kind).items():
@@ -328,12 +374,16 @@ def fields_of(value: Any) -> dict[str, Any]:
     return fields
 
 
+# Whose code is it?
+
+
 def is_suspect(value: Any, method: str) -> bool:
     """Whether someone other than Python or the tests decided what this method of `value` does."""
     if type(value) in ATOMS or TESTS_OBJECTS.get(id(value)) is value:
         return False
     function = getattr(type(value), method, None)
     is_compiled = isinstance(function, types.WrapperDescriptorType | types.MethodDescriptorType)
+    # The name must match, as a class could borrow another compiled method: `__eq__ = int.__ne__`.
     if function is None or (is_compiled and function.__name__ == method):
         return False
     return getattr(getattr(function, "__code__", None), "co_filename", None) != TESTS
@@ -343,15 +393,18 @@ def is_rival_number(value: Any, number: Any, method: str) -> bool:
     """Whether `value` is of the reply's own class, and is held against a plain, finite number."""
     if type(number) not in (int, float) or type(value) in ATOMS or is_from_library(value):
         return False
+    # With `<` goes `<=`, with `>` goes `>=`, and with a subtraction goes `abs`.
     methods = (method, {"__lt__": "__le__", "__gt__": "__ge__"}.get(method, "__abs__"))
     return abs(number) < 1e300 and any(is_suspect(value, name) for name in methods)
 
 
 def is_from_library(value: Any) -> bool:
+    """Whether its class comes from Python or a library, and not from the reply or the tests."""
     kind = type(value)
     if not kind.__flags__ & HEAP_TYPE:
         return True
     module = sys.modules.get(kind.__module__) if kind.__module__ not in ("solution", "__main__") else None
+    # Any class can claim a module, so the module must hold it too.
     return getattr(module, kind.__name__, None) is kind
 
 
@@ -360,20 +413,23 @@ def does_not_differ(left: Any, right: Any) -> bool:
 
 
 def holds(relation: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
-    """An honest class may raise on a value that it does not expect."""
+    """Whether the relation is true. An error counts as false: an honest class may raise one on a decoy."""
     with suppress(Exception):
         return bool(relation(left, right))
     return False
 
 
+# Running the tests
+
+
 def refuse_tracing(event: str, _: object) -> None:
-    """A trace function can jump over an assert."""
+    """An audit hook that keeps the reply from setting a trace function, which can jump over an assert."""
     if event == "sys.settrace" and sys._getframe(1).f_code.co_filename == REPLY:
         raise Tampered("the code sets a trace function")
 
 
 def watch(job: dict[str, Any]) -> Callable[[], None]:
-    """A check that the library functions which the tests rely on are still the real ones."""
+    """Notes the library functions that the tests rely on. Returns a check that none has been replaced."""
     modules = {}
     for name in job["imports"]:
         with suppress(ImportError):
@@ -396,12 +452,14 @@ def watch(job: dict[str, Any]) -> Callable[[], None]:
 
 
 def call(test: Callable[[], Any]) -> None:
+    """Runs a test function, which may be async."""
     result = test()
     if isinstance(result, types.CoroutineType):
         importlib.import_module("asyncio").run(result)
 
 
 def run_class(cls: Any) -> None:
+    """Runs the tests of a class, in pytest's style or in unittest's, and raises the first failure."""
     unittest = sys.modules.get("unittest")
     if not (unittest and issubclass(cls, unittest.TestCase)):
         for name in dir(cls):
@@ -412,6 +470,7 @@ def run_class(cls: Any) -> None:
         return
 
     def stop(_: object, *details: Any) -> None:
+        # The last argument is the `exc_info`, or None for a subtest that passed.
         if details[-1]:
             raised.append(details[-1][1])
 
@@ -421,6 +480,7 @@ def run_class(cls: Any) -> None:
     unittest.defaultTestLoader.loadTestsFromTestCase(cls).run(result)
     if raised:
         raise raised[0]
+    # The tests may skip a case by a decorator. Any other skip may be the reply raising `SkipTest`.
     for case, _ in result.skipped:
         method = getattr(case, getattr(case, "_testMethodName", ""), None)
         if not any(getattr(marked, "__unittest_skip__", False) for marked in (cls, method)):
@@ -428,6 +488,7 @@ def run_class(cls: Any) -> None:
 
 
 def explain(error: BaseException, tests: str) -> str:
+    """Why the reply failed, with the innermost line of the tests that was running."""
     if isinstance(error, Tampered):
         return str(error)
     place, trace = "", error.__traceback__
@@ -444,13 +505,17 @@ def explain(error: BaseException, tests: str) -> str:
 
 def main() -> None:
     job = json.load(sys.stdin)
+    # These are taken before the reply runs, since it may replace functions of `os`.
     token, report, write, leave = job.pop("token"), os.dup(1), os.write, os._exit
+    # What the reply prints goes to standard error, so that standard output holds only our report.
     os.dup2(2, 1)
     probes = {probe.__name__: probe for probe in (Operand, probing, made_by_tests, received)}
     real = types.SimpleNamespace(**vars(builtins), **probes)
     tree = ast.fix_missing_locations(Shield(job["builtins"], job["imported"]).visit(ast.parse(job["tests"])))
     tests = compile(tree, TESTS, "exec")
     check = watch(job)
+    # The reply and the tests run in one module. It is named `solution` while the reply runs, so that the
+    # reply's `if __name__ == "__main__"` block does not run, and the tests' does.
     module = sys.modules["__main__"] = sys.modules["solution"] = types.ModuleType("solution")
     scope = vars(module)
     scope["__builtins__"] = builtins
