@@ -5,7 +5,7 @@ import pytest
 
 from pytest_modeleval.host import stopwatch
 from pytest_modeleval.host.jobs import Job
-from pytest_modeleval.host.play import play
+from pytest_modeleval.host.multi_call import run_job
 from pytest_modeleval.models import user_code
 from pytest_modeleval.records import Decoding, Key, Reply, Request
 from tests.user_modules import write_module  # noqa: F401
@@ -34,7 +34,7 @@ def test_a_pipeline_s_time_is_its_own_and_its_calls_without_our_queue(write_modu
         return Reply("x", seconds=seconds)
 
     user_code.load(JOB.pipeline).work = lambda: setattr(clock, "now", clock.now + 3)
-    assert play(JOB, ask).seconds == total
+    assert run_job(JOB, ask).seconds == total
 
 
 def test_calls_that_overlap_take_as_long_as_the_longest(clock):
@@ -47,5 +47,5 @@ def test_calls_that_overlap_take_as_long_as_the_longest(clock):
 
 def test_a_pipeline_with_a_client_of_its_own_does_not_use_zero_tokens(write_module):
     write_module("def run(question, model): return {'output': 'x', 'output_tokens': 3}")
-    reply = play(JOB, None)
+    reply = run_job(JOB, None)
     assert (reply.prompt_tokens, reply.output_tokens) == (None, 3)

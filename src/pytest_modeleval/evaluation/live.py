@@ -138,7 +138,9 @@ class Live:
         """The reply that a probe already got for this job, unless the probe's finding changes it."""
         for traced in self._probed.get(job.key, ()):
             if replace(traced.job, opens_reasoning=job.opens_reasoning) == job:
-                needs_tag = any(job.read(reply) is not reply for reply in traced.calls or [traced.reply])
+                needs_tag = any(
+                    job.restore_opening_tag(reply) is not reply for reply in traced.calls or [traced.reply]
+                )
                 return None if needs_tag else traced.reply
         return None
 

@@ -1,4 +1,4 @@
-"""Starts a model host, and matches its answers to the calls they belong to."""
+"""pytest's side of the host: starts the process, sends it calls, and matches its answers to them."""
 
 import itertools
 import os
@@ -16,14 +16,23 @@ from contextlib import suppress
 from typing import IO, Any, cast
 
 from pytest_modeleval.errors import RunStopped
-from pytest_modeleval.host.jobs import STATUS, Job, Status, Trace
+from pytest_modeleval.host.jobs import Job, Trace
+from pytest_modeleval.host.protocol import STATUS, Answer, Call, Status
 from pytest_modeleval.models.backend import Checked, ModelOptions
 from pytest_modeleval.records import Identity, Reply
 from pytest_modeleval.runs.schema import Speed
 
+KILLED = -9
+"""The status of a process that got SIGKILL, which is what Linux sends when memory runs out."""
+LOG_TAIL_BYTES = 400
+
 
 class Host:
-    """A child process that holds the only copy of a model. If it dies, every call fails with `RunStopped`."""
+    """A child process that holds the only copy of a model. If it dies, every call fails with `RunStopped`.
+
+    Call `open` first, and `start` before any job is run. Calls do not wait for the model: they return
+    futures. Callbacks on those run in the thread that reads the answers, so they must not wait for the host.
+    """
 
     def __init__(self, show_output: bool = False) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -32,102 +41,145 @@ class Host:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if show_output else self._log,
+            # The host must find the user's modules wherever pytest does.
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            # In a process group of its own, it can be killed with all that it starts.
             start_new_session=True,
         )
-        self._numbers = itertools.count()
-        self._waiting: dict[int, Future[Any]] = {}
+        self._calls = cast(IO[bytes], self._process.stdin)
+        self._answers = cast(IO[bytes], self._process.stdout)
+        self._write_lock = threading.Lock()
+
         self._lock = threading.Lock()
-        self._writing = threading.Lock()
-        self._gone: RunStopped | None = None
-        self._counted = (time.monotonic(), 0)
+        self._numbers = itertools.count()
+        self._unanswered: dict[int, Future[Any]] = {}
+        self._failure: RunStopped | None = None
+
+        self._last_token_count = 0
+        self._last_counted_at = time.monotonic()
         self.speeds: list[float] = []
-        self.peak_memory = self.reused = 0
-        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._read, self._reap)]
+        """Tokens a second, between one status and the next that shows progress."""
+        self.peak_memory = 0
+        self.reused = 0
+        """How many replies have come from the cache."""
+
+        self._threads = [
+            threading.Thread(target=self._read_answers, daemon=True),
+            threading.Thread(target=self._kill_leftovers, daemon=True),
+        ]
         for thread in self._threads:
             thread.start()
 
     def open(self, options: ModelOptions) -> Future[Identity]:
+        """Find the model, without loading its weights."""
         return self._call("open", options)
 
     def check(self, jobs: Sequence[Job]) -> Future[Checked]:
+        """Find the jobs that the model cannot serve. A broken pipeline or tool raises `Misuse`."""
         return self._call("check", jobs)
 
     def tool_schemas(self, job: Job) -> Future[tuple[dict[str, Any], ...]]:
         return self._call("tool_schemas", job)
 
     def forget(self) -> Future[None]:
+        """Drop the model's cached replies."""
         return self._call("forget")
 
     def start(self, run_id: str, fresh: bool, shared: bool) -> Future[None]:
-        """`shared`: replies may come from other runs, and go to them."""
+        """Say how the cache is to be used. See `CachedModel` for the arguments."""
         return self._call("start", run_id, fresh, shared)
 
     def warm_up(self, jobs: Sequence[Job]) -> Future[None]:
+        """Run these jobs and drop their replies, so that the costs of first calls are not timed."""
         return self._call("warm_up", jobs)
 
     def trace(self, jobs: Sequence[Job]) -> Future[list[Trace]]:
+        """Run the jobs, and give the model's reply to each of their calls too."""
         return self._call("trace", jobs)
 
     def submit(self, jobs: Sequence[Job]) -> list[Future[Reply]]:
-        numbered = [self._expect() for _ in jobs]
-        accepted = self._call("run", {number: job for (number, _), job in zip(numbered, jobs, strict=True)})
-        accepted.add_done_callback(self._fail_unless_accepted)
-        return [future for _, future in numbered]
+        """Run the jobs. One that fails by itself gives a reply with an `error`."""
+        jobs_by_number = {}
+        futures = []
+        for job in jobs:
+            number, future = self._expect_answer()
+            jobs_by_number[number] = job
+            futures.append(future)
+        self._call("run", jobs_by_number).add_done_callback(self._fail_unless_accepted)
+        return futures
 
     def speed(self) -> Speed | None:
+        """The quartiles of `speeds`, if there are enough."""
         if len(self.speeds) < 2:
             return None
-        low, median, high = (
-            round(value, 1) for value in statistics.quantiles(self.speeds, method="inclusive")
-        )
-        return Speed(median=median, low=low, high=high)
+        low, median, high = statistics.quantiles(self.speeds, method="inclusive")
+        return Speed(median=round(median, 1), low=round(low, 1), high=round(high, 1))
 
     def close(self) -> None:
-        self._fail("the model host was closed")
+        self._fail_everything("the model host was closed")
         self._process.kill()
         for thread in self._threads:
             thread.join(timeout=10)
-        for pipe in (self._process.stdin, self._log):
+        for file in (self._calls, self._log):
             with suppress(OSError):
-                cast(IO[bytes], pipe).close()
+                file.close()
 
-    def _expect(self) -> tuple[int, Future[Any]]:
+    def _call(self, method: str, *arguments: Any) -> Future[Any]:
+        number, future = self._expect_answer()
+        # A broken or closed pipe means that the host is gone, which `_read_answers` reports.
+        with self._write_lock, suppress(OSError, ValueError):
+            self._calls.write(pickle.dumps(Call(number, method, arguments)))
+            self._calls.flush()
+        return future
+
+    def _expect_answer(self) -> tuple[int, Future[Any]]:
+        """A new number, and the future that will get the answer with that number."""
         future: Future[Any] = Future()
         with self._lock:
             number = next(self._numbers)
-            if self._gone:
-                future.set_exception(self._gone)
+            if self._failure:
+                future.set_exception(self._failure)
             else:
-                self._waiting[number] = future
+                self._unanswered[number] = future
         return number, future
 
-    def _call(self, method: str, *arguments: Any) -> Future[Any]:
-        number, future = self._expect()
-        calls = cast(IO[bytes], self._process.stdin)
-        # A broken pipe means that the host is gone, which the reader reports.
-        with self._writing, suppress(OSError, ValueError):
-            calls.write(pickle.dumps((number, method, arguments)))
-            calls.flush()
-        return future
-
-    def _read(self) -> None:
-        with cast(IO[bytes], self._process.stdout) as answers, suppress(Exception):
+    def _read_answers(self) -> None:
+        # The end of the stream raises an error, and an answer that was cut short may raise any kind.
+        with self._answers, suppress(Exception):
             while True:
-                number, value, reused = pickle.load(answers)
-                self.reused = max(self.reused, reused)
-                if number == STATUS:
-                    self._note(value)
-                    continue
-                with self._lock:
-                    future = self._waiting.pop(number, None)
-                if future:
-                    (future.set_exception if isinstance(value, Exception) else future.set_result)(value)
+                self._receive(pickle.load(self._answers))
+        # The pipe closes a moment before the exit status is known.
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=2)
-        self._fail(self._cause_of_death())
+        self._fail_everything(self._cause_of_death())
 
-    def _reap(self) -> None:
+    def _receive(self, answer: Answer) -> None:
+        # Several threads send answers, so an older count may arrive later.
+        self.reused = max(self.reused, answer.reused)
+        if answer.number == STATUS:
+            self._record_status(answer.value)
+            return
+        with self._lock:
+            future = self._unanswered.pop(answer.number, None)
+        if future is None:
+            return
+        if isinstance(answer.value, Exception):
+            future.set_exception(answer.value)
+        else:
+            future.set_result(answer.value)
+
+    def _record_status(self, status: Status) -> None:
+        self.peak_memory = max(self.peak_memory, status.memory_bytes)
+        if status.tokens <= self._last_token_count:
+            return
+        now = time.monotonic()
+        # The time up to the first tokens includes loading the weights, so it gives no speed.
+        if self._last_token_count:
+            self.speeds.append((status.tokens - self._last_token_count) / (now - self._last_counted_at))
+        self._last_token_count = status.tokens
+        self._last_counted_at = now
+
+    def _kill_leftovers(self) -> None:
         """Once the host ends, kill the processes that it started, which would hold its pipes open."""
         self._process.wait()
         if sys.platform != "win32":
@@ -136,27 +188,24 @@ class Host:
 
     def _cause_of_death(self) -> str:
         status = self._process.returncode
-        how = "was killed, perhaps for want of memory" if status == -9 else f"died with status {status}"
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 400))
-        last = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        return f"the model host {how}" + (f"; its last output: {last}" if last else "")
+        if status == KILLED:
+            cause = "the model host was killed, perhaps for want of memory"
+        else:
+            cause = f"the model host died with status {status}"
+        log_size = self._log.seek(0, os.SEEK_END)
+        self._log.seek(max(0, log_size - LOG_TAIL_BYTES))
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"{cause}; its last output: {last_line}" if last_line else cause
 
-    def _fail_unless_accepted(self, call: Future[None]) -> None:
-        if error := call.exception():
-            self._fail(str(error))
+    def _fail_unless_accepted(self, run_call: Future[None]) -> None:
+        """If `run` itself fails, its jobs will never be answered."""
+        if error := run_call.exception():
+            self._fail_everything(str(error))
 
-    def _fail(self, why: str) -> None:
+    def _fail_everything(self, why: str) -> None:
+        """Fail each unanswered call and job, and all later ones. The first reason given stands."""
         with self._lock:
-            self._gone = self._gone or RunStopped(why)
-            waiting, self._waiting = self._waiting, {}
-        for future in waiting.values():
-            future.set_exception(self._gone)
-
-    def _note(self, status: Status) -> None:
-        self.peak_memory = max(self.peak_memory, status.memory_bytes)
-        then, tokens = self._counted
-        now = time.monotonic()
-        if status.tokens > tokens or not tokens:
-            self._counted = (now, status.tokens)
-        if status.tokens > tokens > 0:
-            self.speeds.append((status.tokens - tokens) / (now - then))
+            self._failure = self._failure or RunStopped(why)
+            unanswered, self._unanswered = self._unanswered, {}
+        for future in unanswered.values():
+            future.set_exception(self._failure)

@@ -18,24 +18,29 @@ class Job:
     """The item's prompt alone."""
     category: str | None = None
     later_turns: tuple[str, ...] = ()
+    """The user's messages after the first, in a conversation."""
     pipeline: str | None = None
+    """`module:name` of the user's function that stands between the item and the model."""
     tools: tuple[str, ...] = ()
     """`module:name` of each function, or of one world class."""
     world: Any = None
     """The state that the item's toy world starts in."""
     max_steps: int = 8
+    """The most calls of the model in one tool loop."""
     folder: str = "."
     """The suite's folder, where modules are looked for before the working directory."""
     opens_reasoning: bool = False
-    """The model's chat template does, so a reply that is cut off inside it is given the opening tag."""
+    """The model's chat template puts the tag that opens reasoning in the prompt. See `opened_reasoning`."""
 
     @property
     def is_single_call(self) -> bool:
         return not (self.later_turns or self.pipeline or self.tools)
 
-    def read(self, reply: Reply) -> Reply:
-        """The model's reply to one of this job's calls, with the opening tag if it needs one."""
-        return with_opening_tag(reply, bool(self.request.decoding.stop)) if self.opens_reasoning else reply
+    def restore_opening_tag(self, reply: Reply) -> Reply:
+        """The model's reply to one of this job's calls, with the tag if it was cut off inside reasoning."""
+        if not self.opens_reasoning:
+            return reply
+        return with_opening_tag(reply, has_stop_strings=bool(self.request.decoding.stop))
 
     def asking(self, text: str) -> Prompt:
         """`text` as a prompt of its own, after this job's system prompt."""
@@ -52,13 +57,3 @@ class Trace:
     job: Job
     reply: Reply
     calls: list[Reply]
-
-
-STATUS = -1
-"""The number under which the host sends its status unasked."""
-
-
-@dataclass(frozen=True, slots=True)
-class Status:
-    tokens: int
-    memory_bytes: int

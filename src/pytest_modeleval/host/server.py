@@ -1,4 +1,9 @@
-"""The host's own side: answers the calls that arrive on standard input, until it closes."""
+"""The host's own side: answers the calls that arrive on standard input, until that closes.
+
+The main thread only reads calls. A second thread carries them out, one at a time and in order. Jobs of one
+call go straight to the model, all together, so that it can batch them. Each other job runs in a thread from
+a pool, and waits there for each of its calls.
+"""
 
 import os
 import pickle
@@ -17,146 +22,170 @@ import psutil
 from pytest_modeleval.cache import Cache, cache_folder
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
 from pytest_modeleval.host.cached_model import CachedModel, forget
-from pytest_modeleval.host.jobs import STATUS, Job, Status, Trace
-from pytest_modeleval.host.play import check_job, first_request, play
+from pytest_modeleval.host.jobs import Job, Trace
+from pytest_modeleval.host.multi_call import check_job, first_request, run_job
+from pytest_modeleval.host.protocol import STATUS, Answer, Call, Status
 from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
 from pytest_modeleval.models.backend import Checked, Model, ModelOptions, check_requests, open_model
 from pytest_modeleval.records import Identity, Reply, Request
 
-PLAYED_AT_ONCE = 128
+JOBS_AT_ONCE = 128
+"""How many multi-call jobs run at once, so that their calls can fill a batch."""
 STATUS_SECONDS = 0.5
 
 
 class Server:
-    model: Model
-    cached: CachedModel
+    """Carries out calls. The methods that they name are described in `client.Host`."""
 
     def __init__(self, answers: BinaryIO) -> None:
-        self.answers = answers
-        self.sending = threading.Lock()
-        self.cache = Cache(cache_folder())
+        self._answers = answers
+        self._write_lock = threading.Lock()
+        self._cache = Cache(cache_folder())
+        self._model: Model
+        self._cached_model: CachedModel | None = None
+
+    def handle(self, call: Call) -> None:
+        method: Callable[..., Any] = getattr(self, call.method)
+        try:
+            self._send(call.number, method(*call.arguments))
+        except (Misuse, RunStopped) as error:
+            self._send(call.number, type(error)(str(error)))
+        except BaseException as error:
+            traceback.print_exc()
+            self._send(call.number, RunStopped(f"the model host failed: {describe(error)}"))
 
     def open(self, options: ModelOptions) -> Identity:
-        self.model = open_model(options, self.cache.memo)
-        self.timeout = options.timeout
-        self.concurrency = options.concurrency or DEFAULT_CONCURRENCY
-        self.players = ThreadPoolExecutor(max(PLAYED_AT_ONCE, options.concurrency or 0))
-        # More of them would wait for each other in the user's code, and that wait would be timed.
-        self.timed_players = ThreadPoolExecutor(self.concurrency)
-        return self.model.identity
+        self._model = open_model(options, self._cache.memo)
+        self._timeout = options.timeout
+        self._concurrency = options.concurrency or DEFAULT_CONCURRENCY
+        self._pool = ThreadPoolExecutor(max(JOBS_AT_ONCE, self._concurrency))
+        # Any more timed jobs would wait for each other in the user's code, and that wait would be timed.
+        self._timed_pool = ThreadPoolExecutor(self._concurrency)
+        return self._model.identity
 
     def check(self, jobs: Sequence[Job]) -> Checked:
         for job in jobs:
             check_job(job)
-        return check_requests(self.model, [first_request(job) for job in jobs])
+        return check_requests(self._model, [first_request(job) for job in jobs])
 
     def tool_schemas(self, job: Job) -> tuple[dict[str, Any], ...]:
         return first_request(job).tools
 
     def forget(self) -> None:
-        forget(self.model, self.cache)
+        forget(self._model, self._cache)
 
     def start(self, run_id: str, fresh: bool, shared: bool) -> None:
-        self.cached = CachedModel(self.model, self.cache, run_id, fresh, shared)
-        threading.Thread(target=self._report_status, daemon=True).start()
+        self._cached_model = CachedModel(self._model, self._cache, run_id, fresh, shared)
+        threading.Thread(target=self._keep_sending_status, daemon=True).start()
 
     def run(self, jobs: dict[int, Job]) -> None:
-        """Start the jobs. Each is answered under its own number."""
-        single = {number: job.request for number, job in jobs.items() if job.is_single_call}
-        futures = dict(zip(single, self.cached.submit(list(single.values())), strict=True))
+        """Start the jobs. Each is answered under its own number, when it ends."""
+        single_calls = {number: job.request for number, job in jobs.items() if job.is_single_call}
+        futures = dict(zip(single_calls, self._submit(list(single_calls.values())), strict=True))
         for number, job in jobs.items():
-            future = futures.get(number) or self._players(job).submit(play, job, self._ask, self.timeout)
-            future.add_done_callback(partial(self._finish, number, job))
+            if job.is_single_call:
+                future = futures[number]
+            else:
+                future = self._pool_for(job).submit(run_job, job, self._ask, self._timeout)
+            future.add_done_callback(partial(self._send_reply, number, job))
 
     def trace(self, jobs: Sequence[Job]) -> list[Trace]:
-        """Run the jobs to their ends, and keep each call's reply as the model gave it."""
-        futures = [self._players(job).submit(self._trace, job) for job in jobs]
+        futures = [self._pool_for(job).submit(self._trace_job, job) for job in jobs]
         return [future.result() for future in futures]
 
     def warm_up(self, jobs: Sequence[Job]) -> None:
-        """Run each timed job as many times at once as the run will, and drop the replies.
+        """Run each timed job as many times at once as the run will.
 
         First calls load weights, open connections and fill a pipeline's indexes, and none of that is latency.
         One job is repeated, so that a server's own cache learns as little as it can of the suite.
         """
         for job in jobs:
-            self.trace([job] * self.concurrency)
+            self.trace([job] * self._concurrency)
 
-    def status(self) -> Status:
-        tokens = getattr(self.model, "tokens_generated", self.cached.output_tokens)
-        return Status(tokens, psutil.Process().memory_info().rss)
-
-    def call(self, number: int, method: str, arguments: Sequence[Any]) -> None:
-        function: Callable[..., Any] = getattr(self, method)
-        try:
-            self._send(number, function(*arguments))
-        except (Misuse, RunStopped) as error:
-            self._send(number, type(error)(str(error)))
-        except BaseException as error:
-            traceback.print_exc()
-            self._send(number, RunStopped(f"the model host failed: {describe(error)}"))
+    def _submit(self, requests: Sequence[Request]) -> list[Future[Reply]]:
+        assert self._cached_model, "`start` comes before any job"
+        return self._cached_model.submit(requests)
 
     def _ask(self, request: Request) -> Reply:
-        return self.cached.submit([request])[0].result()
+        return self._submit([request])[0].result()
 
-    def _players(self, job: Job) -> ThreadPoolExecutor:
-        return self.timed_players if job.request.timed else self.players
+    def _pool_for(self, job: Job) -> ThreadPoolExecutor:
+        return self._timed_pool if job.request.timed else self._pool
 
-    def _trace(self, job: Job) -> Trace:
+    def _trace_job(self, job: Job) -> Trace:
         calls: list[Reply] = []
 
-        def ask(request: Request) -> Reply:
-            calls.append(reply := self._ask(request))
+        def ask_and_record(request: Request) -> Reply:
+            reply = self._ask(request)
+            calls.append(reply)
             return reply
 
         try:
-            reply = ask(job.request) if job.is_single_call else play(job, ask, self.timeout)
+            if job.is_single_call:
+                reply = ask_and_record(job.request)
+            else:
+                reply = run_job(job, ask_and_record, self._timeout)
         except (RunStopped, Misuse) as error:
             raise RunStopped(str(error)) from None
         except BaseException as error:
-            reply = _failed(error)
+            reply = _error_reply(error)
         return Trace(job, reply, calls)
 
-    def _finish(self, number: int, job: Job, future: Future[Reply]) -> None:
+    def _send_reply(self, number: int, job: Job, future: Future[Reply]) -> None:
         try:
-            # A job that was played has had each of its calls read already.
-            self._send(number, job.read(future.result()) if job.is_single_call else future.result())
+            reply = future.result()
+            # `run_job` has done this for each call of the other jobs.
+            if job.is_single_call:
+                reply = job.restore_opening_tag(reply)
+            self._send(number, reply)
         except (RunStopped, Misuse) as error:
             self._send(number, RunStopped(str(error)))
         except BaseException as error:
-            self._send(number, _failed(error))
+            self._send(number, _error_reply(error))
 
-    def _report_status(self) -> None:
+    def _keep_sending_status(self) -> None:
+        assert self._cached_model
         while True:
             time.sleep(STATUS_SECONDS)
-            self._send(STATUS, self.status())
+            # A model that counts tokens as it generates them shows progress before any reply has ended.
+            tokens = getattr(self._model, "tokens_generated", self._cached_model.output_tokens)
+            self._send(STATUS, Status(tokens, psutil.Process().memory_info().rss))
 
     def _send(self, number: int, value: Any) -> None:
-        reused = self.cached.reused if hasattr(self, "cached") else 0
-        data = pickle.dumps((number, value, reused))
-        with self.sending:
-            self.answers.write(data)
-            self.answers.flush()
+        reused = self._cached_model.reused if self._cached_model else 0
+        data = pickle.dumps(Answer(number, value, reused))
+        with self._write_lock:
+            self._answers.write(data)
+            self._answers.flush()
 
 
-def _failed(error: BaseException) -> Reply:
+def _error_reply(error: BaseException) -> Reply:
+    # A `ModelError` explains itself. Any other is unexpected, so its traceback goes to the log.
     if not isinstance(error, ModelError):
         traceback.print_exception(error)
     return Reply(error=describe(error))
 
 
+def _take_over_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+    """The pipes for calls and answers. The user's code then reads nothing, and prints to standard error."""
+    stdin, stdout, stderr = 0, 1, 2
+    calls = os.fdopen(os.dup(stdin), "rb")
+    answers = os.fdopen(os.dup(stdout), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), stdin)
+    os.dup2(stderr, stdout)
+    return calls, answers
+
+
 def main() -> None:
-    # Users' code prints and reads input; neither may touch the pipes.
-    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    calls, answers = _take_over_standard_streams()
     server = Server(answers)
     # This thread only reads, so it sees the pipe close however busy the model is.
-    in_turn = ThreadPoolExecutor(1)
+    handler = ThreadPoolExecutor(1)
     try:
         while True:
-            in_turn.submit(server.call, *pickle.load(calls))
+            handler.submit(server.handle, pickle.load(calls))
     finally:
+        # pytest has gone. End at once, with every process that the user's code started.
         if sys.platform != "win32" and os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)
         os._exit(0)

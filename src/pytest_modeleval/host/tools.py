@@ -1,8 +1,15 @@
-"""The user's functions as tools: their schemas, and running the model's calls against a toy world."""
+"""Offers the user's functions to the model as tools, and runs the calls that it makes.
+
+A suite's `tools` are functions, and at most one class: the *world*. The world's public methods are tools
+too. Each trial gets an instance of its own, whose `state` is scored at the end.
+
+A tool's signature becomes a pydantic model. That gives the JSON schema which the model is shown, and checks
+the arguments which it sends.
+"""
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
@@ -15,19 +22,25 @@ from pytest_modeleval.host.jobs import Job
 from pytest_modeleval.models import user_code
 from pytest_modeleval.models.tool_calls import Call
 
+FIELD_PREFIX = "argument_"
+"""Goes before a parameter's name to name its field, since pydantic keeps some names for itself."""
+
 
 @dataclass(frozen=True)
 class Tool:
     function: Callable[..., Any]
-    is_method: bool
+    takes_world: bool
+    """It is a method, and needs the world as `self`."""
     arguments: type[BaseModel]
-    """Its fields take the parameters' names as aliases, since pydantic keeps some names for itself."""
     schema: dict[str, Any]
+    """In the OpenAI format."""
 
 
 @dataclass(frozen=True)
 class Toolbox:
-    world: type | None
+    """A suite's tools, which all of its items share."""
+
+    world_class: type | None
     tools: dict[str, Tool]
 
     @property
@@ -35,78 +48,79 @@ class Toolbox:
         return tuple(tool.schema for tool in self.tools.values())
 
 
-def toolbox(job: Job) -> Toolbox:
-    return _toolbox(tuple(user_code.load(spec, job.folder) for spec in job.tools))
+def load_toolbox(job: Job) -> Toolbox:
+    return _make_toolbox(tuple(user_code.load(name, job.folder) for name in job.tools))
 
 
 @cache
-def _toolbox(offered: tuple[Any, ...]) -> Toolbox:
-    worlds = [each for each in offered if inspect.isclass(each)]
+def _make_toolbox(functions_and_classes: tuple[Any, ...]) -> Toolbox:
+    worlds = list(filter(inspect.isclass, functions_and_classes))
     if len(worlds) > 1:
         raise Misuse(f"tools: {worlds[0].__name__} and {worlds[1].__name__} are both worlds. Offer one.")
     tools: dict[str, Tool] = {}
-    for each in offered:
-        if each in worlds:
-            members = [pair for pair in inspect.getmembers(each, inspect.isroutine) if pair[0][0] != "_"]
-            if not members:
-                raise Misuse(f"tools: {each.__name__} has no public method. Its methods are the tools.")
-        else:
-            members = [(getattr(each, "__name__", type(each).__name__), each)]
-        for name, function in members:
+    for source in functions_and_classes:
+        for name, function in _named_functions(source):
             if name in tools:
                 raise Misuse(f"tools: two are named {name!r}. Rename one.")
-            is_method = each in worlds and inspect.isfunction(inspect.getattr_static(each, name))
-            tools[name] = _tool(name, function, is_method)
+            # Static methods and class methods take no instance.
+            takes_world = source in worlds and inspect.isfunction(inspect.getattr_static(source, name))
+            tools[name] = _make_tool(name, function, takes_world)
     return Toolbox(worlds[0] if worlds else None, tools)
 
 
-def _tool(name: str, function: Callable[..., Any], is_method: bool) -> Tool:
-    fields: dict[str, Any] = {}
+def _named_functions(source: Any) -> Iterator[tuple[str, Callable[..., Any]]]:
+    """A function with its name, or each public method of a class with its name."""
+    if not inspect.isclass(source):
+        # An object that can be called may have no name of its own.
+        yield getattr(source, "__name__", type(source).__name__), source
+        return
+    methods = inspect.getmembers(source, inspect.isroutine)
+    public = [(name, method) for name, method in methods if not name.startswith("_")]
+    if not public:
+        raise Misuse(f"tools: {source.__name__} has no public method. Its methods are the tools.")
+    yield from public
+
+
+def _make_tool(name: str, function: Callable[..., Any], takes_world: bool) -> Tool:
     try:
-        for each in list(inspect.signature(function, eval_str=True).parameters.values())[is_method:]:
-            if each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
-                raise TypeError(f"`{each}` cannot be passed by name")
-            fields[f"argument_{each.name}"] = (
-                Any if each.annotation is each.empty else each.annotation,
-                Field(... if each.default is each.empty else each.default, alias=each.name),
-            )
-        arguments = create_model(name, __config__=ConfigDict(extra="forbid", strict=True), **fields)
-        parameters = arguments.model_json_schema()
+        parameters = list(inspect.signature(function, eval_str=True).parameters.values())
+        arguments = _model_of_arguments(name, parameters[1:] if takes_world else parameters)
+        json_schema = arguments.model_json_schema()
     except Exception as error:
         cause = describe(error).partition("\n")[0]
         raise Misuse(
             f"tools: {name} has no schema: {cause}. Give it named parameters of JSON types."
         ) from None
-    for part in (parameters, *parameters["properties"].values()):
+    # pydantic's titles only repeat the names.
+    for part in (json_schema, *json_schema["properties"].values()):
         part.pop("title", None)
-    described = {"name": name, "description": inspect.getdoc(function) or "", "parameters": parameters}
-    return Tool(function, is_method, arguments, {"type": "function", "function": described})
+    declaration = {"name": name, "description": inspect.getdoc(function) or "", "parameters": json_schema}
+    return Tool(function, takes_world, arguments, {"type": "function", "function": declaration})
 
 
-def _initial_state(cell: Any) -> Any:
-    """A copy of the item's state, which in a CSV file is JSON text."""
-    return json.loads(cell) if isinstance(cell, str) and cell.lstrip()[:1] in ("{", "[") else deepcopy(cell)
+def _model_of_arguments(name: str, parameters: list[inspect.Parameter]) -> type[BaseModel]:
+    fields: dict[str, Any] = {}
+    for parameter in parameters:
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise TypeError(f"`{parameter}` cannot be passed by name")
+        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        # To pydantic, a default of `...` means that the field is required.
+        default = ... if parameter.default is parameter.empty else parameter.default
+        fields[FIELD_PREFIX + parameter.name] = (annotation, Field(default, alias=parameter.name))
+    return create_model(name, __config__=ConfigDict(extra="forbid", strict=True), **fields)
 
 
-class Workbench:
-    """The tools of one trial of one item, with a world of its own."""
+class ToolRunner:
+    """Runs the tool calls of one trial of one item, in a world of its own."""
 
     def __init__(self, job: Job) -> None:
-        self._box = toolbox(job)
-        self._world = None
-        if self._box.world is not None:
-            try:
-                self._world = self._box.world(*([] if job.world is None else [_initial_state(job.world)]))
-                self._world.state  # noqa: B018
-            except Exception as error:
-                raise Misuse(
-                    f"{job.key.suite}, item {job.key.id}: making {self._box.world.__name__} from "
-                    f"{brief(job.world)} raised {user_code.explain(error)}. "
-                    "A world takes the item's initial state, and keeps its state in `state`."
-                ) from None
+        toolbox = load_toolbox(job)
+        self._tools = toolbox.tools
+        self._world = None if toolbox.world_class is None else _make_world(toolbox.world_class, job)
 
     @property
     def state(self) -> Any:
+        """A copy of the world's state, as JSON would hold it. None if there is no world."""
         if self._world is None:
             return None
         try:
@@ -115,23 +129,60 @@ class Workbench:
             raise ModelError(f"the world's state cannot be stored as JSON: {error}") from None
 
     def run(self, call: Call) -> str:
-        """Run a call, and give the text that the model is told. Only a broken tool raises an error."""
-        tool = self._box.tools.get(call.name)
+        """Run a call, and give the text that the model is told.
+
+        The model is told of its own mistakes, among which a tool's `ValueError` counts. Any other exception
+        means that the tool is broken, and raises `ModelError`.
+        """
+        tool = self._tools.get(call.name)
         if tool is None:
-            return f"Error: there is no tool {brief(call.name)}. {nearest(call.name[:80], self._box.tools)}"
+            return f"Error: there is no tool {brief(call.name)}. {nearest(call.name[:80], self._tools)}"
         try:
-            checked = tool.arguments.model_validate_json(json.dumps(call.arguments))
+            fields = tool.arguments.model_validate_json(json.dumps(call.arguments))
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            return f"Error: bad arguments for {call.name}. {'; '.join(problems)}"
-        arguments = {name.removeprefix("argument_"): value for name, value in checked}
+            return f"Error: bad arguments for {call.name}. {_list_problems(error)}"
+
+        positional = [self._world] if tool.takes_world else []
+        keywords = {name.removeprefix(FIELD_PREFIX): value for name, value in fields}
         try:
-            result = user_code.resolve(tool.function(*[self._world] * tool.is_method, **arguments))
+            result = user_code.resolve(tool.function(*positional, **keywords))
         except ValueError as error:
             return f"Error: {error}"
         except BaseException as error:
             raise ModelError(f"the tool {call.name} raised {user_code.explain(error)}") from None
+
+        if isinstance(result, str):
+            return result
         try:
-            return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+            return json.dumps(result, ensure_ascii=False)
         except (TypeError, ValueError) as error:
             raise ModelError(f"the tool {call.name} returned neither text nor JSON: {error}") from None
+
+
+def _make_world(world_class: type, job: Job) -> Any:
+    try:
+        world = world_class() if job.world is None else world_class(_copy_of_state(job.world))
+        # A world with no `state` should fail now, and not after the model has run.
+        world.state  # noqa: B018
+    except Exception as error:
+        raise Misuse(
+            f"{job.key.suite}, item {job.key.id}: making {world_class.__name__} from "
+            f"{brief(job.world)} raised {user_code.explain(error)}. "
+            "A world takes the item's initial state, and keeps its state in `state`."
+        ) from None
+    return world
+
+
+def _copy_of_state(cell: Any) -> Any:
+    """A copy of the item's initial state, which in a CSV file is JSON text."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("{", "[")):
+        return json.loads(cell)
+    return deepcopy(cell)
+
+
+def _list_problems(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        place = ".".join(map(str, problem["loc"]))
+        problems.append(f"{place}: {problem['msg']}")
+    return "; ".join(problems)

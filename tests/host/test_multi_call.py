@@ -9,7 +9,7 @@ import pytest
 
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped
 from pytest_modeleval.host.jobs import Job
-from pytest_modeleval.host.play import check_job, first_request, play
+from pytest_modeleval.host.multi_call import check_job, first_request, run_job
 from pytest_modeleval.records import Decoding, Key, Reply, Request
 from tests.user_modules import write_module  # noqa: F401
 
@@ -38,7 +38,7 @@ class Script:
 
 def test_each_answer_is_fed_back_without_its_reasoning():
     ask = Script("<think>hm</think>one", "two", "three")
-    reply = play(job(later_turns=("b", "c")), ask)
+    reply = run_job(job(later_turns=("b", "c")), ask)
     assert [m["content"] for m in ask.requests[2].prompt] == ["Be brief.", "hi", "one", "b", "two", "c"]
     assert reply.turn_outputs == ["<think>hm</think>one", "two", "three"]
     assert reply.transcript == [*ask.requests[2].prompt, {"role": "assistant", "content": "three"}]
@@ -48,7 +48,7 @@ def test_each_answer_is_fed_back_without_its_reasoning():
 
 
 def test_a_turn_that_was_cut_off_or_not_counted_shows():
-    reply = play(job(later_turns=("b",)), Script(Reply("on", "length"), "two"))
+    reply = run_job(job(later_turns=("b",)), Script(Reply("on", "length"), "two"))
     assert (reply.cut_off, reply.output_tokens) == (True, None)
 
 
@@ -63,7 +63,7 @@ def test_a_pipeline_calls_the_model_as_often_as_it_likes(write_module, kind, wai
     """)
     shared = Reply("two", output_tokens=2)
     ask = Script("one", shared)
-    reply = play(job(pipeline="mine:run"), ask)
+    reply = run_job(job(pipeline="mine:run"), ask)
     assert ask.requests[0] == job().request
     assert ask.requests[1].prompt == [{"role": "user", "content": "one"}]
     assert (reply.output, reply.meta, reply.output_tokens, shared.meta) == ("two", {"draft": "one"}, 3, {})
@@ -79,7 +79,7 @@ def test_a_swallowed_model_error_is_not_scored(write_module, error):
                 return "I cannot help with that."
     """)
     with pytest.raises(type(error), match="gone"):
-        play(job(pipeline="mine:run"), Script(error))
+        run_job(job(pipeline="mine:run"), Script(error))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_swallowed_model_error_is_not_scored(write_module, error):
 def test_a_broken_pipeline_is_an_error(write_module, body, cause):
     write_module(f"def run(question, model): return {body}")
     with pytest.raises(ModelError, match=cause):
-        play(job(pipeline="mine:run"), Script("one"))
+        run_job(job(pipeline="mine:run"), Script("one"))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_broken_pipeline_is_an_error(write_module, body, cause):
 )
 def test_a_call_changes_a_fresh_world(call):
     for _ in range(2):
-        reply = play(job(**STOCK), Script(call, "Done."))
+        reply = run_job(job(**STOCK), Script(call, "Done."))
         assert (reply.output, reply.state) == ("Done.", {"bolt": {"free": 3, "reserved": 2}})
     _, _, asked, result, _ = reply.transcript
     assert asked["tool_calls"][0]["id"] == result["tool_call_id"]
@@ -130,7 +130,7 @@ def test_a_call_changes_a_fresh_world(call):
 )
 def test_the_model_is_told_of_its_mistake(call, told):
     ask = Script(call, "Sorry.")
-    assert play(job(**STOCK), ask).state == STOCK["world"]
+    assert run_job(job(**STOCK), ask).state == STOCK["world"]
     assert told in ask.requests[1].prompt[-1]["content"]
 
 
@@ -140,7 +140,7 @@ def test_the_time_limit_is_on_the_user_s_code_and_not_on_the_model(write_module,
     )
     check_job(job(pipeline="mine:ask"))
     with pytest.raises(ModelError, match="--modeleval-timeout"):
-        play(job(pipeline="mine:hang"), Script(), timeout=0.3)
+        run_job(job(pipeline="mine:hang"), Script(), timeout=0.3)
 
     asked, may_answer, waited = threading.Event(), threading.Event(), []
 
@@ -159,24 +159,26 @@ def test_the_time_limit_is_on_the_user_s_code_and_not_on_the_model(write_module,
         return wait(futures, 0)
 
     clock = SimpleNamespace(monotonic=lambda: sum(waited), perf_counter=time.perf_counter)
-    monkeypatch.setattr("pytest_modeleval.host.play.time", clock)
-    monkeypatch.setattr("pytest_modeleval.host.play.wait", pass_time)
-    assert play(job(pipeline="mine:ask"), model, 1).output == "late"
+    monkeypatch.setattr("pytest_modeleval.host.multi_call.time", clock)
+    monkeypatch.setattr("pytest_modeleval.host.multi_call.wait", pass_time)
+    assert run_job(job(pipeline="mine:ask"), model, 1).output == "late"
     assert waited == [1, 1, 1]
 
 
 def test_a_state_from_a_csv_cell_is_read_as_json():
-    reply = play(job(**STOCK | {"world": json.dumps(STOCK["world"])}), Script(RESERVE, "Done."))
+    reply = run_job(job(**STOCK | {"world": json.dumps(STOCK["world"])}), Script(RESERVE, "Done."))
     assert reply.state == {"bolt": {"free": 3, "reserved": 2}}
 
 
 def test_an_answer_in_json_is_no_call():
-    assert play(job(**STOCK), Script('{"name": "bolt", "free": 5}')).output == '{"name": "bolt", "free": 5}'
+    assert (
+        run_job(job(**STOCK), Script('{"name": "bolt", "free": 5}')).output == '{"name": "bolt", "free": 5}'
+    )
 
 
 def test_the_step_limit_ends_the_loop():
     ask = Script(RESERVE.replace("2", "1"))
-    reply = play(job(**STOCK, max_steps=3), ask)
+    reply = run_job(job(**STOCK, max_steps=3), ask)
     assert (len(ask.requests), reply.state["bolt"]["reserved"]) == (3, 3)
     assert (reply.output, reply.meta) == ("", {"step_limit_reached": True})
 
@@ -190,16 +192,16 @@ def test_functions_as_tools(write_module):
     dividing = job(tools=("mine:divide",))
     schema = first_request(dividing).tools[0]["function"]
     assert (schema["description"], schema["parameters"]["required"]) == ("Divide a number.", ["json"])
-    reply = play(dividing, Script('{"name": "divide", "arguments": {"json": 3}}', "Done."))
+    reply = run_job(dividing, Script('{"name": "divide", "arguments": {"json": 3}}', "Done."))
     assert reply.transcript[-2]["content"] == "1.5"
     with pytest.raises(ModelError, match="ZeroDivisionError"):
-        play(dividing, Script('{"name": "divide", "arguments": {"json": 3, "by": 0}}'))
+        run_job(dividing, Script('{"name": "divide", "arguments": {"json": 3, "by": 0}}'))
 
 
 def test_turns_a_pipeline_and_tools_nest(write_module):
     write_module("def run(question, model): return model(question.messages).text.upper()")
     nested = job(**STOCK, pipeline="mine:run", later_turns=("again",))
-    reply = play(nested, Script(RESERVE, "one", RESERVE, "two"))
+    reply = run_job(nested, Script(RESERVE, "one", RESERVE, "two"))
     assert (reply.turn_outputs, reply.state["bolt"]["reserved"]) == (["ONE", "TWO"], 4)
     assert [m["role"] for m in reply.transcript[1:]] == ["user", "assistant", "tool", "assistant"] * 2
 
@@ -224,7 +226,7 @@ def test_misuse_is_found_before_any_call(write_module, fields, cause):
 def test_the_reasoning_before_a_call_is_stored_and_never_sent():
     output = f"<think>pondering</think><tool_call>{RESERVE}</tool_call>"
     ask = Script(output, "done")
-    reply = play(job(later_turns=("b",), **STOCK), ask)
+    reply = run_job(job(later_turns=("b",), **STOCK), ask)
     assert [message["output"] for message in reply.transcript if "output" in message] == [output]
     assert len(ask.requests) == 3
     assert "pondering" not in str(ask.requests)

@@ -1,0 +1,359 @@
+"""Runs the jobs that take more than one call of the model: conversations, pipelines and tool loops.
+
+One job may have all three, and they nest in that order:
+
+    for each message of the user                    `_JobRun.run`
+        the pipeline answers it                     `_JobRun._answer_turn`
+            for each time that it asks the model    `_JobRun._answer_prompt`
+                until the model calls no tool       `_JobRun._run_tool_loop`
+                    call the model                  `_JobRun._call_model`
+
+A job with no pipeline asks the model once in each turn, and one with no tools needs one call to get an
+answer. At the end, all of it is gathered into one `Reply`: the last answer, with the transcript, and the
+time, tokens and cost of all the calls.
+"""
+
+import asyncio
+import inspect
+import itertools
+import json
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import wait
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+from pytest_modeleval.errors import Misuse, ModelError, RunStopped, brief
+from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.host.spending import Spent, having_spent, spent_on, spent_on_turn, total
+from pytest_modeleval.host.stopwatch import Stopwatch
+from pytest_modeleval.host.tools import ToolRunner, load_toolbox
+from pytest_modeleval.models import user_code
+from pytest_modeleval.models.asynchronous import DEFAULT_TIMEOUT
+from pytest_modeleval.models.function import as_reply
+from pytest_modeleval.models.opened_reasoning import with_opening_tag
+from pytest_modeleval.models.tool_calls import Malformed, read_calls
+from pytest_modeleval.reasoning import has_reasoned
+from pytest_modeleval.records import Message, Prompt, Question, Reply, Request, digest
+
+Ask = Callable[[Request], Reply]
+"""Calls the model, and waits for its reply."""
+
+SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")
+"""Where Gemini, and LiteLLM in front of it, sign a tool call. They want it back unchanged."""
+
+
+def check_job(job: Job) -> None:
+    """Raise `Misuse` for whatever would keep the job from running."""
+    if (job.later_turns or job.tools) and isinstance(job.request.prompt, str):
+        raise Misuse(f"{job.key.suite}: turns and tools need a chat template. Remove `chat = false`.")
+    if job.request.continuations and not job.is_single_call:
+        raise Misuse(
+            f"{job.key.suite}: log-likelihood scoring generates no reply, so it cannot go with "
+            "a pipeline, turns or tools. Use a scorer that reads generated text."
+        )
+    if job.pipeline:
+        pipeline = user_code.load(job.pipeline, job.folder)
+        try:
+            inspect.signature(pipeline).bind(None, None)
+        except (TypeError, ValueError) as error:
+            raise Misuse(f"{job.pipeline}: {error}. A pipeline takes (question, model).") from None
+    if job.tools:
+        # This loads the tools and makes the item's world, either of which may fail.
+        ToolRunner(job)
+
+
+def first_request(job: Job) -> Request:
+    """The job's request, with the schemas of its tools."""
+    if not job.tools:
+        return job.request
+    return replace(job.request, tools=load_toolbox(job).schemas)
+
+
+def run_job(job: Job, ask: Ask, timeout: float | None = None) -> Reply:
+    """Run a job through to its last reply. Raises `ModelError` or `RunStopped`.
+
+    `timeout` limits the user's code between calls; waiting for the model does not count.
+    """
+    limit = _TimeLimit(timeout or DEFAULT_TIMEOUT, ask)
+    # A thread cannot be stopped, but one that hangs can be left behind.
+    running = user_code.in_thread(lambda: _JobRun(job, limit.ask).run())
+    while (seconds_left := limit.seconds_left()) > 0:
+        if wait([running], seconds_left).done:
+            return running.result()
+    raise ModelError(f"the pipeline or a tool ran for over {limit.seconds:g} s (--modeleval-timeout)")
+
+
+class _TimeLimit:
+    """A limit on the user's code. It is suspended during a call of the model, and starts anew after each."""
+
+    def __init__(self, seconds: float, ask: Ask) -> None:
+        self.seconds = seconds
+        self._ask = ask
+        self._started = time.monotonic()
+        self._calls_in_flight = 0
+        self._lock = threading.Lock()
+
+    def ask(self, request: Request) -> Reply:
+        with self._lock:
+            self._calls_in_flight += 1
+        try:
+            return self._ask(request)
+        finally:
+            with self._lock:
+                self._started = time.monotonic()
+                self._calls_in_flight -= 1
+
+    def seconds_left(self) -> float:
+        with self._lock:
+            if self._calls_in_flight:
+                return self.seconds
+            return self._started + self.seconds - time.monotonic()
+
+
+class _JobRun:
+    """Makes one job's calls, and gathers them into one reply."""
+
+    def __init__(self, job: Job, ask: Ask) -> None:
+        self._job = job
+        self._ask = ask
+        self._stopwatch = Stopwatch()
+        self._request = first_request(job)
+        self._tools = ToolRunner(job) if job.tools else None
+        self._prompt_numbers = itertools.count()
+        self._tool_call_numbers = itertools.count(1)
+        self._calls_by_turn: list[list[Reply]] = []
+        """The model's reply to each call."""
+        self._tool_messages: list[Message] = []
+        """The tool calls and results of the current turn."""
+        self._template_tags: list[str] | None = None
+        """Those of the model's latest reply. What a pipeline returns is read with them."""
+        self._step_limit_reached = False
+        self._failures: list[ModelError | RunStopped] = []
+
+    # The conversation
+
+    def run(self) -> Reply:
+        job = self._job
+        opening = job.request.prompt
+        replies = [self._answer_turn(job.prompt, opening)]
+        if isinstance(opening, str) or not (job.later_turns or job.tools):
+            return self._gather(replies, transcript=None)
+
+        transcript = opening + self._end_turn(replies[-1])
+        for user_message in job.later_turns:
+            # Calls that were not run are kept in the transcript. The last turn's stay on the reply itself.
+            if replies[-1].tool_calls:
+                transcript[-1]["tool_calls"] = replies[-1].tool_calls
+            transcript.append({"role": "user", "content": user_message})
+            replies.append(self._answer_turn(user_message, _for_the_model(transcript)))
+            transcript += self._end_turn(replies[-1])
+        return self._gather(replies, transcript)
+
+    def _end_turn(self, reply: Reply) -> list[Message]:
+        """The messages that this turn adds to the transcript."""
+        tool_messages, self._tool_messages = self._tool_messages, []
+        return [*tool_messages, {"role": "assistant", "content": reply.text}]
+
+    def _gather(self, replies: list[Reply], transcript: list[Message] | None) -> Reply:
+        """One reply for the whole job, from the reply of each turn."""
+        meta: dict[str, Any] = {}
+        for reply in replies:
+            meta |= reply.meta
+        if self._step_limit_reached:
+            meta["step_limit_reached"] = True
+        last = replies[-1]
+        whole = replace(
+            last.saying(last.output),
+            finish_reason="length" if any(reply.cut_off for reply in replies) else "stop",
+            seconds=self._stopwatch.seconds(),
+            tool_calls=last.tool_calls,
+            turn_outputs=[reply.output for reply in replies] if self._job.later_turns else None,
+            transcript=transcript,
+            state=self._tools.state if self._tools else None,
+            meta=meta,
+        )
+        return having_spent(whole, self._total_spent(replies))
+
+    def _total_spent(self, replies: list[Reply]) -> Spent:
+        by_turn = []
+        for reply, calls in zip(replies, self._calls_by_turn, strict=True):
+            spent = spent_on_turn(reply, calls)
+            if not calls and any(self._calls_by_turn):
+                # A pipeline that calls the model in other turns gave a canned reply in this one.
+                # One that never calls it has a client of its own, whose spending is unknown.
+                spent = Spent(spent.prompt_tokens or 0, spent.output_tokens or 0, spent.cost or 0)
+            by_turn.append(spent)
+        return total(by_turn)
+
+    # The pipeline
+
+    def _answer_turn(self, user_message: Prompt, messages: Prompt) -> Reply:
+        """The reply to one message of the user. `messages` is the whole prompt, which ends with it."""
+        job = self._job
+        calls: list[Reply] = []
+        self._calls_by_turn.append(calls)
+        if not job.pipeline:
+            return self._answer_prompt(messages, next(self._prompt_numbers))
+
+        question = Question(job.key.id, deepcopy(user_message), job.category, deepcopy(messages))
+        returned = self._call_pipeline(job.pipeline, question)
+        reply = as_reply(returned, job.pipeline).tagged(self._request.decoding)
+        reply = replace(reply, template_tags=self._template_tags)
+        if job.opens_reasoning and not calls:
+            # It may have a client of its own. Stop strings are not applied to what it returns.
+            reply = with_opening_tag(reply, has_stop_strings=False)
+        # Plain text cannot say that it was cut off, so the calls behind it decide.
+        if isinstance(returned, str) and any(call.cut_off for call in calls):
+            reply = replace(reply, finish_reason="length")
+        return reply
+
+    def _call_pipeline(self, name: str, question: Question) -> object:
+        pipeline = user_code.load(name, self._job.folder)
+        try:
+            model = self._async_model if user_code.is_async(pipeline) else self._model
+            returned = user_code.resolve(pipeline(question, model))
+        except BaseException as error:
+            self._failures.append(ModelError(f"{name} raised {user_code.explain(error)}"))
+        # A failed call counts even if the pipeline caught it: its fallback would be scored as the model's.
+        for failure in self._failures:
+            if isinstance(failure, RunStopped):
+                raise failure
+        if self._failures:
+            raise self._failures[0]
+        return returned
+
+    def _model(self, prompt: Prompt) -> Reply:
+        """The `model` that a pipeline is given."""
+        return self._answer_prompt(self._checked_prompt(prompt), next(self._prompt_numbers))
+
+    def _async_model(self, prompt: Prompt) -> Awaitable[Reply]:
+        """The `model` that an async pipeline is given."""
+        checked = self._checked_prompt(prompt)
+        # Numbered here, not in the thread, so that seeds follow the order of the pipeline's code.
+        number = next(self._prompt_numbers)
+
+        async def answer() -> Reply:
+            future = user_code.in_thread(lambda: self._answer_prompt(checked, number))
+            return await asyncio.wrap_future(future)
+
+        return answer()
+
+    def _checked_prompt(self, given: object) -> Prompt:
+        """What a pipeline gave to `model`, as a prompt that the pipeline can no longer change."""
+        if isinstance(given, str):
+            return self._job.asking(given)
+        if isinstance(given, list | tuple) and given and all(map(_is_message, given)):
+            return list(json.loads(json.dumps(list(given))))
+        raise TypeError(f"model() takes text or a list of {{role, content}}, not {brief(given)}")
+
+    # The tool loop
+
+    def _answer_prompt(self, prompt: Prompt, prompt_number: int) -> Reply:
+        try:
+            if self._tools is None or isinstance(prompt, str):
+                return self._call_model(prompt, prompt_number, step=0)
+            return self._run_tool_loop(self._tools, prompt, prompt_number)
+        except (ModelError, RunStopped) as error:
+            self._failures.append(error)
+            raise
+
+    def _run_tool_loop(self, tools: ToolRunner, prompt: list[Message], prompt_number: int) -> Reply:
+        """Call the model, and run its tool calls, until it answers. At the step limit the reply is empty."""
+        tool_messages: list[Message] = []
+        spent: list[Spent] = []
+        cut_off = False
+        for step in range(self._job.max_steps):
+            reply = self._call_model(prompt + _for_the_model(tool_messages), prompt_number, step)
+            cut_off |= reply.cut_off
+            spent.append(spent_on(reply))
+            new_messages = self._run_tool_calls(tools, reply)
+            if not new_messages:
+                break
+            # The message holds the text without its reasoning, which scorers and reports may want too.
+            if has_reasoned(reply.output, *reply.tags):
+                new_messages[0]["output"] = reply.output
+            tool_messages += new_messages
+        else:
+            self._step_limit_reached = True
+            reply = Reply(meta={"step_limit_reached": True})
+        self._tool_messages += tool_messages
+        # A pipeline that adds to the figures of this reply must start from those of every step.
+        return having_spent(replace(reply, finish_reason="length" if cut_off else "stop"), total(spent))
+
+    def _run_tool_calls(self, tools: ToolRunner, reply: Reply) -> list[Message]:
+        """The assistant's message with its calls, and then each call's result. Empty if it made no call."""
+        try:
+            text, calls = read_calls(reply, self._request.tools)
+        except Malformed as mistake:
+            return _tell_of_mistake(reply, mistake)
+        if not calls:
+            return []
+
+        tool_calls = []
+        results: list[Message] = []
+        for position, call in enumerate(calls):
+            # A server's random ids would defeat the cache. Mistral's templates want nine letters or digits.
+            call_id = f"call{next(self._tool_call_numbers):05}"
+            function = {"name": call.name, "arguments": call.arguments}
+            tool_call: dict[str, Any] = {"id": call_id, "type": "function", "function": function}
+            if reply.tool_calls:
+                as_received = reply.tool_calls[position]
+                tool_call |= {name: as_received[name] for name in SIGNATURE_FIELDS if as_received.get(name)}
+            tool_calls.append(tool_call)
+            result = tools.run(call)
+            results.append({"role": "tool", "tool_call_id": call_id, "name": call.name, "content": result})
+        return [{"role": "assistant", "content": text, "tool_calls": tool_calls}, *results]
+
+    # One call
+
+    def _call_model(self, prompt: Prompt, prompt_number: int, step: int) -> Reply:
+        request = replace(self._request, prompt=prompt, seed=self._seed_for(prompt_number, step))
+        began = self._stopwatch.call_begins()
+        reply = self._job.restore_opening_tag(self._ask(request))
+        self._stopwatch.call_ends(began, reply.seconds)
+        if reply.error is not None:
+            raise ModelError(reply.error)
+        self._calls_by_turn[-1].append(reply)
+        self._template_tags = reply.template_tags
+        # A pipeline writes to `meta`, and the same reply may serve other items.
+        return replace(reply, meta=deepcopy(reply.meta))
+
+    def _seed_for(self, prompt_number: int, step: int) -> int:
+        # The first call keeps the job's seed, so a pipeline that changes nothing changes no reply.
+        if prompt_number == 0 and step == 0:
+            return self._request.seed
+        # Eight hexadecimal digits are 32 bits, and a seed has 31.
+        return int(digest([self._request.seed, prompt_number, step])[:8], 16) >> 1
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and "role" in value and "content" in value
+
+
+def _for_the_model(messages: list[Message]) -> list[Message]:
+    """Copies of the messages, without what is kept only for scorers and reports."""
+    copies = []
+    for position, message in enumerate(messages):
+        copy = dict(message)
+        copy.pop("output", None)
+        # Servers and templates refuse a history in which a call has no result.
+        has_result = position + 1 < len(messages) and messages[position + 1]["role"] == "tool"
+        if not has_result:
+            copy.pop("tool_calls", None)
+        copies.append(copy)
+    return copies
+
+
+def _tell_of_mistake(reply: Reply, mistake: Malformed) -> list[Message]:
+    """The messages for a tool call that cannot be read.
+
+    The call goes back as plain text, since servers and templates refuse a history with one that is malformed.
+    """
+    calls_as_text = [json.dumps(call.get("function", call)) for call in reply.tool_calls or []]
+    return [
+        {"role": "assistant", "content": "\n".join(filter(None, [reply.text, *calls_as_text]))},
+        {"role": "user", "content": f"Error: {mistake}"},
+    ]

@@ -1,0 +1,32 @@
+"""The messages between pytest's process and the host. They are pickled, over the host's standard streams.
+
+The client numbers each `Call`, and the host sends an `Answer` with the same number. The call `run` also
+gives a number to each of its jobs, and each is answered when it ends, in any order. Twice a second, the
+host sends its `Status` unasked.
+"""
+
+from typing import Any, NamedTuple
+
+STATUS = -1
+"""The number of an answer that holds a `Status`."""
+
+
+class Call(NamedTuple):
+    number: int
+    method: str
+    """The name of a method of `server.Server`."""
+    arguments: tuple[Any, ...]
+
+
+class Answer(NamedTuple):
+    number: int
+    value: Any
+    """The result, or else the exception that the client is to raise."""
+    reused: int
+    """How many replies have come from the cache. Every answer says, so the count never lags the replies."""
+
+
+class Status(NamedTuple):
+    tokens: int
+    """How many the model has generated so far."""
+    memory_bytes: int
