@@ -4,7 +4,6 @@ import json
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.suites import tables
 from pytest_modeleval.suites.tables import read_rows
 
 CLEAN = [{"id": "007", "order_no": "1.10", "answer": "NA"}, {"id": "8", "order_no": 'a,;"b"', "answer": "é"}]
@@ -127,7 +126,7 @@ def test_what_is_unclear_is_named(tmp_path, name, content, message):
     ("name", "content"), [("a.jsonl", '{"p": "%s"}'), ("a.json", '[{"p": "%s"}]'), ("a.csv", "p\n%s")]
 )
 def test_a_row_past_the_limit_is_refused(tmp_path, monkeypatch, name, content):
-    monkeypatch.setattr(tables, "MAX_ROW_CHARACTERS", 200_000)
+    monkeypatch.setattr("pytest_modeleval.suites.json_rows.MAX_ROW_CHARACTERS", 200_000)
     monkeypatch.setattr("pytest_modeleval.suites.rows.MAX_ROW_CHARACTERS", 200_000)
     assert rows(tmp_path, name, content % ("x" * 199_000))
     with pytest.raises(Misuse, match="limit"):

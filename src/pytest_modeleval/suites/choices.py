@@ -1,4 +1,16 @@
-"""Multiple choice: lettered options, and answer keys that name them."""
+"""Multiple choice: a question's options, and the answer keys that name them.
+
+Scorers expect options that are lettered from A, and keys that are letters. Data sets have neither. For the
+options red, blue and green, each of these keys means B:
+
+    a letter    B, b, (B)
+    the text    blue, B. blue
+    an index    1 or, in a data set that counts from one, 2
+
+A key can fit two of these notations. Among the options 1, 2 and 3, the key "2" is B as a text and C as an
+index. A data set keeps to one notation, so `KeyReader` looks at all of a suite's keys, and uses only the
+notations that fit them all. Where none does, it allows any. A key that still has two meanings is refused.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,156 +22,282 @@ from pytest_modeleval.errors import Misuse, brief
 from pytest_modeleval.records import Answer
 
 LETTERS = ascii_uppercase
-_LABELLED = re.compile(r"\s*(?:[(\[](\w{1,2})[)\]][.:]?\s*|(\w{1,2})(?:\)\s*|[.:]\s+))(\S.*)", re.DOTALL)
+
+_LABELLED = re.compile(
+    r"""
+    \s*
+    (?: [(\[] (?P<bracketed> \w{1,2}) [)\]] [.:]? \s*   # (A) red    [A]: red
+      | (?P<bare> \w{1,2}) (?: \)\s* | [.:]\s+ )        # A) red     A. red     but not 1.5
+    )
+    (?P<text> \S.*)
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+# B, (b), B) or B.
+_LETTER = re.compile(r"\(?([A-Za-z])[).]?")
+# 2, or 2.0 as a column of floats has it.
+_INDEX = re.compile(r"([0-9]{1,2})(\.0)?")
+# What stands between and around the keys in "A, C", "A and C" or "[0, 2]".
 _BETWEEN_KEYS = re.compile(r"""(?:[\s,;&+|\[\]"']|\band\b)+""")
+_CAPITALS = re.compile("[A-Z]{2,}")
+_LOOKS_NUMERIC = re.compile(r"[-\d.,\s]+")
+
+_TOO_UNLIKELY = 0.01
 
 
 class Choices(NamedTuple):
+    """One question's options."""
+
     written: list[str]
+    """As the data has them, with any labels: "(A) red"."""
     texts: list[str]
-    """Without their labels."""
-    first: int | None = None
-    """The first label, where they are numbers."""
+    """Without their labels: "red"."""
+    first_label: int | None = None
+    """0 or 1, where the labels are numbers."""
 
 
-def options_from(written: list[str], labels: Sequence[str] | None = None) -> Choices | None:
-    """Options, with any labels that open their texts set apart. None if given `labels` are out of order."""
-    texts, found = written, [_LABELLED.fullmatch(text) for text in written]
-    if labels is None and all(found):
-        names, texts = [one[1] or one[2] for one in found if one], [one[3] for one in found if one]
-    else:
-        names = list(labels or ())
-    if [name.upper() for name in names] == list(LETTERS[: len(written)]):
-        return Choices(written, texts)
-    for first in (0, 1):
-        if names == [str(first + at) for at in range(len(written))]:
-            return Choices(written, texts, first)
-    return Choices(written, written) if labels is None else None
+class AnswerKey(NamedTuple):
+    """One row's answer, with the options that it names."""
 
-
-def lettered(choices: Sequence[str]) -> str:
-    return "\n".join(f"{letter}. {choice}" for letter, choice in zip(LETTERS, choices, strict=False))
-
-
-def _as_letter(key: str, options: Choices) -> list[int]:
-    letter = re.fullmatch(r"\(?([A-Za-z])[).]?", key)
-    return [LETTERS.index(letter[1].upper())] if letter else []
-
-
-def _as_text(key: str, options: Choices) -> list[int]:
-    written = [at for at, text in enumerate(options.written) if text.strip() == key]
-    return written or [at for at, text in enumerate(options.texts) if text.strip() == key]
-
-
-def _as_labelled_text(key: str, options: Choices) -> list[int]:
-    both = _LABELLED.fullmatch(key)
-    named = _as_letter(both[1] or both[2], options) if both else []
-    return [at for at in named if both and at in _as_text(both[3], options)]
-
-
-def _number(key: str) -> int | None:
-    number = re.fullmatch(r"([0-9]{1,2})(\.0)?", key)
-    return int(number[1]) if number else None
-
-
-class Keyed(NamedTuple):
     place: str
     answer: Answer
-    options: Choices
+    choices: Choices
 
     @property
-    def keys(self) -> list[str]:
-        return [key.strip() for key in ([self.answer] if isinstance(self.answer, str) else self.answer)]
+    def entries(self) -> list[str]:
+        if isinstance(self.answer, str):
+            return [self.answer.strip()]
+        return [entry.strip() for entry in self.answer]
+
+
+def parse_choices(written: list[str], labels: Sequence[str] | None = None) -> Choices | None:
+    """Options with their labels set apart. None if `labels` are given, and are not in order.
+
+    Without `labels`, they are looked for at the start of each option. They count only if they run A, B, C or
+    0, 1, 2 or 1, 2, 3. So "B. subtilis" and "E. coli" stay whole.
+    """
+    labels_are_given = labels is not None
+    texts = written
+    if labels is None:
+        labels, texts = _split_off_labels(written)
+
+    if [label.upper() for label in labels] == list(LETTERS[: len(written)]):
+        return Choices(written, texts)
+    for first in (0, 1):
+        if list(labels) == [str(number) for number in range(first, first + len(written))]:
+            return Choices(written, texts, first)
+    if labels_are_given:
+        return None
+    return Choices(written, written)
+
+
+def _split_off_labels(written: list[str]) -> tuple[list[str], list[str]]:
+    """The options' labels and texts. There are no labels unless every option has one."""
+    labels, texts = [], []
+    for option in written:
+        match = _LABELLED.fullmatch(option)
+        if not match:
+            return [], written
+        labels.append(match["bracketed"] or match["bare"])
+        texts.append(match["text"])
+    return labels, texts
+
+
+def lettered(options: Sequence[str]) -> str:
+    """The options as a prompt lists them, on lines such as "A. red"."""
+    return "\n".join(f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False))
+
+
+_Notation = Callable[[str, Choices], list[int]]
+"""Gives the positions of the options that a key names. They may be out of range."""
 
 
 class KeyReader:
-    """Turns a suite's keys into letters.
+    """Turns answer keys into letters, in the notations that fit a whole suite."""
 
-    "2" may be a text or an index, so a reading that fits the whole suite wins over one that fits a row.
-    """
+    def __init__(self, all_keys: Sequence[AnswerKey], count_from: int | None) -> None:
+        """`count_from` is the suite's setting. If it is None, the keys themselves decide."""
+        single_keys = []
+        for answer_key in all_keys:
+            for entry in answer_key.entries:
+                single_keys += [_SingleKey(key, answer_key) for key in _split_key(entry, answer_key.choices)]
 
-    def __init__(self, rows: Sequence[Keyed], count_from: int | None) -> None:
-        keys = [(row, part) for row in rows for key in row.keys for part in _parts(key, row.options)]
-        self.stated = count_from is not None
-        self.first = _first_number(keys) if count_from is None else count_from
-        self.ways: dict[str, Callable[[str, Choices], list[int]]] = {
-            "a letter": _as_letter,
-            "the text": self._as_text,
-            f"an index from {self.first}": self._as_index,
+        self._count_from_is_stated = count_from is not None
+        self.count_from = _infer_count_from(single_keys) if count_from is None else count_from
+        # Messages call each notation by its name here.
+        notations: dict[str, _Notation] = {
+            "a letter": _by_letter,
+            "the text": self._by_text,
+            f"an index from {self.count_from}": self._by_index,
         }
-        # One key that names nothing must not put all the others in doubt.
-        keys = [
-            (row, key) for row, key in keys if any(self._read(way, key, row.options) for way in self.ways)
-        ]
-        fitting = [name for name in self.ways if all(self._read(name, key, row.options) for row, key in keys)]
-        self.ways = {name: self.ways[name] for name in fitting} or self.ways
+        self._notations = _fitting_every_key(notations, single_keys) or notations
 
-    def letters(self, row: Keyed) -> Answer:
-        """One letter, a list of them, or "A, C" for a text that names several."""
-        parts = [_parts(key, row.options) for key in row.keys]
-        found = [*dict.fromkeys(at for each in parts for part in each for at in self._letters(part, row))]
-        if any(len(each) > 1 for each in parts):
-            return ", ".join(found)
-        return found[0] if len(found) == 1 else found
+    def letters(self, answer_key: AnswerKey) -> Answer:
+        """The answer as one letter, as a list of letters or, if one text names several options, as "A, C"."""
+        letters: list[str] = []
+        one_text_names_several = False
+        for entry in answer_key.entries:
+            keys = _split_key(entry, answer_key.choices)
+            if len(keys) > 1:
+                one_text_names_several = True
+            for key in keys:
+                letters.extend(self._only_meaning(key, answer_key))
 
-    def _as_text(self, key: str, options: Choices) -> list[int]:
-        if self.stated and _number(key) is not None:
+        letters = list(dict.fromkeys(letters))
+        if one_text_names_several:
+            return ", ".join(letters)
+        return letters[0] if len(letters) == 1 else letters
+
+    def _only_meaning(self, key: str, answer_key: AnswerKey) -> str:
+        """The letters that `key` means. Refuses a key with no meaning, or with two."""
+        choices = answer_key.choices
+        meanings = {}
+        for name, notation in self._notations.items():
+            if letters := _meaning(key, choices, notation):
+                meanings[name] = letters
+
+        if not meanings:
+            raise Misuse(
+                f"{answer_key.place}: the answer {brief(key)} names none of the {len(choices.texts)} "
+                f"choices. Give a letter, the text, or an index from {self.count_from} (set by count_from)."
+            )
+        distinct_meanings = set(meanings.values())
+        if len(distinct_meanings) > 1:
+            alternatives = " or ".join(f"{name} ({letters})" for name, letters in meanings.items())
+            raise Misuse(
+                f"{answer_key.place}: the answer {brief(key)} could be {alternatives}. "
+                "Give letters in brackets, such as (B); for indices, set count_from = 0 or 1."
+            )
+        return distinct_meanings.pop()
+
+    def _by_text(self, key: str, choices: Choices) -> list[int]:
+        # By setting `count_from`, the suite says that its numbers are indices.
+        if self._count_from_is_stated and _as_index(key) is not None:
             return []
-        return _as_text(key, options) or _as_labelled_text(key, options)
+        return _with_text(key, choices) or _with_letter_and_text(key, choices)
 
-    def _as_index(self, key: str, options: Choices) -> list[int]:
-        number, first = _number(key), self.first if self.stated or options.first is None else options.first
-        return [] if number is None else [number - first]
-
-    def _read(self, way: str, key: str, options: Choices) -> str:
-        return "".join(LETTERS[at] for at in self.ways[way](key, options) if 0 <= at < len(options.texts))
-
-    def _letters(self, key: str, row: Keyed) -> str:
-        found = {way: letters for way in self.ways if (letters := self._read(way, key, row.options))}
-        if not found:
-            raise Misuse(
-                f"{row.place}: the answer {brief(key)} names none of the {len(row.options.texts)} choices. "
-                f"Give a letter, the text, or an index from {self.first} (set by count_from)."
-            )
-        if len(set(found.values())) > 1:
-            ways = " or ".join(f"{way} ({letters})" for way, letters in found.items())
-            raise Misuse(
-                f"{row.place}: the answer {brief(key)} could be {ways}. Give letters in brackets, such as "
-                "(B); for indices, set count_from = 0 or 1."
-            )
-        return next(iter(found.values()))
+    def _by_index(self, key: str, choices: Choices) -> list[int]:
+        index = _as_index(key)
+        if index is None:
+            return []
+        # Options that are labelled 1, 2, 3 show how their own key counts.
+        if choices.first_label is not None and not self._count_from_is_stated:
+            return [index - choices.first_label]
+        return [index - self.count_from]
 
 
-def _parts(key: str, options: Choices) -> list[str]:
-    """The keys in "A, C", "AC" or "[0, 2]". An option's own text is one key."""
-    if len(key) == 1 or _as_text(key, options):
-        return [key]
-    run_together = re.fullmatch("[A-Z]{2,}", key) and list(key) == sorted(set(key))
-    parts = list(key) if run_together else [part for part in _BETWEEN_KEYS.split(key) if part]
-    # "1,2" beside the options 1.2 and 1.5 is no pair of indices.
-    numeric = any(re.fullmatch(r"[-\d.,\s]+", text) for text in options.texts) and key[:1] != "["
-    named = all(_as_letter(part, options) or (_number(part) is not None and not numeric) for part in parts)
-    return parts if parts and named else [key]
+class _SingleKey(NamedTuple):
+    """A key that names one option, and the answer that it is part of."""
+
+    text: str
+    source: AnswerKey
 
 
-def _first_number(keys: Sequence[tuple[Keyed, str]]) -> int:
-    """Whether the keys count from 0 or from 1: 0 unless they show otherwise, or leave it in doubt."""
-    unlabelled = [(row, key) for row, key in keys if row.options.first is None]
-    numbers = [(row, key, number) for row, key in unlabelled if (number := _number(key)) is not None]
-    indices = [(row, number) for row, key, number in numbers if not _as_text(key, row.options)]
-    if not indices or any(number == 0 for _, number in indices):
+def _by_letter(key: str, choices: Choices) -> list[int]:
+    match = _LETTER.fullmatch(key)
+    return [LETTERS.index(match[1].upper())] if match else []
+
+
+def _with_text(key: str, choices: Choices) -> list[int]:
+    """The positions of the options that read `key`, with their labels or else without. Options may repeat."""
+    positions = [at for at, option in enumerate(choices.written) if option.strip() == key]
+    return positions or [at for at, option in enumerate(choices.texts) if option.strip() == key]
+
+
+def _with_letter_and_text(key: str, choices: Choices) -> list[int]:
+    """For a key such as "B. blue": the position on which its letter and its text agree, if any."""
+    match = _LABELLED.fullmatch(key)
+    if not match:
+        return []
+    by_letter = _by_letter(match["bracketed"] or match["bare"], choices)
+    by_text = _with_text(match["text"], choices)
+    return [position for position in by_letter if position in by_text]
+
+
+def _as_index(key: str) -> int | None:
+    match = _INDEX.fullmatch(key)
+    return int(match[1]) if match else None
+
+
+def _meaning(key: str, choices: Choices, notation: _Notation) -> str:
+    """The letters of the options that `key` names in one notation. Empty if it names none."""
+    positions = notation(key, choices)
+    return "".join(LETTERS[at] for at in positions if 0 <= at < len(choices.texts))
+
+
+def _fitting_every_key(notations: dict[str, _Notation], keys: Sequence[_SingleKey]) -> dict[str, _Notation]:
+    """The notations in which each of the keys names an option."""
+    fitting = dict(notations)
+    for key in keys:
+        choices = key.source.choices
+        still_fitting = {}
+        for name, notation in fitting.items():
+            if _meaning(key.text, choices, notation):
+                still_fitting[name] = notation
+        # A key that names nothing at all is a fault of its row, and must not put the others in doubt.
+        if still_fitting or any(_meaning(key.text, choices, notation) for notation in notations.values()):
+            fitting = still_fitting
+    return fitting
+
+
+def _split_key(text: str, choices: Choices) -> list[str]:
+    """The single keys in "A, C", "AC" or "[0, 2]". Any other text, such as an option's own, is one key."""
+    if len(text) == 1 or _with_text(text, choices):
+        return [text]
+
+    # Letters that are run together must be in order, or any word in capitals would be taken for some.
+    if _CAPITALS.fullmatch(text) and list(text) == sorted(set(text)):
+        parts = list(text)
+    else:
+        parts = [part for part in _BETWEEN_KEYS.split(text) if part]
+
+    # Beside the options 1.2 and 1.5, "1,2" is no pair of indices, though "[1, 2]" is.
+    has_numeric_option = any(_LOOKS_NUMERIC.fullmatch(option) for option in choices.texts)
+    may_be_indices = text.startswith("[") or not has_numeric_option
+    for part in parts:
+        is_index = may_be_indices and _as_index(part) is not None
+        if not is_index and not _by_letter(part, choices):
+            return [text]
+    return parts or [text]
+
+
+def _infer_count_from(keys: Sequence[_SingleKey]) -> int:
+    """Whether a suite's indices count from 0 or from 1.
+
+    An index of 0 shows the one, and an index that equals the number of options shows the other. With neither,
+    they count from 0, as most data sets do. But the suite is refused if something suggests 1.
+    """
+    indices: list[tuple[int, AnswerKey]] = []
+    some_key_is_zero = False
+    for key in keys:
+        number = _as_index(key.text)
+        if number is None or key.source.choices.first_label is not None:
+            continue
+        if number == 0:
+            some_key_is_zero = True
+        # A number that is also an option's text may be no index, so it is weaker evidence.
+        if not _with_text(key.text, key.source.choices):
+            indices.append((number, key.source))
+
+    if not indices or any(index == 0 for index, _ in indices):
         return 0
-    if any(number == len(row.options.texts) for row, number in indices):
+    if any(index == len(source.choices.texts) for index, source in indices):
         return 1
-    if any(number == 0 for _, _, number in numbers):
+    if some_key_is_zero:
         return 0
-    # Counted from 0, so many keys would seldom all miss the first option.
-    unlikely = prod(1 - 1 / len(row.options.texts) for row, _ in indices) < 0.01
-    beside_letters = any(_as_letter(key, row.options) and not _as_text(key, row.options) for row, key in keys)
-    if unlikely or beside_letters:
-        row, number = indices[0]
+
+    # Counted from 0, many keys would seldom all miss the first option.
+    chance_of_no_zero = prod(1 - 1 / len(source.choices.texts) for _, source in indices)
+    # Among keys that are letters, numbers tend to be the options' labels 1, 2, 3, as in ARC.
+    if chance_of_no_zero < _TOO_UNLIKELY or any(_is_only_a_letter(key) for key in keys):
+        index, source = indices[0]
         raise Misuse(
-            f"{row.place}: the answer {number} could be counted from 0 or from 1, and no other row shows "
+            f"{source.place}: the answer {index} could be counted from 0 or from 1, and no other row shows "
             "which. Set count_from = 0 or count_from = 1 in the suite."
         )
     return 0
+
+
+def _is_only_a_letter(key: _SingleKey) -> bool:
+    choices = key.source.choices
+    return bool(_by_letter(key.text, choices)) and not _with_text(key.text, choices)

@@ -1,8 +1,13 @@
-"""Turns Parquet and Arrow into lines of JSON, so that their values are those that a stored run can hold."""
+"""Turns Parquet and Arrow data into lines of JSON.
+
+A stored run keeps its items' rows as JSON. By passing through JSON here, a row has only values that can be
+stored, and still equals itself when the run is read back.
+
+pyarrow is optional and slow to import, so this module is imported only when it is needed.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -13,17 +18,23 @@ from pyarrow import parquet
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import read_bytes, shown
 
+_BATCH_ROWS = 1000
+_ARROW_FILE_MAGIC = b"ARROW1"
+"""Opens Arrow's file format. Its streaming format, which `datasets` saves, has the same suffix."""
+_PANDAS_INDEX_PREFIX = "__index_level_"
+
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def file_lines(path: Path) -> Iterator[str]:
+    """A line of JSON for each row of a .parquet or .arrow file."""
     data = read_bytes(path)
     source = pa.BufferReader(data)
     try:
         if path.suffix.lower() == ".parquet":
-            batches = parquet.ParquetFile(source).iter_batches(1000, use_threads=False)
-        elif data.startswith(b"ARROW1"):
-            batches = pa.ipc.open_file(source).read_all().to_batches(1000)
+            batches = parquet.ParquetFile(source).iter_batches(_BATCH_ROWS, use_threads=False)
+        elif data.startswith(_ARROW_FILE_MAGIC):
+            batches = pa.ipc.open_file(source).read_all().to_batches(_BATCH_ROWS)
         else:
             batches = pa.ipc.open_stream(source)
         yield from json_lines(batches)
@@ -33,40 +44,58 @@ def file_lines(path: Path) -> Iterator[str]:
 
 
 def json_lines(batches: Iterable[Any]) -> Iterator[str]:
+    """A line of JSON for each row of some Arrow batches, without the index that pandas stores as a column."""
     for batch in batches:
-        # pandas stores its index as a column.
-        fields = [field for field in batch.schema if not field.name.startswith("__index_level_")]
-        columns = [batch.column(at).to_pylist() for at, field in enumerate(batch.schema) if field in fields]
+        names, arrow_types, columns = [], [], []
+        for position, field in enumerate(batch.schema):
+            if not field.name.startswith(_PANDAS_INDEX_PREFIX):
+                names.append(field.name)
+                arrow_types.append(field.type)
+                columns.append(batch.column(position).to_pylist())
         for values in zip(*columns, strict=True):
-            yield _object(
-                (field.name, value, field.type) for field, value in zip(fields, values, strict=True)
-            )
+            yield _json_object(zip(names, values, arrow_types, strict=True))
 
 
-def _object(entries: Iterable[tuple[Any, Any, Any]]) -> str:
-    return "{" + ", ".join(f"{_encode(str(key))}: {_json(value, kind)}" for key, value, kind in entries) + "}"
+def _json_object(entries: Iterable[tuple[Any, Any, Any]]) -> str:
+    """An object, from the key, the value and the value's Arrow type of each entry."""
+    members = [f"{_encode(str(key))}: {_json(value, arrow_type)}" for key, value, arrow_type in entries]
+    return "{" + ", ".join(members) + "}"
 
 
-def _json(value: Any, kind: Any) -> str:
-    """A value of the Arrow type `kind`. Bytes that are not text, as an image's, are null."""
-    kind = getattr(kind, "storage_type", kind)
+def _json(value: Any, arrow_type: Any) -> str:
+    """A value as JSON. `json.dumps` would not do, as it cannot write the decimal 1.10 as that number."""
     if value is None or isinstance(value, str | int):
         return _encode(value)
-    if pa.types.is_map(kind):
-        return _object((key, part, kind.item_type) for key, part in value)
+
+    # An extension type wraps one of Arrow's own.
+    arrow_type = getattr(arrow_type, "storage_type", arrow_type)
+    if pa.types.is_map(arrow_type):
+        return _json_object((key, part, arrow_type.item_type) for key, part in value)
     if isinstance(value, dict):
-        # Every message is given the fields of all the others, and a chat template would act on them.
-        kept = (key for key, part in value.items() if part is not None or "role" not in value)
-        return _object((key, value[key], kind.field(key).type) for key in kept)
+        return _json_struct(value, arrow_type)
     if isinstance(value, list):
-        return "[" + ", ".join(_json(part, kind.value_type) for part in value) + "]"
+        return "[" + ", ".join(_json(part, arrow_type.value_type) for part in value) + "]"
     if isinstance(value, float):
-        # Widened as it stands, a float32's 0.1 would be 0.10000000149.
-        return _encode(float(str(kind.to_pandas_dtype()(value))) if pa.types.is_floating(kind) else value)
+        if pa.types.is_floating(arrow_type):
+            # Widened as it stands, a float32's 0.1 would be 0.10000000149. numpy prints it in its own width.
+            numpy_type = arrow_type.to_pandas_dtype()
+            value = float(str(numpy_type(value)))
+        return _encode(value)
     if isinstance(value, Decimal):
         return f"{value:f}"
     if isinstance(value, bytes):
-        with suppress(UnicodeDecodeError):
+        try:
             return _encode(value.decode())
-        return "null"
-    return _encode(value.isoformat() if hasattr(value, "isoformat") else str(value))
+        except UnicodeDecodeError:
+            return "null"  # These bytes are no text, but an image or the like.
+    if hasattr(value, "isoformat"):
+        return _encode(value.isoformat())
+    return _encode(str(value))
+
+
+def _json_struct(struct: dict[str, Any], arrow_type: Any) -> str:
+    # Arrow gives every chat message the fields of all the others, as nulls, and a chat template would act
+    # on those.
+    if "role" in struct:
+        struct = {key: part for key, part in struct.items() if part is not None}
+    return _json_object((key, part, arrow_type.field(key).type) for key, part in struct.items())

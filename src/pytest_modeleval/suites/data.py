@@ -1,4 +1,4 @@
-"""Finds the rows that a suite names: in tables, in text files or on the hub."""
+"""Finds and reads the rows that a suite's `data` names: in tables, in text files or on the hub."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,73 +10,117 @@ from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import encode, read_bytes, read_text, shown
 from pytest_modeleval.records import Row, digest
 from pytest_modeleval.suites import hub
+from pytest_modeleval.suites.json_rows import rows_of_lines
 from pytest_modeleval.suites.rows import Located, check_size
 from pytest_modeleval.suites.schema import Data
-from pytest_modeleval.suites.tables import COLUMNAR, json_rows, read_rows
+from pytest_modeleval.suites.tables import COLUMNAR, read_rows
 
-WILDCARDS = set("*?[")
+_WILDCARDS = frozenset("*?[")
+_HUB_KEYS = ("config", "split", "revision")
 
 
-class Rows(NamedTuple):
+class LoadedRows(NamedTuple):
     rows: list[Located]
     sha256: str
+    """The hash of the data, which `modeleval freeze` writes into the suite."""
     commit: str | None = None
     """The revision of a data set on the hub."""
 
 
-def load_rows(data: Data, path: Path, columns: Sequence[str] | None, table: str = "") -> Rows:
-    """The rows for the suite at `path`. `table` is what precedes the keys' names in it."""
-    where = shown(path)
-    if "://" in data.data:
-        _refuse_keys(data, f"{where}: {table}", "rows")
-        text, commit = hub.fetch(data, where)
-        rows = json_rows(data.data, text.split("\n"), "row")
-        return Rows(rows, hashlib.sha256(encode(text)).hexdigest(), commit)
-    files = find_files(data.data, path, f"{table}data")
-    _refuse_keys(data, f"{where}: {table}", "config", "split", "revision")
+def is_remote(data: Data) -> bool:
+    """Whether `data` is an address, and not a path."""
+    return "://" in data.data
+
+
+def load_rows(data: Data, path: Path, columns: Sequence[str] | None, key_prefix: str = "") -> LoadedRows:
+    """The rows that `data` names, for the suite at `path`.
+
+    `columns` is for files without a header. `key_prefix` is for messages, such as "fewshot." for that table.
+    """
+    if is_remote(data):
+        _refuse_rows_key(data, path, key_prefix)
+        text, commit = hub.fetch(data, shown(path))
+        rows = rows_of_lines(data.data, text.split("\n"), unit="row")
+        return LoadedRows(rows, hashlib.sha256(encode(text)).hexdigest(), commit)
+
+    files = find_files(data.data, path, f"{key_prefix}data")
+    _refuse_hub_keys(data, path, key_prefix)
     if any(file.suffix.lower() != ".json" for file in files):
-        _refuse_keys(data, f"{where}: {table}", "rows")
-    pattern = path.parent / Path(data.data).expanduser()
-    top = Path(*takewhile(WILDCARDS.isdisjoint, pattern.parent.parts))
+        _refuse_rows_key(data, path, key_prefix)
+
+    glob_root = _folder_before_wildcards(path.parent / Path(data.data).expanduser())
     rows = []
     for file in files:
-        rows += _document(file, top) if file.suffix.lower() == ".txt" else read_rows(file, columns, data.rows)
-    return Rows(rows, data_hash(files))
-
-
-def _refuse_keys(data: Data, opening: str, *keys: str) -> None:
-    if key := next((key for key in keys if getattr(data, key) is not None), None):
-        purpose = "a .json file" if key == "rows" else f"{hub.PREFIX}OWNER/NAME"
-        raise Misuse(f"{opening}{key} is for {purpose}, and the data is {data.data!r}. Remove it.")
-
-
-def _document(file: Path, top: Path) -> list[Located]:
-    """A text file as a row, whose id is its path under `top`. An empty file gives none."""
-    text = read_text(file)
-    check_size(shown(file), len(text))
-    return [Located(shown(file), Row(id=file.relative_to(top).as_posix(), text=text))] if text.strip() else []
+        if file.suffix.lower() == ".txt":
+            rows += _rows_of_text_file(file, glob_root)
+        else:
+            rows += read_rows(file, columns, data.rows)
+    return LoadedRows(rows, data_hash(files))
 
 
 def find_files(pattern: str, path: Path, key: str) -> list[Path]:
-    """The files that a key of the suite at `path` names."""
-    whole = path.parent / Path(pattern).expanduser()
-    if whole.is_file():
-        return [whole]
-    start = Path(whole.anchor) if Path(pattern).expanduser().is_absolute() else path.parent
-    matches = start.glob(str(whole.relative_to(start))) if WILDCARDS & set(pattern) else ()
-    if not (found := sorted(match for match in matches if not match.is_dir())):
-        advice = (
-            "For a folder, give a glob." if whole.is_dir() else f"Paths start from {shown(path.parent)}/."
-        )
-        raise Misuse(f"{shown(path)}: {key} = {pattern!r} names no file. {advice}")
-    return found
+    """The files, sorted, that a name or glob stands for. It is the value of `key` in the suite at `path`."""
+    written = Path(pattern).expanduser()
+    target = path.parent / written
+    # A file's own name may hold a wildcard, as in "results[1].csv".
+    if target.is_file():
+        return [target]
+
+    files = []
+    if _has_wildcard(pattern):
+        # Path.glob takes only relative patterns.
+        start = Path(target.anchor) if written.is_absolute() else path.parent
+        matches = start.glob(str(target.relative_to(start)))
+        files = sorted(match for match in matches if not match.is_dir())
+    if files:
+        return files
+
+    advice = "For a folder, give a glob." if target.is_dir() else f"Paths start from {shown(path.parent)}/."
+    raise Misuse(f"{shown(path)}: {key} = {pattern!r} names no file. {advice}")
 
 
 def data_hash(files: Sequence[Path]) -> str:
-    """The SHA-256 of the data. In text, line ends count as LF, since a checkout may change them."""
+    """The SHA-256 of one file, or a digest of several files' hashes.
+
+    In text, CRLF counts as LF, since a checkout may change line ends.
+    """
     hashes = []
     for file in files:
-        data = read_bytes(file)
-        same = data if file.suffix.lower() in COLUMNAR else data.replace(b"\r\n", b"\n")
-        hashes.append(hashlib.sha256(same).hexdigest())
+        content = read_bytes(file)
+        if file.suffix.lower() not in COLUMNAR:
+            content = content.replace(b"\r\n", b"\n")
+        hashes.append(hashlib.sha256(content).hexdigest())
     return hashes[0] if len(hashes) == 1 else digest(hashes)
+
+
+def _has_wildcard(text: str) -> bool:
+    return not _WILDCARDS.isdisjoint(text)
+
+
+def _folder_before_wildcards(pattern: Path) -> Path:
+    """`docs`, for both `docs/**/*.txt` and `docs/a.txt`."""
+    return Path(*takewhile(lambda part: not _has_wildcard(part), pattern.parent.parts))
+
+
+def _rows_of_text_file(file: Path, glob_root: Path) -> list[Located]:
+    """One row with the file's whole text, whose id is its path under `glob_root`. An empty file has none."""
+    text = read_text(file)
+    check_size(shown(file), len(text))
+    if not text.strip():
+        return []
+    return [Located(shown(file), Row(id=file.relative_to(glob_root).as_posix(), text=text))]
+
+
+def _refuse_rows_key(data: Data, path: Path, key_prefix: str) -> None:
+    if data.rows is not None:
+        raise _misplaced_key(f"{key_prefix}rows", "a .json file", data, path)
+
+
+def _refuse_hub_keys(data: Data, path: Path, key_prefix: str) -> None:
+    for key in _HUB_KEYS:
+        if getattr(data, key) is not None:
+            raise _misplaced_key(f"{key_prefix}{key}", f"{hub.PREFIX}OWNER/NAME", data, path)
+
+
+def _misplaced_key(key: str, purpose: str, data: Data, path: Path) -> Misuse:
+    return Misuse(f"{shown(path)}: {key} is for {purpose}, and the data is {data.data!r}. Remove it.")

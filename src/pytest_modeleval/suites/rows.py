@@ -1,10 +1,11 @@
-"""What the readers of every file format share: a row with its place, values as text, and the checks of both.
+"""What the readers of all file formats share: a row with its place, its values as text, and common checks.
 
 A value is never retyped on its way from a file to a prompt or an answer. The cell `007` stays "007", and the
 JSON number `1.10` is a float that still prints as "1.10".
 """
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,9 @@ from pytest_modeleval.errors import Misuse
 from pytest_modeleval.records import Row, column_name
 
 MAX_ROW_CHARACTERS = 32_000_000
+
+# A line that opens or closes a Markdown code block: ```csv or ~~~
+MARKDOWN_FENCE = re.compile(r"\s*(?P<marks>`{3,}|~{3,})[\w -]*")
 
 
 class Located(NamedTuple):

@@ -1,4 +1,7 @@
-"""The keys of a suite file."""
+"""The keys of a suite file, as pydantic models. `SuiteSpec`, at the end, is the whole file.
+
+docs/reference/suites.md explains each key, and docs/reference/gates.md those of a `[[gate]]`.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -10,20 +13,38 @@ MAX_TRIALS = 10_000
 ANSWERED = "answered"
 """The metric that every suite which generates has, without asking for it."""
 
+
+def _one_text_as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _number_as_text(value: Any) -> Any:
+    # isinstance() would take true and false for numbers.
+    return str(value) if type(value) is int else value
+
+
 Count = Annotated[int, Field(ge=1, strict=True)]
-Texts = Annotated[
-    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
-Ids = tuple[Annotated[str, BeforeValidator(lambda id_: str(id_) if type(id_) is int else id_)], ...]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_one_text_as_list)]
+"""A list of texts, where a single one needs no brackets."""
+Ids = tuple[Annotated[str, BeforeValidator(_number_as_text)], ...]
+"""A list of ids, where a row's number needs no quotes."""
 
 
 def _kind(limit: str | None, **bounds: Any) -> Any:
-    """A kind of gate, judged by the `Limit` at `module:name` in gates/. With none, it is an allowance."""
+    """A field of `Gate` that makes it one kind of gate. `bounds` are pydantic's, on its value.
+
+    `limit` is the `module:name`, within gates/, of the `Limit` that decides such a gate. It is named, as that
+    package lies above this one. An allowance has none.
+    """
     return Field(default=None, strict=True, json_schema_extra={"limit": limit}, **bounds)
 
 
 class Gate(Schema):
-    """A `[[gate]]`. A limit is a test of its own, and an allowance changes the metric's default gate."""
+    """A `[[gate]]`: a metric, and exactly one of the keys that give the gate its kind.
+
+    A *limit*, such as `above`, is a test of its own. An *allowance*, such as `tolerance`, changes the gate
+    that the metric has by default.
+    """
 
     metric: str
     per_category: bool = False
@@ -40,7 +61,8 @@ class Gate(Schema):
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
-        if sum(getattr(self, kind) is not None for kind in GATE_KINDS) != 1:
+        kinds = [kind for kind in GATE_KINDS if getattr(self, kind) is not None]
+        if len(kinds) != 1:
             raise ValueError(
                 f"a gate has exactly one of {', '.join(GATE_KINDS)}; write one [[gate]] for each"
             )
@@ -50,6 +72,7 @@ class Gate(Schema):
 
     @property
     def kind(self) -> str:
+        """The name of the one key of `GATE_KINDS` that is set."""
         return next(kind for kind in GATE_KINDS if getattr(self, kind) is not None)
 
     @property
@@ -58,6 +81,7 @@ class Gate(Schema):
 
     @property
     def limit(self) -> float:
+        """The value of that key."""
         limit: float = getattr(self, self.kind)
         return limit
 
@@ -67,35 +91,43 @@ GATE_KINDS = {
     for name, field in Gate.model_fields.items()
     if isinstance(field.json_schema_extra, dict)
 }
+"""For each kind of gate, where its `Limit` is, or None for an allowance."""
 
 
 class MetricSpec(Schema):
-    """Any further key is an option of the scorer."""
+    """An entry of `[metrics]`. Any further key is an option of the scorer."""
 
     model_config = ConfigDict(extra="allow")
 
     scorer: str | None = None
     lower_is_better: bool | None = None
     turns: Literal["last", "any", "all"] = "last"
+    """Which replies of a conversation are scored."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
+        """`correct = "exact"` is short for `correct = { scorer = "exact" }`."""
         return {"scorer": value} if isinstance(value, str) else value
 
 
 class Data(Schema):
-    """Where rows come from."""
+    """The keys that say where rows come from, for a suite's items and for its examples."""
 
     data: str
+    """A file, a glob, or a data set on the hub."""
     rows: str | None = None
-    """The key of a JSON file that holds them."""
+    """The key of a JSON file that holds the rows."""
+
+    # For a data set on the hub.
     config: str | None = None
     split: str | None = None
     revision: str | None = None
 
 
 class FewShot(Data):
+    """`fewshot`: the first `count` rows of this data go before each prompt, as examples."""
+
     count: Count
     answer: str | None = None
     """A template for the examples' replies, where they should say more than the answer key."""
@@ -109,6 +141,8 @@ class Example(Schema):
 
 
 class Sample(Schema):
+    """`sample`: only a fixed subset of `count` items is run."""
+
     count: Count
     seed: int = 0
     by: str | None = None
@@ -116,11 +150,15 @@ class Sample(Schema):
 
 
 class SuiteSpec(Data):
+    """A whole suite file."""
+
+    # How the data is checked and read, and which of its rows are run.
     sha256: str | None = None
     columns: tuple[str, ...] | None = None
     exclude: Ids = ()
     sample: Sample | None = None
 
+    # How a row becomes an item. All but `count_from` are templates over the row.
     id: str | None = None
     prompt: str | list[dict[str, str]] | None = None
     answer: str | list[str] | None = None
@@ -134,6 +172,7 @@ class SuiteSpec(Data):
     tests: str | None = None
     text: str | None = None
 
+    # How the model is asked.
     chat: bool = True
     fewshot: FewShot | None = None
     trials: Annotated[Count, Field(le=MAX_TRIALS)] = 1
@@ -142,10 +181,13 @@ class SuiteSpec(Data):
     tools: Texts = ()
     max_steps: Count = 8
 
+    # How its replies are scored, gated and reported.
     metrics: dict[str, MetricSpec] | None = None
     gate: tuple[Gate, ...] = ()
     budgets: tuple[Count, ...] = ()
     slices: Texts = ()
     confidence: bool | str = False
+
+    # Training files that must not hold the items, and a reason for each id that they may hold.
     train: Texts = ()
     accepted_overlap: dict[str, Annotated[str, Field(min_length=1)]] = {}

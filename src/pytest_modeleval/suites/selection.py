@@ -1,4 +1,8 @@
-"""Which of a suite's items are run: `exclude` and `sample`."""
+"""Decides which of a suite's items are run, by its keys `exclude` and `sample`.
+
+A sample is the items whose ids have the lowest hashes. Unlike a shuffle, that does not depend on the order
+of the rows, and a new row displaces at most one item. So most items still pair with the baseline's.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,30 +11,37 @@ from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.records import Row, column_name, digest
 from pytest_modeleval.suites.rows import as_text
-from pytest_modeleval.suites.schema import SuiteSpec
+from pytest_modeleval.suites.schema import Sample, SuiteSpec
 
 
 def select(spec: SuiteSpec, path: Path, rows: Mapping[str, Row]) -> list[str]:
-    """The ids of the `rows` that the suite at `path` keeps, in their order."""
-    where, excluded = shown(path), set(spec.exclude)
-    if unknown := sorted(excluded.difference(rows)):
-        raise Misuse(f"{where}: exclude names {brief(unknown[0])}, which is no item's id. Remove it.")
-    kept = [id_ for id_ in rows if id_ not in excluded]
-    if not kept:
+    """The ids that the suite at `path` keeps, in their order. `rows` has every row by id, excluded or not."""
+    where = shown(path)
+    excluded = set(spec.exclude)
+    if unknown := excluded.difference(rows):
+        raise Misuse(f"{where}: exclude names {brief(min(unknown))}, which is no item's id. Remove it.")
+    ids = [id_ for id_ in rows if id_ not in excluded]
+    if not ids:
         raise Misuse(f"{where}: exclude leaves no item. Remove some ids from it.")
-    if not (sample := spec.sample):
-        return kept
-    if sample.count > len(kept):
-        raise Misuse(f"{where}: sample.count = {sample.count}, of {len(kept)} items. Lower it.")
 
-    def rank(id_: str) -> str:
-        if sample.by is None:
-            return digest([sample.seed, id_])
-        row = rows[id_]
-        if (value := row.get(column_name(sample.by))) is None:
-            cause = f"item {brief(id_)} has no {sample.by!r}, which sample.by names"
-            raise Misuse(f"{where}: {cause}. {nearest(sample.by, row)}")
-        return digest([sample.seed, as_text(value)])
+    sample = spec.sample
+    if sample is None:
+        return ids
+    if sample.count > len(ids):
+        raise Misuse(f"{where}: sample.count = {sample.count}, of {len(ids)} items. Lower it.")
+    by_hash = sorted(ids, key=lambda id_: _sample_hash(sample, id_, rows[id_], where))
+    sampled = set(by_hash[: sample.count])
+    return [id_ for id_ in ids if id_ in sampled]
 
-    chosen = set(sorted(kept, key=rank)[: sample.count])
-    return [id_ for id_ in kept if id_ in chosen]
+
+def _sample_hash(sample: Sample, id_: str, row: Row, where: str) -> str:
+    """The seeded hash of an item's id, or of the column that `sample.by` names."""
+    if sample.by is None:
+        return digest([sample.seed, id_])
+    value = row.get(column_name(sample.by))
+    if value is None:
+        raise Misuse(
+            f"{where}: item {brief(id_)} has no {sample.by!r}, which sample.by names. "
+            f"{nearest(sample.by, row)}"
+        )
+    return digest([sample.seed, as_text(value)])

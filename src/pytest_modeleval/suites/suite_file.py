@@ -1,4 +1,8 @@
-"""Reads and checks a suite's keys, and words what is wrong with them."""
+"""Reads a suite file's keys and checks them against `SuiteSpec`.
+
+Most of this file is about mistakes. It turns the errors of the TOML parser and of pydantic into one message,
+with the line, the value and what to write instead.
+"""
 
 import re
 import tomllib
@@ -14,22 +18,29 @@ from pytest_modeleval.files import odd_character, read_text, shown
 from pytest_modeleval.records import Decoding
 from pytest_modeleval.suites.schema import FewShot, Gate, Sample, SuiteSpec
 
-TABLES: dict[str, type[BaseModel]] = {
+_MODEL_OF_TABLE: dict[str, type[BaseModel]] = {
     "decoding": Decoding,
     "gate": Gate,
     "fewshot": FewShot,
     "sample": Sample,
 }
-EXPECTED = {
+
+_UNKNOWN_KEY = "extra_forbidden"
+"""pydantic's name for that kind of error."""
+_ADVICE_BY_ERROR_TYPE = {
     "tuple_type": "It should be a list, in square brackets",
     "model_type": "It should be a table of keys",
     "dict_type": "It should be a table of keys",
     "string_type": "It should be text, in quotes",
 }
+"""For the errors that pydantic words in Python's terms, and not in TOML's."""
+
+# A line as YAML would have it: trials: 2
+_KEY_WITH_COLON = re.compile(r"\s*[\w.]+\s*:")
 
 
 def read_keys(path: Path) -> tuple[str, dict[str, Any]]:
-    """A suite file's text and keys."""
+    """A suite file's text, and its keys as TOML gives them."""
     text = read_text(path)
     try:
         return text, tomllib.loads(text)
@@ -37,64 +48,106 @@ def read_keys(path: Path) -> tuple[str, dict[str, Any]]:
         raise Misuse(f"{shown(path)}: not TOML: {error}. {_toml_advice(text, str(error))}") from None
 
 
+def parse_keys(keys: Mapping[str, Any], where: str, text: str = "") -> SuiteSpec:
+    """The keys, checked. A message opens with `where`, and gives the key's line if `text` shows it."""
+    try:
+        return SuiteSpec.model_validate(keys)
+    except ValidationError as invalid:
+        errors = invalid.errors()
+    # A misspelt key also makes a required one missing; the misspelling is the cause.
+    unknown_keys = [error for error in errors if error["type"] == _UNKNOWN_KEY]
+    raise Misuse(_explain((unknown_keys or errors)[0], where, text))
+
+
+def ordinary_keys(
+    keys: Mapping[str, Any], where: str, text: str, own: Collection[str], allowed: Collection[str]
+) -> SuiteSpec:
+    """`parse_keys` for another kind of suite, such as an lm-eval task, which has no `data`.
+
+    That kind's loader reads its `own` keys itself, and the first of them marks the kind. Of the keys of an
+    ordinary suite, only the `allowed` ones may be used.
+    """
+    known = {*own, *allowed}
+    if unknown := keys.keys() - known:
+        key = min(unknown)
+        if key in SuiteSpec.model_fields:
+            kind = next(iter(own))
+            raise Misuse(f"{where}: a suite with {kind} cannot have the key {key!r}. Remove it.")
+        advice = _unknown_key_advice([key]) if key in Decoding.model_fields else nearest(key, known)
+        raise Misuse(f"{where}: unknown key {key!r}. {advice}")
+
+    ordinary = {key: value for key, value in keys.items() if key not in own}
+    return parse_keys(ordinary | {"data": ""}, where, text)
+
+
 def _toml_advice(text: str, error: str) -> str:
-    if "```" in text.partition("=")[0]:
+    """The likeliest cause of the parser's `error`."""
+    before_first_key = text.partition("=")[0]
+    if "```" in before_first_key:
         return "It is inside a Markdown fence. Keep only the lines between the ``` marks."
-    if at := re.search(r"line (\d+), column (\d+)", error):
-        line, column = text.split("\n")[int(at[1]) - 1], int(at[2]) - 1
+    if position := re.search(r"line (\d+), column (\d+)", error):
+        line = text.split("\n")[int(position[1]) - 1]
+        column = int(position[2]) - 1
         if advice := odd_character(line[column : column + 1]):
             return advice
-        if re.match(r"\s*[\w.]+\s*:", line):
+        if _KEY_WITH_COLON.match(line):
             return "Write key = value, not key: value."
     if re.search("overwrite|twice|[Dd]uplicate", error):
         return "A key or table appears twice. Keep one."
     return "Text goes in straight quotes; use 'single quotes' around backslashes."
 
 
-def ordinary_keys(
-    keys: Mapping[str, Any], where: str, text: str, own: Collection[str], allowed: Collection[str]
-) -> SuiteSpec:
-    """The keys of another kind of suite, which has no `data`.
-
-    Its loader reads the `own` keys, of which the first marks the kind. Of ours, it takes the `allowed` ones.
-    """
-    known = {*own, *allowed}
-    for key in sorted(keys.keys() - known):
-        if key in SuiteSpec.model_fields:
-            raise Misuse(f"{where}: a suite with {next(iter(own))} cannot have the key {key!r}. Remove it.")
-        advice = _instead([key]) if key in Decoding.model_fields else nearest(key, known)
-        raise Misuse(f"{where}: unknown key {key!r}. {advice}")
-    return parse_keys({key: keys[key] for key in keys if key not in own} | {"data": ""}, where, text)
-
-
-def parse_keys(keys: Mapping[str, Any], where: str, text: str = "") -> SuiteSpec:
-    try:
-        return SuiteSpec.model_validate(keys)
-    except ValidationError as invalid:
-        # A misspelt key also makes a required one missing; the misspelling is the cause.
-        error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    path = [part for part in error["loc"] if isinstance(part, str) and part != "str" and "[" not in part]
-    key = ".".join(path)
-    lines = [
-        n for n, line in enumerate(text.split("\n"), 1) if re.match(rf"\s*\[*{re.escape(path[-1])}\b", line)
-    ]
-    place = f"{where}, line {lines[0]}" if len(lines) == 1 else where
-    if error["type"] == "extra_forbidden":
-        raise Misuse(f"{place}: unknown key {key!r}. {_instead(path)}")
+def _explain(error: Mapping[str, Any], where: str, text: str) -> str:
+    """The message for one of pydantic's errors."""
+    key_path = _key_path(error)
+    key = ".".join(key_path)
     if error["type"] == "missing":
-        raise Misuse(f"{where}: the key {key!r} is missing. Add it.")
-    advice = EXPECTED.get(error["type"]) or re.sub("^Input", "It", error["msg"].removeprefix("Value error, "))
+        return f"{where}: the key {key!r} is missing. Add it."
+
+    line = _line_of(key_path[-1], text)
+    place = where if line is None else f"{where}, line {line}"
+    if error["type"] == _UNKNOWN_KEY:
+        return f"{place}: unknown key {key!r}. {_unknown_key_advice(key_path)}"
+    return f"{place}: {key} = {brief(error['input'])}. {_value_advice(key, error)}."
+
+
+def _key_path(error: Mapping[str, Any]) -> list[str]:
+    """The key that an error is about, after the tables that it lies in: ["decoding", "seed"]."""
+    key_path = []
+    for part in error["loc"]:
+        # pydantic's location also holds positions in lists, and the member of a union that it was trying.
+        if isinstance(part, str) and part != "str" and "[" not in part:
+            key_path.append(part)
+    return key_path
+
+
+def _line_of(name: str, text: str) -> int | None:
+    """The number of the line that opens with a key or table of this name, if only one does."""
+    opening = re.compile(rf"\s*\[*{re.escape(name)}\b")
+    numbers = [number for number, line in enumerate(text.split("\n"), 1) if opening.match(line)]
+    return numbers[0] if len(numbers) == 1 else None
+
+
+def _unknown_key_advice(key_path: list[str]) -> str:
+    name = key_path[-1]
+    if len(key_path) == 1:
+        if name in Decoding.model_fields:
+            return "Move it under [decoding]."
+        return nearest(name, [*SuiteSpec.model_fields, *SUITE_KINDS])
+
+    table = key_path[0]
+    # In TOML, a key that is added at the end of a file falls into its last table.
+    if name in SuiteSpec.model_fields:
+        return f"Move it above the first table, out of [{table}]."
+    return nearest(name, _MODEL_OF_TABLE[table].model_fields)
+
+
+def _value_advice(key: str, error: Mapping[str, Any]) -> str:
+    """What the value should be, as a sentence without its full stop."""
     if key == "gate" and error["type"] == "tuple_type":
-        advice = "Write [[gate]], with two pairs of brackets"
-    raise Misuse(f"{place}: {key} = {brief(error['input'])}. {advice[0].upper()}{advice[1:]}.")
-
-
-def _instead(path: list[str]) -> str:
-    name = path[-1]
-    if len(path) > 1 and name in SuiteSpec.model_fields:
-        return f"Move it above the first table, out of [{path[0]}]."
-    if len(path) == 1 and name in Decoding.model_fields:
-        return "Move it under [decoding]."
-    return nearest(
-        name, TABLES[path[0]].model_fields if len(path) > 1 else [*SuiteSpec.model_fields, *SUITE_KINDS]
-    )
+        return "Write [[gate]], with two pairs of brackets"
+    if error["type"] in _ADVICE_BY_ERROR_TYPE:
+        return _ADVICE_BY_ERROR_TYPE[error["type"]]
+    # pydantic writes "Input should be ...", and puts "Value error, " before our own validators' messages.
+    advice = re.sub("^Input", "It", error["msg"].removeprefix("Value error, "))
+    return advice[0].upper() + advice[1:]

@@ -1,10 +1,14 @@
-"""Sandboxed Jinja over a row."""
+"""Fills in a suite's Jinja templates from a row.
+
+Each column is a variable, and `row` is the whole row. Suites are shared, so templates run in Jinja's sandbox.
+An unknown name or a null value is an error, where plain Jinja would put nothing or "None" in the prompt.
+"""
 
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import StrictUndefined, TemplateError, Undefined, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -12,45 +16,56 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pytest_modeleval.errors import Misuse, brief, describe, nearest
 from pytest_modeleval.records import Row, column_name
 
-_ONE_EXPRESSION = re.compile(r"\{\{(?![-+])((?:(?!\}\}).)*)(?<!-)\}\}", re.DOTALL)
+_ONE_EXPRESSION = re.compile(
+    r"""
+    \{\{ (?![-+])         # the opening braces, without a sign that controls whitespace
+    ( (?: (?!\}\}) . )* ) # the expression: anything up to the first closing braces
+    (?<!-) \}\}           # those, again without a sign
+    """,
+    re.DOTALL | re.VERBOSE,
+)
 
 
-def _present(value: Any) -> Any:
+def _refuse_null(value: Any) -> Any:
     if value is None:
         raise ValueError("a value in it is null in this row")
     return value
 
 
 _JINJA = ImmutableSandboxedEnvironment(
-    undefined=StrictUndefined, keep_trailing_newline=True, finalize=_present
+    undefined=StrictUndefined, keep_trailing_newline=True, finalize=_refuse_null
 )
 _JINJA.filters["from_json"] = json.loads
 
 
-@lru_cache(maxsize=1024)
-def _compile(source: str) -> tuple[frozenset[str], Callable[..., Any]]:
-    names = frozenset(meta.find_undeclared_variables(_JINJA.parse(source)))
-    if alone := _ONE_EXPRESSION.fullmatch(source):
-        return names, _JINJA.compile_expression(alone[1], undefined_to_none=False)
-    return names, _JINJA.from_string(source).render
+class _Compiled(NamedTuple):
+    variables: frozenset[str]
+    fill: Callable[[dict[str, Any]], Any]
 
 
 def is_template(value: Any) -> bool:
+    """Whether a text, or any text inside a list or table, has a Jinja tag."""
     if isinstance(value, str):
         return "{{" in value or "{%" in value
-    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
-    return any(map(is_template, parts))
+    if isinstance(value, Mapping):
+        return any(is_template(part) for part in value.values())
+    if isinstance(value, list):
+        return any(is_template(part) for part in value)
+    return False
 
 
 def uses(template: Any, name: str) -> bool:
-    """Whether the template's tags mention `name`."""
-    return re.search(rf"\{{[{{%][^}}]*\b{name}\b", json.dumps(template), re.IGNORECASE) is not None
+    """Whether a tag of the template, or of any template inside a list or table, mentions `name`."""
+    # {{ or {%, and then the name as a whole word before any closing brace.
+    inside_a_tag = r"\{[{%][^}]*" + rf"\b{name}\b"
+    return re.search(inside_a_tag, json.dumps(template), re.IGNORECASE) is not None
 
 
 def render(template: Any, row: Row, place: str) -> Any:
-    """Fill in a template, or each one in a list or table.
+    """Fill in a template, or each one in a list or table. Any other value is returned as it is.
 
-    A template that is one expression gives that expression's value, which may be a list.
+    A template that is one expression gives that expression's value, which may be a list. Any other gives
+    text. `place` is the row's, for messages.
     """
     if isinstance(template, list):
         return [render(part, row, place) for part in template]
@@ -58,17 +73,34 @@ def render(template: Any, row: Row, place: str) -> Any:
         return {key: render(part, row, place) for key, part in template.items()}
     if not is_template(template):
         return template
-    names: frozenset[str] = frozenset()
+
+    variables: frozenset[str] = frozenset()
     try:
-        names, fill = _compile(template)
-        value = fill({"row": row} | {name: row[name] for name in names if column_name(name) in row})
+        variables, fill = _compile(template)
+        columns = {name: row[name] for name in variables if column_name(name) in row}
+        value = fill({"row": row} | columns)
         if isinstance(value, Undefined):
-            str(value)
-        return list(value) if isinstance(value, Iterator | tuple) else value
+            str(value)  # This raises Jinja's own error, which says what is undefined.
+        if isinstance(value, Iterator | tuple):
+            # Filters such as `map` are lazy, and may fail only now.
+            return list(value)
+        return value
     except Exception as error:
-        unknown = sorted(name for name in names if column_name(name) not in row and name != "row")
         cause = error.message if isinstance(error, TemplateError) else describe(error)
-        advice = f"The row has no column {unknown[0]!r}. {nearest(unknown[0], row)}" if unknown else ""
-        raise Misuse(
-            f"{place}: the template {brief(template)} failed: {cause}. {advice or 'Correct it, or the row.'}"
-        ) from None
+        advice = _advice(variables, row)
+        raise Misuse(f"{place}: the template {brief(template)} failed: {cause}. {advice}") from None
+
+
+@lru_cache(maxsize=1024)
+def _compile(source: str) -> _Compiled:
+    variables = frozenset(meta.find_undeclared_variables(_JINJA.parse(source)))
+    if expression := _ONE_EXPRESSION.fullmatch(source):
+        return _Compiled(variables, _JINJA.compile_expression(expression[1], undefined_to_none=False))
+    return _Compiled(variables, _JINJA.from_string(source).render)
+
+
+def _advice(variables: frozenset[str], row: Row) -> str:
+    for name in sorted(variables):
+        if name != "row" and column_name(name) not in row:
+            return f"The row has no column {name!r}. {nearest(name, row)}"
+    return "Correct it, or the row."
