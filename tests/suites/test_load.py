@@ -140,6 +140,8 @@ def test_odd_rows_are_listed_for_exclude_and_the_others_keep_their_numbers(load)
         ('prompt = "In {language}:"', "write {{ language }}"),
         ('category = "Language"', "that text for every row"),
         ("trials: 2", "key = value"),
+        ("confidence = 3", "line 2: confidence = 3"),
+        ('"prompt[0]" = "x"', r"unknown key 'prompt\[0\]'"),
     ],
 )
 def test_bad_keys_are_named(load, keys, message):

@@ -74,6 +74,10 @@ def test_a_file_without_a_header(tmp_path):
     }
 
 
+def test_an_empty_list_of_columns_leaves_the_names_to_the_header(tmp_path):
+    assert rows(tmp_path, "a.csv", CSV, columns=[]) == CLEAN
+
+
 def test_quotes_in_an_unquoted_tab_file_swallow_no_row(tmp_path):
     found = rows(tmp_path, "a.tsv", 'p\ta\n"one\t1\ntwo\t2\nthree"\t3')
     assert [row["p"] for row in found] == ['"one', "two", 'three"']

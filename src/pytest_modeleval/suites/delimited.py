@@ -48,7 +48,7 @@ def rows_of_cells(name: str, text: str, usual_separator: str, columns: Sequence[
     """The rows of the file `name`. `columns` names the columns where there is no header."""
     names = None
     source_of_names = "`columns`"
-    if columns is not None:
+    if columns:
         names = column_names(f"{name}: columns", columns)
 
     rows = []

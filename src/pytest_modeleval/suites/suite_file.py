@@ -113,12 +113,12 @@ def _explain(error: Mapping[str, Any], where: str, text: str) -> str:
 
 def _key_path(error: Mapping[str, Any]) -> list[str]:
     """The key that an error is about, after the tables that it lies in: ["decoding", "seed"]."""
-    key_path = []
-    for part in error["loc"]:
-        # pydantic's location also holds positions in lists, and the member of a union that it was trying.
-        if isinstance(part, str) and part != "str" and "[" not in part:
-            key_path.append(part)
-    return key_path
+    # pydantic's location also holds positions in lists.
+    names = [part for part in error["loc"] if isinstance(part, str)]
+    if error["type"] == _UNKNOWN_KEY:
+        return names
+    # For a value that may have several types, it holds the one that was being tried too.
+    return [name for name in names if name not in ("str", "bool") and "[" not in name]
 
 
 def _line_of(name: str, text: str) -> int | None:
