@@ -1,4 +1,10 @@
-"""The tables in which the core finds things by name. An installed package adds to one by entry point."""
+"""The tables in which the core finds things by name: backends, scorers, commands and more.
+
+An entry is only text, such as "stats.macro_f1:MACRO_F1", until it is asked for. So the core can use the side
+features without importing them, and a run imports only what it uses.
+
+Each table is also a group of entry points, through which an installed package adds to it.
+"""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,7 +16,11 @@ from pytest_modeleval.errors import Misuse, describe
 
 
 class Table(Mapping[str, Any]):
-    """Imports each thing only when it is asked for. Ours are `module:name`, from this package."""
+    """A mapping from names to objects, each of which is imported when it is looked up.
+
+    `ours` has the built-in entries, as `module:name` or `module` within this package. The others come from
+    the entry points of `group`.
+    """
 
     def __init__(self, group: str, ours: Mapping[str, str]) -> None:
         self.group = group
@@ -22,13 +32,18 @@ class Table(Mapping[str, Any]):
         return self._found_on(tuple(sys.path))
 
     def _find(self, path: tuple[str, ...]) -> dict[str, list[EntryPoint]]:
-        """Ours and the installed ones. Which are installed depends on `path`, which pytest extends."""
+        """The built-in and the installed entries, by name.
+
+        `path` is `sys.path`, and serves only as the cache's key. pytest extends it, which can bring more
+        packages into view.
+        """
         entries: dict[str, list[EntryPoint]] = {}
         for entry in (*self.ours.values(), *entry_points(group=self.group)):
             entries.setdefault(entry.name, []).append(entry)
         return entries
 
     def entry(self, name: str) -> EntryPoint:
+        """Where `name` is defined. Refuses a name that stands for two different things."""
         first, *others = self._entries[name]
         if other := next((entry for entry in others if entry.value != first.value), None):
             raise Misuse(f"{self.group}: {name!r} is defined by {first.value} and {other.value}. Rename one.")
@@ -61,7 +76,7 @@ BACKENDS = Table(
         "py": "models.function:BACKEND",
     },
 )
-"""Each `Backend`, by the scheme that opens a model's name."""
+"""Each `Backend`, by the scheme with which a model's name begins. A checkpoint's name has none."""
 
 SCORERS = Table(
     "modeleval.scorers",
@@ -107,6 +122,7 @@ SCORERS = Table(
         "workflow": "scorers.stock:workflow",
     },
 )
+"""Each scorer, by the name that suites give it."""
 
 COMMANDS = Table(
     "modeleval.commands",
@@ -128,7 +144,7 @@ COMMANDS = Table(
         "size": "cli.size",
     },
 )
-"""Modules with `arguments(parser)` and `run(args) -> Outcome`."""
+"""The subcommands of `modeleval`: modules with `arguments(parser)` and `run(args) -> Outcome`."""
 
 CHECKS = Table("modeleval.checks", {"labels": "labels.hooks:check", "overlap": "overlap.hooks:check"})
 """Functions of a `Plan`, called before any model is opened. They raise `Misuse`."""
@@ -143,7 +159,7 @@ AMENDMENTS = Table(
 """Functions from a `Run` to a `Run`, called just before its verdict."""
 
 SEARCHES = Table("modeleval.searches", {"overlap": "overlap.hooks:seen"})
-"""Functions of some items and some training files, which give the ids of the items that the files hold."""
+"""For `compare --train`: functions `(items, training files)` that give the ids of the items in the files."""
 
 FORMULAS = Table(
     "modeleval.formulas",
@@ -171,4 +187,4 @@ SUITE_KINDS = Table(
         "lm_eval": "tasks.suite:task_suite",
     },
 )
-"""By the key that marks such a suite file, a function from its name, path, text and keys to a `Suite`."""
+"""Loaders of other kinds of suite, by the key that marks such a file: `(name, path, text, keys) -> Suite`."""

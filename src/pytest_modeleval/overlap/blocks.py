@@ -1,4 +1,7 @@
-"""Training text in overlapping blocks of words, so that no copy falls between two."""
+"""Gives a training file as blocks of words that overlap, so that no copy falls between two.
+
+Each block is the next piece of the file's text, after the last words of the block before it.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,68 +12,91 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_modeleval.overlap.training import FIELD, INNER_LINE, pieces
-from pytest_modeleval.overlap.words import Places, Words, split
+from pytest_modeleval.overlap.training import INNER_BREAK, STRING_EDGE, pieces
+from pytest_modeleval.overlap.words import Positions, Words, code_points, split
 
-_CONTEXT = 300
-_LONGEST_QUOTE = 2000
-# A block's overlap with the last is counted in words, up to this many characters for each.
-_WIDEST_WORD = 200
+_QUOTED_CONTEXT = 300
+"""How many characters a quotation may have on each side of the match."""
+_LONGEST_QUOTED_MATCH = 2000
+_MOST_CHARACTERS_PER_WORD = 200
+"""Bounds the overlap between blocks, which would grow without end in a file with no spaces."""
+
+_END_OF_LINE_OR_STRING = re.compile(f"[\n{STRING_EDGE}]")
 
 
 @dataclass(frozen=True)
 class TrainingBlock:
+    """Part of a training file. A `span` is a slice of its words."""
+
     text: str
-    line: int
-    """Of its first character, from 1."""
+    first_line: int
+    """The file's line on which `text` starts."""
     words: Words
 
     @cached_property
-    def lines(self) -> Places:
-        """The line of each word."""
-        ends = np.flatnonzero(np.frombuffer(self.text.encode("utf-32-le", "surrogatepass"), np.uint32) == 10)
-        return self.line + np.searchsorted(ends, self.words.starts)
+    def lines(self) -> Positions:
+        """The line of each word, from 1."""
+        line_ends = np.flatnonzero(code_points(self.text) == ord("\n"))
+        return self.first_line + np.searchsorted(line_ends, self.words.starts)
 
     def joins_records(self, span: slice) -> bool:
-        """Whether some words run from one JSON line into another. In plain text, lines may only wrap."""
-        between = self.text[self.words.starts[span.start] : self.words.starts[span.stop - 1]]
-        return "\n" in between and FIELD in between
+        """Whether the words run from one line of JSON into another. In plain text, lines may only wrap."""
+        text = self.text[self.words.starts[span.start] : self.words.starts[span.stop - 1]]
+        return "\n" in text and STRING_EDGE in text
 
     def quote(self, span: slice) -> str:
-        """Some words, with what stands near them in their line or JSON string."""
-        start, end = self.words.starts[span.start], self.words.ends[span.stop - 1]
-        before = re.split(f"[\n{FIELD}]", self.text[max(start - _CONTEXT, 0) : start])[-1]
-        after = re.split(f"[\n{FIELD}]", self.text[end : end + _CONTEXT])[0]
-        quoted = before + self.text[start : min(end, start + _LONGEST_QUOTE)]
-        quoted += after if end - start <= _LONGEST_QUOTE else "..."
-        return quoted.replace(FIELD, '"').replace(INNER_LINE, "\n").strip()
+        """The words as the file has them, with what stands near them in their line or JSON string."""
+        start = self.words.starts[span.start]
+        end = self.words.ends[span.stop - 1]
+        before = _END_OF_LINE_OR_STRING.split(self.text[max(start - _QUOTED_CONTEXT, 0) : start])[-1]
+        if end - start > _LONGEST_QUOTED_MATCH:
+            quotation = before + self.text[start : start + _LONGEST_QUOTED_MATCH] + "..."
+        else:
+            after = _END_OF_LINE_OR_STRING.split(self.text[end : end + _QUOTED_CONTEXT])[0]
+            quotation = before + self.text[start:end] + after
+        return quotation.replace(STRING_EDGE, '"').replace(INNER_BREAK, "\n").strip()
 
 
-def blocks(path: Path, reach: int) -> Iterator[TrainingBlock]:
-    """A file's blocks, each read while the last is used. Any `reach` words in a row lie whole in one."""
-    stream = _blocks(path, reach)
+def blocks(path: Path, overlap: int) -> Iterator[TrainingBlock]:
+    """A file's blocks. Any `overlap` words in a row lie whole in one of them.
+
+    A thread prepares each block while the caller searches the one before.
+    """
+    stream = _read_blocks(path, overlap)
     with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, stream, None)
-        while block := coming.result():
-            coming = reader.submit(next, stream, None)
+        next_block = reader.submit(next, stream, None)
+        while block := next_block.result():
+            next_block = reader.submit(next, stream, None)
             yield block
 
 
-def _blocks(path: Path, reach: int) -> Iterator[TrainingBlock]:
+def _read_blocks(path: Path, overlap: int) -> Iterator[TrainingBlock]:
+    # A line break is put at each end of the file, so that it opens and closes with a sentence.
     text, line = "\n", 0
     stream = pieces(path)
     piece: str | None = next(stream)
     while piece is not None:
         text += piece
         piece = next(stream, None)
-        words = split(text if piece is not None else text + "\n")
-        # The next piece may continue the last word, or the last two ("3." and then "5").
-        whole = len(words) if piece is None else int(np.searchsorted(words.ends, len(text) - 2))
-        edge = words.starts[whole] if whole < len(words) else len(text) + 1
-        kept = Words(
-            words.hashes[:whole], words.starts[:whole], words.ends[:whole], words.breaks[words.breaks < edge]
-        )
-        yield TrainingBlock(text, line, kept)
-        cut = int(words.starts[whole - reach - 1]) if whole > reach else 0
-        cut = max(cut, len(text) - reach * _WIDEST_WORD)
-        text, line = text[cut:], line + text.count("\n", 0, cut)
+        if piece is None:
+            yield TrainingBlock(text, line, split(text + "\n"))
+            return
+
+        words = _finished_words(text)
+        yield TrainingBlock(text, line, words)
+
+        # One more word is carried over, since only what precedes a word shows whether it opens a sentence.
+        carry_from = int(words.starts[-overlap - 1]) if len(words) > overlap else 0
+        carry_from = max(carry_from, len(text) - overlap * _MOST_CHARACTERS_PER_WORD)
+        line += text.count("\n", 0, carry_from)
+        text = text[carry_from:]
+
+
+def _finished_words(text: str) -> Words:
+    """The words of `text`, without those that the next piece may continue.
+
+    Those end within its last two characters: "3." looks finished until "5" follows.
+    """
+    words = split(text)
+    finished = int(np.searchsorted(words.ends, len(text) - 2))
+    return words.first(finished)

@@ -1,4 +1,4 @@
-"""Where the search of training data enters a run and a comparison.
+"""What the core calls, through the tables `CHECKS` and `SEARCHES` in `extensions`.
 
 Every run imports this file, so the search is imported only when needed.
 """
@@ -12,18 +12,21 @@ from pytest_modeleval.records import Item
 
 
 def check(plan: Plan) -> None:
-    """Refuse a suite whose `train` files hold one of its items."""
-    for suite in (suite for suite in plan.suites.values() if suite.train):
+    """Refuse a suite whose `train` files hold one of its items, unless `accepted_overlap` lists that."""
+    for suite in plan.suites.values():
+        if not suite.train:
+            continue
         from pytest_modeleval.overlap.search import find_overlap
 
-        found = find_overlap(list(suite.items.values()), [Path(file) for file in suite.train])
-        if matches := [match for match in found if match.id not in suite.record.accepted_overlap]:
-            ids = dict.fromkeys(brief(match.id) for match in matches)
+        matches = find_overlap(list(suite.items.values()), [Path(file) for file in suite.train])
+        unaccepted = [match for match in matches if match.id not in suite.record.accepted_overlap]
+        if unaccepted:
+            ids = some(dict.fromkeys(brief(match.id) for match in unaccepted))
+            first = unaccepted[0]
             raise Misuse(
-                f"{suite.record.path}: item {some(ids)} is in the training data, first at {matches[0].file}, "
-                f"line {matches[0].line}. Remove each, or list its id with a reason under "
-                f"[accepted_overlap]. To see them, run: modeleval overlap {suite.record.path} "
-                + " ".join(suite.train)
+                f"{suite.record.path}: item {ids} is in the training data, first at {first.file}, "
+                f"line {first.line}. Remove each, or list its id with a reason under [accepted_overlap]. "
+                f"To see them, run: modeleval overlap {suite.record.path} {' '.join(suite.train)}"
             )
 
 

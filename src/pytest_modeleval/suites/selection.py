@@ -1,7 +1,8 @@
 """Decides which of a suite's items are run, by its keys `exclude` and `sample`.
 
 A sample is the items whose ids have the lowest hashes. Unlike a shuffle, that does not depend on the order
-of the rows, and a new row displaces at most one item. So most items still pair with the baseline's.
+of the rows, and a new row displaces at most one item. So most items still pair with the baseline's. Where
+ids are only row numbers, `sample.by` names a column to hash in their place.
 """
 
 from collections.abc import Mapping
