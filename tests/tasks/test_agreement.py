@@ -11,7 +11,7 @@ from lm_eval.tasks import TaskManager
 from pytest_modeleval.runs.store import load_run
 from pytest_modeleval.suites.lm_eval import metric_name
 from pytest_modeleval.suites.load import load_suite
-from pytest_modeleval.tasks.aggregations import AGGREGATIONS, over_tasks, task_counts
+from pytest_modeleval.tasks.aggregations import AGGREGATIONS, mean_over_tasks, task_counts
 from pytest_modeleval.tasks.index import find
 from tests.tasks.shapes import CHOICE, SHAPES, WORDS, metrics, write_task, write_yaml
 from tests.tiny_models import save_tiny_model
@@ -121,7 +121,7 @@ def test_counts_give_the_figure_of_lm_evals_aggregation(name):
         for value in values:
             for key, count in task_counts("task", how.counts(value), False).items():
                 sums[key] = sums.get(key, 0) + count
-        assert over_tasks(how.value, sums) == pytest.approx(function(values), abs=1e-9), values
+        assert mean_over_tasks(how.figure, sums) == pytest.approx(function(values), abs=1e-9), values
 
 
 @pytest.mark.usefixtures("shared_index")
@@ -143,7 +143,11 @@ def test_lm_evals_own_tasks_ask_what_they_ask_there(project, public_data, name):
     items = load_suite(project.write(f"evals/{name}.eval.toml", keys)).items[:8]
     with pytest.raises(Asked) as asked:
         lm_eval.simple_evaluate(
-            Listener(), tasks=[name], task_manager=find(name, project.path)[0], num_fewshot=shots, limit=8
+            Listener(),
+            tasks=[name],
+            task_manager=find(name, project.path).manager,
+            num_fewshot=shots,
+            limit=8,
         )
     if name == "gsm8k":
         assert [item.prompt for item in items] == [prompt for prompt, _ in asked.value.args[0]]

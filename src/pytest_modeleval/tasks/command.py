@@ -10,15 +10,15 @@ from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import shown, write_text
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.suites.load import SUFFIX
-from pytest_modeleval.tasks.index import find, index, is_path
+from pytest_modeleval.tasks.index import builtin_index, find, is_path
 
-SUITE = """\
+SUITE_TEMPLATE = """\
 lm_eval = {source}
 # num_fewshot = 5                       # default: the task's
 # chat = true                           # lm-eval's --apply_chat_template
 # sample = {{ count = 200, seed = 0 }}    # default: every document
 """
-NEXT = """\
+NEXT_STEPS = """\
 Store a baseline, then gate a checkpoint against it:
 
   pytest {folder} --model path/to/baseline --modeleval-out runs/base
@@ -34,30 +34,45 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     if bool(args.tasks) == (args.list is not None):
         raise Misuse("name the tasks to add, or search for them with --list WORD. Give one of the two.")
-    return _add(args.tasks, args.to) if args.tasks else _list(args.list)
+    if args.tasks:
+        return _add(args.tasks, args.to)
+    return _list(args.list)
 
 
 def _list(word: str) -> Outcome:
-    kinds = {
-        name: entry.kind.name.lower().removeprefix("py_")
-        for name, entry in sorted(index().items())
-        if word.lower() in name.lower()
-    }
+    kinds = {}
+    for name, entry in sorted(builtin_index().items()):
+        if word.lower() in name.lower():
+            # lm-eval's PY_TASK is a task that a Python class defines, which makes no difference here.
+            kinds[name] = entry.kind.name.lower().removeprefix("py_")
+    if not kinds:
+        return Outcome(f"No name holds {word!r}.", kinds, 1)
     lines = [name if kind == "task" else f"{name} ({kind})" for name, kind in kinds.items()]
-    return Outcome("\n".join(lines) or f"No name holds {word!r}.", kinds, int(not kinds))
+    return Outcome("\n".join(lines), kinds)
 
 
 def _add(sources: list[str], folder: Path) -> Outcome:
-    files = {}
+    # Every source is checked before any file is written.
+    suites = {}
     for source in sources:
         name = find(source, Path()).name
-        written = Path(os.path.relpath(source, folder)).as_posix() if is_path(source) else source
         path = folder / (re.sub(r"[^\w.+-]", "_", name) + SUFFIX)
         if path.exists() or folder.is_file():
-            raise Misuse(f"{shown(path if path.exists() else folder)}: already exists, and is left as it is.")
-        files[path] = SUITE.format(source=json.dumps(written, ensure_ascii=False))
+            in_the_way = path if path.exists() else folder
+            raise Misuse(f"{shown(in_the_way)}: already exists, and is left as it is.")
+        suites[path] = _suite_text(source, folder)
+
     folder.mkdir(parents=True, exist_ok=True)
-    for path, text in files.items():
+    for path, text in suites.items():
         write_text(path, text)
-    names = [shown(path) for path in files]
-    return Outcome(f"Wrote {', '.join(names)}.\n{NEXT.format(folder=shown(folder))}", {"files": names})
+    written = [shown(path) for path in suites]
+    next_steps = NEXT_STEPS.format(folder=shown(folder))
+    return Outcome(f"Wrote {', '.join(written)}.\n{next_steps}", {"files": written})
+
+
+def _suite_text(source: str, folder: Path) -> str:
+    if is_path(source):
+        # In a suite file, a path starts from that file's folder.
+        source = Path(os.path.relpath(source, folder)).as_posix()
+    # A JSON string is a TOML string too.
+    return SUITE_TEMPLATE.format(source=json.dumps(source, ensure_ascii=False))

@@ -1,4 +1,4 @@
-"""Notes which data sets a task reads as it loads, so that a kept task is dropped once one of them changes.
+"""Notes which data sets a task reads as it loads, so that a cached task is dropped once one of them changes.
 
 Two caches could serve old rows. Ours keeps the loaded task. That of `datasets` keeps its own copy of the
 data: it takes a local folder for unchanged whatever happens in it, and a local file while its modification
@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from pytest_modeleval.suites.hub import COMMIT, latest_commit
 from pytest_modeleval.tasks.cache import stamp, tasks_folder
-from pytest_modeleval.tasks.refusals import strings
+from pytest_modeleval.tasks.refusals import nested_strings
 
 
 class HubData(NamedTuple):
@@ -28,72 +28,84 @@ class HubData(NamedTuple):
 class DataSets:
     """The data that a task read, each with its state at that time."""
 
-    local: dict[tuple[str, ...], str] = field(default_factory=dict)
-    """A stamp of the files, by their paths or globs."""
+    local_stamps: dict[tuple[str, ...], str] = field(default_factory=dict)
+    """A stamp of local files, by the glob patterns that match them."""
     commits: dict[HubData, str | None] = field(default_factory=dict)
-    """None where the hub could not be reached."""
-    copies: dict[str, str] = field(default_factory=dict)
-    """By its name on the hub, a stamp of the copies that `datasets` holds."""
+    """The commit of each data set on the hub. None where the hub could not be reached."""
+    copy_stamps: dict[str, str] = field(default_factory=dict)
+    """By a data set's name on the hub, a stamp of the copies that `datasets` holds."""
     untraceable: bool = False
-    """It read something whose changes we could not see, such as a URL."""
+    """The task read something whose changes we could not see, such as a URL."""
 
     def are_unchanged(self) -> bool:
-        if self.untraceable or any(stamp(patterns) != then for patterns, then in self.local.items()):
+        if self.untraceable:
             return False
-        for data, then in self.commits.items():
-            if now := _commit_of(data):
-                unchanged = now == then
-            else:
-                # Without the hub, `datasets` serves its newest copy, which another program may have fetched.
-                unchanged = _stamp_of_copies(data.name) == self.copies[data.name]
-            if not unchanged:
+        for patterns, old_stamp in self.local_stamps.items():
+            if stamp(patterns) != old_stamp:
                 return False
-        return True
+        return all(self._is_unchanged_on_hub(data) for data in self.commits)
 
-    def note(self, path: str, keys: Mapping[str, Any]) -> str | None:
-        """Note a call of `load_dataset` that is about to be made. Returns the stamp of its local files."""
-        files = list(strings(keys.get("data_files")))
-        if any("://" in place for place in (path, *files)):
+    def _is_unchanged_on_hub(self, data: HubData) -> bool:
+        if commit := _commit_of(data):
+            return commit == self.commits[data]
+        # Without the hub, `datasets` serves its newest copy, which another program may have fetched.
+        return _stamp_of_copies(data.name) == self.copy_stamps[data.name]
+
+    def note(self, path: str, arguments: Mapping[str, Any]) -> str | None:
+        """Note a call of `load_dataset` that is about to be made. For local data, returns its stamp."""
+        data_files = list(nested_strings(arguments.get("data_files")))
+        if any("://" in place for place in (path, *data_files)):
             self.untraceable = True
             return None
 
-        folder = keys.get("data_dir")
-        # The name of a format, such as "json", comes with files to read.
-        is_format = "/" not in path and bool(files or folder)
-        if is_format:
-            base = glob.escape(str(folder or ""))
-            patterns = tuple(str(Path(base, file)) for file in files) or (base,)
-        elif Path(path).is_dir():
-            patterns = (glob.escape(path), *(str(Path(glob.escape(path), file)) for file in files))
-        else:
-            # A folder of that name would take the hub's place.
-            self.local[glob.escape(path),] = stamp([])
-            data = HubData(path, keys.get("revision"))
-            if data not in self.commits:
-                self.commits[data] = _commit_of(data)
+        patterns = _local_patterns(path, arguments.get("data_dir"), data_files)
+        if patterns is None:
+            self._note_hub_data(HubData(path, arguments.get("revision")))
             return None
+        if patterns not in self.local_stamps:
+            self.local_stamps[patterns] = stamp(patterns)
+        return self.local_stamps[patterns]
 
-        if patterns not in self.local:
-            self.local[patterns] = stamp(patterns)
-        return self.local[patterns]
+    def _note_hub_data(self, data: HubData) -> None:
+        # A local folder of that name would take the hub's place, so it must stay without files.
+        same_name_here = (glob.escape(data.name),)
+        self.local_stamps[same_name_here] = stamp([])
+        if data not in self.commits:
+            self.commits[data] = _commit_of(data)
+
+
+def _local_patterns(path: str, data_dir: Any, data_files: list[str]) -> tuple[str, ...] | None:
+    """Glob patterns for the files that these arguments of `load_dataset` name. None if it is on the hub."""
+    # The name of a format, such as "json", comes with files to read.
+    is_format = "/" not in path and bool(data_files or data_dir)
+    if is_format:
+        folder = glob.escape(str(data_dir or ""))
+        if not data_files:
+            return (folder,)
+        return tuple(str(Path(folder, file)) for file in data_files)
+    if Path(path).is_dir():
+        folder = glob.escape(path)
+        return (folder, *(str(Path(folder, file)) for file in data_files))
+    return None
 
 
 @contextmanager
-def watching() -> Iterator[DataSets]:
+def watch_data_sets() -> Iterator[DataSets]:
     """Notes the data sets that are loaded meanwhile, and has local ones read as they are now."""
     import datasets
 
-    load_dataset, read = datasets.load_dataset, DataSets()
+    data_sets = DataSets()
+    real_load_dataset = datasets.load_dataset
 
-    def load_as_it_is(path: str, *args: Any, **keys: Any) -> Any:
-        named = dict(zip(("name", "data_dir", "data_files"), args, strict=False)) | keys
-        if files_stamp := read.note(str(path), named):
-            keys["cache_dir"] = str(Path(keys.get("cache_dir") or tasks_folder(), files_stamp))
-        return load_dataset(path, *args, **keys)
+    def load_dataset(path: str, *args: Any, **keywords: Any) -> Any:
+        positional = dict(zip(("name", "data_dir", "data_files"), args, strict=False))
+        if files_stamp := data_sets.note(str(path), positional | keywords):
+            keywords["cache_dir"] = str(Path(keywords.get("cache_dir") or tasks_folder(), files_stamp))
+        return real_load_dataset(path, *args, **keywords)
 
-    with patch.object(datasets, "load_dataset", load_as_it_is):
-        yield read
-    read.copies = {data.name: _stamp_of_copies(data.name) for data in read.commits}
+    with patch.object(datasets, "load_dataset", load_dataset):
+        yield data_sets
+    data_sets.copy_stamps = {data.name: _stamp_of_copies(data.name) for data in data_sets.commits}
 
 
 def _commit_of(data: HubData) -> str | None:
@@ -110,6 +122,7 @@ def _stamp_of_copies(name: str) -> str:
     from datasets import config
     from datasets.naming import camelcase_to_snakecase
 
-    *owner, own_name = name.split("/")
-    folder = Path(config.HF_DATASETS_CACHE, "___".join([*owner, camelcase_to_snakecase(own_name)]))
+    # `datasets` keeps `openai/SomeData` in the folder `openai___some_data`.
+    *owner, short_name = name.split("/")
+    folder = Path(config.HF_DATASETS_CACHE, "___".join([*owner, camelcase_to_snakecase(short_name)]))
     return stamp([glob.escape(str(folder)) + "/**/dataset_info.json"])

@@ -1,6 +1,10 @@
-"""Finds a task, group or tag by name or path."""
+"""Finds a task, group or tag by its name or by its YAML file's path, without importing any of its code.
 
-from collections.abc import Iterator, Mapping
+lm-eval finds a task through an index that it builds by reading thousands of YAML files. That takes seconds,
+so the index is cached, and is not loaded at all for a user's file that needs none of lm-eval's own tasks.
+"""
+
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,72 +12,82 @@ from typing import Any, NamedTuple
 from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.files import read_bytes, shown
 from pytest_modeleval.tasks.cache import cached, installed
-from pytest_modeleval.tasks.refusals import CHECKED, check_task
+from pytest_modeleval.tasks.refusals import CHECKED_KEYS, check_task
+
+INDEXED_KEYS = ("task", "group", *CHECKED_KEYS)
+"""What the cached index keeps of each YAML file. lm-eval reads the file again to load the task."""
 
 
-class Found(NamedTuple):
+class Definition(NamedTuple):
+    """A task, group or tag that has been found and checked, and is ready to load."""
+
     manager: Any
-    """A `TaskManager` that knows the task or group."""
-    wanted: str
-    """What to ask it for."""
+    """An lm-eval `TaskManager` that knows it."""
+    name_or_path: str
+    """What to ask the manager for."""
     name: str
-    modules: list[Path]
+    scoring_modules: list[Path]
     """The files of the code that scores it."""
 
 
 def is_path(source: str) -> bool:
+    """Whether a suite's `lm_eval` names a file, and not one of lm-eval's own tasks."""
     return source.endswith((".yaml", ".yml"))
 
 
-def index() -> dict[str, Any]:
-    """lm-eval's entry for each of its own tasks, groups and tags."""
-
-    def make() -> dict[str, Any]:
-        from lm_eval.tasks import TaskManager
-
-        entries: dict[str, Any] = TaskManager().task_index
-        # lm-eval reads a task's file again to load it.
-        for entry in entries.values():
-            entry.cfg = entry.cfg and {
-                key: entry.cfg[key] for key in ("task", "group", *CHECKED) if key in entry.cfg
-            }
-        return entries
-
-    return cached(["index", CHECKED], make)
+def builtin_index() -> dict[str, Any]:
+    """lm-eval's index entry for each of its own tasks, groups and tags, by name."""
+    return cached(["index", CHECKED_KEYS], _build_index)
 
 
-def find(source: str, folder: Path) -> Found:
-    """The task, group or tag of a name, or of a YAML's path from `folder`."""
+def _build_index() -> dict[str, Any]:
+    from lm_eval.tasks import TaskManager
+
+    entries: dict[str, Any] = TaskManager().task_index
+    for entry in entries.values():
+        if entry.cfg:
+            entry.cfg = {key: entry.cfg[key] for key in INDEXED_KEYS if key in entry.cfg}
+    return entries
+
+
+def find(source: str, folder: Path) -> Definition:
+    """`source` is a name, or a YAML file's path from `folder`. Raises `Misuse` if it cannot run here."""
     installed()
     from lm_eval.tasks import TaskManager
 
-    config = _read(folder / source) if is_path(source) else {"task": source}
-    is_group = "group" in config and "class" not in config
-    name = config["group" if is_group else "task"]
-    # A group's own tasks lie beside it.
-    manager = TaskManager(include_defaults=False, include_path=(folder / source).parent if is_group else None)
+    path = folder / source
+    config = _read_yaml(path) if is_path(source) else {"task": source}
+    is_group_file = "group" in config and "class" not in config
+    is_task_file = is_path(source) and not is_group_file
+    name = config["group"] if is_group_file else config["task"]
+
+    # A group's own tasks lie beside its file.
+    manager = TaskManager(include_defaults=False, include_path=path.parent if is_group_file else None)
     entries = manager.task_index
-    named: set[str] = set()
-    list(_definitions(config, entries, named))
-    if (is_group or not is_path(source)) and named - entries.keys():
-        entries.update(index() | entries)
+    if not is_task_file and _Members(config, entries).names - entries.keys():
+        # The user's tasks come before lm-eval's of the same name.
+        entries.update(builtin_index() | entries)
         if name not in entries:
-            close = get_close_matches(name.lower(), entries, n=1)
-            offer = f" Did you mean {close[0]!r}?" if close else ""
-            raise Misuse(f"lm-eval has no task {name!r}.{offer} To search, run: modeleval add --list WORD")
-    modules = {
-        module
-        for each in _definitions(config, entries, set())
-        for module in check_task(each, each["task"] if isinstance(each.get("task"), str) else name)
-    }
-    wanted = str(folder / source) if is_path(source) and not is_group else name
-    return Found(manager, wanted, name, sorted(modules))
+            raise _no_such_task(name, entries)
+
+    modules = set()
+    for member in _Members(config, entries).configs:
+        member_name = member["task"] if isinstance(member.get("task"), str) else name
+        modules.update(check_task(member, member_name))
+    return Definition(manager, str(path) if is_task_file else name, name, sorted(modules))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _no_such_task(name: str, entries: Mapping[str, Any]) -> Misuse:
+    close = get_close_matches(name.lower(), entries, n=1)
+    suggestion = f" Did you mean {close[0]!r}?" if close else ""
+    return Misuse(f"lm-eval has no task {name!r}.{suggestion} To search, run: modeleval add --list WORD")
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
     """A YAML file's keys, with none of its code imported."""
     from lm_eval.tasks._yaml_loader import load_yaml
 
+    # This gives our usual message for a file that is missing or unreadable.
     read_bytes(path)
     try:
         config: dict[str, Any] = load_yaml(path, resolve_func=False)
@@ -84,15 +98,26 @@ def _read(path: Path) -> dict[str, Any]:
     return config
 
 
-def _definitions(config: Any, entries: Mapping[str, Any], seen: set[str]) -> Iterator[dict[str, Any]]:
-    """`config`, and that of each task or group that it names, at any depth. `seen` gets the names."""
-    if isinstance(config, dict):
-        yield config
-        config = [config.get("group"), config.get("task")]
-    if isinstance(config, list):
-        for member in config:
-            yield from _definitions(member, entries, seen)
-    elif isinstance(config, str) and config not in seen:
-        seen.add(config)
-        if entry := entries.get(config):
-            yield from _definitions(entry.cfg or sorted(entry.tags), entries, seen)
+class _Members:
+    """A task or group, and every task, group and tag that it holds, at any depth."""
+
+    def __init__(self, config: dict[str, Any], entries: Mapping[str, Any]) -> None:
+        self.configs: list[dict[str, Any]] = []
+        """The keys of each one that is written out in place, or that `entries` has."""
+        self.names: set[str] = set()
+        """Every name that was met, whether or not `entries` has it."""
+        self._entries = entries
+        self._add(config)
+
+    def _add(self, member: Any) -> None:
+        if isinstance(member, dict):
+            self.configs.append(member)
+            self._add([member.get("group"), member.get("task")])
+        elif isinstance(member, list):
+            for part in member:
+                self._add(part)
+        elif isinstance(member, str) and member not in self.names:
+            self.names.add(member)
+            if entry := self._entries.get(member):
+                # A tag has no keys. Its `tags` are the names of its tasks.
+                self._add(entry.cfg or sorted(entry.tags))

@@ -1,10 +1,16 @@
-"""Learns which metrics a task gives, and how each is summed over its documents."""
+"""Learns which metrics a task gives, and how each is aggregated over its documents.
+
+A task's YAML does not settle this: its own code may add metrics, and may aggregate them by any function. So a
+few documents are scored on made-up responses, to see which metrics come out and what their values look like.
+An aggregation that is not one of lm-eval's own is recognized by what it returns for a sample input.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from math import isclose
+from math import ceil, isclose
 from numbers import Real
+from statistics import fmean
 from typing import Any
 
 from pytest_modeleval.records import Item
@@ -12,20 +18,23 @@ from pytest_modeleval.suites.lm_eval import metric_name
 from pytest_modeleval.tasks.aggregations import AGGREGATIONS
 from pytest_modeleval.tasks.documents import Document
 
-TRIED = 5
-"""How many documents of each task are scored on made-up responses."""
+DOCUMENTS_TRIED = 5
+"""The most documents of each task that are scored on made-up responses."""
 
 
 @dataclass(frozen=True)
 class TaskMetric:
+    """One metric of one task, under one of the task's filters."""
+
     task: str
     metric: str
     filter: str
     aggregation: str | None
-    """Its name in `AGGREGATIONS`. None if it cannot be paired."""
+    """Its name in `AGGREGATIONS`. None if it is none of those, and so cannot be gated."""
     lower_is_better: bool | None
+    """None if the task does not say."""
     evenly: bool
-    """The group's figure is the plain mean of its tasks', whatever their sizes."""
+    """The group's figure is the plain mean of its tasks' figures, whatever their sizes."""
 
     @property
     def name(self) -> str:
@@ -33,48 +42,100 @@ class TaskMetric:
 
 
 def metrics_of(items: Sequence[Item], documents: Mapping[str, Document], group: Any) -> list[TaskMetric]:
-    by_task: dict[str | None, list[Item]] = {}
+    """The metrics of each task. `group` is lm-eval's `Group` that holds the tasks, or None."""
+    items_by_task: dict[str | None, list[Item]] = {}
     for item in items:
-        by_task.setdefault(item.category, []).append(item)
-    tried = [own[:: -(-len(own) // TRIED)] for own in by_task.values()]
-    return [each for own in tried for each in _task_metrics([(i, documents[i.id]) for i in own], group)]
+        items_by_task.setdefault(item.category, []).append(item)
+
+    metrics: list[TaskMetric] = []
+    for task_items in items_by_task.values():
+        step = ceil(len(task_items) / DOCUMENTS_TRIED)
+        sample_values = _sample_values(task_items[::step], documents)
+        metrics += _task_metrics(documents[task_items[0].id].task, sample_values, group)
+    return metrics
 
 
-def _task_metrics(tried: list[tuple[Item, Document]], group: Any) -> Iterator[TaskMetric]:
-    task = tried[0][1].task
+def _sample_values(items: Sequence[Item], documents: Mapping[str, Document]) -> dict[str, list[Any]]:
+    """By metric, the values that these items get for made-up responses."""
     values: dict[str, list[Any]] = {}
-    for item, document in tried:
-        # Where a made-up reply breaks its code, the names that the task declares have to do.
+    for item in items:
+        document = documents[item.id]
+        # A made-up response may break the task's code. The metrics that it declares then have to do.
         with suppress(Exception):
-            for _, scores in document.scores(document.made_up_responses(str(item.answer))).values():
-                for metric, value in scores.items():
+            responses = document.made_up_responses(str(item.answer))
+            for result in document.scores(responses).values():
+                for metric, value in result.values.items():
                     values.setdefault(metric, []).append(value)
-    # A task's own code may give a metric for only some documents. lm-eval's gives all, or their parts.
-    own_code = callable(task.config.process_results) or not values
-    unweighted = [each for each in (group and group.aggregate_metric_list) or () if not each.weight_by_size]
-    for metric in dict.fromkeys([*values, *(task.aggregation() if own_code else ())]):
-        aggregation = _aggregation(task.aggregation().get(metric), values.get(metric, []))
-        higher = task.higher_is_better().get(metric)
-        for name in (each.name for each in task._filters):
-            evenly = any(
-                each.metric == metric and name in (each.filter_list or [name]) for each in unweighted
+    return values
+
+
+def _task_metrics(task: Any, sample_values: dict[str, list[Any]], group: Any) -> Iterator[TaskMetric]:
+    names = list(sample_values)
+    # A task's own code may give a metric for only some documents, so the declared ones count too. lm-eval's
+    # code gives every metric each time, though perhaps in parts with other names than the declared one.
+    if callable(task.config.process_results) or not sample_values:
+        names += [name for name in task.aggregation() if name not in sample_values]
+
+    for name in names:
+        aggregation = _aggregation_name(task.aggregation().get(name), sample_values.get(name, []))
+        higher_is_better = task.higher_is_better().get(name)
+        for task_filter in task._filters:
+            yield TaskMetric(
+                task=task.task_name,
+                metric=name,
+                filter=task_filter.name,
+                aggregation=aggregation,
+                lower_is_better=None if higher_is_better is None else not higher_is_better,
+                evenly=_weights_tasks_evenly(group, name, task_filter.name),
             )
-            lower = None if higher is None else not higher
-            yield TaskMetric(task.task_name, metric, name, aggregation, lower, evenly)
 
 
-def _aggregation(function: Any, values: list[Any]) -> str | None:
-    from lm_eval.api.registry import get_aggregation
+def _weights_tasks_evenly(group: Any, metric: str, filter_name: str) -> bool:
+    if not group:
+        return False
+    for aggregate in group.aggregate_metric_list or ():
+        covers_filter = not aggregate.filter_list or filter_name in aggregate.filter_list
+        if aggregate.metric == metric and covers_filter and not aggregate.weight_by_size:
+            return True
+    return False
 
-    names = (name for name in ("nanmean", *AGGREGATIONS) if name != "pooled")
-    name = "mean" if function is None else next((n for n in names if get_aggregation(n) is function), None)
+
+def _aggregation_name(function: Any, values: list[Any]) -> str | None:
+    """The name in `AGGREGATIONS` for a task's function. `values` are a sample of what it aggregates."""
+    name = "mean" if function is None else _registered_name(function)
+    # numpy's and torch's scalars become Python's.
     values = [value.item() if getattr(value, "shape", None) == () else value for value in values]
     if name in ("mean", "nanmean"):
-        return "mean" if all(isinstance(value, Real | None) for value in values) else None
-    # A task's own function is known by what it does.
-    with suppress(Exception):
-        if name is None and values and all(isinstance(value, Real) for value in values):
-            return "mean" if isclose(function([0.0, 1.0, 1.0, 0.25, 0.0, 1.0, 1.0]), 4.25 / 7) else None
-        if name is None and values and all(isinstance(part, bool) for value in values for part in value):
-            return "pooled" if isclose(function([[True, False], [True], [False] * 4]), 2 / 7) else None
+        are_numbers = all(isinstance(value, Real | None) for value in values)
+        return "mean" if are_numbers else None
+    if name is None and values:
+        # The function is the task's own, and may raise anything.
+        with suppress(Exception):
+            return _name_by_behaviour(function, values)
     return name
+
+
+def _registered_name(function: Any) -> str | None:
+    """The name under which lm-eval has this function, if it is one that we support."""
+    from lm_eval.api.registry import get_aggregation
+
+    for name in ("nanmean", *AGGREGATIONS):
+        if name != "pooled" and get_aggregation(name) is function:
+            return name
+    return None
+
+
+def _name_by_behaviour(function: Any, values: list[Any]) -> str | None:
+    if all(isinstance(value, Real) for value in values):
+        numbers = [0.0, 1.0, 1.0, 0.25, 0.0, 1.0, 1.0]
+        expected = fmean(numbers)
+        return "mean" if isclose(function(numbers), expected) else None
+    if all(_is_list_of_booleans(value) for value in values):
+        # Two of these seven are true. The mean of the three lists' means would be a half.
+        lists = [[True, False], [True], [False, False, False, False]]
+        return "pooled" if isclose(function(lists), 2 / 7) else None
+    return None
+
+
+def _is_list_of_booleans(value: Any) -> bool:
+    return all(isinstance(part, bool) for part in value)

@@ -1,4 +1,11 @@
-"""Tells a task's rates from its other means, which lm-eval leaves unsaid."""
+"""Decides which of a task's means are true/false rates, such as accuracy, and which are means of numbers.
+
+The two get different tests, and lm-eval does not tell them apart: it gives 1.0 for a right answer, and also
+for a perfect token overlap. So the scorer gives true or false for every 1 or 0, and this step looks at all
+values before the verdict. A metric is a rate if all of them, the baseline's included, are 0 or 1.
+
+Every run imports this module, so it imports none of the rest of this package.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,38 +14,53 @@ from pytest_modeleval.records import Key, Score
 from pytest_modeleval.runs.schema import Results, Run, budget_metric, with_suites
 
 SCORER = "lm_eval"
+"""The name of `scorer.lm_eval` in the table of scorers."""
 
 
 def settle_rates(run: Run) -> Run:
-    """A mean is a rate if all its values, in both runs, are 0 or 1. Otherwise all of them are numbers."""
-    for name, suite in run.manifest.suites.items():
+    """The run, with the values of each of lm-eval's means either all Booleans or all floats."""
+    for suite_name, suite in run.manifest.suites.items():
         for metric, record in suite.metrics.items():
             if record.scorer == SCORER and record.options["aggregation"] == "mean":
-                run = _settled(run, name, metric)
+                run = _settle(run, suite_name, metric)
     return run
 
 
-def _settled(run: Run, name: str, metric: str) -> Run:
-    suite = run.manifest.suites[name]
-    names = {metric, *(budget_metric(metric, budget) for budget in suite.budgets)}
+def _settle(run: Run, suite_name: str, metric: str) -> Run:
+    suite = run.manifest.suites[suite_name]
+    # The metric at each token budget must be of the same kind as the metric itself.
+    metrics = {metric, *(budget_metric(metric, budget) for budget in suite.budgets)}
+    is_rate = _are_all_0_or_1(run.results, suite_name, metrics)
+    if run.baseline and not _are_all_0_or_1(run.baseline, suite_name, metrics):
+        is_rate = False
 
-    def valued(side: Results) -> Iterator[tuple[Key, str, Score]]:
-        for key, scores in side.scores.items():
-            for each in names & scores.keys() if key.suite == name else ():
-                if scores[each].value is not None:
-                    yield key, each, scores[each]
+    record = suite.metrics[metric]
+    if record.formula:
+        record = record.model_copy(update={"formula": "lm_eval_rate" if is_rate else "lm_eval_mean"})
+        run = with_suites(run, {suite_name: {"metrics": suite.metrics | {metric: record}}})
 
-    sides = filter(None, (run.results, run.baseline))
-    kind = bool if all(score.value in (0, 1) for side in sides for *_, score in valued(side)) else float
+    value_type = bool if is_rate else float
+    run = replace(run, results=_converted(run.results, suite_name, metrics, value_type))
+    if run.baseline:
+        run = replace(run, baseline=_converted(run.baseline, suite_name, metrics, value_type))
+    return run
 
-    def converted(side: Results) -> Results:
-        scores = dict(side.scores)
-        for key, each, score in valued(side):
-            if type(score.value) is not kind:
-                scores[key] = scores[key] | {each: replace(score, value=kind(score.value or 0))}
-        return replace(side, scores=scores)
 
-    if (record := suite.metrics[metric]).formula:
-        record = record.model_copy(update={"formula": "lm_eval_rate" if kind is bool else "lm_eval_mean"})
-        run = with_suites(run, {name: {"metrics": suite.metrics | {metric: record}}})
-    return replace(run, results=converted(run.results), baseline=run.baseline and converted(run.baseline))
+def _are_all_0_or_1(results: Results, suite_name: str, metrics: set[str]) -> bool:
+    return all(score.value in (0, 1, None) for _, _, score in _scores(results, suite_name, metrics))
+
+
+def _converted(results: Results, suite_name: str, metrics: set[str], value_type: type[float]) -> Results:
+    scores = dict(results.scores)
+    for key, metric, score in _scores(results, suite_name, metrics):
+        if score.value is not None and type(score.value) is not value_type:
+            scores[key] = scores[key] | {metric: replace(score, value=value_type(score.value))}
+    return replace(results, scores=scores)
+
+
+def _scores(results: Results, suite_name: str, metrics: set[str]) -> Iterator[tuple[Key, str, Score]]:
+    """Each score of these metrics, with its reply's key and its metric."""
+    for key, scores in results.scores.items():
+        if key.suite == suite_name:
+            for metric in metrics & scores.keys():
+                yield key, metric, scores[metric]

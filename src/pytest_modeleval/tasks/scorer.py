@@ -1,4 +1,4 @@
-"""The scorer behind each metric of a task."""
+"""The scorer behind every metric of a task. `suite` writes its options; a suite file never does."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -12,30 +12,38 @@ from pytest_modeleval.records import Item, Reply, Score
 from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.tasks.aggregations import (
     AGGREGATIONS,
-    OF_CLASSES,
-    OF_LIKELIHOOD,
-    over_tasks,
+    CLASS_AGGREGATIONS,
+    LIKELIHOOD_AGGREGATIONS,
+    mean_over_tasks,
     task_counts,
 )
 from pytest_modeleval.tasks.documents import GENERATE, Document
-from pytest_modeleval.tasks.loading import Source, loaded
+from pytest_modeleval.tasks.loading import Source, last_loaded
 
 PERPLEXITY_TOLERANCE = 0.01
-"""Even harmless rounding of the weights raises a perplexity significantly."""
+"""Without one, even harmless rounding of the weights would fail: it raises a perplexity significantly."""
 
-_scores = lru_cache(maxsize=4)(Document.scores)
+_document_scores = lru_cache(maxsize=4)(Document.scores)
 """lm-eval gives all of a reply's metrics at once, and we ask for each in turn."""
 
 
-def _is_counted(aggregation: str, evenly: bool) -> bool:
+def _needs_formula(aggregation: str, evenly: bool) -> bool:
+    """Whether the metric is anything but the plain mean of its documents' values."""
     return aggregation != "mean" or evenly
 
 
-def _record(options: Mapping[str, Any]) -> dict[str, Any]:
+def _record_fields(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of the `MetricRecord` that differ from one of lm-eval's metrics to another."""
     aggregation = options["aggregation"]
+    formula = None
+    if _needs_formula(aggregation, options["evenly"]):
+        formula = AGGREGATIONS[aggregation].formula
+    allows = {}
+    if aggregation in LIKELIHOOD_AGGREGATIONS:
+        allows["relative_tolerance"] = PERPLEXITY_TOLERANCE
     return {
-        "formula": AGGREGATIONS[aggregation].formula if _is_counted(aggregation, options["evenly"]) else None,
-        "allows": {"relative_tolerance": PERPLEXITY_TOLERANCE} if aggregation in OF_LIKELIHOOD else {},
+        "formula": formula,
+        "allows": allows,
         "note": options["note"] or None,
         # A user's module may read files that no fingerprint covers, so its scores are never reused.
         "costly": not options.get("own_code"),
@@ -43,12 +51,12 @@ def _record(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _prepare(options: Mapping[str, Any], folder: Path) -> str:
-    code = loaded(Source(*options["source"]), folder).code
-    return f"lm-eval {version('lm_eval')}, task {code[:8]}"
+    task = last_loaded(Source(*options["source"]), folder)
+    return f"lm-eval {version('lm_eval')}, task {task.scoring_digest[:8]}"
 
 
 # Some tasks score with a second model, or not quite repeatably, so a baseline's scores are reused.
-@scorer(harness=_record, prepare=_prepare, costly=True)
+@scorer(harness=_record_fields, prepare=_prepare, costly=True)
 def lm_eval(
     text: str,
     *,
@@ -64,35 +72,53 @@ def lm_eval(
     note: str,
     own_code: bool = False,
 ) -> Score:
-    """lm-eval's own score of the reply. `tasks` are those that have the metric, unless all do."""
-    document = loaded(Source(*source), folder).documents.get(item.id)
+    """lm-eval's own score of the reply.
+
+    `source` is a `Source` as a list. `metric`, `filter`, `aggregation` and `evenly` are as in `TaskMetric`.
+    `tasks` lists the tasks of the group that have this metric, and is empty if all do. `note` and `own_code`
+    are only for `_record_fields`.
+    """
+    document = last_loaded(Source(*source), folder).documents.get(item.id)
     if document is None:
         raise ValueError("the task no longer has this document")
-    task = document.task.task_name
-    if tasks and task not in tasks:
+    if tasks and document.task_name not in tasks:
         return Score(None, why="its task has no such metric")
-    filtered, values = _scores(document, document.responses(reply))[filter]
-    value, extracted = values.get(metric), _extracted(document, filtered)
-    if value is None or (aggregation == "mean" and isnan(value) and _skips_nan(document, metric)):
+
+    result = _document_scores(document, document.responses(reply))[filter]
+    extracted = _extracted(document, result.responses)
+    value = result.values.get(metric)
+    if value is None or (aggregation == "mean" and isnan(value) and _ignores_nan(document, metric)):
         return Score(None, extracted, "the task gives it no value")
-    how, counts = AGGREGATIONS[aggregation], None
-    if _is_counted(aggregation, evenly):
-        counts = task_counts(task, how.counts(value), evenly)
-        value = value[0] == value[1] if aggregation in OF_CLASSES else over_tasks(how.value, counts)
-    # `settle_rates` makes them all numbers again, if some are.
-    is_rate = aggregation in ("mean", *OF_CLASSES) and value in (0, 1)
-    return Score(bool(value) if is_rate else float(value), extracted, counts=counts)
+
+    counts = None
+    if _needs_formula(aggregation, evenly):
+        counts = task_counts(document.task_name, AGGREGATIONS[aggregation].counts(value), evenly)
+        # The metric comes from the counts. The value says only how this one reply did.
+        if aggregation in CLASS_AGGREGATIONS:
+            true_class, predicted_class = value
+            return Score(bool(true_class == predicted_class), extracted, counts=counts)
+        value = mean_over_tasks(AGGREGATIONS[aggregation].figure, counts)
+
+    # If other documents turn out to have other values, `settle_rates` makes this a number again.
+    if aggregation == "mean" and value in (0, 1):
+        return Score(bool(value), extracted, counts=counts)
+    return Score(float(value), extracted, counts=counts)
 
 
-def _skips_nan(document: Document, metric: str) -> bool:
-    return getattr(document.task.aggregation().get(metric), "__name__", None) == "nanmean"
+def _ignores_nan(document: Document, metric: str) -> bool:
+    function = document.task.aggregation().get(metric)
+    return getattr(function, "__name__", None) == "nanmean"
 
 
-def _extracted(document: Document, filtered: list[Any]) -> str:
-    """The answer that the filter took, or each log-probability."""
+def _extracted(document: Document, filtered_responses: list[Any]) -> str:
+    """For each request, the answer that the filter took, or the log-probability."""
     parts = []
-    for request, response in zip(document.requests, filtered, strict=True):
+    for request, response in zip(document.requests, filtered_responses, strict=True):
         if request.request_type != GENERATE and isinstance(response, tuple | float):
-            response = f"{response[0] if isinstance(response, tuple) else response:.3f}"
-        parts.append(response if isinstance(response, str) else brief(response, 400))
+            logprob = response[0] if isinstance(response, tuple) else response
+            parts.append(f"{logprob:.3f}")
+        elif isinstance(response, str):
+            parts.append(response)
+        else:
+            parts.append(brief(response, 400))
     return ", ".join(parts)
