@@ -1,4 +1,8 @@
-"""One HTTP exchange with a server, and what each kind of failure means. Only this file sees the key."""
+"""Makes one HTTP exchange with a server, and says what each kind of failure means.
+
+Only this file sees the API key. It is sent to no other address, and is masked in whatever the server sends
+back, because replies and error messages are stored with the run.
+"""
 
 import asyncio
 import json
@@ -6,6 +10,7 @@ import os
 import re
 import time
 from email.utils import mktime_tz, parsedate_tz
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -20,11 +25,14 @@ KEY_VARIABLES = {
     "judge": "MODELEVAL_JUDGE_API_KEY",
 }
 API_VERSION = re.compile(r"api-version=[\w.-]{1,24}")
-"""The query that Azure's dated API needs."""
+"""The query that Azure's dated API needs. No other is allowed, since it might hold a secret."""
 CONNECT_SECONDS = 10.0
 LISTING_SECONDS = 20.0
+"""The time limit for the list of models, which needs no generation."""
 SHORTEST_SECRET = 12
 """A shorter key is a placeholder, such as `test`, that a model may also say by chance."""
+KEPT_HEADERS = {"host", "accept", "accept-encoding", "content-length", "user-agent"}
+QUOTED_CHARACTERS = 400
 
 
 class Transient(ModelError):
@@ -35,6 +43,7 @@ class Transient(ModelError):
         self.status = status
         """None if no answer came."""
         self.retry_after = retry_after
+        """The seconds that the server asks us to wait."""
 
 
 class RateLimited(Transient):
@@ -42,7 +51,7 @@ class RateLimited(Transient):
 
 
 class Denied(RunStopped):
-    """The server does not accept the key."""
+    """The server does not accept the API key."""
 
 
 class Rejected(ModelError):
@@ -54,12 +63,14 @@ def split_address(address: str) -> tuple[str, str]:
     url, _, name = address.partition("#")
     try:
         parts = urlsplit(url)
-        if "@" in url or "?" in name or ("?" in url and not API_VERSION.fullmatch(parts.query)):
+        has_other_query = "?" in name or ("?" in url and not API_VERSION.fullmatch(parts.query))
+        if "@" in url or has_other_query:
             raise Misuse(
                 "the endpoint's URL holds credentials, or a query other than ?api-version=, "
                 "which would be stored with the run. "
                 f"Remove them, and put the key in {KEY_VARIABLES['model']}."
             )
+        # Reading the port raises ValueError if it is no number in range.
         valid = parts.hostname and parts.port != 0 and url.isprintable()
     except ValueError:
         valid = False
@@ -69,6 +80,7 @@ def split_address(address: str) -> tuple[str, str]:
 
 
 def seconds_to_wait(retry_after: str) -> float:
+    """Reads a Retry-After header, which holds either seconds or a date. 0 if it holds neither."""
     try:
         return max(0.0, float(retry_after))
     except ValueError:
@@ -78,17 +90,54 @@ def seconds_to_wait(retry_after: str) -> float:
 
 class Connection:
     def __init__(self, url: str, role: str, timeout: float) -> None:
-        self.url, mark, query = url.partition("?")
-        self._query = mark + query
+        """`role` chooses the environment variable that holds the key. `timeout` is for one exchange."""
+        self.url, question_mark, query = url.partition("?")
+        self._query = question_mark + query
         self._timeout = timeout
-        self._variable = KEY_VARIABLES[role]
-        self._key = os.environ.get(self._variable, "").strip()
+        self._key_variable = KEY_VARIABLES[role]
+        self._key = os.environ.get(self._key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise Misuse(f"{self._variable} holds a line break or a character outside ASCII. Set it again.")
-        self._idle: list[openai.AsyncOpenAI] = []
+            raise Misuse(
+                f"{self._key_variable} holds a line break or a character outside ASCII. Set it again."
+            )
+        self._idle_clients: list[openai.AsyncOpenAI] = []
         self._tls = create_ssl_context()
 
+    async def exchange(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        """The JSON that a POST of `body` gets back, or a GET where there is no body."""
+        text = (await self._send(path, body)).decode(errors="replace")
+        try:
+            return json.loads(self._without_key(text) if len(self._key) >= SHORTEST_SECRET else text)
+        except (ValueError, RecursionError):
+            raise Transient(f"the body is not JSON: {self._quote(text)}", status=200) from None
+
+    async def close(self) -> None:
+        while self._idle_clients:
+            await self._idle_clients.pop().close()
+
+    async def _send(self, path: str, body: dict[str, Any] | None) -> bytes:
+        # One client for each request in flight: a shared pool's bookkeeping grows with its size squared.
+        client = self._idle_clients.pop() if self._idle_clients else self._new_client()
+        seconds = self._timeout if body else min(self._timeout, LISTING_SECONDS)
+        try:
+            # The client's own time-out is for each read, so a trickle of bytes would never end.
+            async with asyncio.timeout(seconds):
+                if body is None:
+                    return await client.get(path + self._query, cast_to=bytes)
+                return await client.post(path + self._query, cast_to=bytes, content=json.dumps(body).encode())
+        except TimeoutError:
+            option = " (--modeleval-timeout)" if body else ""
+            raise Transient(f"no reply within {seconds:g} s{option}") from None
+        except openai.APIConnectionError as error:
+            cause = self._quote(describe(error.__cause__ or error))
+            raise Transient(f"the connection failed: {cause}") from None
+        except openai.APIStatusError as error:
+            raise self._error_for(path, error.response) from None
+        finally:
+            self._idle_clients.append(client)
+
     def _new_client(self) -> openai.AsyncOpenAI:
+        """A client that only carries requests. Keys, retries and time limits are ours."""
         return openai.AsyncOpenAI(
             base_url=self.url,
             api_key="unused",
@@ -101,75 +150,49 @@ class Connection:
 
     async def _set_headers(self, request: Any) -> None:
         """Send our key, and none of the headers from OPENAI_* variables, which are for another host."""
-        kept = {"host", "accept", "accept-encoding", "content-length", "user-agent"}
-        for name in set(request.headers) - kept:
+        for name in set(request.headers) - KEPT_HEADERS:
             del request.headers[name]
         request.headers["content-type"] = "application/json"
         if self._key:
             request.headers["authorization"] = f"Bearer {self._key}"
+            # Azure's dated API takes the key in a header of its own.
             if self._query:
                 request.headers["api-key"] = self._key
 
-    def _without_key(self, text: str) -> str:
-        escaped = json.dumps(self._key)[1:-1]
-        for form in (self._key, escaped, escaped.replace("/", "\\/")):
-            text = text.replace(form, "[key]") if form else text
-        return text
-
-    def _quote(self, text: str) -> str:
-        return brief(self._without_key(text), 400)
-
-    async def exchange(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        """The JSON that a POST of `body` gets back, or a GET where there is none."""
-        # One client for each request in flight: a shared pool's bookkeeping grows with its size squared.
-        client = self._idle.pop() if self._idle else self._new_client()
-        limit = self._timeout if body else min(self._timeout, LISTING_SECONDS)
-        try:
-            # The client's own time-out is for each read, so a trickle of bytes would never end.
-            async with asyncio.timeout(limit):
-                if body is None:
-                    data = await client.get(path + self._query, cast_to=bytes)
-                else:
-                    data = await client.post(
-                        path + self._query, cast_to=bytes, content=json.dumps(body).encode()
-                    )
-        except TimeoutError:
-            raise Transient(
-                f"no reply within {limit:g} s" + (" (--modeleval-timeout)" if body else "")
-            ) from None
-        except openai.APIConnectionError as error:
-            cause = self._quote(describe(error.__cause__ or error))
-            raise Transient(f"the connection failed: {cause}") from None
-        except openai.APIStatusError as error:
-            raise self._failure(path, error.response) from None
-        finally:
-            self._idle.append(client)
-        text = data.decode(errors="replace")
-        try:
-            return json.loads(self._without_key(text) if len(self._key) >= SHORTEST_SECRET else text)
-        except (ValueError, RecursionError):
-            raise Transient(f"the body is not JSON: {self._quote(text)}", 200) from None
-
-    def _failure(self, path: str, response: Any) -> Exception:
+    def _error_for(self, path: str, response: Any) -> Exception:
+        """The exception for a response whose status is not a success."""
         status: int = response.status_code
-        said = f"HTTP {status} from {self.url}{path}: {self._quote(response.text)}"
         if status < 400:
             target = self._quote(response.headers.get("location", ""))
             return RunStopped(f"{self.url} redirects to {target}. No redirect is followed: use that URL.")
-        if status == 401:
-            advice = "Check the key in" if self._key else "Put the key in"
-            return Denied(f"{said}. {advice} {self._variable}.")
-        if status == 403:
-            return Rejected(f"{said}. Check the key in {self._variable}")
-        if status in (404, 405, 501):
-            return Rejected(f"{said}. Check the model's name, and the URL, which usually ends in /v1")
-        if status == 429 and "insufficient_quota" in response.text:
-            return RunStopped(f"{said}. No wait will help: add credit, and resume.")
-        if status in (408, 409, 429) or status >= 500:
-            wait = seconds_to_wait(response.headers.get("retry-after", ""))
-            return (RateLimited if status == 429 else Transient)(said, status, wait)
-        return Rejected(said)
 
-    async def close(self) -> None:
-        while self._idle:
-            await self._idle.pop().close()
+        message = f"HTTP {status} from {self.url}{path}: {self._quote(response.text)}"
+        if status == HTTPStatus.UNAUTHORIZED:
+            advice = "Check the key in" if self._key else "Put the key in"
+            return Denied(f"{message}. {advice} {self._key_variable}.")
+        if status == HTTPStatus.FORBIDDEN:
+            return Rejected(f"{message}. Check the key in {self._key_variable}")
+        if status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED):
+            return Rejected(f"{message}. Check the model's name, and the URL, which usually ends in /v1")
+
+        retry_after = response.headers.get("retry-after", "")
+        if status == HTTPStatus.TOO_MANY_REQUESTS:
+            if "insufficient_quota" in response.text:
+                return RunStopped(f"{message}. No wait will help: add credit, and resume.")
+            return RateLimited(message, status, seconds_to_wait(retry_after))
+        if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT) or status >= 500:
+            return Transient(message, status, seconds_to_wait(retry_after))
+        return Rejected(message)
+
+    def _quote(self, text: str) -> str:
+        """The server's text, as it may go into a message."""
+        return brief(self._without_key(text), QUOTED_CHARACTERS)
+
+    def _without_key(self, text: str) -> str:
+        if not self._key:
+            return text
+        # Inside JSON the key may be escaped, and some servers escape slashes too.
+        escaped = json.dumps(self._key)[1:-1]
+        for form in (self._key, escaped, escaped.replace("/", "\\/")):
+            text = text.replace(form, "[key]")
+        return text

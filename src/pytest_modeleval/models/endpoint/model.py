@@ -1,52 +1,57 @@
-"""Asks a server, once probes have shown how, and stops the run when no request can succeed."""
+"""Sends requests to a server, once probes have shown how.
+
+Requests with the same settings are of one *kind*, and the server is probed once for each kind. That happens
+in `check`, before the run. If the user states a revision, `check` may instead take an earlier run's findings
+from the cache. The probes then wait for the first request that the cache cannot answer, so a run whose
+replies are all cached generates nothing.
+"""
 
 import asyncio
 from collections.abc import Coroutine, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, nearest
 from pytest_modeleval.models.asynchronous import AsyncModel
 from pytest_modeleval.models.backend import Checked, Memo, ModelOptions
-from pytest_modeleval.models.endpoint import wire
 from pytest_modeleval.models.endpoint.connection import Connection, Denied, Rejected, Transient, split_address
-from pytest_modeleval.models.endpoint.dialect import Unsupported, body_of, path_of, problem_with_extra, unsent
-from pytest_modeleval.models.endpoint.echo import START, Echoing, problem_with_scoring
-from pytest_modeleval.models.endpoint.patience import FEW_TRIES, Caller
-from pytest_modeleval.models.endpoint.probes import Probed, check_name
+from pytest_modeleval.models.endpoint.logprobs import LogprobServer, problem_with_logprobs
+from pytest_modeleval.models.endpoint.probes import TextServer, check_name
+from pytest_modeleval.models.endpoint.request_bodies import (
+    Dialect,
+    Unsupported,
+    body_of,
+    path_of,
+    problem_with_extra,
+)
+from pytest_modeleval.models.endpoint.responses import as_reply, read_completion
+from pytest_modeleval.models.endpoint.retries import FEW_TRIES, Caller, unread
 from pytest_modeleval.reasoning import first_tag
 from pytest_modeleval.records import Reply, Request, digest
+
+MOST_STOP_STRINGS = 4
+"""The most that OpenAI's API takes."""
 
 T = TypeVar("T")
 
 
-def _kind(request: Request) -> str:
-    """Equal for the requests that one round of probes speaks for."""
-    if request.continuations:
-        return "continuations" if request.prompt else "documents"
-    settings = request.decoding.model_dump(exclude={"seed", "stop", "max_new_tokens"})
-    return digest([path_of(request), settings, bool(request.tools)])
-
-
 class EndpointModel(AsyncModel):
     def __init__(self, options: ModelOptions, memo: Memo = lambda key, compute: compute()) -> None:
-        self._url, self._name = split_address(options.name)
-        super().__init__(replace(options, name=f"{self._url}#{self._name}"))
+        self._url, self._model_name = split_address(options.name)
+        super().__init__(replace(options, name=f"{self._url}#{self._model_name}"))
         self._memo = memo
         self._connection = Connection(self._url, options.role, self.timeout)
         self._caller = Caller(self._connection, options.timeout)
-        self._probed: dict[str, Probed | Echoing] = {}
         self._probing = asyncio.Lock()
-        self._expected: dict[str, list[str]] = {}
-        """What `check` said would be unsent, by kind."""
-        self._rejected_stops: set[tuple[str, ...]] = set()
+        self._probed_by_kind: dict[str, TextServer | LogprobServer] = {}
+        self._unsent_by_kind: dict[str, list[str]] = {}
+        """The settings that `check` said would be left out."""
+        self._rejected_stop_strings: set[tuple[str, ...]] = set()
         try:
-            self._listed = self._wait(self._list_models())
-            if not self._name:
-                raise Misuse(
-                    f"{self._url} names no model. Write {self._url}#NAME. {nearest('', self._listed)}"
-                )
+            self._listed_names = self._wait_for(self._list_models())
+            if not self._model_name:
+                offer = nearest("", self._listed_names)
+                raise Misuse(f"{self._url} names no model. Write {self._url}#NAME. {offer}")
         except Misuse:
             self.close()
             raise
@@ -56,108 +61,149 @@ class EndpointModel(AsyncModel):
         asyncio.run_coroutine_threadsafe(self._connection.close(), self._loop)
 
     def check(self, requests: Sequence[Request]) -> Checked:
-        """Probe the server for each kind of request. Under a revision, an earlier run's probes will do."""
+        """Probe the server for each kind of request, and refuse the kinds that it cannot serve."""
         refused: dict[int, str] = {}
-        failed: dict[str, str] = {}
-        for at, request in enumerate(requests):
-            kind = _kind(request)
-            why = (
-                problem_with_scoring(request)
-                if request.continuations
-                else problem_with_extra(request.decoding)
-            )
-            if not why and kind not in (*self._expected, *failed):
-                probe = partial(self._unsent_now, request)
+        refusal_by_kind: dict[str, str] = {}
+        for position, request in enumerate(requests):
+            if problem := _problem_for_any_server(request):
+                refused[position] = problem
+                continue
+            kind = _kind_of(request)
+            if kind not in self._unsent_by_kind and kind not in refusal_by_kind:
                 try:
-                    self._expected[kind] = (
-                        self._memo([self.cache_key, kind], probe) if self.cache_key else probe()
-                    )
+                    self._unsent_by_kind[kind] = self._find_unsent(request, kind)
                 except Unsupported as error:
-                    failed[kind] = str(error)
+                    refusal_by_kind[kind] = str(error)
                 except RunStopped as error:
                     raise Misuse(f"{self._url} cannot be used: {error}") from None
-            if why := why or failed.get(kind):
-                refused[at] = why
-        return Checked(refused=refused, unsent=tuple(sorted(set().union(*self._expected.values()))))
+            if kind in refusal_by_kind:
+                refused[position] = refusal_by_kind[kind]
+        unsent = {name for names in self._unsent_by_kind.values() for name in names}
+        return Checked(refused=refused, unsent=tuple(sorted(unsent)))
 
     async def answer(self, request: Request) -> Reply:
-        probed = self._probed.get(_kind(request)) or await self._probe(request)
+        server = self._probed_by_kind.get(_kind_of(request)) or await self._probe(request)
         try:
-            if isinstance(probed, Echoing):
-                return await probed.score(request)
-            reply = await self._generate(request, probed)
-            await probed.check_whole(request, reply.prompt_tokens)
+            if isinstance(server, LogprobServer):
+                return await server.score(request)
+            reply = await self._generate(request, server.dialect)
+            await server.check_prompt_was_not_cut(request, reply.prompt_tokens)
         except (Rejected, Transient) as error:
             await self._caller.check_alive(error)
             raise
         return reply
 
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the model's loop, from another thread."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     async def _list_models(self) -> list[str]:
-        """The names that the server lists. Many a working server has no such list, or keeps it from us."""
+        """The names that the server lists. Raises `Misuse` if nothing answers at the URL.
+
+        Many a working server has no such list, or keeps it from us, so any other failure gives an empty one.
+        """
         try:
-            listing, _ = await self._caller.call("/models", None, lambda data: data, FEW_TRIES)
-            return [str(name) for each in listing["data"] for name in [each["id"], *each.get("aliases", [])]]
+            listing, _ = await self._caller.call("/models", None, unread, FEW_TRIES)
+            names = []
+            for model in listing["data"]:
+                names += [model["id"], *model.get("aliases", [])]
+            return [str(name) for name in names]
         except (Rejected, Denied, LookupError, TypeError):
             return []
-        except (Transient, RunStopped) as error:
-            if isinstance(error, Transient) and error.status:
+        except Transient as error:
+            if error.status:
                 return []
-            advice = (
-                ". Check the URL, and that the server is running." if isinstance(error, Transient) else ""
-            )
-            raise Misuse(f"{self._url} cannot be used: {error}{advice}") from None
+            advice = "Check the URL, and that the server is running."
+            raise Misuse(f"{self._url} cannot be used: {error}. {advice}") from None
+        except RunStopped as error:
+            raise Misuse(f"{self._url} cannot be used: {error}") from None
 
-    def _unsent_now(self, request: Request) -> list[str]:
-        return _unsent(request, self._wait(self._probe(request)))
+    def _find_unsent(self, request: Request, kind: str) -> list[str]:
+        """The settings that the server does not take for this kind of request."""
 
-    async def _probe(self, request: Request) -> Probed | Echoing:
-        kind, caller, name = _kind(request), self._caller, self._name
+        def probe_now() -> list[str]:
+            return self._wait_for(self._probe(request)).unsent(request)
+
+        if not self.cache_key:
+            return probe_now()
+        unsent: list[str] = self._memo([self.cache_key, kind], probe_now)
+        return unsent
+
+    async def _probe(self, request: Request) -> TextServer | LogprobServer:
+        """Probe the server for this kind of request, unless that has been done. Raises `RunStopped`."""
+        kind = _kind_of(request)
         async with self._probing:
-            if kind in self._probed:
-                return self._probed[kind]
-            probed = Echoing(caller, name) if request.continuations else Probed(caller, name, request)
+            if kind in self._probed_by_kind:
+                return self._probed_by_kind[kind]
+            server: TextServer | LogprobServer
+            if request.continuations:
+                server = LogprobServer(self._caller, self._model_name)
+            else:
+                server = TextServer(self._caller, self._model_name, request)
+            is_first_probe = not self._probed_by_kind
             try:
-                await probed.learn()
-                if not self._probed:
-                    await check_name(caller, name, self._listed)
+                await server.probe()
+                if is_first_probe:
+                    await check_name(self._caller, self._model_name, self._listed_names)
             except ModelError as error:
-                unlisted = self._listed and name not in self._listed
-                offer = (
-                    f" It lists no model named {name!r}. {nearest(name, self._listed)}" if unlisted else ""
-                )
-                raise RunStopped(f"even a short prompt fails: {error}.{offer}") from None
-            if self._expected.get(kind) not in (None, _unsent(request, probed)):
+                raise RunStopped(f"even a short prompt fails: {error}.{self._hint_at_name()}") from None
+            # What `check` said may have come from the cache, and the run has recorded it.
+            if kind in self._unsent_by_kind and self._unsent_by_kind[kind] != server.unsent(request):
                 raise RunStopped(
                     f"{self._url} takes other fields than it did under this revision. State a new revision."
                 )
-            self._probed[kind] = probed
-            return probed
+            self._probed_by_kind[kind] = server
+            return server
 
-    async def _generate(self, request: Request, probed: Probed) -> Reply:
-        stop, body = request.decoding.stop, body_of(request, self._name, probed.dialect)
+    def _hint_at_name(self) -> str:
+        name, listed = self._model_name, self._listed_names
+        if not listed or name in listed:
+            return ""
+        return f" It lists no model named {name!r}. {nearest(name, listed)}"
 
-        async def post(**more: Any) -> Reply:
-            said, seconds = await self._caller.call(path_of(request), body | more, wire.read)
-            return replace(wire.as_reply(said, request, sent_stop=bool(more)), seconds=seconds)
-
-        rejected = False
-        if wire.server_may_stop(request) and stop not in self._rejected_stops:
-            try:
-                reply = await post(stop=stop)
-                if not first_tag(reply.output, request.decoding.reasoning_tags):
-                    return reply
-            except Rejected:
-                rejected = True
-        reply = await post()
-        if rejected:
-            self._rejected_stops.add(stop)
+    async def _generate(self, request: Request, dialect: Dialect) -> Reply:
+        """Let the server apply the stop strings where that is safe, since it saves tokens. Else we do."""
+        stop_strings = request.decoding.stop
+        if not _server_may_stop(request) or stop_strings in self._rejected_stop_strings:
+            return await self._post(request, dialect, send_stop=False)
+        try:
+            reply = await self._post(request, dialect, send_stop=True)
+        except Rejected:
+            reply = await self._post(request, dialect, send_stop=False)
+            # That worked, so it was the stop strings that the server would not take.
+            self._rejected_stop_strings.add(stop_strings)
+            return reply
+        if first_tag(reply.output, request.decoding.reasoning_tags):
+            # The model reasoned after all, and the server may have stopped it in the middle of that.
+            return await self._post(request, dialect, send_stop=False)
         return reply
 
+    async def _post(self, request: Request, dialect: Dialect, send_stop: bool) -> Reply:
+        body = body_of(request, self._model_name, dialect)
+        if send_stop:
+            body["stop"] = request.decoding.stop
+        completion, seconds = await self._caller.call(path_of(request), body, read_completion)
+        return replace(as_reply(completion, request, sent_stop=send_stop), seconds=seconds)
 
-def _unsent(request: Request, probed: Probed | Echoing) -> list[str]:
-    if isinstance(probed, Echoing):
-        return [START] if probed.start and not request.prompt else []
-    return unsent(request, probed.dialect)
+
+def _kind_of(request: Request) -> str:
+    """A name that is equal for all the requests that one round of probes speaks for."""
+    if request.continuations:
+        return "continuations" if request.prompt else "documents"
+    settings = request.decoding.model_dump(exclude={"seed", "stop", "max_new_tokens"})
+    return digest([path_of(request), settings, bool(request.tools)])
+
+
+def _problem_for_any_server(request: Request) -> str | None:
+    if request.continuations:
+        return problem_with_logprobs(request)
+    return problem_with_extra(request.decoding)
+
+
+def _server_may_stop(request: Request) -> bool:
+    """Whether to send the stop strings: not if the model may reason, as the server would stop there too."""
+    if not 0 < len(request.decoding.stop) <= MOST_STOP_STRINGS:
+        return False
+    if isinstance(request.prompt, str):
+        return not first_tag(request.prompt, request.decoding.reasoning_tags)
+    return request.decoding.thinking is False

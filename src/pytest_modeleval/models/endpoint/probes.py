@@ -1,6 +1,17 @@
-"""Finds out with short prompts how to ask a server, and whether it does what it is asked.
+"""Finds out with short prompts how to ask a server for text, and whether it does what it is asked.
 
-Many servers accept what they then ignore. That shows in their replies or their token counts.
+Many servers accept what they then ignore. Each probe looks for a sign of that, in replies or token counts:
+
+    what was asked for         the sign that it is ignored
+    a plain prompt             one word comes to more than three tokens, so a chat template was added
+    `thinking = true`          the prompt is as long as with `false`, and the model does not reason
+    `thinking = false`         the model reasons
+    tools                      a longer description of a tool makes the prompt no longer
+    a temperature              five seeds give one reply
+    `top_k` or `min_p`         at 1, which leaves one token to choose from, three seeds give three replies
+    all of a long prompt       its two halves come to more tokens than the whole
+
+Where a server counts no tokens, the signs that need counts cannot be seen, and it is believed.
 """
 
 import json
@@ -10,214 +21,266 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_modeleval.errors import ModelError, RunStopped, nearest
-from pytest_modeleval.models.endpoint import wire
 from pytest_modeleval.models.endpoint.connection import Denied, Rejected
-from pytest_modeleval.models.endpoint.dialect import (
+from pytest_modeleval.models.endpoint.request_bodies import (
+    USUAL,
     Dialect,
     Unsupported,
     body_of,
     negotiate,
     path_of,
     spellings,
+    unsent_settings,
 )
-from pytest_modeleval.models.endpoint.patience import Caller
+from pytest_modeleval.models.endpoint.responses import Completion, read_completion
+from pytest_modeleval.models.endpoint.retries import Caller, Post, unread
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Prompt, Request
 
 PROBE = "Here is a list of twenty unrelated words, picked at random:"
+"""It can go on in many ways, so sampled replies to it differ."""
+PROBE_BUDGET = 24
 PUZZLE = "Which is larger, 17 times 23 or 19 times 21? Reply with one word."
+"""A model that can reason will do so for this, and soon finish."""
+PUZZLE_BUDGET = 1024
 WORD = "The"
-NO_MODEL = "no-model-has-this-name"
-SHORT_BUDGET, PUZZLE_BUDGET = 24, 1024
-LONG_CHARACTERS, LONG_TOKENS = 1000, 250
-"""No server's context is too short for a prompt under both."""
+MOST_TOKENS_OF_WORD = 3
+"""A start token, a space and the word itself."""
+NO_SUCH_MODEL = "no-model-has-this-name"
+
+# No server's context is too short for a prompt that is within both of these.
+SAFE_CHARACTERS = 1000
+SAFE_TOKENS = 250
 
 
-class Probed:
-    """A server, as it answers the requests that have the same settings as `like`."""
+class TextServer:
+    """A server, as it generates text for requests with the same settings as `example`. Call `probe` first."""
 
     dialect: Dialect
 
-    def __init__(self, caller: Caller, model: str, like: Request) -> None:
-        self._caller, self._model, self._like = caller, model, like
-        self._budget = min(SHORT_BUDGET, like.decoding.max_new_tokens)
-        self._tokens: int | None = None
-        """Its count for `PROBE`."""
-        self._fits = (LONG_CHARACTERS, LONG_TOKENS)
+    def __init__(self, caller: Caller, model_name: str, example: Request) -> None:
+        self._caller = caller
+        self._model_name = model_name
+        self._example = example
+        self._budget = min(PROBE_BUDGET, example.decoding.max_new_tokens)
+        self._probe_tokens: int | None = None
+        """The server's count of prompt tokens for `PROBE`."""
+        self._characters_that_fit = SAFE_CHARACTERS
+        self._tokens_that_fit = SAFE_TOKENS
 
-    async def learn(self) -> None:
-        """Find the dialect. Raises `Unsupported`, or `Rejected` if there is none."""
-        like = self._like
-
-        async def send(dialect: Dialect) -> None:
-            self._tokens = (await self._ask(dialect=dialect)).prompt_tokens
-
-        try:
-            self.dialect = await negotiate(like, send)
-        except (Rejected, Unsupported):
-            if self._budget == like.decoding.max_new_tokens:
-                raise
-            # Some servers reject a budget that leaves no room for reasoning.
-            self._budget = like.decoding.max_new_tokens
-            self.dialect = await negotiate(like, send)
+    async def probe(self) -> None:
+        """Find the dialect, and check the settings. Raises `Unsupported`, or `Rejected` if none works."""
+        example = self._example
+        await self._find_dialect()
         short = self._request()
-        self._caller.short_request = (path_of(short), body_of(short, self._model, self.dialect))
-        if isinstance(like.prompt, str):
-            await self._check_untemplated()
-        elif like.decoding.thinking is not None:
-            await self._learn_thinking()
-        if like.tools:
+        self._caller.short_request = Post(path_of(short), body_of(short, self._model_name, self.dialect))
+        if isinstance(example.prompt, str):
+            await self._check_no_template()
+        elif example.decoding.thinking is not None:
+            await self._find_thinking_switch()
+        if example.tools:
             await self._check_tools()
-        if like.decoding.temperature:
+        if example.decoding.temperature:
             await self._check_sampling()
 
-    async def check_whole(self, request: Request, tokens: int | None) -> None:
-        """Raise `ModelError` if the server cut a long prompt, so that its two halves have more tokens."""
-        text, short = _text_of(request.prompt), self._tokens
-        known_to_fit = len(text) <= self._fits[0] and (tokens or 0) <= self._fits[1]
-        if known_to_fit or not (tokens and short) or tokens <= short:
+    def unsent(self, request: Request) -> list[str]:
+        return unsent_settings(request, self.dialect)
+
+    async def check_prompt_was_not_cut(self, request: Request, prompt_tokens: int | None) -> None:
+        """Raise `ModelError` if the server counted fewer tokens in a long prompt than in its two halves.
+
+        This costs two requests, so it is done only for a prompt that is longer than any before it.
+        """
+        # A count that is absent, or no more than a short prompt's, says nothing of the prompt's length.
+        if not prompt_tokens or not self._probe_tokens or prompt_tokens <= self._probe_tokens:
+            return
+        text = _text_of(request.prompt)
+        if len(text) <= self._characters_that_fit and prompt_tokens <= self._tokens_that_fit:
             return
         middle = len(text) // 2
         with suppress(Rejected):
-            halves = [(await self._ask(half)).prompt_tokens or 0 for half in (text[:middle], text[middle:])]
-            if sum(halves) - 2 * short > tokens:
-                raise ModelError(f"the server cut the prompt to {tokens} tokens. Give it a longer context.")
-        self._fits = (max(len(text), self._fits[0]), max(tokens, self._fits[1]))
+            tokens_in_halves = 0
+            for half in (text[:middle], text[middle:]):
+                completion = await self._ask(half)
+                # Taking off the probe's count more than makes up for the template around each half.
+                tokens_in_halves += (completion.prompt_tokens or 0) - self._probe_tokens
+            if tokens_in_halves > prompt_tokens:
+                raise ModelError(
+                    f"the server cut the prompt to {prompt_tokens} tokens. Give it a longer context."
+                )
+        self._characters_that_fit = max(self._characters_that_fit, len(text))
+        self._tokens_that_fit = max(self._tokens_that_fit, prompt_tokens)
 
-    def _request(self, text: str = PROBE, seed: int = 0, **changes: Any) -> Request:
-        like = self._like
-        prompt = text if isinstance(like.prompt, str) else [{"role": "user", "content": text}]
-        return Request(
-            prompt, like.decoding.model_copy(update={"max_new_tokens": self._budget} | changes), seed
-        )
+    def _request(self, text: str = PROBE, seed: int = 0, **settings: Any) -> Request:
+        """A request like the example, with this text and these settings, a small budget, and no tools."""
+        is_plain = isinstance(self._example.prompt, str)
+        prompt: Prompt = text if is_plain else [{"role": "user", "content": text}]
+        decoding = self._example.decoding.model_copy(update={"max_new_tokens": self._budget} | settings)
+        return Request(prompt, decoding, seed)
 
-    async def _send(self, request: Request, dialect: Dialect) -> wire.Said:
-        said, _ = await self._caller.call(path_of(request), body_of(request, self._model, dialect), wire.read)
-        return said
+    async def _send(self, request: Request, dialect: Dialect) -> Completion:
+        body = body_of(request, self._model_name, dialect)
+        completion, _ = await self._caller.call(path_of(request), body, read_completion)
+        return completion
 
-    async def _ask(self, text: str = PROBE, dialect: Dialect | None = None, **changes: Any) -> wire.Said:
-        return await self._send(self._request(text, **changes), dialect or self.dialect)
+    async def _ask(self, text: str = PROBE, dialect: Dialect | None = None, **settings: Any) -> Completion:
+        return await self._send(self._request(text, **settings), dialect or self.dialect)
 
     async def _counts_tokens(self) -> bool:
-        return bool(self._tokens) and (await self._ask(f"{PROBE} {PROBE}")).prompt_tokens != self._tokens
+        """Some servers report no count, and some the same one for any prompt."""
+        if not self._probe_tokens:
+            return False
+        twice_as_long = await self._ask(f"{PROBE} {PROBE}")
+        return twice_as_long.prompt_tokens != self._probe_tokens
 
-    async def _check_untemplated(self) -> None:
-        # One word is at most a start token, a space and itself.
-        if (
-            self._tokens
-            and (tokens := (await self._ask(WORD)).prompt_tokens or 0) > 3
-            and tokens < self._tokens
-        ):
+    async def _find_dialect(self) -> None:
+        async def send(dialect: Dialect) -> None:
+            completion = await self._ask(dialect=dialect)
+            self._probe_tokens = completion.prompt_tokens
+
+        try:
+            self.dialect = await negotiate(self._example, send)
+        except (Rejected, Unsupported):
+            full_budget = self._example.decoding.max_new_tokens
+            if self._budget == full_budget:
+                raise
+            # Some servers reject a budget that leaves no room for reasoning.
+            self._budget = full_budget
+            self.dialect = await negotiate(self._example, send)
+
+    async def _check_no_template(self) -> None:
+        if not self._probe_tokens:
+            return
+        tokens = (await self._ask(WORD)).prompt_tokens or 0
+        # A count that is no less than that of the longer `PROBE` is not a real one.
+        if MOST_TOKENS_OF_WORD < tokens < self._probe_tokens:
             raise Unsupported(
                 f"the server puts a chat template around plain prompts: one word became {tokens} tokens. "
                 "Remove `chat = false`, or serve the model without a template."
             )
 
-    async def _learn_thinking(self) -> None:
-        wanted = self._like.decoding.thinking
-        why = "the model has no thinking mode" if wanted else "the model reasons anyway"
-        for way in range(len(spellings(self._like)["thinking"])):
-            dialect = {**self.dialect, "thinking": way}
+    async def _find_thinking_switch(self) -> None:
+        """Add to the dialect the first spelling of `thinking` that the server both takes and honours."""
+        wanted = self._example.decoding.thinking
+        why_not = "the model has no thinking mode" if wanted else "the model reasons anyway"
+        for spelling in range(len(spellings(self._example)["thinking"])):
+            dialect = {**self.dialect, "thinking": spelling}
             try:
-                said = await self._ask(dialect=dialect)
+                completion = await self._ask(dialect=dialect)
                 if wanted:
-                    honoured = await self._thinks(dialect, said)
+                    honoured = await self._turns_thinking_on(dialect, completion)
                 else:
-                    honoured = not await self._reasons_anyway(dialect, said)
+                    honoured = await self._turns_thinking_off(dialect, completion)
             except Rejected as error:
-                why = str(error) if way == 0 else why
+                if spelling == USUAL:
+                    why_not = str(error)
                 continue
             if honoured:
-                self.dialect, self._tokens = dialect, said.prompt_tokens
+                self.dialect = dialect
+                self._probe_tokens = completion.prompt_tokens
                 return
         raise Unsupported(
-            f"the server does not honour thinking = {json.dumps(wanted)}: {why}. Remove it from the suite. "
+            f"the server does not honour thinking = {json.dumps(wanted)}: {why_not}. "
+            "Remove it from the suite. "
             'If the server has a switch of its own, set that, as in extra = { reasoning_effort = "low" }.'
         )
 
-    async def _thinks(self, dialect: Dialect, said: wire.Said) -> bool:
-        """Whether the switch changes the prompt, or the model reasons. With no counts, we cannot know."""
-        if said.reasoned(self._like) or not await self._counts_tokens():
+    async def _turns_thinking_on(self, dialect: Dialect, completion: Completion) -> bool:
+        """Whether the model reasons, or the switch changes the prompt. With no counts, we assume so."""
+        if completion.has_reasoned(self._example) or not await self._counts_tokens():
             return True
         with suppress(Rejected):
-            if (await self._ask(dialect=dialect, thinking=False)).prompt_tokens != said.prompt_tokens:
+            switched_off = await self._ask(dialect=dialect, thinking=False)
+            if switched_off.prompt_tokens != completion.prompt_tokens:
                 return True
         # Where the template always opens the reasoning, only its end shows it.
-        budget = min(PUZZLE_BUDGET, self._like.decoding.max_new_tokens)
-        return (await self._ask(PUZZLE, dialect, max_new_tokens=budget)).reasoned(self._like)
+        budget = min(PUZZLE_BUDGET, self._example.decoding.max_new_tokens)
+        solved = await self._ask(PUZZLE, dialect, max_new_tokens=budget)
+        return solved.has_reasoned(self._example)
 
-    async def _reasons_anyway(self, dialect: Dialect, said: wire.Said) -> bool:
-        if said.cut_off and not said.reasoned(self._like):
+    async def _turns_thinking_off(self, dialect: Dialect, completion: Completion) -> bool:
+        if completion.cut_off and not completion.has_reasoned(self._example):
             # Where the template always opens the reasoning, only its end shows it.
             with suppress(ModelError):
-                said = await self._ask(PUZZLE, dialect, max_new_tokens=PUZZLE_BUDGET)
-        return said.reasoned(self._like)
+                completion = await self._ask(PUZZLE, dialect, max_new_tokens=PUZZLE_BUDGET)
+        return not completion.has_reasoned(self._example)
 
     async def _check_tools(self) -> None:
         """The model sees the tools only if a longer description makes its prompt longer."""
         advice = "Serve the model with a chat template that has tools, and with tool calls turned on."
-        first, *others = tools = self._like.tools
-        longer = f"{first['function'].get('description', '')} {PROBE}"
-        counts = set()
-        for offered in (tools, (first | {"function": first["function"] | {"description": longer}}, *others)):
-            try:
-                counts.add(
-                    (await self._send(replace(self._request(), tools=offered), self.dialect)).prompt_tokens
-                )
-            except ModelError as error:
-                raise Unsupported(f"the server rejects the suite's tools: {error}. {advice}") from None
-        if len(counts) == 1 and await self._counts_tokens():
+        first, *others = self._example.tools
+        description = first["function"].get("description", "")
+        lengthened = first | {"function": first["function"] | {"description": f"{description} {PROBE}"}}
+        try:
+            usual = await self._send(replace(self._request(), tools=self._example.tools), self.dialect)
+            longer = await self._send(replace(self._request(), tools=(lengthened, *others)), self.dialect)
+        except ModelError as error:
+            raise Unsupported(f"the server rejects the suite's tools: {error}. {advice}") from None
+        if usual.prompt_tokens == longer.prompt_tokens and await self._counts_tokens():
             raise Unsupported(
                 f"the server drops the suite's tools: their text adds no token to the prompt. {advice}"
             )
 
     async def _check_sampling(self) -> None:
         """An ignored sampling setting shows at extreme values."""
-        decoding = self._like.decoding
-        # The suite's cuts are widened, not turned off: the server may reject the value for off.
-        hot: dict[str, Any] = {"top_p": max(decoding.top_p, 0.99), "top_k": decoding.top_k and 40}
-        hot |= {"temperature": 1.5, "min_p": 0.0, "max_new_tokens": max(self._budget, SHORT_BUDGET)}
-
-        async def outputs(enough: int, among: int, **cut: Any) -> set[str]:
-            found: set[str] = set()
-            for seed in range(1, among + 1):
-                if len(found) < enough:
-                    found.add((await self._ask(seed=seed, **hot | cut)).output)
-            return found
-
+        decoding = self._example.decoding
+        # The suite's top_p and top_k are widened, not turned off: the server may reject the value for off.
+        hot = {
+            "temperature": 1.5,
+            "top_p": max(decoding.top_p, 0.99),
+            "top_k": 40 if decoding.top_k else 0,
+            "min_p": 0.0,
+            "max_new_tokens": max(self._budget, PROBE_BUDGET),
+        }
         try:
-            found = await outputs(2, among=5)
+            outputs = await self._distinct_outputs(hot, enough=2, seeds=5)
         except Rejected:
+            # Some servers take no temperature above 1.
             hot["temperature"] = 1.0
-            found = await outputs(2, among=5)
+            outputs = await self._distinct_outputs(hot, enough=2, seeds=5)
         # Hidden reasoning may use up the budget, and leave nothing to compare.
-        if len(found) < 2 and found != {""}:
+        if len(outputs) < 2 and outputs != {""}:
             raise Unsupported(
                 "the server does not sample: five seeds at a high temperature gave the same reply. "
                 "Turn sampling on in the server, or set temperature = 0."
             )
         for name in ("top_k", "min_p"):
-            if getattr(decoding, name) and len(await outputs(3, among=3, **{name: 1})) == 3:
+            if not getattr(decoding, name):
+                continue
+            outputs = await self._distinct_outputs(hot | {name: 1}, enough=3, seeds=3)
+            if len(outputs) == 3:
                 raise Unsupported(
                     f"the server ignores {name}: set to 1, it still gave three different replies. "
                     f"Remove {name} from the suite, or use a server that honours it."
                 )
 
+    async def _distinct_outputs(self, settings: dict[str, Any], enough: int, seeds: int) -> set[str]:
+        """The replies to `PROBE` under one seed after another, until `enough` of them differ."""
+        outputs = set()
+        for seed in range(1, seeds + 1):
+            completion = await self._ask(seed=seed, **settings)
+            outputs.add(completion.output)
+            if len(outputs) == enough:
+                break
+        return outputs
 
-async def check_name(caller: Caller, model: str, listed: Sequence[str]) -> None:
-    """Refuse a name that works but is not listed, if any other name works too."""
-    if not listed or model in listed or not caller.short_request:
+
+async def check_name(caller: Caller, model_name: str, listed: Sequence[str]) -> None:
+    """Refuse a name that the server answers to but does not list, if it answers to a made-up name too."""
+    if not listed or model_name in listed or not caller.short_request:
         return
     path, body = caller.short_request
-    with suppress(ModelError, Denied):
-        await caller.call(path, body | {"model": NO_MODEL}, type, tries=2)
-        raise RunStopped(
-            f"it serves no model named {model!r}, and answers to any name. {nearest(model, listed)}"
-        )
+    try:
+        await caller.call(path, body | {"model": NO_SUCH_MODEL}, unread, tries=2)
+    except (ModelError, Denied):
+        return
+    raise RunStopped(
+        f"it serves no model named {model_name!r}, and answers to any name. {nearest(model_name, listed)}"
+    )
 
 
 def _text_of(prompt: Prompt) -> str:
-    """What any chat template shows of a prompt."""
+    """The part of a prompt that every chat template shows: its messages' text, without reasoning."""
     if isinstance(prompt, str):
         return prompt
     return "\n".join(without_reasoning(str(message["content"] or "")).strip() for message in prompt)
