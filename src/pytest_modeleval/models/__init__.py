@@ -1,1 +1,14 @@
-"""The kinds of system that can be evaluated."""
+"""The kinds of model that can be evaluated. Each kind is a *backend*.
+
+Read `backend` first: it says what a backend declares, and what its models must do. Then any of these:
+
+- `function`: a Python function. `user_code` imports and calls it, as it does pipelines and tools.
+- `endpoint/`: a server with OpenAI's API. It and `function` build on `asynchronous`.
+- `checkpoint/` and `engine/`: weights that we run ourselves.
+- `replay`: a file of replies that were made elsewhere. `batch_results` reads those of APIs' batch jobs.
+
+The rest read what any model wrote:
+
+- `tool_calls` finds the tool calls in a reply. `call_format` learns how a chat template writes them.
+- `opened_reasoning` finds replies that were cut off inside reasoning, but hold no tag to show it.
+"""

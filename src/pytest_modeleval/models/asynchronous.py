@@ -1,4 +1,9 @@
-"""The base of every model that answers each request by itself."""
+"""The base class of models that answer one request at a time, such as functions and endpoints.
+
+Requests wait in a queue, and up to `concurrency` workers take them from it. The workers are tasks on an
+event loop with a thread of its own. The queue and the workers are touched only in that thread: `submit` and
+`close`, which any thread may call, only hand their work over to the loop.
+"""
 
 import asyncio
 import threading
@@ -14,6 +19,7 @@ from pytest_modeleval.records import MAX_REPLY_CHARACTERS, Identity, Reply, Requ
 
 DEFAULT_CONCURRENCY = 8
 DEFAULT_TIMEOUT = 600.0
+"""In seconds."""
 
 
 def start_loop() -> asyncio.AbstractEventLoop:
@@ -23,7 +29,8 @@ def start_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def within_limit(reply: Reply) -> Reply:
+def check_length(reply: Reply) -> Reply:
+    """The reply, unless it is too long to store, which raises `ModelError`."""
     if len(reply.output) > MAX_REPLY_CHARACTERS:
         raise ModelError(
             f"the reply has {len(reply.output):,} characters, and the limit is {MAX_REPLY_CHARACTERS:,}"
@@ -38,6 +45,7 @@ class AsyncModel(Model):
     """
 
     def __init__(self, options: ModelOptions, hash: str | None = None) -> None:
+        """`hash` is a digest of whatever code or file makes the model what it is, if there is one."""
         self.identity = Identity(
             name=options.name,
             backend=backend_for(options.name).name,
@@ -50,8 +58,8 @@ class AsyncModel(Model):
         self._loop = start_loop()
         self._queue: asyncio.Queue[tuple[Request, Future[Reply]]] = asyncio.Queue()
         self._workers: list[asyncio.Task[None]] = []
-        self._one_by_one = asyncio.Lock()
-        self._stopped: str | None = None
+        self._starting = asyncio.Lock()
+        self._stop_reason: str | None = None
 
     @abstractmethod
     async def answer(self, request: Request) -> Reply:
@@ -71,39 +79,45 @@ class AsyncModel(Model):
     def _accept(self, work: list[tuple[Request, Future[Reply]]]) -> None:
         for entry in work:
             self._queue.put_nowait(entry)
-        if self._stopped is not None:
-            self._stop(self._stopped)
+        if self._stop_reason is not None:
+            self._stop(self._stop_reason)
             return
-        for _ in range(min(len(work), self.concurrency - len(self._workers))):
+        new_workers = min(len(work), self.concurrency - len(self._workers))
+        for _ in range(new_workers):
             self._workers.append(self._loop.create_task(self._work()))
 
-    def _stop(self, why: str) -> None:
-        self._stopped = self._stopped or why
+    def _stop(self, reason: str) -> None:
+        """Fail the requests that are under way or queued. The first reason given stands."""
+        self._stop_reason = self._stop_reason or reason
         for worker in self._workers:
             worker.cancel()
         while not self._queue.empty():
             _, future = self._queue.get_nowait()
             if future.set_running_or_notify_cancel():
-                future.set_exception(RunStopped(self._stopped))
+                future.set_exception(RunStopped(self._stop_reason))
 
     async def _work(self) -> None:
-        while self._stopped is None:
-            # Started together, requests advance in lockstep, and none is sent until all are ready.
-            async with self._one_by_one:
+        while self._stop_reason is None:
+            # Workers set off one after another. If they started together, their requests would advance in
+            # lockstep, and none would be sent until all were ready.
+            async with self._starting:
                 await asyncio.sleep(0)
             request, future = await self._queue.get()
-            if not future.set_running_or_notify_cancel():
-                continue
-            started = time.perf_counter()
-            try:
-                reply = within_limit(await self.answer(request)).tagged(request.decoding)
-            except RunStopped as error:
-                future.set_exception(RunStopped(str(error)))
-                self._stop(str(error))
-            except asyncio.CancelledError:
-                future.set_exception(RunStopped(self._stopped))
-            except Exception as error:
-                # A new exception: the old one's traceback holds requests, and so keys.
-                future.set_exception(ModelError(describe(error)))
-            else:
-                future.set_result(replace(reply, seconds=reply.seconds or time.perf_counter() - started))
+            # This is false if the caller has cancelled the future.
+            if future.set_running_or_notify_cancel():
+                await self._answer_into(future, request)
+
+    async def _answer_into(self, future: Future[Reply], request: Request) -> None:
+        started = time.perf_counter()
+        try:
+            reply = check_length(await self.answer(request)).tagged(request.decoding)
+        except RunStopped as error:
+            future.set_exception(RunStopped(str(error)))
+            self._stop(str(error))
+        except asyncio.CancelledError:
+            future.set_exception(RunStopped(self._stop_reason))
+        except Exception as error:
+            # A new exception, because the old one's traceback holds HTTP requests, and so API keys.
+            future.set_exception(ModelError(describe(error)))
+        else:
+            future.set_result(replace(reply, seconds=reply.seconds or time.perf_counter() - started))

@@ -1,4 +1,9 @@
-"""What a backend declares and provides, and how one is found."""
+"""What a backend declares and provides, and how one is found.
+
+A `Backend` describes one kind of model, and is cheap to import: gates and reports read it too. Its `open`
+makes a `Model`, which only the model host holds. The start of a model's name chooses the backend, as `py`
+does in `py:app:answer`. A name with no known start is a checkpoint.
+"""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -12,7 +17,7 @@ from pytest_modeleval.records import Identity, Reply, Request, digest
 
 @dataclass(frozen=True, slots=True)
 class ModelOptions:
-    """A model as the command line names it."""
+    """A model as the command line names it, with the options that apply to it. None means the default."""
 
     name: str
     role: Literal["model", "baseline", "judge"] = "model"
@@ -33,9 +38,9 @@ class Checked:
     tokens: str | None = None
     """A digest of the prompts' token ids, in order."""
     refused: dict[int, str] = field(default_factory=dict)
-    """Why each request that cannot be served cannot, by position."""
+    """For each request that cannot be served, its position in the list and the reason."""
     unsent: tuple[str, ...] = ()
-    """`Identity.unsent`, which depends on the requests."""
+    """The settings that a server would not take. They become `Identity.unsent`."""
 
 
 Memo = Callable[[Any, Callable[[], Any]], Any]
@@ -43,19 +48,25 @@ Memo = Callable[[Any, Callable[[], Any]], Any]
 
 
 class Model(Protocol):
-    """Answers requests. A subclass needs only `identity` and `submit`; one of `AsyncModel`, only `answer`.
+    """Answers requests.
 
-    Making one resolves its name and raises `Misuse`; it loads no weights.
+    A subclass needs only `identity` and `submit`, and a subclass of `AsyncModel` only `answer`. Its
+    constructor finds the model by name, or raises `Misuse`. It loads no weights.
     """
 
     identity: Identity
 
     @cached_property
     def cache_key(self) -> str | None:
-        """All that can change a reply apart from the request; None if the weights may change unseen."""
-        hashed = self.identity.hash and not backend_of(self.identity).weights_change_unseen
-        known = hashed or self.identity.revision
-        return digest(self.identity.model_dump(exclude={"unsent"})) if known else None
+        """A digest of all that can change a reply, apart from the request.
+
+        It is None if the weights may change unseen. Its replies then do not serve other runs.
+        """
+        identity = self.identity
+        hash_covers_weights = identity.hash and not backend_of(identity).weights_change_unseen
+        if hash_covers_weights or identity.revision:
+            return digest(identity.model_dump(exclude={"unsent"}))
+        return None
 
     def check(self, requests: Sequence[Request]) -> Checked:
         """Refuse what this model cannot serve. `check_requests` adds what its backend cannot."""
@@ -87,7 +98,7 @@ class Backend:
     token_ends: bool = False
     """Its replies say where each token ends."""
     weights_change_unseen: bool = True
-    """Its name may stand for other weights tomorrow. Otherwise its hash names it, wherever it lies."""
+    """Its name may stand for other weights tomorrow. If not, a model is known by its hash, not its path."""
     runs_here: bool = False
     """We render its prompts and decode its tokens, so it takes a device, a dtype and a tokenizer."""
     completes_plain_text: bool = False
@@ -95,25 +106,33 @@ class Backend:
     greedy_ignores_seed: bool = False
     """At temperature 0, and in scoring, every seed gives the same reply, so trials share one."""
     hashes_source: bool = False
-    """Its hash is of code or a file that a user may mend to complete a run."""
+    """Its hash is of code or of a file of replies, which a user may mend in order to complete a run."""
     settings_known: bool = True
     """Whether we know how its replies were made."""
 
 
 REPLAY = Backend("replay", weights_change_unseen=False, hashes_source=True, settings_known=False)
+"""For a file of replies, which has no model to open."""
 
 
 def backend_for(name: str) -> Backend:
     """The backend that serves the model of this name."""
     scheme, colon, _ = name.partition(":")
-    backend: Backend = BACKENDS[scheme if colon and scheme in BACKENDS else ""]
+    has_scheme = colon and scheme in BACKENDS
+    # The backend for checkpoints is listed under the empty scheme.
+    backend: Backend = BACKENDS[scheme if has_scheme else ""]
     return backend
 
 
 def backend_of(model: Identity) -> Backend:
-    """The backend that served a model. It may be another harness, or no longer installed."""
-    known = (REPLAY, backend_for(model.name))
-    return next((backend for backend in known if backend.name == model.backend), Backend(model.backend))
+    """The backend that served a model.
+
+    If that was another harness, or is no longer installed, it is a `Backend` with the safe defaults.
+    """
+    for backend in (REPLAY, backend_for(model.name)):
+        if backend.name == model.backend:
+            return backend
+    return Backend(model.backend)
 
 
 def open_model(options: ModelOptions, memo: Memo) -> Model:
@@ -124,17 +143,22 @@ def open_model(options: ModelOptions, memo: Memo) -> Model:
 
 def check_requests(model: Model, requests: Sequence[Request]) -> Checked:
     """The model's own check, and a refusal of each request for something that its backend lacks."""
-    checked, backend = model.check(requests), backend_of(model.identity)
-    refused = {at: why for at, request in enumerate(requests) if (why := _lacks(backend, request))}
+    checked = model.check(requests)
+    backend = backend_of(model.identity)
+    refused = {}
+    for position, request in enumerate(requests):
+        if reason := _why_backend_cannot_serve(backend, request):
+            refused[position] = reason
     return replace(checked, refused=refused | checked.refused)
 
 
-def _lacks(backend: Backend, request: Request) -> str | None:
+def _why_backend_cannot_serve(backend: Backend, request: Request) -> str | None:
     if request.continuations and not backend.log_probabilities:
         return (
             f"the {backend.name} backend gives no log-probabilities. "
             "Use a checkpoint, or a scorer that reads generated text."
         )
+    # A log-probability request generates nothing, so its decoding does not matter.
     if request.decoding.extra and not (backend.extra_fields or request.continuations):
         return (
             f"the {backend.name} backend cannot honour extra = {request.decoding.extra}. "

@@ -28,6 +28,7 @@ LEAST_SHARE = 0.1
 
 
 def has_lone_close(reply: Reply) -> bool:
+    """Whether the reply closes reasoning that it did not open."""
     return first_tag(reply.output, *reply.tags) == CLOSE
 
 
@@ -38,20 +39,24 @@ def is_finished(reply: Reply) -> bool:
 
 
 def may_be_reasoning(reply: Reply, has_stop_strings: bool) -> bool:
-    """Whether the reply is unfinished reasoning, if the template opens reasoning."""
+    """Whether the reply would be unfinished reasoning, if the template opens reasoning."""
     # A stop string can end a reply inside such reasoning, which hides that it was never finished.
     ended_early = reply.cut_off or (has_stop_strings and reply.finish_without_stop != "stop")
     return ended_early and bool(reply.output) and first_tag(reply.output, *reply.tags) is None
 
 
 def with_opening_tag(reply: Reply, has_stop_strings: bool) -> Reply:
-    """A reply from a template that opens reasoning. It is the same object if it needs no tag."""
+    """Puts the opening tag before a reply that was cut off inside reasoning which its template opened.
+
+    A reply that needs no tag is returned as the same object.
+    """
     if not may_be_reasoning(reply, has_stop_strings):
         return reply
-    turn_outputs = reply.turn_outputs and [
-        output if first_tag(output, *reply.tags) else OPEN + output for output in reply.turn_outputs
-    ]
-    token_ends = reply.token_ends and [end + len(OPEN) for end in reply.token_ends]
+    turn_outputs, token_ends = reply.turn_outputs, reply.token_ends
+    if turn_outputs:
+        turn_outputs = [text if first_tag(text, *reply.tags) else OPEN + text for text in turn_outputs]
+    if token_ends:
+        token_ends = [end + len(OPEN) for end in token_ends]
     return replace(reply, output=OPEN + reply.output, turn_outputs=turn_outputs, token_ends=token_ends)
 
 

@@ -1,105 +1,168 @@
-"""Replies that were made elsewhere, from a file of `{id, output}` rows."""
+"""Reads replies that were made elsewhere, from a file with a row for each.
+
+Our own form has the columns `id` and `output`. Other programs' files have other names for these, or no ids
+at all. So the columns are chosen first, once for the whole file. Then each row is matched to its items, and
+made into a `Reply`. Where a row could be meant for more than one question, the file is refused.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.files import shown
-from pytest_modeleval.models.api_rows import unwrapped
+from pytest_modeleval.models.batch_results import plain_rows
 from pytest_modeleval.records import MAX_REPLY_CHARACTERS, Item, Key, Reply, Row, from_cell
 from pytest_modeleval.suites.messages import as_messages
 from pytest_modeleval.suites.rows import as_text
 from pytest_modeleval.suites.tables import read_rows
 
-OUTPUTS = (
+OTHER_OUTPUT_COLUMNS = (
     *("completion", "response", "reply", "prediction", "generation", "generated_text"),
     *("model_output", "model_outputs", "model_response", "model_answer"),
 )
-"""Other names for `output`."""
-IDS = ("id", "custom_id", "task_id", "question_id")
-PROMPTS = ("prompt", "messages", "input", "question", "instruction")
-NO_CALLS = re.compile(r"[0-9.]*|true|false|none|null|nan|n/?a|-", re.IGNORECASE)
+ID_COLUMNS = ("id", "custom_id")
+DATA_SET_ID_COLUMNS = ("task_id", "question_id")
+"""Ids that a data set gave its rows. They may count from 0, so they are never taken for a row's number."""
+PROMPT_COLUMNS = ("prompt", "messages", "input", "question", "instruction")
+
+NO_ERROR = ("", "false", "0", "none", "null", "{}")
 CUT_OFF = ("length", "max_tokens", "max_output_tokens")
+NO_CALLS = re.compile(r"[0-9.]*|true|false|none|null|nan|n/?a|-", re.IGNORECASE)
+"""A count, a flag, or a way to write an empty cell. Other programs keep these under the name `tool_calls`."""
+TRIAL = re.compile(r"[0-9]{1,6}(\.0)?")
+"""A whole number, which a table of floats writes as 2.0."""
+
+
+class _PlacedRow(NamedTuple):
+    place: str
+    """Where the row is in its file, for messages."""
+    row: Row
 
 
 def read_replies(path: Path, suites: Mapping[str, Sequence[Item]]) -> dict[Key, Reply]:
     """The file's replies to the items of `suites`. Rows for other items are passed over."""
-    rows = [(place, row) for place, found, _ in read_rows(path) for row in unwrapped(place, found)]
-    output = _output_column(shown(path), {name for _, row in rows for name in row})
-    finder = _Finder(rows, [item for items in suites.values() for item in items])
+    rows = []
+    for place, row_in_file, _ in read_rows(path):
+        rows += [_PlacedRow(place, row) for row in plain_rows(place, row_in_file)]
+    columns = {column for _, row in rows for column in row}
+    output_column = _output_column(path, columns)
+    matcher = _Matcher(rows, columns, [item for items in suites.values() for item in items])
+    # A file with no trial 0 is taken to count from 1.
     first_trial = 0 if any(_trial(place, row) == 0 for place, row in rows) else 1
+
     replies: dict[Key, Reply] = {}
     places: dict[Key, str] = {}
     for place, row in rows:
-        trial = _trial(place, row)
-        for alike in finder.items(place, row):
-            keys = [Key(item.suite, item.id, 0 if trial is None else trial - first_trial) for item in alike]
-            if not (key := next((key for key in keys if key not in replies), None)):
+        stated_trial = _trial(place, row)
+        trial = 0 if stated_trial is None else stated_trial - first_trial
+        for items in matcher.items_by_suite(place, row):
+            # Where several items ask the same, each row goes to the first that has no reply yet.
+            keys = [Key(item.suite, item.id, trial) for item in items]
+            key = next((key for key in keys if key not in replies), None)
+            if key is None:
                 raise Misuse(
                     f"{place}: the id {brief(keys[0].id)} already has a reply, at {places[keys[0]]}. "
                     'Remove one, or number them with "trial".'
                 )
-            replies[key], places[key] = _reply(place, row, output), place
+            replies[key] = _reply(place, row, output_column)
+            places[key] = place
     return replies
 
 
-def _output_column(name: str, columns: set[str]) -> str:
+def _output_column(path: Path, columns: set[str]) -> str:
     """The column of the replies. It is one for the whole file, as another may hold the answer key."""
-    found = [] if "output" in columns else [column for column in OUTPUTS if column in columns]
-    if len(found) > 1:
-        raise Misuse(f'{name}: the reply could be {" or ".join(map(repr, found))}. Rename it "output".')
-    return found[0] if found else "output"
+    candidates = [column for column in OTHER_OUTPUT_COLUMNS if column in columns]
+    if "output" in columns or not candidates:
+        return "output"
+    if len(candidates) > 1:
+        names = " or ".join(map(repr, candidates))
+        raise Misuse(f'{shown(path)}: the reply could be {names}. Rename it "output".')
+    return candidates[0]
 
 
-class _Finder:
-    """Finds the items that a row answers: by its id or, in a file with none, by its prompt."""
+def _id_column(columns: set[str], items: Sequence[Item]) -> str:
+    """The column of the ids, or "" if there is none."""
+    known_by_row_number = [item for item in items if item.id.isdigit() and "id" not in item.row]
+    usable = list(ID_COLUMNS)
+    for column in DATA_SET_ID_COLUMNS:
+        if all(column in item.row for item in known_by_row_number):
+            usable.append(column)
+    return next((column for column in usable if column in columns), "")
 
-    def __init__(self, rows: Sequence[tuple[str, Row]], items: Sequence[Item]) -> None:
-        # Another harness's question_id may count from 0, so it is never taken for a row's number.
-        numbered = [item for item in items if item.id.isdigit() and "id" not in item.row]
-        ids = [name for name in IDS if name in IDS[:2] or all(name in item.row for item in numbered)]
-        self.id = next((name for name in ids if any(name in row for _, row in rows)), "")
-        self.prompt = next((name for name in PROMPTS if all(row.get(name) for _, row in rows)), "")
-        self.by_id: dict[str, list[Item]] = defaultdict(list)
-        self.by_prompt: dict[str, dict[str, dict[str, Item]]] = defaultdict(lambda: defaultdict(dict))
-        """By wording, suite and id."""
+
+def _prompt_column(rows: Sequence[_PlacedRow]) -> str:
+    """The column in which every row has a prompt, or "" if there is none."""
+    for column in PROMPT_COLUMNS:
+        if all(row.get(column) for _, row in rows):
+            return column
+    return ""
+
+
+class _Matcher:
+    """Finds the items that a row answers: by its id or, in a file with no ids, by its prompt."""
+
+    def __init__(self, rows: Sequence[_PlacedRow], columns: set[str], items: Sequence[Item]) -> None:
+        self._id_column = _id_column(columns, items)
+        self._prompt_column = _prompt_column(rows)
+        self._by_id: dict[str, list[Item]] = defaultdict(list)
+        self._by_wording: dict[str, dict[str, dict[str, Item]]] = defaultdict(lambda: defaultdict(dict))
+        """By the wording of a prompt, then by suite, then by id."""
         for item in items:
-            own = _label(item.row, self.id) if self.id != "id" else ""
-            self.by_id[own or item.id].append(item)
-            wordings = (item.prompt, item.row.get("prompt"), item.row.get(self.prompt)) if self.prompt else ()
-            for wording in filter(None, map(_wording, wordings)):
-                self.by_prompt[wording][item.suite][item.id] = item
+            self._by_id[self._id_in_file(item)].append(item)
+            for wording in self._wordings_of(item):
+                self._by_wording[wording][item.suite][item.id] = item
 
-    def items(self, place: str, row: Row) -> list[list[Item]]:
-        """For each suite, the items that the row could answer. All of them ask the same."""
-        column = self.id or self.prompt
-        if not (label := _label(row, column)):
+    def _id_in_file(self, item: Item) -> str:
+        """Where the suite's data has the same column of ids as the file, its value there names the item."""
+        if self._id_column == "id":
+            return item.id
+        return _cell(item.row, self._id_column) or item.id
+
+    def _wordings_of(self, item: Item) -> list[str]:
+        """The file may hold the prompt that we would send, or the cell that it was made from."""
+        if not self._prompt_column:
+            return []
+        prompts = (item.prompt, item.row.get("prompt"), item.row.get(self._prompt_column))
+        return [wording for wording in map(_wording, prompts) if wording]
+
+    def items_by_suite(self, place: str, row: Row) -> list[list[Item]]:
+        """For each suite, the items that the row could answer. All of them have the same prompt."""
+        column = self._id_column or self._prompt_column
+        value = _cell(row, column)
+        if not value:
             raise Misuse(
                 f'{place}: the row has no id. Give every reply the "id" of its item, or its "prompt".'
             )
-        opening = f"{place}: the {column} {brief(label)}"
-        asked = self.by_prompt.get(_wording(row.get(self.prompt)), {})
-        matches = (
-            self.by_id.get(label, []) if self.id else [i for ids in asked.values() for i in ids.values()]
-        )
-        found = [item for item in matches if _label(row, "suite") in ("", item.suite)]
-        suites = [*dict.fromkeys(item.suite for item in found)]
-        if any(item.prompt != found[0].prompt for item in found):
-            if len(suites) == 1:
-                raise Misuse(f'{opening} fits several items. Give each reply the "id" of its own.')
-            raise Misuse(
-                f'{opening} is in the suites {", ".join(suites)}. Add "suite" to each row, or run one suite.'
-            )
-        for item in found:
-            if (others := asked.get(item.suite)) and item.id not in others:
+        with_this_prompt = self._by_wording.get(_wording(row.get(self._prompt_column)), {})
+        if self._id_column:
+            items = self._by_id.get(value, [])
+        else:
+            items = [item for by_id in with_this_prompt.values() for item in by_id.values()]
+        if stated_suite := _cell(row, "suite"):
+            items = [item for item in items if item.suite == stated_suite]
+        by_suite: dict[str, list[Item]] = {}
+        for item in items:
+            by_suite.setdefault(item.suite, []).append(item)
+
+        subject = f"{place}: the {column} {brief(value)}"
+        if any(item.prompt != items[0].prompt for item in items):
+            if len(by_suite) == 1:
+                raise Misuse(f'{subject} fits several items. Give each reply the "id" of its own.')
+            suites = ", ".join(by_suite)
+            raise Misuse(f'{subject} is in the suites {suites}. Add "suite" to each row, or run one suite.')
+        for item in items:
+            # An id that points to one item, beside the prompt of another, shows that the ids are not ours.
+            ids_by_prompt = with_this_prompt.get(item.suite)
+            if ids_by_prompt and item.id not in ids_by_prompt:
+                other_id = next(iter(ids_by_prompt))
                 raise Misuse(
-                    f"{opening} comes with the {self.prompt} of item {brief(next(iter(others)))}. "
+                    f"{subject} comes with the {self._prompt_column} of item {brief(other_id)}. "
                     "Correct the ids, or remove them so that replies are matched by prompt."
                 )
-        return [[item for item in found if item.suite == suite] for suite in suites]
+        return list(by_suite.values())
 
 
 def _wording(prompt: Any) -> str:
@@ -109,44 +172,51 @@ def _wording(prompt: Any) -> str:
     return "" if prompt is None else " ".join(as_text(prompt).split())
 
 
-def _label(row: Row, column: str) -> str:
+def _cell(row: Row, column: str) -> str:
+    """A cell as text, or "" if it is absent or null."""
     return "" if row.get(column) is None else as_text(row[column]).strip()
 
 
 def _trial(place: str, row: Row) -> int | None:
-    text = _label(row, "trial")
-    if text and not re.fullmatch(r"[0-9]{1,6}(\.0)?", text):
+    text = _cell(row, "trial")
+    if not text:
+        return None
+    if not TRIAL.fullmatch(text):
         raise Misuse(f"{place}: trial = {brief(row['trial'])}. Number the trials from 0.")
-    return int(float(text)) if text else None
+    return int(float(text))
 
 
-def _reply(place: str, row: Row, column: str) -> Reply:
-    ending = _label(row, "finish_reason").lower()
-    if _label(row, "error").lower() not in ("", "false", "0", "none", "null", "{}"):
-        return Reply(error=_label(row, "error"))
-    if ending in ("error", "content_filter"):
-        return Reply(error=f"{place}: finish_reason is {ending}")
-    if column not in row:
+def _reply(place: str, row: Row, output_column: str) -> Reply:
+    """A failed request gives a reply with an `error`. A row that cannot be read raises `Misuse`."""
+    error = _cell(row, "error")
+    if error.lower() not in NO_ERROR:
+        return Reply(error=error)
+    finish_reason = _cell(row, "finish_reason").lower()
+    if finish_reason in ("error", "content_filter"):
+        return Reply(error=f"{place}: finish_reason is {finish_reason}")
+
+    if output_column not in row:
         raise Misuse(f'{place}: the row has no output. {nearest("output", row)} Name the reply "output".')
+    value = row[output_column]
     tool_calls = _tool_calls(row)
-    if row[column] is None and not tool_calls:
+    if value is None and not tool_calls:
         return Reply(error=f"{place}: the output is null")
-    if isinstance(row[column], list | dict):
-        raise Misuse(f"{place}: {column} = {brief(row[column])}. Give the reply as text.")
-    output = "" if row[column] is None else as_text(row[column])
+    if isinstance(value, list | dict):
+        raise Misuse(f"{place}: {output_column} = {brief(value)}. Give the reply as text.")
+    output = "" if value is None else as_text(value)
     if len(output) > MAX_REPLY_CHARACTERS:
         raise Misuse(
             f"{place}: the output has {len(output):,} characters; the limit is {MAX_REPLY_CHARACTERS:,}. "
             "Shorten it."
         )
-    return Reply(output, "length" if ending in CUT_OFF else "stop", tool_calls=tool_calls)
+    return Reply(output, "length" if finish_reason in CUT_OFF else "stop", tool_calls=tool_calls)
 
 
 def _tool_calls(row: Row) -> list[dict[str, Any]] | None:
     calls = from_cell(row.get("tool_calls"))
-    # Other programs keep a count or a flag under this name, which holds nothing that a scorer could read.
     if not calls or NO_CALLS.fullmatch(as_text(calls).strip()):
         return None
+    if not isinstance(calls, list):
+        calls = [calls]
     # A cell that is not JSON, such as Python's repr of the calls, is kept as text. `leak` must still see it.
-    calls = calls if isinstance(calls, list) else [calls]
     return [call if isinstance(call, dict) else {"name": as_text(call)} for call in calls]

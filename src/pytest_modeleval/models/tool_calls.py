@@ -1,4 +1,14 @@
-"""Reads the tool calls in a reply, however the model wrote them."""
+"""Reads the tool calls in a reply, however the model wrote them.
+
+These forms are tried in order:
+
+1. calls that a server or a function gave apart from the text, in `Reply.tool_calls`;
+2. the form that was learnt from a checkpoint's chat template (see `call_format`);
+3. gpt-oss's: `<|channel|>commentary to=functions.reserve <|message|>{"count": 2}<|call|>`;
+4. JSON in tags: `<tool_call>{"name": "reserve", "arguments": {"count": 2}}</tool_call>`;
+5. Mistral's: `[TOOL_CALLS]`, and then such JSON or `reserve[ARGS]{"count": 2}`;
+6. a reply that is nothing but such JSON.
+"""
 
 import json
 import re
@@ -9,20 +19,29 @@ from typing import Any
 from pytest_modeleval.models import call_format
 from pytest_modeleval.records import Reply
 
-TAGGED = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
-MISTRAL = "[TOOL_CALLS]"
-MISTRAL_NAMED = re.compile(r"\s*([\w-]+)(?:\[ARGS\])?\s*(\{.*)", re.DOTALL)
-# gpt-oss writes the tool's name after the channel's, and its template writes it before.
-GPT_OSS = re.compile(
-    r"(?:<\|channel\|>\w+ )?to=functions\.([\w-]+)[^{]{0,80}(.*?)(?:<\|call\|>|\Z)", re.DOTALL
+GPT_OSS_CALL = re.compile(
+    r"""
+    (?: <\|channel\|> \w+ [ ] )?    # the model writes the channel before the name, and its template after
+    to=functions\. ([\w-]+)         # the tool's name
+    [^{]{0,80}                      # more markup
+    (.*?)                           # the arguments
+    (?: <\|call\|> | \Z )
+    """,
+    re.DOTALL | re.VERBOSE,
 )
-BARE = re.compile(r"""\[?\s*\{\s*["'](name|type|function|arguments|parameters)["']\s*:""")
-ARGUMENTS = re.compile(r"""["'](arguments|parameters)["']\s*:""")
-FORM = 'Write a call as {"name": "the tool", "arguments": {"an argument": "its value"}}.'
+TAGGED_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
+"""With no closing tag, a call ends at the next one or with the reply."""
+MISTRAL_MARK = "[TOOL_CALLS]"
+MISTRAL_NAME_AND_ARGUMENTS = re.compile(r"\s*([\w-]+)(?:\[ARGS\])?\s*(\{.*)", re.DOTALL)
+STARTS_LIKE_A_CALL = re.compile(r"""\[?\s*\{\s*["'](name|type|function|arguments|parameters)["']\s*:""")
+"""An object, or a list of them, whose first key is one that a call has."""
+ARGUMENTS_KEY = re.compile(r"""["'](arguments|parameters)["']\s*:""")
+CODE_FENCE = "```"
+ADVICE = 'Write a call as {"name": "the tool", "arguments": {"an argument": "its value"}}.'
 
 
 class Malformed(Exception):
-    """The model meant to call a tool. The message is for the model."""
+    """The model meant to call a tool, but the call cannot be read. The message is for the model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,59 +54,89 @@ def read_calls(reply: Reply, tools: Sequence[dict[str, Any]]) -> tuple[str, list
     """The text around the calls, and the calls. A reply with none is the model's answer."""
     text = reply.text
     if reply.tool_calls:
-        return text, [_call(each) for each in reply.tool_calls]
+        return text, [_as_call(value) for value in reply.tool_calls]
     if reply.call_format:
-        form = call_format.CallFormat(**reply.call_format)
-        try:
-            text, calls = call_format.read(text, form, tools)
-        except (ValueError, RecursionError) as error:
-            raise Malformed(f"the call cannot be read: {error}. Write a call as {form.example}") from None
-        return text, [Call(*each) for each in calls]
-    if "<|channel|>" in reply.output and (named := GPT_OSS.findall(text)):
-        return GPT_OSS.sub("", text).strip(), [
-            _call({"name": name, "arguments": each}) for name, each in named
-        ]
+        return _read_learnt_form(text, call_format.CallFormat(**reply.call_format), tools)
+    if "<|channel|>" in reply.output and GPT_OSS_CALL.search(text):
+        return _read_gpt_oss(text)
     if "<tool_call>" in text:
-        return TAGGED.sub("", text).strip(), [call for part in TAGGED.findall(text) for call in _calls(part)]
-    if MISTRAL in text:
-        before, *parts = text.split(MISTRAL)
-        return before.strip(), [call for part in parts for call in _mistral_calls(part)]
+        return _read_tagged(text)
+    if MISTRAL_MARK in text:
+        return _read_mistral(text)
+    return _read_bare_json(text)
+
+
+def _read_learnt_form(
+    text: str, form: call_format.CallFormat, tools: Sequence[dict[str, Any]]
+) -> tuple[str, list[Call]]:
+    try:
+        text_around, calls = call_format.read(text, form, tools)
+    except (ValueError, RecursionError) as error:
+        raise Malformed(f"the call cannot be read: {error}. Write a call as {form.example}") from None
+    return text_around, [Call(name, arguments) for name, arguments in calls]
+
+
+def _read_gpt_oss(text: str) -> tuple[str, list[Call]]:
+    calls = [_as_call({"name": match[1], "arguments": match[2]}) for match in GPT_OSS_CALL.finditer(text)]
+    return GPT_OSS_CALL.sub("", text).strip(), calls
+
+
+def _read_tagged(text: str) -> tuple[str, list[Call]]:
+    calls = []
+    for inside_tags in TAGGED_CALL.findall(text):
+        calls += _calls_in_json(inside_tags)
+    return TAGGED_CALL.sub("", text).strip(), calls
+
+
+def _read_mistral(text: str) -> tuple[str, list[Call]]:
+    text_before, *parts = text.split(MISTRAL_MARK)
+    calls = []
+    for part in parts:
+        if match := MISTRAL_NAME_AND_ARGUMENTS.match(part):
+            calls.append(_as_call({"name": match[1], "arguments": match[2]}))
+        else:
+            calls += _calls_in_json(part)
+    return text_before.strip(), calls
+
+
+def _read_bare_json(text: str) -> tuple[str, list[Call]]:
+    # Llama may put this tag before a call.
     bare = text.strip().removeprefix("<|python_tag|>")
-    if bare.startswith("```") and bare.endswith("```"):
-        bare = bare[3:-3].removeprefix("json").strip()
+    if bare.startswith(CODE_FENCE) and bare.endswith(CODE_FENCE):
+        bare = bare[len(CODE_FENCE) : -len(CODE_FENCE)].removeprefix("json").strip()
     # An answer in JSON may have a `name` too; only a call has arguments.
-    if BARE.match(bare) and ARGUMENTS.search(bare):
-        return "", _calls(bare)
+    if STARTS_LIKE_A_CALL.match(bare) and ARGUMENTS_KEY.search(bare):
+        return "", _calls_in_json(bare)
     return text, []
 
 
-def _mistral_calls(text: str) -> list[Call]:
-    named = MISTRAL_NAMED.match(text)
-    return [_call({"name": named[1], "arguments": named[2]})] if named else _calls(text)
+def _calls_in_json(text: str) -> list[Call]:
+    """One call, or a list of one or more."""
+    value = _parse_json(text)
+    if isinstance(value, list) and value:
+        return [_as_call(member) for member in value]
+    return [_as_call(value)]
 
 
-def _calls(text: str) -> list[Call]:
-    value = _json(text)
-    return [_call(each) for each in (value if isinstance(value, list) and value else [value])]
-
-
-def _json(text: str) -> Any:
+def _parse_json(text: str) -> Any:
     try:
         value = json.loads(text)
+        # Python reads NaN and Infinity, which a run could not store.
         json.dumps(value, allow_nan=False)
     except (ValueError, RecursionError) as error:
-        raise Malformed(f"the call is not valid JSON: {error}. {FORM}") from None
+        raise Malformed(f"the call is not valid JSON: {error}. {ADVICE}") from None
     return value
 
 
-def _call(value: Any) -> Call:
+def _as_call(value: Any) -> Call:
+    """`{name, arguments}`, which may be inside `function`. The arguments may be JSON text."""
     if isinstance(value, dict) and isinstance(value.get("function"), dict):
         value = value["function"]
     if not isinstance(value, dict) or not isinstance(value.get("name"), str):
-        raise Malformed(f"the call names no tool. {FORM}")
+        raise Malformed(f"the call names no tool. {ADVICE}")
     arguments = value.get("arguments", value.get("parameters")) or {}
     if isinstance(arguments, str):
-        arguments = _json(arguments)
+        arguments = _parse_json(arguments)
     if not isinstance(arguments, dict):
-        raise Malformed(f"the arguments are not an object. {FORM}")
+        raise Malformed(f"the arguments are not an object. {ADVICE}")
     return Call(value["name"], arguments)

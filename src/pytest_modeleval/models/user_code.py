@@ -1,4 +1,9 @@
-"""Finds and calls the user's own functions: models, pipelines and tools."""
+"""Imports and calls the user's own functions: models, pipelines and tools.
+
+- `load` imports one. Two suites may each have a `pipeline.py`, and each gets its own.
+- `in_thread` and `resolve` run one, whether it is sync or async, so that it cannot block the exit.
+- `explain` words its errors. They are stored with the run, so this machine's folders are taken out.
+"""
 
 import asyncio
 import importlib
@@ -9,9 +14,10 @@ import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from functools import cache, reduce
+from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 from pytest_modeleval.errors import Misuse, describe, nearest
@@ -20,10 +26,19 @@ from pytest_modeleval.models.asynchronous import start_loop
 
 T = TypeVar("T")
 
-_ABSOLUTE = re.compile(r"""(?<=')/[^'\n]+(?=')|(?<![\w.:/~])(?:/|[A-Z]:\\)[^\s'",;:()]+""")
+_ABSOLUTE_PATH = re.compile(
+    r"""
+    (?<=') /[^'\n]+ (?=')     # in quotes, as an OSError gives it; it may then hold spaces
+    |
+    (?<![\w.:/~])             # or else not inside a URL or a relative path,
+    (?: / | [A-Z]:\\ )        # from a root or a drive,
+    [^\s'",;:()]+             # up to a space or to punctuation
+    """,
+    re.VERBOSE,
+)
 
 _lock = threading.RLock()
-_folders: set[Path] = set()
+_folders_imported_from: set[Path] = set()
 _shared_loop = cache(start_loop)
 
 
@@ -36,80 +51,110 @@ def load(spec: str, folder: str | Path = ".") -> Any:
 @cache
 def _load(spec: str, folder: Path) -> Any:
     module_name, _, name = spec.partition(":")
-    if module_name.endswith(".py") or not all(
-        part.isidentifier() for part in [*module_name.split("."), *name.split(".")]
-    ):
+    parts = [*module_name.split("."), *name.split(".")]
+    if module_name.endswith(".py") or not all(part.isidentifier() for part in parts):
         raise Misuse(f"{spec!r} is not `module:name`. For `answer` in app/bot.py, write app.bot:answer.")
-    for place in (Path.cwd().resolve(), folder):
-        _put_first(place)
-    _refuse_shadowed(spec, module_name.partition(".")[0])
+    module = _import(spec, module_name, folder)
+    target: Any = module
     try:
-        module = importlib.import_module(module_name)
+        for attribute in name.split("."):
+            target = getattr(target, attribute)
+    except AttributeError:
+        public = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise Misuse(f"{spec}: {module_name} has no {name!r}. {nearest(name, public)}") from None
+    if not callable(target):
+        raise Misuse(f"{spec}: it is of type {type(target).__name__}. Name a function.")
+    return target
+
+
+def _import(spec: str, module_name: str, folder: Path) -> ModuleType:
+    _import_first_from(Path.cwd().resolve())
+    _import_first_from(folder)
+    _refuse_if_name_is_taken(spec, _top_level(module_name))
+    try:
+        return importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
+        # What is missing may be this module or its package, or else something that it imports.
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise Misuse(
                 f"{spec}: there is no module {module_name!r} in {shown(folder)}/, the working directory "
                 "or the installed packages. Check its name."
             ) from None
         raise Misuse(f"{spec}: importing {module_name} raised {explain(error)}") from None
-    try:
-        found = reduce(getattr, name.split("."), module)
-    except AttributeError:
-        known = [each for each, value in vars(module).items() if callable(value) and each[0] != "_"]
-        raise Misuse(f"{spec}: {module_name} has no {name!r}. {nearest(name, known)}") from None
-    if not callable(found):
-        raise Misuse(f"{spec}: it is of type {type(found).__name__}. Name a function.")
-    return found
 
 
-def _put_first(folder: Path) -> None:
-    """Import from `folder` first from now on, so that two suites each get their own `pipeline.py`."""
+def _import_first_from(folder: Path) -> None:
+    """Put `folder` first on `sys.path`, and forget other suites' modules that have the names of its own."""
     importlib.invalidate_caches()
     for name, module in list(sys.modules.items()):
-        file = inspect.getattr_static(module, "__file__", None)
-        if not isinstance(file, str):
-            continue
-        depth = name.count(".") + file.endswith("__init__.py")
-        home = next(iter(Path(file).parents[depth:]), None)
-        if home != folder and home in _folders and _file_of(name.partition(".")[0], [str(folder)]):
+        source = _folder_imported_from(name, module)
+        is_another_suites = source != folder and source in _folders_imported_from
+        if is_another_suites and _find_file(_top_level(name), [str(folder)]):
             del sys.modules[name]
-    _folders.add(folder)
+    _folders_imported_from.add(folder)
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
 
 
-def _file_of(module: str, folders: list[str]) -> str | None:
-    found = PathFinder.find_spec(module, folders)
-    return found.origin if found else None
+def _folder_imported_from(name: str, module: object) -> Path | None:
+    """The entry of `sys.path` that a module came from: for `app.bot` in /project/app/bot.py, /project."""
+    # Plain `getattr` could make a lazy module import itself.
+    file = inspect.getattr_static(module, "__file__", None)
+    if not isinstance(file, str):
+        return None
+    depth = name.count(".")
+    if file.endswith("__init__.py"):
+        depth += 1
+    parents = Path(file).parents
+    return parents[depth] if depth < len(parents) else None
 
 
-def _refuse_shadowed(spec: str, module: str) -> None:
-    wanted = _file_of(module, sys.path[:2])
-    if wanted and module in sys.modules:
-        taken = getattr(sys.modules[module], "__file__", None)
-        if taken is None or Path(taken).resolve() != Path(wanted).resolve():
-            raise Misuse(f"{spec}: another module is already named {module!r}. Rename {shown(wanted)}.")
+def _refuse_if_name_is_taken(spec: str, module_name: str) -> None:
+    """A user's `json.py` would never be imported, since a module of that name already is."""
+    # The suite's folder and the working directory have just been put first.
+    users_file = _find_file(module_name, sys.path[:2])
+    if users_file and module_name in sys.modules:
+        imported_file = getattr(sys.modules[module_name], "__file__", None)
+        if imported_file is None or Path(imported_file).resolve() != Path(users_file).resolve():
+            raise Misuse(
+                f"{spec}: another module is already named {module_name!r}. Rename {shown(users_file)}."
+            )
+
+
+def _top_level(module_name: str) -> str:
+    return module_name.partition(".")[0]
+
+
+def _find_file(module_name: str, folders: list[str]) -> str | None:
+    module_spec = PathFinder.find_spec(module_name, folders)
+    return module_spec.origin if module_spec else None
 
 
 def explain(error: BaseException) -> str:
-    """An exception from the user's code, with the line that raised it."""
+    """An exception from the user's code, with the file and line that raised it."""
+    # Frames such as `<frozen importlib._bootstrap>` have no file to name.
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename[0] != "<"]
+    # A SyntaxError gives its own place.
     if not frames or isinstance(error, SyntaxError):
         return without_folders(describe(error))
     return without_folders(f"{describe(error)} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})")
 
 
 def without_folders(text: str) -> str:
-    """The text with each path on this machine made relative, or outside the project, cut to its last name."""
+    """The text with paths in the project made relative, and other paths cut to their last name."""
 
-    def shorten(found: re.Match[str]) -> str:
-        path = Path(found[0])
-        return f".../{path.name}" if Path(*path.parts[:2]).is_dir() else found[0]
+    def shorten(match: re.Match[str]) -> str:
+        path = Path(match[0])
+        # Something like `/v1/chat` is no path on this machine, and is left alone.
+        top_folder = Path(*path.parts[:2])
+        return f".../{path.name}" if top_folder.is_dir() else match[0]
 
-    inside = re.sub(rf"(?<![\w.:/]){re.escape(str(Path.cwd()))}[/\\]", "", text)
-    return _ABSOLUTE.sub(shorten, inside)
+    # The working directory and a slash, unless they are the tail of a longer path or a URL.
+    project_prefix = rf"(?<![\w.:/]){re.escape(str(Path.cwd()))}[/\\]"
+    return _ABSOLUTE_PATH.sub(shorten, re.sub(project_prefix, "", text))
 
 
 def is_async(function: Any) -> bool:
+    """Whether it is an `async def`, or an object whose `__call__` is one."""
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
@@ -137,15 +182,16 @@ def resolve(value: Any, timeout: float | None = None) -> Any:
         return value
     with _lock:
         loop = _shared_loop()
-    result, error = asyncio.run_coroutine_threadsafe(_outcome(value, timeout), loop).result()
+    result, error = asyncio.run_coroutine_threadsafe(_result_or_error(value, timeout), loop).result()
     if error is not None:
         raise error
     return result
 
 
-async def _outcome(value: Awaitable[Any], timeout: float | None) -> tuple[Any, BaseException | None]:
+async def _result_or_error(value: Awaitable[Any], timeout: float | None) -> tuple[Any, BaseException | None]:
     try:
         async with asyncio.timeout(timeout):
             return await value, None
-    except BaseException as error:  # Left to rise, SystemExit would end the loop.
+    except BaseException as error:
+        # It is returned, because a SystemExit that was left to rise would end the loop.
         return None, error
