@@ -18,7 +18,7 @@ test: .venv/test.installed
 # On a machine with a GPU: the engine's speed beside batched `generate`, then its tests on that device.
 gpu: .venv/gpu.installed
 	$(BIN)/python benchmarks/gpu.py $(ARGS)
-	MODELEVAL_TEST_DEVICE=cuda $(BIN)/pytest $(addprefix tests/models/engine/test_,engines.py sampling.py texts.py)
+	MODELEVAL_TEST_DEVICE=cuda $(BIN)/pytest $(addprefix tests/models/engine/test_,engines.py sampling.py head.py)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

@@ -95,7 +95,7 @@ def main():
     torch.cuda.empty_cache()
     engine = SharedPrefixEngine(model)
     serve(engine, work["chat"][0], 2)
-    attention = "fused" if engine.tuning.kernel else "plain, as the fused kernel failed its trial"
+    attention = "fused" if engine.tuning.fused_kernel else "plain, as the fused kernel failed its trial"
     print(f"{model.num_parameters() / 1e9:.1f} billion parameters on {args.device}; attention: {attention}")
     for name, (seconds, size) in theirs.items():
         ours = timed(serve, engine, *work[name])

@@ -44,6 +44,7 @@ _FAMILIES = {
 
 @cache
 def _vocabulary():
+    """A tokenizer trained on `_CORPUS`, as JSON, from which each caller makes a copy of its own."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
     tokenizer = Tokenizer(models.BPE())
@@ -95,19 +96,22 @@ def save_tiny_model(folder, family="llama", seed=0, chat_template=CHAT_TEMPLATE,
     return Path(folder)
 
 
-_EYES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-_QWEN_EYES = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
-_SECTIONS = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}}
-_LINEAR = {"layer_types": ["linear_attention", "full_attention"]} | {
+_VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_QWEN_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+_MULTIMODAL_ROPE = {
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
+}
+_LINEAR_ATTENTION = {"layer_types": ["linear_attention", "full_attention"]} | {
     f"linear_{name}": 4 for name in ("key_head_dim", "value_head_dim", "num_key_heads", "num_value_heads")
 }
+# For each family, the settings of its text part and of its vision part.
 _VISION_FAMILIES = {
-    "qwen3_5": (_LINEAR, _QWEN_EYES),
-    "qwen2_5_vl": (_SECTIONS, _QWEN_EYES),
-    "qwen3_vl": (_SECTIONS, _QWEN_EYES | {"deepstack_visual_indexes": []}),
-    "llava": ({"model_type": "llama"}, _EYES | {"model_type": "clip_vision_model"}),
-    "mistral3": ({"model_type": "mistral", "sliding_window": None}, _EYES | {"model_type": "pixtral"}),
-    "gemma3": ({}, _EYES),
+    "qwen3_5": (_LINEAR_ATTENTION, _QWEN_VISION),
+    "qwen2_5_vl": (_MULTIMODAL_ROPE, _QWEN_VISION),
+    "qwen3_vl": (_MULTIMODAL_ROPE, _QWEN_VISION | {"deepstack_visual_indexes": []}),
+    "llava": ({"model_type": "llama"}, _VISION | {"model_type": "clip_vision_model"}),
+    "mistral3": ({"model_type": "mistral", "sliding_window": None}, _VISION | {"model_type": "pixtral"}),
+    "gemma3": ({}, _VISION),
 }
 
 

@@ -1,64 +1,22 @@
-import json
+"""Checkpoints as trainers leave them: sharded, with adapters, damaged, or still being written."""
+
 import os
-import shutil
-import warnings
 
 import pytest
-import torch
 import transformers
-from peft import LoraConfig, PromptTuningConfig, get_peft_model
+from peft import PromptTuningConfig, get_peft_model
 
 from pytest_modeleval.errors import Misuse, RunStopped
 from pytest_modeleval.models.engine import weights
+from tests.models.checkpoint.editing import edit, load, save_adapter
 from tests.models.engine.reference import Reference, ask, chat, open_model, plain, written
 from tests.tiny_models import save_tiny_model, tiny_tokenizer
 
 REQUESTS = [chat("What is two and two?"), plain("The capital of France")]
 
 
-@pytest.fixture
-def ckpt(tiny, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return shutil.copytree(tiny, tmp_path / "ckpt")
-
-
-def load(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder)
-
-
-def edit(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-def save_adapter(model, folder, **settings):
-    torch.manual_seed(0)
-    adapted = get_peft_model(model, LoraConfig(r=2, init_lora_weights=False, **settings))
-    with warnings.catch_warnings(action="ignore"):
-        adapted.save_pretrained(folder)
-    return adapted
-
-
 def tokenization(model):
     return model.identity.tokenizer.probe, model.identity.tokenizer.end_ids, model.check(REQUESTS).tokens
-
-
-def test_the_hash_follows_what_inference_reads(ckpt, tiny):
-    before = open_model(ckpt)
-    for name in ("optimizer.pt", "trainer_state.json", "README.md", "optimizer.safetensors"):
-        (ckpt / name).write_text("not for inference")
-    assert open_model(ckpt).identity.hash == before.identity.hash == open_model(tiny).identity.hash
-    assert before.identity.name == "ckpt"
-
-    keys = {before.cache_key, open_model(ckpt, dtype="bfloat16").cache_key}
-    for change in (
-        lambda: save_tiny_model(ckpt, seed=1),
-        lambda: edit(ckpt / "config.json", rms_norm_eps=0.1),
-        lambda: edit(ckpt / "generation_config.json", eos_token_id=9),
-        lambda: (ckpt / "chat_template.jinja").write_text("{{ messages }}"),
-    ):
-        change()
-        keys.add(open_model(ckpt).cache_key)
-    assert len(keys) == 6
 
 
 def test_sharded_weights_are_all_read(ckpt):
@@ -225,3 +183,19 @@ def test_files_that_change_after_the_load_change_no_reply(ckpt):
         file.write(bytes((ckpt / "model.safetensors").stat().st_size))
     assert written(future.result(60) for future in model.submit(REQUESTS)) == expected
     model.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("my models/a.gguf", "-m 'my models/a.gguf'"),
+        ("my models", "-m 'my models/a.gguf'"),
+        ("o/m-GGUF:Q4_0", "-hf o/m"),
+    ],
+)
+def test_gguf_is_refused_with_the_command_that_serves_it(tmp_path, monkeypatch, name, source):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my models").mkdir()
+    (tmp_path / "my models/a.gguf").write_bytes(b"GGUF")
+    with pytest.raises(Misuse, match=f"llama-server {source}.* --model 'http://127.0.0.1:8080/v1#model'"):
+        open_model(name)

@@ -99,7 +99,7 @@ def test_reasoning_that_the_template_opens_in_a_markup_of_its_own_is_not_an_answ
 def test_a_reply_that_is_read_back_opens_its_reasoning_once(tiny):
     request = replace(chat("Hi", thinking=True), continuations=("<think>Hm.</think>Yes",), per_token=True)
     encoded = prompter(tiny).encode(request)
-    assert tiny_tokenizer().decode([*encoded.prompt, *encoded.options[0]]).count("<think>") == 1
+    assert tiny_tokenizer().decode([*encoded.prompt, *encoded.continuations[0]]).count("<think>") == 1
 
 
 def test_a_suite_s_tags_are_kept_and_shield_stop_strings(tiny):

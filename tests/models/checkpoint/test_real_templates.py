@@ -77,11 +77,11 @@ class Family:
     def written(self, request, **message):
         """What a model writes after the prompt, to make this message."""
         prompt = self.tokenizer.decode(list(self.prompter.encode(request).prompt))
-        whole = self.prompter.template._try(
+        whole = self.prompter.template.probe(
             [*request.prompt, {"role": "assistant", **message}],
             request.tools,
-            request.decoding.thinking,
-            False,
+            thinking=request.decoding.thinking,
+            add_generation_prompt=False,
         )
         prompt, whole = (self.tokenizer.encode(text.rpartition("Where?")[2]) for text in (prompt, whole))
         # A template that drops reasoning from the history does not show the tag that closes it.

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from pytest_modeleval.models.checkpoint import architecture
+from pytest_modeleval.models.engine import support
 from tests.models.engine.cuda_path import as_if_on_cuda
 from tests.tiny_models import save_tiny_model
 
@@ -16,8 +16,9 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(params=["shared-prefix", "cuda-path", "generate"])
 def each_path(request, monkeypatch):
+    """Runs a test with the shared-prefix engine, with its code for CUDA, and with the fallback."""
     if request.param == "generate":
-        monkeypatch.setattr(architecture, "ENGINE_FAMILIES", ())
+        monkeypatch.setattr(support, "ENGINE_FAMILIES", ())
     with as_if_on_cuda() if request.param == "cuda-path" else nullcontext():
         yield
 

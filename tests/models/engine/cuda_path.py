@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from pytest_modeleval.models.engine.tuning import TUNINGS
+from pytest_modeleval.models.engine.hardware import TUNINGS
 
 
 def efficient_attention(query, key, value, bias, weights, dropout=0.0, is_causal=False, *, scale=None):

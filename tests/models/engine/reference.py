@@ -1,4 +1,4 @@
-"""The slow, plain way to the same replies: transformers, one prompt at a time."""
+"""Ways to ask a checkpoint: through our engine, and the slow, plain way of transformers for comparison."""
 
 import json
 import os
@@ -9,15 +9,25 @@ import transformers
 
 from pytest_modeleval.models.backend import ModelOptions
 from pytest_modeleval.models.engine.model import LocalModel
-from pytest_modeleval.records import Decoding, Request
+from pytest_modeleval.records import Decoding, Request, digest
 
 _DEVICE = os.environ.get("MODELEVAL_TEST_DEVICE")
 _PLACE = {"device": _DEVICE, "dtype": "float32"} if _DEVICE else {"device": "cpu"}
 
 
 def forgetful(key, compute):
+    """A memo that keeps nothing, but demands JSON keys and values as the real one does."""
     json.dumps(key)
     return json.loads(json.dumps(compute()))
+
+
+class Remembering(dict):
+    """A memo that keeps its values."""
+
+    def __call__(self, key, compute):
+        if digest(key) not in self:
+            self[digest(key)] = forgetful(key, compute)
+        return self[digest(key)]
 
 
 def open_model(name, memo=forgetful, **options):
@@ -25,11 +35,13 @@ def open_model(name, memo=forgetful, **options):
 
 
 def ask(name, requests, **options):
+    """The engine's replies."""
     with closing(open_model(name, **options)) as model:
         return [future.result(timeout=120) for future in model.submit(requests)]
 
 
 def plain(text, seed=0, continuations=(), **decoding):
+    """A request to complete a text as it stands."""
     return Request(text, Decoding(**{"max_new_tokens": 12} | decoding), seed, continuations=continuations)
 
 
@@ -38,6 +50,8 @@ def chat(text, seed=0, continuations=(), **decoding):
 
 
 class Reference:
+    """transformers alone, on one prompt at a time."""
+
     def __init__(self, folder, model=None):
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self.seq2seq = model is None and transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder
@@ -77,4 +91,5 @@ class Reference:
 
 
 def written(replies):
+    """Replies in the form of `Reference.reply`."""
     return [(reply.output, reply.output_tokens) for reply in replies]

@@ -9,19 +9,20 @@ from dataclasses import replace
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 from transformers.models.mistral.modeling_mistral import MistralMLP
 
 from pytest_modeleval.errors import ModelError
-from pytest_modeleval.models.checkpoint.architecture import ENGINE_FAMILIES
-from pytest_modeleval.models.engine.fallback import MASK_THEIR_STATE, GenerateEngine
-from pytest_modeleval.models.engine.tuning import TUNINGS
+from pytest_modeleval.models.engine.fallback import PADDABLE_RECURRENT_FAMILIES, GenerateEngine
+from pytest_modeleval.models.engine.hardware import TUNINGS
+from pytest_modeleval.models.engine.support import ENGINE_FAMILIES
+from tests.models.checkpoint.editing import edit_weights
 from tests.models.engine.cuda_path import as_if_on_cuda
 from tests.models.engine.reference import Reference, ask, chat, open_model, plain, written
 from tests.tiny_models import save_tiny_model, tiny_tokenizer
 
 
 def words(seed, count):
+    """Random words, the same for the same seed."""
     vocabulary = ["the", "capital", "of", "France", "is", "two", "and", "four", "42", "tools", "zq"]
     return " ".join(random.Random(seed).choices(vocabulary, k=count))
 
@@ -45,6 +46,7 @@ LONG_ROPE = rope(
 SLIDING = {"sliding_window": 8}
 MIXED = SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
+# What a tiny model of a family needs, or what brings out its special attention.
 SETTINGS = {
     "ministral": MIXED,
     "gemma2": MIXED
@@ -60,6 +62,7 @@ SETTINGS = {
     "olmoe": EXPERTS | {"num_experts": 4},
     "glm4_moe": EXPERTS | {"n_routed_experts": 4},
 }
+# For each case: the family, its settings, and the engine that must serve it.
 CASES = {
     **{family: (family, SETTINGS.get(family, {}), "shared-prefix") for family in ENGINE_FAMILIES},
     "yarn": ("qwen2", rope("yarn", original_max_position_embeddings=512), "shared-prefix"),
@@ -80,7 +83,9 @@ CASES = {
 @pytest.mark.parametrize(("family", "config", "engine"), CASES.values(), ids=CASES)
 def test_replies_and_likelihoods_equal_transformers(tmp_path, family, config, engine):
     folder = save_tiny_model(tmp_path, family, **config)
-    reference, requests = Reference(folder), mixed_requests()[:: 2 if family in SETTINGS else 1]
+    reference, requests = Reference(folder), mixed_requests()
+    if family in SETTINGS:
+        requests = requests[::2]
     options = ("Paris", "Paris is", "Paris is the capital", "two and two")
     scored = plain(words(1, 150) + " Answer:", continuations=options)
 
@@ -96,13 +101,6 @@ def test_replies_and_likelihoods_equal_transformers(tmp_path, family, config, en
         )
         expected = reference.logprob(reference.ids(scored.prompt), ids)
         assert likelihoods.logprobs[option] == pytest.approx(expected, rel=1e-4)
-
-
-def edit_weights(folder, change):
-    weights = load_file(folder / "model.safetensors")
-    change(weights)
-    save_file({name: tensor.clone() for name, tensor in weights.items()}, folder / "edited", {"format": "pt"})
-    (folder / "edited").replace(folder / "model.safetensors")
 
 
 def test_dynamic_rope_is_not_affected_by_other_prompts(tmp_path):
@@ -126,9 +124,10 @@ def test_the_paths_for_other_devices_give_the_same_replies(tmp_path, family, mon
     ]
     expected = ask(folder, requests)
     with as_if_on_cuda():
-        found = [ask(folder, requests)]
+        as_on_cuda = ask(folder, requests)
     monkeypatch.setitem(TUNINGS, "cpu", TUNINGS["mps"])
-    for replies in (*found, ask(folder, requests)):
+    as_on_mps = ask(folder, requests)
+    for replies in (as_on_cuda, as_on_mps):
         assert written(replies) == written(expected)
         for reply, same in zip(replies[-2:], expected[-2:], strict=True):
             assert reply.logprobs == pytest.approx(same.logprobs, rel=1e-4)
@@ -154,17 +153,22 @@ PADDED = {
 }
 
 
-@pytest.mark.parametrize("family", [*MASK_THEIR_STATE, "llama"])
+@pytest.mark.parametrize("family", [*PADDABLE_RECURRENT_FAMILIES, "llama"])
 def test_the_fallback_fills_its_batches_with_prompts_of_any_length(tmp_path, family, monkeypatch):
     folder, sizes = save_tiny_model(tmp_path, family, **PADDED.get(family, {})), []
     # Biases start at zero, which would hide padding that leaks into a state.
     torch.manual_seed(0)
     edit_weights(folder, lambda weights: [weights[name].normal_() for name in weights if "bias" in name])
+
+    def noting_sizes(run_batch):
+        def run(engine, batch):
+            sizes.append(len(batch))
+            run_batch(engine, batch)
+
+        return run
+
     for method in ("_write", "_score"):
-        run = getattr(GenerateEngine, method)
-        monkeypatch.setattr(
-            GenerateEngine, method, lambda self, jobs, run=run: sizes.append(len(jobs)) or run(self, jobs)
-        )
+        monkeypatch.setattr(GenerateEngine, method, noting_sizes(getattr(GenerateEngine, method)))
     requests = [plain(words(seed, 3 * seed + 1), max_new_tokens=5) for seed in range(4)]
     scored = [replace(request, continuations=("two", "the capital")) for request in requests]
 

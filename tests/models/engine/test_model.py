@@ -1,6 +1,4 @@
 import json
-import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -10,12 +8,9 @@ from contextlib import closing
 import pytest
 import torch
 
-from pytest_modeleval.errors import Misuse, RunStopped
-from pytest_modeleval.models.backend import ModelOptions
-from pytest_modeleval.models.checkpoint import files as checkpoint
-from pytest_modeleval.models.engine import device, weights
-from pytest_modeleval.records import digest
-from tests.models.engine.reference import chat, forgetful, open_model, plain
+from pytest_modeleval.errors import RunStopped
+from pytest_modeleval.models.engine import weights
+from tests.models.engine.reference import Remembering, chat, open_model, plain
 from tests.tiny_models import save_tiny_model
 
 WARM = """
@@ -31,13 +26,6 @@ print(model.identity, model.cache_key, checked, sorted({"torch", "transformers"}
 """
 
 
-class Remembering(dict):
-    def __call__(self, key, compute):
-        if digest(key) not in self:
-            self[digest(key)] = forgetful(key, compute)
-        return self[digest(key)]
-
-
 def test_a_warm_start_imports_neither_torch_nor_transformers(tiny):
     memo = Remembering()
     model = open_model(tiny, memo, device=None)
@@ -47,51 +35,6 @@ def test_a_warm_start_imports_neither_torch_nor_transformers(tiny):
     )
     assert list(checked.refused) == [1]
     assert warm.stdout == f"{model.identity} {model.cache_key} {checked} []\n", warm.stderr
-
-
-def test_files_are_hashed_again_only_when_touched(tiny, tmp_path, monkeypatch):
-    folder, memo, hashed = shutil.copytree(tiny, tmp_path / "ckpt"), Remembering(), []
-    file, file_digest = folder / "model.safetensors", checkpoint.hashlib.file_digest
-    monkeypatch.setattr(checkpoint, "_CLOCK_TICK_NS", 0)
-    before, stat = open_model(folder, memo).cache_key, file.stat()
-    monkeypatch.setattr(
-        checkpoint.hashlib, "file_digest", lambda *a: hashed.append(a[0].name) or file_digest(*a)
-    )
-    assert (open_model(folder, memo).cache_key, hashed) == (before, [])
-
-    # Retrained in place: the same inode, size and modification time.
-    file.write_bytes((save_tiny_model(tmp_path / "other", seed=1) / file.name).read_bytes())
-    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert open_model(folder, memo).cache_key != before
-    assert hashed == [str(file)]
-
-
-@pytest.mark.parametrize(
-    ("present", "asked", "chosen"),
-    [
-        (["cpu", "mps"], {}, ("cpu", "float32")),
-        (["cpu", "mps"], {"device": "mps"}, ("mps", "float32")),
-        (["cpu", "cuda", "cuda:0"], {}, ("cuda", "bfloat16")),
-        (["cpu", "cuda", "cuda:0"], {"device": "cpu"}, ("cpu", "float32")),
-        (["cpu", "cuda", "cuda:0"], {"dtype": "float16"}, ("cuda", "float16")),
-    ],
-)
-def test_the_default_device_and_dtype(monkeypatch, present, asked, chosen):
-    monkeypatch.setattr(device, "_devices", lambda: present)
-    assert device.choose_device(ModelOptions("any", **asked), forgetful) == chosen
-
-
-def test_the_identity_names_the_kind_of_device(tiny, monkeypatch):
-    monkeypatch.setattr(device, "_devices", lambda: ["cpu", "cuda", "cuda:0", "cuda:1"])
-    monkeypatch.setattr(device, "_gpu_memory", lambda: [2**34] * 2)
-    first, second = open_model(tiny, device="cuda"), open_model(tiny, device="cuda:1")
-    assert (second.identity.device, second.cache_key) == ("cuda", first.cache_key)
-    assert first.cache_key != open_model(tiny, dtype="bfloat16").cache_key
-
-
-def test_an_absent_device_is_misuse(tiny):
-    with pytest.raises(Misuse, match="--modeleval-device: torch finds no cuda:99"):
-        open_model(tiny, device="cuda:99")
 
 
 @pytest.fixture

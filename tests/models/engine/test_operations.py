@@ -31,7 +31,7 @@ def prompts(count, length):
 def steps(model, prompts, count, options=(), kernel=efficient_attention, **decoding):
     """The counts of an engine's first steps."""
     with as_if_on_cuda(kernel), torch.inference_mode():
-        engine, found = SharedPrefixEngine(model), []
+        engine, counts_by_step = SharedPrefixEngine(model), []
         for seed, prompt in enumerate(prompts):
             request = Request("", Decoding(**decoding), seed, continuations=tuple(map(str, options)))
             output = Output(lambda ids: "x" * len(ids), (), ())
@@ -39,8 +39,8 @@ def steps(model, prompts, count, options=(), kernel=efficient_attention, **decod
         for _ in range(count):
             with counted() as counts:
                 engine.step()
-            found.append(counts)
-    return found
+            counts_by_step.append(counts)
+    return counts_by_step
 
 
 def test_a_prefill_of_short_prompts_takes_few_more_operations_than_a_batched_forward(load):

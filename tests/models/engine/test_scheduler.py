@@ -24,9 +24,11 @@ def job(prompt, budget=3, options=(), alone=False):
 
 
 class Run:
-    def __init__(self, rows=4, step_tokens=64, stored_tokens=10**6, worth_sharing=16):
-        limits = BatchLimits(rows, step_tokens, stored_tokens, worth_sharing)
-        self.scheduler = Scheduler(limits, lambda state, at: (state[:at], state[at:]))
+    """Stands in for an engine, and keeps count of what the scheduler has it do."""
+
+    def __init__(self, rows=4, step_tokens=64, stored_tokens=10**6, node_overhead=16):
+        limits = BatchLimits(rows, step_tokens, stored_tokens, node_overhead)
+        self.scheduler = Scheduler(limits)
         self.computed, self.batches, self.most_stored, self.pages = 0, [], 0, {}
 
     def step(self):
@@ -34,7 +36,7 @@ class Run:
         step, states = self.scheduler.plan(), self.scheduler.tree.states
 
         def seen(node):
-            return tuple(token for each in node.path() for token in states[each])
+            return tuple(token for ancestor in node.path() for token in states[ancestor])
 
         for node in step.nodes:
             assert node not in states
@@ -44,22 +46,22 @@ class Run:
         for row, passages in step.scoring:
             assert seen(row.node) == row.job.encoded.prompt[:-1]
             for passage in passages:
-                row.job.score(PassageScores(-np.ones(len(passage.targets)), False, *[np.empty(0)] * 3))
-        for row, copied in step.starting:
+                row.job.add_scores(PassageScores(-np.ones(len(passage.targets)), False, *[np.empty(0)] * 3))
+        for row, copied in step.starting.items():
             self.pages[row] = sum(copied, ())
         for row in step.writing:
             text = (*row.job.encoded.prompt, *row.job.generated)
             self.pages[row] += text[-1:]
             assert seen(row.node) + self.pages[row] == text
-            assert len(self.pages[row]) <= row.reserved
-            row.job.add(len(text))
+            assert len(self.pages[row]) <= row.reserved_tokens
+            row.job.add_token(len(text))
         self.batches.append(len(step.writing))
         self.most_stored = max(self.most_stored, self.scheduler.stored_tokens)
         self.scheduler.retire()
 
     def finish(self, *jobs):
-        for each in jobs:
-            self.scheduler.add(each)
+        for new_job in jobs:
+            self.scheduler.add(new_job)
         for _ in range(10_000):
             if not self.scheduler.busy:
                 return self
@@ -96,8 +98,8 @@ def test_rows_are_admitted_as_others_finish():
 
 def test_a_job_that_cannot_run_alone_fails_and_the_rest_regain_the_whole_batch():
     run, jobs = Run(rows=4), [job([n, 1]) for n in range(5)]
-    for each in jobs:
-        run.scheduler.add(each)
+    for new_job in jobs:
+        run.scheduler.add(new_job)
     sizes = []
     while not jobs[0].done:
         run.scheduler.plan()
@@ -105,7 +107,7 @@ def test_a_job_that_cannot_run_alone_fails_and_the_rest_regain_the_whole_batch()
         sizes.append(run.scheduler.limits.rows)
     assert sizes == [2, 1, 4]
     assert max(run.finish().batches) == 4
-    assert [bool(each.future.exception()) for each in jobs] == [True, False, False, False, False]
+    assert [bool(added.future.exception()) for added in jobs] == [True, False, False, False, False]
 
 
 def test_a_cancelled_job_is_not_computed():
@@ -134,13 +136,13 @@ def test_every_job_finishes_within_the_budget_whatever_happens_meanwhile(events,
             run.scheduler.add(event)
     run.finish()
     assert run.most_stored <= budget
-    for each in (event for event in events if isinstance(event, EngineJob)):
-        assert each.done
-        if each.future.exception():
+    for added in (event for event in events if isinstance(event, EngineJob)):
+        assert added.done
+        if added.future.exception():
             assert events.count("shrink") > 1
-        elif not each.encoded.options:
-            start = len(each.encoded.prompt)
-            assert each.generated == list(range(start, start + each.request.decoding.max_new_tokens))
+        elif not added.encoded.continuations:
+            start = len(added.encoded.prompt)
+            assert added.generated == list(range(start, start + added.request.decoding.max_new_tokens))
 
 
 def test_it_needs_no_torch():

@@ -10,9 +10,9 @@ import transformers
 from peft import PeftModel
 
 from pytest_modeleval.errors import Misuse, RunStopped
-from pytest_modeleval.models.engine import device, weights
-from tests.models.checkpoint.test_files import edit, load, save_adapter
-from tests.models.engine.reference import Reference, ask, chat, forgetful, open_model, plain, written
+from pytest_modeleval.models.engine import weights
+from tests.models.checkpoint.editing import edit, load, save_adapter
+from tests.models.engine.reference import Reference, ask, chat, open_model, plain, written
 from tests.tiny_models import CHAT_TEMPLATE, save_tiny_model, save_tiny_vision_model, tiny_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -101,7 +101,12 @@ def test_the_logits_of_a_qlora_adapter_are_those_of_peft(monkeypatch):
     save_adapter(load("small"), "lora", **PROJECTIONS, lora_alpha=0.1)
     loaded = []
     adapt = weights._adapt
-    monkeypatch.setattr(weights, "_adapt", lambda *a, **k: loaded.append(adapt(*a, **k)) or loaded[0])
+
+    def adapt_and_keep(*args, **kwargs):
+        loaded.append(adapt(*args, **kwargs))
+        return loaded[0]
+
+    monkeypatch.setattr(weights, "_adapt", adapt_and_keep)
     for name in ("SharedPrefixEngine", "GenerateEngine"):
         monkeypatch.setattr(weights, name, lambda *_: None)
     open_model("lora")._load()
@@ -121,21 +126,6 @@ def test_a_missing_quantizer_is_named_before_weights_load(tiny, tmp_path, quanti
     edit(shutil.copytree(tiny, tmp_path / "ckpt") / "config.json", quantization_config=quantization)
     with pytest.raises(Misuse, match=message):
         open_model("ckpt")
-
-
-@pytest.mark.parametrize(
-    ("name", "source"),
-    [
-        ("my models/a.gguf", "-m 'my models/a.gguf'"),
-        ("my models", "-m 'my models/a.gguf'"),
-        ("o/m-GGUF:Q4_0", "-hf o/m"),
-    ],
-)
-def test_gguf_is_refused_with_the_command_that_serves_it(tmp_path, name, source):
-    (tmp_path / "my models").mkdir()
-    (tmp_path / "my models/a.gguf").write_bytes(b"GGUF")
-    with pytest.raises(Misuse, match=f"llama-server {source}.* --model 'http://127.0.0.1:8080/v1#model'"):
-        open_model(name)
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "qwen2_5_vl", "qwen3_vl", "llava", "mistral3", "gemma3"])
@@ -162,14 +152,6 @@ def test_a_processor_s_template_is_found_and_hashed(tmp_path):
     (folder / "chat_template.json").write_text(json.dumps({"chat_template": CHAT_TEMPLATE}))
     assert open_model(folder).identity.tokenizer.chat_template == CHAT_TEMPLATE
     assert open_model(folder).identity.hash != before
-
-
-def test_only_a_model_too_large_for_one_gpu_is_spread(monkeypatch):
-    monkeypatch.setattr(device, "_gpu_memory", lambda: [1000, 2000])
-    assert device.memory_to_spread_over("cuda", 850, forgetful) is None
-    assert device.memory_to_spread_over("cuda:0", 900, forgetful) is None
-    shares = device.memory_to_spread_over("cuda", 900, forgetful)
-    assert (list(shares), shares[0], shares[1]) == ([0, 1, "cpu"], 850, 1700)
 
 
 def test_the_size_of_weights_follows_the_dtype(tiny):

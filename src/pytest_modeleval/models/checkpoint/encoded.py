@@ -1,8 +1,20 @@
-"""The texts that a request scores, cut into passages that a model reads at once, and joined again."""
+"""A request as token ids, and the log-probabilities that come back for them.
+
+A request asks either for text to be written after a prompt, or for the log-probability of given
+*continuations* of the prompt. Each continuation is scored in one or more *passages*: runs of tokens that the
+model reads in one go. With the prompt `A B C` and the continuation `x y z`:
+
+    the model first reads    A B
+    the passage's inputs         C x y
+    the passage's targets        x y z     (each is predicted from the input above it)
+
+A *document* is a continuation of an empty prompt. It may be longer than the model's context, so it is cut
+into windows, and each window is a passage.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from pytest_modeleval.tokens import ID, LOGPROB, TokenScores, pack
@@ -10,84 +22,102 @@ from pytest_modeleval.tokens import ID, LOGPROB, TokenScores, pack
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_LOGPROB_DECIMALS = 6
+
 
 @dataclass(frozen=True, slots=True)
 class TokenPassage:
-    text: int
-    """Which continuation it is part of."""
+    """A run of tokens to score in one go. The model reads it after all of the prompt but its last token."""
+
+    continuation: int
+    """The number of the continuation that it is part of."""
     inputs: tuple[int, ...]
-    """What the model reads, after all of the prompt but its last token."""
     targets: tuple[int, ...]
-    """The tokens that the last of those should predict."""
+    """What the last `len(targets)` inputs should predict. Any earlier inputs are only context."""
     top: int = 0
+    """How many of the likeliest tokens to report at each target."""
     at_ids: "NDArray[Any] | None" = None
+    """[target, n]: further tokens whose log-probabilities are wanted at each target."""
 
 
 @dataclass(frozen=True, slots=True)
 class PassageScores:
-    """What a model made of a passage. Each array has a row for each target."""
+    """The log-probabilities that a model gave at each target of a passage."""
 
     logprobs: "NDArray[Any]"
+    """[target]: of the targets themselves."""
     greedy: bool
+    """Whether every target was the likeliest token."""
     top_ids: "NDArray[Any]"
+    """[target, top]: the likeliest tokens, best first."""
     top_logprobs: "NDArray[Any]"
     at_logprobs: "NDArray[Any]"
+    """[target, n]: of the passage's `at_ids`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Encoded:
+    """A request as token ids."""
+
     prompt: tuple[int, ...]
-    options: tuple[tuple[int, ...], ...] = ()
-    """The tokens of each continuation to score."""
+    continuations: tuple[tuple[int, ...], ...] = ()
+    """The tokens of each text to score. Empty if the model is to write."""
     window: int | None = None
     """For documents, the most tokens that are read at once."""
-    ends: tuple[tuple[int, ...], ...] = ()
-    """Where each token of each continuation ends in its text, if they are scored one by one."""
+    token_ends: tuple[tuple[int, ...], ...] = ()
+    """For each continuation, where each token ends in its text. Empty unless scores are wanted by token."""
     top: int = 0
     at_ids: tuple[Any, ...] = ()
+    """For each continuation, None or a table like `TokenPassage.at_ids`."""
 
     def passages(self) -> list[TokenPassage]:
+        """The passages of every continuation, in order."""
         passages = []
-        for text, (option, at) in enumerate(zip_longest(self.options, self.at_ids)):
-            inputs = (self.prompt[-1], *option)
-            for start, first, end in windows(len(option), self.window or len(option)):
-                at_ids = None if at is None else at[first:end]
-                passages.append(TokenPassage(text, inputs[start:end], option[first:end], self.top, at_ids))
+        for number, (tokens, at_ids) in enumerate(zip_longest(self.continuations, self.at_ids)):
+            # `inputs[n]` is the token before `tokens[n]`.
+            inputs = (self.prompt[-1], *tokens)
+            for read, predicted in _windows(len(tokens), self.window or len(tokens)):
+                wanted_ids = None if at_ids is None else at_ids[predicted]
+                passages.append(TokenPassage(number, inputs[read], tokens[predicted], self.top, wanted_ids))
         return passages
 
 
-def common_length(a: Sequence[int], b: Sequence[int]) -> int:
-    return next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+def _windows(length: int, window: int) -> Iterator[tuple[slice, slice]]:
+    """For each window of a text, the inputs that it reads and the tokens that it predicts.
 
-
-def windows(length: int, window: int) -> Iterator[tuple[int, int, int]]:
-    """Where each window of a text starts to read, starts to predict, and ends.
-
-    As in lm-eval, each token is predicted once, and the last window is filled up with earlier tokens.
+    As in lm-eval, each token is predicted once, and the last window is filled up with earlier tokens. So 10
+    tokens in windows of 4 are read as 0-3, 4-7 and 6-9, and the last of these predicts only 8 and 9.
     """
-    for first in range(0, length, window):
-        end = min(first + window, length)
-        yield max(0, end - window), first, end
+    for start in range(0, length, window):
+        end = min(start + window, length)
+        yield slice(max(0, end - window), end), slice(start, end)
 
 
-def by_text(passages: Sequence[TokenPassage], scored: Sequence[PassageScores]) -> list[list[PassageScores]]:
-    pairs = groupby(zip(passages, scored, strict=True), key=lambda pair: pair[0].text)
-    return [[part for _, part in group] for _, group in pairs]
-
-
-def token_scores(parts: Sequence[PassageScores], ends: Sequence[int]) -> TokenScores:
+def token_scores(passages: Sequence[PassageScores], token_ends: Sequence[int]) -> TokenScores:
+    """Join the scores of one continuation's passages, in the form that a reply holds."""
     import numpy as np
 
-    def table(name: str) -> "NDArray[Any]":
-        return np.concatenate([getattr(part, name) for part in parts])
+    def packed_logprobs(tables: list["NDArray[Any]"]) -> str:
+        # They are packed as float16, in which a very low one would become minus infinity.
+        return pack(np.maximum(np.concatenate(tables), np.finfo(LOGPROB).min), LOGPROB)
 
-    def packed(name: str) -> str:
-        return pack(np.maximum(table(name), np.finfo(LOGPROB).min), LOGPROB)
-
-    logprobs = table("logprobs").astype(float).round(6).tolist()
-    scores = TokenScores(ends=list(ends), logprobs=logprobs, greedy=all(part.greedy for part in parts))
-    if parts[0].top_ids.size:
-        scores["top_ids"], scores["top_logprobs"] = pack(table("top_ids"), ID), packed("top_logprobs")
-    if parts[0].at_logprobs.size:
-        scores["at_logprobs"] = packed("at_logprobs")
+    logprobs = np.concatenate([passage.logprobs for passage in passages])
+    scores = TokenScores(
+        ends=list(token_ends),
+        logprobs=logprobs.astype(float).round(_LOGPROB_DECIMALS).tolist(),
+        greedy=all(passage.greedy for passage in passages),
+    )
+    if passages[0].top_ids.size:
+        scores["top_ids"] = pack(np.concatenate([passage.top_ids for passage in passages]), ID)
+        scores["top_logprobs"] = packed_logprobs([passage.top_logprobs for passage in passages])
+    if passages[0].at_logprobs.size:
+        scores["at_logprobs"] = packed_logprobs([passage.at_logprobs for passage in passages])
     return scores
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """The length of the longest prefix that two runs of tokens share."""
+    for position, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return position
+    return min(len(first), len(second))

@@ -1,111 +1,167 @@
-"""The files that inference reads: finds them, checks that they are whole, and hashes them."""
+"""Finds the files of a checkpoint that inference reads, and checks that they are whole.
 
-import hashlib
+A checkpoint has up to three parts, which may lie in different folders: the full model, a LoRA adapter on top
+of it, and the tokenizer. Other files, such as a trainer's optimizer state, are neither downloaded nor hashed.
+
+A trainer may still be writing to the folder. So each file's stamp is noted when it is found, and
+`Checkpoint.require_unchanged` stops the run if what is loaded later might not be what was hashed.
+"""
+
 import json
 import math
 import shlex
-import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
 from pytest_modeleval.errors import Misuse, RunStopped, brief, some
 from pytest_modeleval.files import read_text, shown
-from pytest_modeleval.models.backend import Memo, ModelOptions
+from pytest_modeleval.models.backend import ModelOptions
 from pytest_modeleval.models.checkpoint.source import ModelSource, locate
-from pytest_modeleval.records import digest
 
-CONFIG, GENERATION, ADAPTER = "config.json", "generation_config.json", "adapter_config.json"
-WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-ADAPTER_WEIGHTS = "adapter_model.safetensors"
+CONFIG = "config.json"
+GENERATION_CONFIG = "generation_config.json"
 PROCESSOR_TEMPLATE = "chat_template.json"
-"""Where older vision-language checkpoints keep their template."""
-VOCABULARIES = (
-    *("tokenizer.json", "vocab.json", "vocab.txt", "tekken.json"),
-    *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
-)
-TOKENIZER_FILES = (
-    *VOCABULARIES,
-    *("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
-    *("chat_template.jinja", "additional_chat_templates/*.jinja", PROCESSOR_TEMPLATE),
-)
-_SMALL_FILES = (CONFIG, GENERATION, ADAPTER, INDEX, *TOKENIZER_FILES)
-_FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
-_CLOCK_TICK_NS = 2 * 10**9
+"""Where older vision-language checkpoints keep their chat template."""
 
-Stamp = tuple[int, int, int, int]
+_WEIGHTS = "model.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
+_ADAPTER_CONFIG = "adapter_config.json"
+_ADAPTER_WEIGHTS = "adapter_model.safetensors"
+_VOCABULARIES = (
+    "tokenizer.json",
+    "vocab.json",
+    "vocab.txt",
+    "tekken.json",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+)
+_TOKENIZER_FILES = (
+    *_VOCABULARIES,
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
+    PROCESSOR_TEMPLATE,
+)
+_SMALL_FILES = (CONFIG, GENERATION_CONFIG, _ADAPTER_CONFIG, _SHARD_INDEX, *_TOKENIZER_FILES)
+"""What is downloaded first. These say which files of weights are needed."""
+
+_OPTION_OF_ROLE = {"model": "--model", "baseline": "--baseline", "judge": "--modeleval-judge"}
+_STORED_FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
+_EMBEDDING_TABLES = {"embed_tokens", "embed_in", "wte", "word_embeddings", "shared", "lm_head"}
+"""What model families call the layers that have a row for each token."""
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. Writing to the file changes it."""
+
+    size: int
+    inode: int
+    modified_ns: int
+    changed_ns: int
+    """Unlike `modified_ns`, a program cannot set this back."""
 
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
+    """The parts of a checkpoint, and the files that inference reads from them."""
+
     model: ModelSource
-    """The full model: an adapter's base."""
+    """The full model. With an adapter, this is its base."""
     adapter: ModelSource | None
     tokenizer: ModelSource
     files: dict[str, Path]
-    """By their part and name, such as `adapter/adapter_config.json`."""
+    """By part and name, such as `adapter/adapter_config.json`. Optional files are listed even if absent."""
     stamps: dict[str, Stamp | None]
-
-    def hashes(self, memo: Memo) -> tuple[str, str]:
-        """The content hash of everything, and of the tokenizer's files alone."""
-        hashes = {name: _hash(path, self.stamps[name], memo) for name, path in self.files.items()}
-        self.require_unchanged()
-        return digest(hashes), digest(
-            {name: hashes[name] for name in hashes if name.startswith("tokenizer/")}
-        )
-
-    def weight_bytes(self, dtype: str) -> int:
-        """The memory that the weights take when loaded. Those that are not floats keep their size."""
-        total = 0
-        for path in (path for path in self.files.values() if path.suffix == ".safetensors"):
-            total += path.stat().st_size
-            with safe_open(path, "numpy") as file:
-                for tensor in map(file.get_slice, file.keys()):
-                    if stored := _FLOAT_BYTES.get(tensor.get_dtype()):
-                        total += math.prod(tensor.get_shape()) * ((4 if dtype == "float32" else 2) - stored)
-        return total
+    """Of `files`, when they were found. None for one that is absent."""
 
     def require_unchanged(self) -> None:
-        if changed := [shown(path) for name, path in self.files.items() if _stamp(path) != self.stamps[name]]:
+        """Raises `RunStopped` if any file was written, added or removed since the checkpoint was found."""
+        changed = [shown(path) for name, path in self.files.items() if _stamp(path) != self.stamps[name]]
+        if changed:
             raise RunStopped(
                 f"{some(changed)} changed while the model was being loaded. "
                 "Wait until the trainer has finished saving, or evaluate a copy."
             )
 
+    def weight_bytes(self, dtype: str) -> int:
+        """The memory that the weights take when loaded as `dtype`. What is not a float keeps its size."""
+        loaded_bytes = 4 if dtype == "float32" else 2
+        total = 0
+        for path in self.files.values():
+            if path.suffix != ".safetensors":
+                continue
+            total += path.stat().st_size
+            with safe_open(path, "numpy") as file:
+                for tensor in map(file.get_slice, file.keys()):
+                    if stored_bytes := _STORED_FLOAT_BYTES.get(tensor.get_dtype()):
+                        total += math.prod(tensor.get_shape()) * (loaded_bytes - stored_bytes)
+        return total
+
+    def quantization(self) -> dict[str, Any] | None:
+        """The model's `quantization_config`. A vision-language model may have one for its text part alone."""
+        settings = read_settings(self.model.folder / CONFIG)
+        if settings.get("quantization_config"):
+            return settings.get("quantization_config")
+        text_settings = settings.get("text_config") or {}
+        return text_settings.get("quantization_config") or None
+
+    def adapter_vocabulary(self) -> int | None:
+        """The size of the embedding table that the adapter brings along, as it does after adding tokens."""
+        if not self.adapter:
+            return None
+        with safe_open(self.adapter.folder / _ADAPTER_WEIGHTS, "numpy") as file:
+            for name in file.keys():  # noqa: SIM118
+                in_a_table = not _EMBEDDING_TABLES.isdisjoint(name.split("."))
+                if in_a_table and name.endswith(".weight") and "lora_" not in name:
+                    return int(file.get_slice(name).get_shape()[0])
+        return None
+
+    def adapts_whole_vision_model(self) -> bool:
+        """Whether there is an adapter that was trained on a whole vision-language model.
+
+        Its layers' names then go through `language_model`, and do not fit the text part loaded alone.
+        """
+        if not self.adapter:
+            return False
+        with safe_open(self.adapter.folder / _ADAPTER_WEIGHTS, "numpy") as file:
+            return any(".language_model." in name for name in file.keys())  # noqa: SIM118
+
 
 def find_checkpoint(options: ModelOptions) -> Checkpoint:
-    flag = {"model": "--model", "baseline": "--baseline", "judge": "--modeleval-judge"}[options.role]
-    _refuse_gguf(options.name, flag)
-    model, adapter = locate(options.name, _SMALL_FILES, flag), None
+    """Find, and if need be download, the checkpoint that `options` name. Raises `Misuse` if it is damaged."""
+    option = _OPTION_OF_ROLE[options.role]
+    _refuse_gguf(options.name, option)
+    named = locate(options.name, _SMALL_FILES, option)
     files: dict[str, Path] = {}
-    if (model.folder / ADAPTER).exists():
-        adapter, model = model, _base_of(model, options.base)
-        files |= _part("adapter", adapter, [ADAPTER, *_whole(adapter, [ADAPTER_WEIGHTS])])
-    if not (model.folder / CONFIG).is_file():
-        inside = sorted(shown(path.parent) for path in model.folder.glob("*/*config.json"))
-        way_out = (
-            f"Name one of {some(dict.fromkeys(inside))}." if inside else "Name a `save_pretrained` folder."
-        )
-        raise Misuse(f"{model.name} has no {CONFIG}, so it is not a checkpoint. {way_out}")
-    files |= _part("model", model, [CONFIG, GENERATION, INDEX, *_whole(model, _weight_names(model))])
 
-    if options.tokenizer:
-        tokenizer = locate(options.tokenizer, (CONFIG, *TOKENIZER_FILES), "--modeleval-tokenizer")
+    if (named.folder / _ADAPTER_CONFIG).exists():
+        adapter, model = named, _find_base(named, options.base)
+        _require_whole_weights(named, [_ADAPTER_WEIGHTS])
+        files |= _paths("adapter", named, [_ADAPTER_CONFIG, _ADAPTER_WEIGHTS])
     else:
-        tokenizer = adapter if adapter and _has_vocabulary(adapter) else model
-    if not _has_vocabulary(tokenizer):
-        raise Misuse(
-            f"{tokenizer.name} has no tokenizer (no tokenizer.json or other vocabulary). "
-            "Name the folder or hub id of the one it was trained with in --modeleval-tokenizer."
-        )
-    names = [path.relative_to(tokenizer.folder) for p in TOKENIZER_FILES for path in tokenizer.folder.glob(p)]
-    files |= _part("tokenizer", tokenizer, [name.as_posix() for name in names])
-    return Checkpoint(model, adapter, tokenizer, files, {name: _stamp(path) for name, path in files.items()})
+        adapter, model = None, named
+
+    _require_config(model)
+    weight_names = _weight_names(model)
+    _require_whole_weights(model, weight_names)
+    files |= _paths("model", model, [CONFIG, GENERATION_CONFIG, _SHARD_INDEX, *weight_names])
+
+    tokenizer = _find_tokenizer(options.tokenizer, adapter, model)
+    files |= _paths("tokenizer", tokenizer, _tokenizer_names(tokenizer))
+
+    stamps = {name: _stamp(path) for name, path in files.items()}
+    return Checkpoint(model, adapter, tokenizer, files, stamps)
 
 
 def read_settings(path: Path) -> dict[str, Any]:
+    """One of a checkpoint's JSON files."""
     try:
         settings = json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -115,79 +171,87 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def adapter_vocabulary(adapter: ModelSource) -> int | None:
-    """The size of the embedding table that an adapter brings along, as it does after adding tokens."""
-    tables = {"embed_tokens", "embed_in", "wte", "word_embeddings", "shared", "lm_head"}
-    with safe_open(adapter.folder / ADAPTER_WEIGHTS, "numpy") as file:
-        for name in file.keys():  # noqa: SIM118
-            if name.endswith(".weight") and tables & set(name.split(".")) and "lora_" not in name:
-                return int(file.get_slice(name).get_shape()[0])
-    return None
+def _refuse_gguf(name: str, option: str) -> None:
+    """Refuse a GGUF model, with the command that serves it.
 
-
-def adapts_language_part(adapter: ModelSource) -> bool:
-    """Whether an adapter was trained on a whole vision-language model, and so names its text part."""
-    with safe_open(adapter.folder / ADAPTER_WEIGHTS, "numpy") as file:
-        return any(".language_model." in name for name in file.keys())  # noqa: SIM118
-
-
-def _refuse_gguf(name: str, flag: str) -> None:
-    """transformers would turn its weights back into floats, which is not the model that users get."""
+    transformers would turn its weights back into floats, and that is not the model that users get.
+    """
     path = Path(name).expanduser()
-    inside = sorted(file for file in path.glob("*.gguf") if not file.name.startswith("mmproj"))
+    # An `mmproj` file holds only the vision part of a model.
+    gguf_files = sorted(file for file in path.glob("*.gguf") if not file.name.startswith("mmproj"))
     if path.suffix.lower() == ".gguf":
         source = f"-m {shlex.quote(shown(path))}"
-    elif inside and not any(path.glob("*.safetensors")):
-        source = f"-m {shlex.quote(shown(inside[0]))}"
+    elif gguf_files and not any(path.glob("*.safetensors")):
+        source = f"-m {shlex.quote(shown(gguf_files[0]))}"
     elif not path.exists() and name.lower().partition(":")[0].endswith("-gguf"):
+        # A hub id such as `owner/model-GGUF:Q4_0`.
         source = f"-hf {shlex.quote(name)}"
     else:
         return
     raise Misuse(
         f"{name} is in the GGUF format, which llama.cpp runs. Start `llama-server {source} --alias model "
-        f"--jinja --port 8080`, and pass {flag} 'http://127.0.0.1:8080/v1#model'."
+        f"--jinja --port 8080`, and pass {option} 'http://127.0.0.1:8080/v1#model'."
     )
 
 
-def _base_of(adapter: ModelSource, base: str | None) -> ModelSource:
-    settings = read_settings(adapter.folder / ADAPTER)
-    place = f"{adapter.name}/{ADAPTER}"
+def _find_base(adapter: ModelSource, chosen_base: str | None) -> ModelSource:
+    """The full model under an adapter: the one that the user chose, or else the one that it names."""
+    settings = read_settings(adapter.folder / _ADAPTER_CONFIG)
+    place = f"{adapter.name}/{_ADAPTER_CONFIG}"
     if settings.get("peft_type") != "LORA" or settings.get("alora_invocation_tokens"):
         raise Misuse(
             f"{place}: only plain LoRA adapters can be run, not this {brief(settings.get('peft_type'))} one. "
             "Merge it into its base, or wrap it in a function and pass py:module:function."
         )
-    if (adapter.folder / WEIGHTS).exists() or (adapter.folder / INDEX).exists():
+    if (adapter.folder / _WEIGHTS).exists() or (adapter.folder / _SHARD_INDEX).exists():
         raise Misuse(f"{adapter.name} holds both an adapter and a full model. Move one to another folder.")
-    if base:
-        source = locate(base, _SMALL_FILES, "--modeleval-base")
+
+    if chosen_base:
+        base = locate(chosen_base, _SMALL_FILES, "--modeleval-base")
     else:
-        named = str(settings.get("base_model_name_or_path") or "")
-        if settings.get("revision") and not Path(named).is_dir():
-            named += f"@{settings['revision']}"
+        name = str(settings.get("base_model_name_or_path") or "")
+        if settings.get("revision") and not Path(name).is_dir():
+            name += f"@{settings['revision']}"
         try:
-            source = locate(named, _SMALL_FILES, f"{place}, base_model_name_or_path", needs_owner=False)
+            base = locate(name, _SMALL_FILES, f"{place}, base_model_name_or_path", needs_owner=False)
         except Misuse as error:
             raise Misuse(f"{error} Or name the adapter's base model with --modeleval-base.") from None
-    if (source.folder / ADAPTER).exists():
-        raise Misuse(f"{source.name} is an adapter itself. Name a full model with --modeleval-base.")
-    return source
+    if (base.folder / _ADAPTER_CONFIG).exists():
+        raise Misuse(f"{base.name} is an adapter itself. Name a full model with --modeleval-base.")
+    return base
+
+
+def _require_config(model: ModelSource) -> None:
+    if (model.folder / CONFIG).is_file():
+        return
+    # The folder may be a trainer's, with checkpoints inside it.
+    inside = sorted({shown(path.parent) for path in model.folder.glob("*/*config.json")})
+    advice = f"Name one of {some(inside)}." if inside else "Name a `save_pretrained` folder."
+    raise Misuse(f"{model.name} has no {CONFIG}, so it is not a checkpoint. {advice}")
 
 
 def _weight_names(model: ModelSource) -> list[str]:
-    """The weight files, in transformers' order of preference."""
-    named = read_settings(model.folder / CONFIG).get("transformers_weights")
-    first = named or WEIGHTS
-    model.fetch([first])
-    if first.endswith(".safetensors") and (named or (model.folder / first).exists()):
-        return [first]
-    index = model.folder / (named or INDEX)
-    shards = read_settings(index).get("weight_map") if index.exists() else None
-    return sorted(set(shards.values())) if isinstance(shards, dict) else [first]
+    """The files of weights that transformers would load.
+
+    It prefers a file, or an index of shards, that the configuration names; then a single file; then shards.
+    """
+    configured = read_settings(model.folder / CONFIG).get("transformers_weights")
+    preferred = configured or _WEIGHTS
+    model.fetch([preferred])
+    if preferred.endswith(".safetensors") and (configured or (model.folder / preferred).exists()):
+        return [preferred]
+
+    index = model.folder / (configured or _SHARD_INDEX)
+    if index.exists():
+        shard_of_tensor = read_settings(index).get("weight_map")
+        if isinstance(shard_of_tensor, dict):
+            return sorted(set(shard_of_tensor.values()))
+    # There are no weights, and this is the name under which they are reported missing.
+    return [preferred]
 
 
-def _whole(source: ModelSource, names: list[str]) -> list[str]:
-    """`names`, once each is known to be a complete safetensors file."""
+def _require_whole_weights(source: ModelSource, names: list[str]) -> None:
+    """Download the files, and raise `Misuse` unless each is a complete safetensors file."""
     source.fetch(names)
     for name in names:
         if not (source.folder / name).is_file():
@@ -196,6 +260,7 @@ def _whole(source: ModelSource, names: list[str]) -> list[str]:
                 "run code. Wait until the trainer has finished, or save it again with `save_pretrained`."
             )
         try:
+            # Opening it checks its length against its header.
             with safe_open(source.folder / name, "numpy"):
                 pass
         except (SafetensorError, OSError) as error:
@@ -203,14 +268,37 @@ def _whole(source: ModelSource, names: list[str]) -> list[str]:
                 f"{source.name}/{name} is cut short or is not a safetensors file ({error}). "
                 "Wait until the trainer has finished saving, or copy it again (from git: `git lfs pull`)."
             ) from None
-    return names
+
+
+def _find_tokenizer(chosen: str | None, adapter: ModelSource | None, model: ModelSource) -> ModelSource:
+    if chosen:
+        tokenizer = locate(chosen, (CONFIG, *_TOKENIZER_FILES), "--modeleval-tokenizer")
+    elif adapter and _has_vocabulary(adapter):
+        tokenizer = adapter
+    else:
+        tokenizer = model
+    if not _has_vocabulary(tokenizer):
+        raise Misuse(
+            f"{tokenizer.name} has no tokenizer (no tokenizer.json or other vocabulary). "
+            "Name the folder or hub id of the one it was trained with in --modeleval-tokenizer."
+        )
+    return tokenizer
 
 
 def _has_vocabulary(source: ModelSource) -> bool:
-    return any((source.folder / name).is_file() for name in VOCABULARIES)
+    return any((source.folder / name).is_file() for name in _VOCABULARIES)
 
 
-def _part(part: str, source: ModelSource, names: list[str]) -> dict[str, Path]:
+def _tokenizer_names(tokenizer: ModelSource) -> list[str]:
+    names = []
+    for pattern in _TOKENIZER_FILES:
+        for path in tokenizer.folder.glob(pattern):
+            names.append(path.relative_to(tokenizer.folder).as_posix())
+    return names
+
+
+def _paths(part: str, source: ModelSource, names: list[str]) -> dict[str, Path]:
+    """Entries for `Checkpoint.files`."""
     return {f"{part}/{name}": source.folder / name for name in names}
 
 
@@ -219,20 +307,4 @@ def _stamp(path: Path) -> Stamp | None:
         stat = path.stat()
     except FileNotFoundError:
         return None
-    return stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
-
-
-def _hash(path: Path, stamp: Stamp | None, memo: Memo) -> str | None:
-    def compute() -> str:
-        try:
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError as error:
-            raise Misuse(f"{shown(path)}: cannot be read: {error.strerror}. Check the file.") from None
-
-    if stamp is None:
-        return None
-    # A file written this very moment could be written again under the same time stamp.
-    if abs(time.time_ns() - stamp[-1]) < _CLOCK_TICK_NS:
-        return compute()
-    return str(memo(["file hash", str(path), *stamp], compute))
+    return Stamp(stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)

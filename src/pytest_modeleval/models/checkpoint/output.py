@@ -1,18 +1,43 @@
-"""The text of a reply as it grows, a token at a time."""
+"""Turns the tokens of a reply into text as they come, and notices when a stop string is complete.
+
+Decoding and searching the whole reply after every token would take quadratic time, so `Output` does both on
+the last few tokens only.
+
+Decoding. A token cannot be decoded alone: tokenizers treat the start of a text specially, and one character
+may span several tokens. So new tokens are *pending* until their text ends in a whole character. They are
+decoded after the tokens that were settled last, whose own text is then cut off the front.
+
+Stop strings. One inside reasoning does not count, and only `find_stop`, on the whole text, can tell for
+sure. That search runs only when a stop string shows in the recent text, and the reply is not already known to
+be inside reasoning.
+"""
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_modeleval.reasoning import Tags, find_stop, is_unclosed, markups
 
-_UNFINISHED = "\ufffd"
+_HALF_A_CHARACTER = "\ufffd"
+"""What a tokenizer decodes the bytes of an incomplete character to."""
+
 _MOST_PENDING = 64
-_AFTER_A_TAG = 2
-"""So many characters after a tag tell whether it is only mentioned."""
+"""A model may write bytes that never make a character. After so many tokens, they are settled anyway."""
+
+_CHARACTERS_AFTER_TAG = 2
+"""It takes so many characters after a reasoning tag to tell whether the tag is only mentioned."""
+
+
+class FinishedOutput(NamedTuple):
+    text: str
+    """Up to the first stop string."""
+    token_ends: list[int]
+    """The length of `text` after each token."""
+    stopped: bool
+    """Whether there was a stop string."""
 
 
 class Output:
-    """Decodes, and looks for stop strings, in the last few tokens only."""
+    """The text of one reply, as it grows."""
 
     def __init__(
         self,
@@ -24,73 +49,99 @@ class Output:
         opening: str = "",
         markup: Mapping[str, Any] | None = None,
     ) -> None:
-        """`opening` is the tag that the prompt ends in. `markup` holds fields for the `Reply`."""
+        """
+        `hidden` are the tokens that add no text. `before` are the prompt's last tokens, if the reply goes on
+        from its text. `opening` is the tag with which the prompt opened reasoning, if it did; the text begins
+        with it. `markup` holds the fields of a `Reply` that say how reasoning and tool calls are written.
+        """
         self.markup = markup or {}
-        self._tags: list[Tags] = [self.markup.get(name) for name in ("reasoning_tags", "template_tags")]
-        self._openings = [each.open for each in markups(*self._tags)]
-        self._marks = [*self._openings, *(each.close for each in markups(*self._tags))]
-        self._decode, self._hidden, self._stop = decode, hidden, stop
-        self._reach = max(map(len, (*stop, *self._marks))) + _AFTER_A_TAG
-        # Tokens decode differently at the start of a text, so each is decoded after those before it.
-        self._before = [id for id in before if id not in hidden]
-        while _UNFINISHED in decode(self._before):
-            # Half a character would spoil the bytes that follow it.
-            del self._before[0]
-        self._skip = len(decode(self._before))
+        self._decode = decode
+        self._hidden = hidden
+        self._stop = stop
+
+        # Decoding
+        self._settled_pieces = [opening]
+        self._settled_length = len(opening)
+        self._token_ends: list[int] = []
         self._pending: list[int] = []
         self._pending_text = ""
-        self._pieces = [opening]
-        self._length = len(opening)
-        self._recent = ""
-        self._start = opening
-        self._reasoning = bool(opening)
-        """It was inside reasoning when last searched, and no tag has come since."""
-        self._suspect = False
-        self._ends: list[int] = []
+        self._context = [token for token in before if token not in hidden]
+        """The tokens after which the pending ones are decoded."""
+        while _HALF_A_CHARACTER in decode(self._context):
+            # Half a character would spoil the bytes that follow it.
+            del self._context[0]
+        self._context_length = len(decode(self._context))
+
+        # Stop strings
+        self._given_tags: list[Tags] = [self.markup.get("reasoning_tags"), self.markup.get("template_tags")]
+        all_markups = markups(*self._given_tags)
+        self._opening_tags = [markup.open for markup in all_markups]
+        self._all_tags = self._opening_tags + [markup.close for markup in all_markups]
+        self._reach = max(map(len, (*stop, *self._all_tags))) + _CHARACTERS_AFTER_TAG
+        self._head = opening
+        """The first `_reach` characters of the settled text, after any leading whitespace."""
+        self._tail = ""
+        """The last `_reach` characters that were settled."""
+        self._in_reasoning = bool(opening)
+        """The text was inside reasoning when it was last searched, and no tag has come since."""
+        self._search_due = False
 
     def add(self, token: int) -> bool:
-        """Take a token, and say whether it completes a stop string."""
+        """Take the next token, and say whether it completes a stop string."""
         if token in self._hidden:
-            return self.skip()
+            self.skip()
+            return False
         self._pending.append(token)
-        self._pending_text = self._decode(self._before + self._pending)[self._skip :]
-        whole = self._pending_text.rstrip(_UNFINISHED)
-        self._ends.append(self._length + len(whole))
-        recent, start = self._recent + whole, (self._start + whole).lstrip()
-        if whole == self._pending_text or len(self._pending) >= _MOST_PENDING:
+        self._pending_text = self._decode(self._context + self._pending)[self._context_length :]
+        new_text = self._pending_text.rstrip(_HALF_A_CHARACTER)
+        self._token_ends.append(self._settled_length + len(new_text))
+        head = (self._head + new_text).lstrip()
+        tail = self._tail + new_text
+        if new_text == self._pending_text or len(self._pending) >= _MOST_PENDING:
             self._settle()
         if not self._stop:
             return False
-        near_tag = any(mark in recent for mark in self._marks)
-        self._reasoning &= not near_tag
-        self._suspect |= not self._reasoning and any(text in recent for text in self._stop)
-        # Blank lines before reasoning are no stop, and only the next tokens tell whether it follows.
-        if not self._suspect or any(tag != start and tag.startswith(start) for tag in self._openings):
+
+        near_a_tag = any(tag in tail for tag in self._all_tags)
+        if near_a_tag:
+            self._in_reasoning = False
+        if not self._in_reasoning and any(stop in tail for stop in self._stop):
+            self._search_due = True
+        if not self._search_due:
             return False
-        text = self._text()
-        self._suspect, self._reasoning = False, not near_tag and is_unclosed(text, *self._tags)
-        return find_stop(text, self._stop, *self._tags) is not None
+        # Blank lines before reasoning are no stop. So wait while the text may yet become an opening tag.
+        if any(tag != head and tag.startswith(head) for tag in self._opening_tags):
+            return False
 
-    def skip(self) -> bool:
+        text = self._text()
+        self._search_due = False
+        self._in_reasoning = not near_a_tag and is_unclosed(text, *self._given_tags)
+        return find_stop(text, self._stop, *self._given_tags) is not None
+
+    def skip(self) -> None:
         """Count a token that adds no text."""
-        self._ends.append(self._ends[-1] if self._ends else self._length)
-        return False
+        self._token_ends.append(self._token_ends[-1] if self._token_ends else self._settled_length)
 
-    def finish(self) -> tuple[str, list[int], bool]:
-        """The text before any stop string, its length after each token, and whether one was found."""
+    def finish(self) -> FinishedOutput:
         text = self._text()
-        stop = find_stop(text, self._stop, *self._tags)
-        text = text[:stop]
-        return text, [*(min(end, len(text)) for end in self._ends[:-1]), len(text)], stop is not None
+        stop_offset = find_stop(text, self._stop, *self._given_tags)
+        text = text[:stop_offset]
+        token_ends = [min(end, len(text)) for end in self._token_ends[:-1]]
+        # The last token takes whatever is left, even half a character.
+        token_ends.append(len(text))
+        return FinishedOutput(text, token_ends, stopped=stop_offset is not None)
 
     def _text(self) -> str:
-        return "".join(self._pieces) + self._pending_text
+        return "".join(self._settled_pieces) + self._pending_text
 
     def _settle(self) -> None:
+        """Make the text of the pending tokens final. They become the context for the next."""
         piece = self._pending_text
-        self._pieces.append(piece)
-        self._length += len(piece)
-        self._recent = (self._recent + piece)[-self._reach :]
-        self._start = (self._start + piece).lstrip()[: self._reach]
-        self._before, self._pending, self._pending_text = self._pending, [], ""
-        self._skip = len(self._decode(self._before))
+        self._settled_pieces.append(piece)
+        self._settled_length += len(piece)
+        self._head = (self._head + piece).lstrip()[: self._reach]
+        self._tail = (self._tail + piece)[-self._reach :]
+        self._context = self._pending
+        self._context_length = len(self._decode(self._context))
+        self._pending = []
+        self._pending_text = ""

@@ -1,188 +1,294 @@
-"""Turns requests into token ids, and token ids back into text."""
+"""Turns a request into token ids, or says why the model cannot serve it.
 
-import re
+There are three kinds of request:
+- One for text. Its messages are rendered with the chat template, or its plain prompt is taken as it stands.
+- A log-probability request with a prompt. Its continuations are tokenized together with that prompt.
+- A log-probability request with an empty prompt. Its continuations are documents, of any length.
+
+Nothing is ever truncated: a request that does not fit the model's context is refused.
+"""
+
+import zlib
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
-from transformers import AutoTokenizer
-
-from pytest_modeleval.errors import Misuse, ModelError, brief, describe
+from pytest_modeleval.errors import ModelError, brief
 from pytest_modeleval.models.backend import Checked
 from pytest_modeleval.models.checkpoint.architecture import Architecture
 from pytest_modeleval.models.checkpoint.encoded import Encoded, common_length
-from pytest_modeleval.models.checkpoint.files import PROCESSOR_TEMPLATE, read_settings
 from pytest_modeleval.models.checkpoint.output import Output
 from pytest_modeleval.models.checkpoint.source import ModelSource
 from pytest_modeleval.models.checkpoint.template import ChatTemplate
-from pytest_modeleval.models.checkpoint.texts import encode_documents, joined, per_token
+from pytest_modeleval.models.checkpoint.tokenizer import CheckpointTokenizer
 from pytest_modeleval.reasoning import markups, opening
-from pytest_modeleval.records import Decoding, Request, digest
+from pytest_modeleval.records import Decoding, Message, Request, digest
+from pytest_modeleval.tokens import ID, unpack
 
-_MEANINGFUL_TAG = re.compile(r"think|channel|tool|function|python_tag|\[ARGS\]", re.IGNORECASE)
+_DEFAULT_WINDOW = 2048
+"""The most tokens of a document that are read at once, unless the request says otherwise."""
+
 _PROBE_TEXTS = ("Hello, world!", "  two spaces\n\n\ta tab, 12345.6 ", "Ünïcödé ﬁ 日本語 🙂")
-_CONTEXT_FOR_DECODING = 4
-_CONTEXT_FOR_TAGS = 48
+
+_TOKENS_BEFORE_OUTPUT = 4
+"""So many of a plain prompt's last tokens are decoded together with the first token of the reply."""
+
+_TOKENS_SEARCHED_FOR_TAG = 48
+"""So many of a prompt's last tokens are searched for a tag that opens reasoning."""
 
 
 class Prompter:
-    """A checkpoint's tokenizer and chat template, with none of their saved settings in force."""
+    """Stands between requests and a model: `encode` gives its input, and `output` takes what it writes."""
 
     def __init__(self, source: ModelSource, architecture: Architecture) -> None:
-        self._architecture = architecture
-        self._seq2seq = bool(architecture.config.is_encoder_decoder)
-        own_config = {} if (source.folder / "config.json").exists() else {"config": architecture.config}
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False, **own_config)
-        except Exception as error:
-            raise Misuse(
-                f"{source.name}: its tokenizer cannot be loaded ({describe(error)}). "
-                "Save it again, or name another with --modeleval-tokenizer."
-            ) from None
-        tokenizer.split_special_tokens = tokenizer.sanitize_control_tokens = False
-        if hasattr(getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None), "dropout"):
-            tokenizer.backend_tokenizer.model.dropout = None
-        self._tokenizer = tokenizer
-        # Only what goes before the text: a tokenizer saved for training may also append an end token.
-        marked, bare = self._ids("a", special=True), self._ids("a")
-        self._opening: list[int] = marked[: marked.index(bare[0])] if bare else []
-        special = {id: token.content for id, token in tokenizer.added_tokens_decoder.items() if token.special}
-        droppable = {id: text for id, text in special.items() if not _MEANINGFUL_TAG.search(text)}
-        # The special tokens to leave out of an output: all but those in a text that shows what is needed.
-        self._hidden = lru_cache(lambda needed: {id for id, text in droppable.items() if text not in needed})
-        self.end_ids: frozenset[int] = architecture.end_ids | {tokenizer.eos_token_id} - {None}
-        if not tokenizer.chat_template and (file := source.folder / PROCESSOR_TEMPLATE).exists():
-            tokenizer.chat_template = read_settings(file).get("chat_template")
-        end_tokens = [self._decode([id]) for id in self.end_ids if 0 <= id < len(tokenizer)]
-        self.template = ChatTemplate(tokenizer, source.name, list(filter(None, end_tokens)))
+        """`source` is where the tokenizer is."""
+        self.architecture = architecture
+        self._tokenizer = CheckpointTokenizer(source, architecture)
+        self.end_ids = self._tokenizer.end_ids
+        self.template = ChatTemplate(self._tokenizer.pretrained, source.name, self._tokenizer.end_tokens())
+
+    def encode(self, request: Request) -> Encoded:
+        """A request's token ids. Raises `ModelError` if it cannot be served."""
+        prompt = self._prompt_text(request)
+        return self._encode(request, prompt, self._prompt_ids(request, prompt))
+
+    def check(self, requests: Sequence[Request]) -> Checked:
+        """Encode every request, and return a digest of the prompts' tokens and the reason of each refusal."""
+        digests = []
+        refused = {}
+        for position, request in enumerate(requests):
+            # A prompt that has tokens counts in the digest, even if its request is then refused.
+            prompt_ids = None
+            try:
+                prompt = self._prompt_text(request)
+                prompt_ids = self._prompt_ids(request, prompt)
+                self._encode(request, prompt, prompt_ids)
+            except ModelError as error:
+                refused[position] = str(error)
+            digests.append(digest(prompt_ids))
+        return Checked(digest(digests), refused)
 
     def probe(self) -> str:
         """A digest that tells tokenizers apart by what they do, however their files were saved."""
         requests = [Request(text, Decoding()) for text in _PROBE_TEXTS]
         requests.append(Request([{"role": "user", "content": _PROBE_TEXTS[0]}], Decoding()))
-        return digest([self._tokenizer.get_vocab(), self.check(requests).tokens])
-
-    def check(self, requests: Sequence[Request]) -> Checked:
-        digests, refused = [], {}
-        for position, request in enumerate(requests):
-            ids = None
-            try:
-                text, ids = self._prompt(request)
-                self._complete(request, text, ids)
-            except ModelError as error:
-                refused[position] = str(error)
-            digests.append(digest(ids))
-        return Checked(digest(digests), refused)
-
-    def encode(self, request: Request) -> Encoded:
-        """A request's token ids. Raises `ModelError` if it cannot be served."""
-        return self._complete(request, *self._prompt(request))
+        return digest([self._tokenizer.pretrained.get_vocab(), self.check(requests).tokens])
 
     def output(self, request: Request, encoded: Encoded) -> Output:
-        """An empty reply, ready to take tokens."""
-        decoding, template = request.decoding, self.template
+        """The empty text of a reply to this request, ready to take tokens."""
+        decoding, reasoning = request.decoding, self.template.reasoning
         markup: dict[str, Any] = {
             "reasoning_tags": list(decoding.reasoning_tags) if decoding.reasoning_tags else None,
-            "template_tags": template.reasoning.tags,
-            "call_format": template.calls.format if request.tools else None,
+            "template_tags": reasoning.tags,
+            "call_format": self.template.calls.format if request.tools else None,
         }
-        meant = [*decoding.stop, *(decoding.reasoning_tags or ()), template.reasoning.shown]
-        hidden = self._hidden("\n".join([*meant, template.calls.shown if request.tools else ""]))
+
+        # A special token stays in the output if it is part of a stop string, or of the model's markup.
+        call_example = self.template.calls.example if request.tools else ""
+        needed = [*decoding.stop, *(decoding.reasoning_tags or ()), reasoning.example, call_example]
+        hidden = self._tokenizer.hidden_ids("\n".join(needed))
+
         # Some tokenizers drop a first token's leading space, which in a completion is part of the text.
-        continues = isinstance(request.prompt, str) and not self._seq2seq
-        before = encoded.prompt[-_CONTEXT_FOR_DECODING:] if continues else ()
-        end = "" if request.continuations else self._decode(list(encoded.prompt[-_CONTEXT_FOR_TAGS:]))
-        tag = opening(end, decoding.reasoning_tags, template.reasoning.tags)
-        return Output(self._decode, hidden, decoding.stop, before, opening=tag, markup=markup)
+        before: Sequence[int] = ()
+        if isinstance(request.prompt, str) and not self.architecture.is_encoder_decoder:
+            before = encoded.prompt[-_TOKENS_BEFORE_OUTPUT:]
 
-    def _decode(self, ids: list[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+        prompt_end = ""
+        if not request.continuations:
+            prompt_end = self._tokenizer.decode(list(encoded.prompt[-_TOKENS_SEARCHED_FOR_TAG:]))
+        opening_tag = opening(prompt_end, decoding.reasoning_tags, reasoning.tags)
+        return Output(
+            self._tokenizer.decode, hidden, decoding.stop, before, opening=opening_tag, markup=markup
+        )
 
-    def _ids(self, text: str, *, special: bool = False) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ModelError(
-                f"the prompt has half a character ({text[error.start]!r}), which has no token. Remove it."
-            ) from None
-        ids = self._tokenizer.encode(text, add_special_tokens=special, truncation=False, verbose=False)
-        return list(ids)
+    # The prompt
 
-    def _prompt_ids(self, request: Request, text: str) -> list[int]:
+    def _prompt_text(self, request: Request) -> str:
         if not isinstance(request.prompt, str):
-            return self._ids(text)
-        if self._seq2seq:
-            return self._ids(text, special=True)
-        ids = self._ids(text)
-        return ids if ids[: len(self._opening)] == self._opening else self._opening + ids
-
-    def _prompt(self, request: Request) -> tuple[str, list[int]]:
-        if not isinstance(request.prompt, str):
-            text = self.template.prompt(request.prompt, request.tools, request.decoding)
-            if not request.continuations:
-                self.template.check_reasoning(request.decoding)
-            elif not request.verbatim and request.prompt[-1]["role"] != "assistant":
-                text = self._before_continuations(request, text)
-        elif (
-            request.tools
-            or request.decoding.thinking
-            or (request.decoding.extra and not request.continuations)
-        ):
+            return self._render_chat(request, request.prompt)
+        sends_extra = request.decoding.extra and not request.continuations
+        if request.tools or request.decoding.thinking or sends_extra:
             raise ModelError(
                 "tools, extra and thinking = true work through the chat template. Set chat = true."
             )
-        else:
-            text = request.prompt
-        return text, self._prompt_ids(request, text)
+        return request.prompt
 
-    def _before_continuations(self, request: Request, text: str) -> str:
-        """A reply that is read back brings its own reasoning, and the tag with which the prompt opened it."""
+    def _render_chat(self, request: Request, messages: list[Message]) -> str:
+        prompt = self.template.prompt(messages, request.tools, request.decoding)
+        if not request.continuations:
+            self.template.check_reasoning(request.decoding)
+            return prompt
+        if request.verbatim or messages[-1]["role"] == "assistant":
+            return prompt
+
+        # The continuations are the assistant's next message, so the prompt must end where they begin.
         tags = request.decoding.reasoning_tags, self.template.reasoning.tags
-        openings = tuple(each.open for each in markups(*tags))
-        if not all(each.startswith(openings) for each in request.continuations):
-            return text + self.template.reasoning.answer_header
-        return text.rpartition(tag.rstrip())[0] if (tag := opening(text, *tags)) else text
+        opening_tags = tuple(markup.open for markup in markups(*tags))
+        if not all(text.startswith(opening_tags) for text in request.continuations):
+            return prompt + self.template.reasoning.answer_header
+        # They open their own reasoning, as a model's replies do, so the prompt must not open it too.
+        if opening_tag := opening(prompt, *tags):
+            return prompt.rpartition(opening_tag.rstrip())[0]
+        return prompt
 
-    def _complete(self, request: Request, prompt: str, ids: list[int]) -> Encoded:
+    def _prompt_ids(self, request: Request, text: str) -> list[int]:
+        """Tokenize a text that begins with the request's prompt, so that it has its start token just once."""
+        if not isinstance(request.prompt, str):
+            # The chat template has written whatever start token the model needs.
+            return self._tokenizer.encode(text)
+        if self.architecture.is_encoder_decoder:
+            return self._tokenizer.encode(text, add_special_tokens=True)
+        ids, start_ids = self._tokenizer.encode(text), self._tokenizer.start_ids
+        if ids[: len(start_ids)] == start_ids:
+            return ids
+        return start_ids + ids
+
+    # The whole request
+
+    def _encode(self, request: Request, prompt: str, prompt_ids: list[int]) -> Encoded:
         if request.continuations and request.prompt == "":
-            return encode_documents(request, self._tokenizer, self._ids, self._architecture)
-        ids, options = self._options(request, prompt, ids) if request.continuations else (ids, [])
-        if not ids:
+            encoded = self._encode_documents(request)
+        else:
+            continuations: list[list[int]] = []
+            if request.continuations:
+                prompt_ids, continuations = self._encode_continuations(request, prompt, prompt_ids)
+            encoded = Encoded(tuple(prompt_ids), tuple(map(tuple, continuations)))
+            self._require_fit(request, encoded)
+        if request.per_token or request.top or request.at_ids:
+            return self._with_token_details(encoded, request, prompt)
+        return encoded
+
+    def _require_fit(self, request: Request, encoded: Encoded) -> None:
+        """Raises `ModelError` unless the model knows every token, and has room for them all."""
+        if not encoded.prompt:
             raise ModelError("the prompt is empty, so the model has nothing to continue. Give it some text.")
-        if (largest := max(max(part) for part in (ids, *options))) >= self._architecture.vocabulary:
+        vocabulary, context = self.architecture.vocabulary, self.architecture.context
+        largest_id = max(max(ids) for ids in (encoded.prompt, *encoded.continuations))
+        if largest_id >= vocabulary:
+            token = brief(self._tokenizer.decode([largest_id]))
             raise ModelError(
-                f"the prompt has token {brief(self._decode([largest]))} (id {largest}), but the model knows "
-                f"only {self._architecture.vocabulary} ids. Name its tokenizer with --modeleval-tokenizer."
+                f"the prompt has token {token} (id {largest_id}), but the model knows "
+                f"only {vocabulary} ids. Name its tokenizer with --modeleval-tokenizer."
             )
-        more = max(map(len, options), default=request.decoding.max_new_tokens)
-        context = self._architecture.context
-        if context and (max(len(ids), more) if self._seq2seq else len(ids) + more) > context:
-            scored = "its text to score" if request.per_token else "its longest choice"
-            what = scored if options else "max_new_tokens"
+
+        prompt_length = len(encoded.prompt)
+        if encoded.continuations:
+            reply_length = max(map(len, encoded.continuations))
+            reply_name = "its text to score" if request.per_token else "its longest choice"
+        else:
+            reply_length, reply_name = request.decoding.max_new_tokens, "max_new_tokens"
+        if self.architecture.is_encoder_decoder:
+            # The encoder and the decoder each have the whole context.
+            needed = max(prompt_length, reply_length)
+        else:
+            needed = prompt_length + reply_length
+        if context and needed > context:
             raise ModelError(
-                f"the prompt's {len(ids)} tokens and {what} ({more}) do not fit the model's context of "
-                f"{context} tokens. Shorten the prompt or {what}."
+                f"the prompt's {prompt_length} tokens and {reply_name} ({reply_length}) do not fit the "
+                f"model's context of {context} tokens. Shorten the prompt or {reply_name}."
             )
-        encoded = Encoded(tuple(ids), tuple(map(tuple, options)))
-        return per_token(encoded, request, prompt, self._tokenizer, self._architecture)
 
-    def _options(self, request: Request, prompt: str, ids: list[int]) -> tuple[list[int], list[list[int]]]:
-        """The context that all continuations share, and the tokens that each adds to it.
+    # Log-probability requests
 
-        Each is tokenized with the prompt, as the model met such text in training. Where a token spans
-        the join, the context ends before it for all alike, so that their sums stay comparable.
+    def _encode_continuations(
+        self, request: Request, prompt: str, prompt_ids: list[int]
+    ) -> tuple[list[int], list[list[int]]]:
+        """The tokens that all continuations follow, and the tokens of each.
+
+        Each is tokenized with the prompt, as the model met such text in training. A token may then span the
+        join, as ` Paris` does in `Answer: ` + `Paris`. The prompt ends before such a token for all
+        continuations alike, so that their sums stay comparable.
         """
-        if self._seq2seq:
-            options = [self._ids(text) for text in request.continuations]
-        elif request.verbatim:
-            ids = self._prompt_ids(request, prompt.rstrip())
-            options = [self._prompt_ids(request, prompt + text)[len(ids) :] for text in request.continuations]
+        if self.architecture.is_encoder_decoder:
+            continuations = [self._tokenizer.encode(text) for text in request.continuations]
         else:
             wholes = [
-                self._prompt_ids(request, joined(request, prompt, text)) for text in request.continuations
+                self._prompt_ids(request, _join(request, prompt, text)) for text in request.continuations
             ]
-            shared = min(common_length(ids, whole) for whole in wholes)
-            ids, options = ids[:shared], [whole[shared:] for whole in wholes]
-        if not all(options) or not (request.verbatim or all(request.continuations)):
+            if request.verbatim:
+                # lm-eval's rule: the prompt's trailing whitespace is scored with each continuation.
+                prompt_ids = self._prompt_ids(request, prompt.rstrip())
+            else:
+                prompt_ids = prompt_ids[: min(common_length(prompt_ids, whole) for whole in wholes)]
+            continuations = [whole[len(prompt_ids) :] for whole in wholes]
+
+        has_empty_text = not request.verbatim and not all(request.continuations)
+        if has_empty_text or not all(continuations):
             raise ModelError("one of the choices is empty, so it has no likelihood. Give each some text.")
-        return ids, options
+        return prompt_ids, continuations
+
+    def _encode_documents(self, request: Request) -> Encoded:
+        """As in lm-eval, a document follows one token: the start token or, failing that, the end token."""
+        pretrained, vocabulary = self._tokenizer.pretrained, self.architecture.vocabulary
+        first_id = pretrained.eos_token_id if pretrained.bos_token_id is None else pretrained.bos_token_id
+        if first_id is None or self.architecture.is_encoder_decoder:
+            raise ModelError("this model cannot score a text that follows nothing. Give the text a prompt.")
+
+        # lm-eval also scores whatever the tokenizer puts around a document, such as a second start token.
+        as_in_lm_eval = bool(request.verbatim and request.window)
+        first_token = pretrained.decode([first_id])
+        documents = []
+        for text in request.continuations:
+            add_special_tokens = as_in_lm_eval and not text.startswith(first_token)
+            documents.append(tuple(self._tokenizer.encode(text, add_special_tokens=add_special_tokens)))
+
+        if not all(documents):
+            raise ModelError("the text is empty, so it has no likelihood. Fill it in, or remove the row.")
+        largest_id = max(first_id, *map(max, documents))
+        if largest_id >= vocabulary:
+            raise ModelError(
+                f"the text has token id {largest_id}, but the model knows only {vocabulary} ids. "
+                "Name its tokenizer with --modeleval-tokenizer."
+            )
+        window = request.window or _DEFAULT_WINDOW
+        if self.architecture.context:
+            window = min(window, self.architecture.context)
+        return Encoded((first_id,), tuple(documents), window=window)
+
+    def _with_token_details(self, encoded: Encoded, request: Request, prompt: str) -> Encoded:
+        """Add what is needed to score each continuation token by token, for `Reply.tokens`."""
+        top = min(request.top, self.architecture.vocabulary)
+        token_ends = []
+        at_ids = []
+        for text, ids, packed_ids in zip_longest(
+            request.continuations, encoded.continuations, request.at_ids
+        ):
+            whole = text if self.architecture.is_encoder_decoder else _join(request, prompt, text)
+            token_ends.append(self._token_ends(whole, text, len(ids)))
+            at_ids.append(self._unpack_at_ids(packed_ids, len(ids), top) if packed_ids else None)
+        return replace(encoded, token_ends=tuple(token_ends), top=top, at_ids=tuple(at_ids))
+
+    def _token_ends(self, whole: str, text: str, count: int) -> tuple[int, ...]:
+        """Where in `text` each of the last `count` tokens of `whole` ends. `whole` ends with `text`."""
+        # The zeros stand for special tokens that were put before a document, and have no text.
+        ends_in_whole = ([0] * count + self._tokenizer.token_ends(whole))[-count:]
+        text_start = len(whole) - len(text)
+        ends = []
+        furthest = 0
+        for end in ends_in_whole[:-1]:
+            furthest = max(furthest, end - text_start)
+            ends.append(min(furthest, len(text)))
+        return (*ends, len(text))
+
+    def _unpack_at_ids(self, packed_ids: str, positions: int, top: int) -> Any:
+        """Another model's likeliest tokens at each position of a text, as a table [position, n]."""
+        try:
+            table = unpack(packed_ids, ID, positions)
+        except (ValueError, zlib.error):
+            pass
+        else:
+            if table.size and top in (0, table.shape[1]) and table.max() < self.architecture.vocabulary:
+                return table
+        raise ModelError(
+            "the baseline's likeliest tokens do not fit this model's tokens of the text. "
+            "Compare models that have the same tokenizer."
+        )
+
+
+def _join(request: Request, prompt: str, continuation: str) -> str:
+    """A rendered prompt with one of its continuations. A plain prompt gets a space if the join has none."""
+    is_chat = not isinstance(request.prompt, str)
+    if is_chat or request.verbatim or not prompt or prompt[-1].isspace() or continuation[:1].isspace():
+        return prompt + continuation
+    return f"{prompt} {continuation}"

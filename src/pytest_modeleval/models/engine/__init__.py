@@ -1,4 +1,34 @@
-"""Runs the weights of a checkpoint, with torch."""
+"""Runs the weights of a checkpoint, with torch and transformers' own model code.
+
+An evaluation sends thousands of prompts at once, and they mostly begin alike: with a system prompt, few-shot
+examples, or the earlier turns of a conversation. The *shared-prefix engine* computes and stores each such
+beginning once. It replaces a model's attention and batching, and nothing else. Models that it cannot serve
+exactly go to the *fallback*, which is transformers' batched `generate`.
+
+The life of a request, in the order in which to read the files:
+
+1. `model` takes the request, and its worker thread has it tokenized (by `models/checkpoint/`). It becomes a
+   `job`, which collects tokens or log-probabilities until it can give its reply.
+2. `scheduler` puts the prompts in a prefix tree, and decides what each forward pass (a *step*) computes.
+3. `shared_prefix` runs the step: it lays the tokens side by side, with no padding, and calls the model.
+4. `kv_cache` holds keys and values: those of the tree in the *store*, and each reply's own in *pages*.
+5. `attention` attends to each of those places apart, with the `kernels`, and joins the results exactly.
+6. `head` turns hidden states into logits and log-probabilities, and `sampling` picks the next tokens.
+
+`fallback` takes the place of 2 to 5. The rest is preparation: `support` chooses the device and the engine,
+`weights` loads the model, `hub_code` keeps it from fetching code, `packing` speeds it up on a CPU, and
+`hardware` sizes the work for each device. `embeddings` stands apart: it runs a sentence encoder.
+
+Tensor shapes are written as the names of their axes:
+
+    token      the tokens of one step, from all its rows
+    row        a job that is being served
+    kv head    a head of keys and values
+    group      the query heads that share one kv head (grouped-query attention)
+    feature    the numbers of one head
+    slot       a place in the cache for one token's key and value
+    kv         an axis of two: keys, then values
+"""
 
 from pytest_modeleval.models.backend import Backend, Memo, Model, ModelOptions
 

@@ -1,12 +1,31 @@
-"""Attention in parts.
+"""Attention in parts: each place that holds keys is attended to apart, and the results are joined exactly.
 
-A query's keys lie in several places: shared prefixes, its own stretch of prompt, pages. Each place gives
-an output and the log of its softmax denominator, from which the whole follows exactly.
+A token's keys lie in several places: nodes of the prefix tree, its own node or passage, and its row's pages.
+Gathering them for each token would copy a shared prefix once for every row. Instead, all the queries that see
+one place attend to it together, where it lies.
+
+Softmax allows that. Attending to part `p` alone gives an output `o[p]`, and the log of the sum of its
+exponentiated scores, `lse[p]` (the log-sum-exp). Attention over all the parts together is then
+
+    sum over p of  softmax(lse)[p] * o[p]
+
+A part whose keys are all masked has a hugely negative `lse`, and so counts for nothing.
+
+An `AttentionPlan` turns a step's parts into calls of a kernel. There are three kinds:
+
+    _InPlaceCall   one part, read as a slice of the store
+    _TiledCall     many small parts, gathered and padded to one size; for devices on which calls are costly
+    _PagesCall     every page, each with the one query of its row
+
+Each takes the step's queries as [kv head, token, group, feature]. It returns *partial results*: outputs as
+[kv head, result, group, feature], and their `lse` as [kv head, result, group]. Its `owners` give the token
+that each result belongs to, and `_Join` adds up the results of each token.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,130 +34,302 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from pytest_modeleval.models.engine.kernels import as_mask
-from pytest_modeleval.models.engine.tuning import send
+from pytest_modeleval.models.engine.hardware import Tuning, send
+from pytest_modeleval.models.engine.kernels import Kernel, as_mask, plain
+from pytest_modeleval.models.engine.kv_cache import Pages
+from pytest_modeleval.models.engine.scheduler import PAGE
 
-Numbers = NDArray[Any]
-Kernel = Callable[..., tuple[Tensor, Tensor]]
+Integers = NDArray[Any]
 
-TILE_QUERIES, TILE_KEYS = 64, 256
+# The rows of `AttentionPart.keys`.
+_POSITION = 0
+_FIRST_QUERY = 1
+_END_QUERY = 2
+
+_PADDING = -1
+"""The owner of a partial result that belongs to no token."""
+
+_QUERIES_WORTH_A_CALL = 512
+"""On a device where each call costs a launch, parts with fewer queries than this are tiled."""
+_TILE_QUERIES = 64
+_TILE_KEYS = 256
+
+_MASKED_QUERIES_AT_ONCE = 1024
+"""The most queries of a call whose mask, or whose scores, are held in memory as [query, key]."""
 
 
 @dataclass(frozen=True, slots=True)
 class AttentionPart:
-    """Tokens of the batch, and a run of the store's slots that they attend to."""
+    """A run of the batch's tokens, and a run of the store's slots that they attend to."""
 
     queries: range
+    """The indices of the tokens in the batch."""
     slots: range
-    keys: Numbers
-    """For each key: its position in its text, the first query that sees it, and one past the last."""
+    keys: Integers
+    """[3, slot]: each key's position in its text, the first query that sees it, and one past the last."""
     causal: bool = False
-    """Its keys are its queries' own, and they make one text."""
+    """The keys are the queries' own, and make one text, so a kernel's causal mode can replace a mask."""
 
-    def needs_no_mask(self, positions: Numbers, window: float) -> bool:
-        """Whether each query sees each key."""
-        earliest, first, end = self.keys[0].min(), self.keys[1].max(), self.keys[2].min()
-        reach = positions[self.queries.start : self.queries.stop].max() - earliest
-        return bool(first <= self.queries.start and end >= self.queries.stop and reach < window)
+    @classmethod
+    def for_prefix(cls, queries: range, slots: range, first_position: int) -> "AttentionPart":
+        """Every query sees every key, as the tokens below a node of the tree see that node."""
+        keys = np.repeat([[first_position], [queries.start], [queries.stop]], len(slots), axis=1)
+        keys[_POSITION] += np.arange(len(slots))
+        return cls(queries, slots, keys)
 
-    def cut(self, queries: int, keys: int, positions: Numbers, window: float) -> Iterator["AttentionPart"]:
-        """Pieces of at most so many queries and keys, without the keys at either end that they cannot see."""
-        for start in range(0, len(self.queries), queries):
-            some = self.queries[start : start + queries]
-            recent = self.keys[0] > positions[some.start : some.stop].min() - window
-            seen = np.flatnonzero(recent & (self.keys[1] < some.stop) & (self.keys[2] > some.start))
-            for first in range(seen[0], seen[-1] + 1, keys) if len(seen) else ():
-                end = min(first + keys, seen[-1] + 1)
-                yield replace(self, queries=some, slots=self.slots[first:end], keys=self.keys[:, first:end])
+    @classmethod
+    def for_block(
+        cls, queries: range, slots: range, positions: Sequence[int], seen_until: Sequence[int]
+    ) -> "AttentionPart":
+        """The keys are the queries' own. Token n is seen from itself up to, but not by, `seen_until[n]`."""
+        first_queries = np.arange(queries.start, queries.stop)
+        end_queries = np.add(seen_until, queries.start)
+        keys = np.stack([np.array(positions), first_queries, end_queries])
+        return cls(queries, slots, keys, causal=min(seen_until) == len(queries))
+
+    def needs_no_mask(self, positions: Integers, window: float) -> bool:
+        """Whether each query sees each key. `positions` are the whole batch's, and `window` slides."""
+        queries = self.queries
+        if self.keys[_FIRST_QUERY].max() > queries.start or self.keys[_END_QUERY].min() < queries.stop:
+            return False
+        longest_distance = positions[queries.start : queries.stop].max() - self.keys[_POSITION].min()
+        return bool(longest_distance < window)
+
+    def cut(
+        self, most_queries: int, most_keys: int, positions: Integers, window: float
+    ) -> Iterator["AttentionPart"]:
+        """Cut the part into pieces, leaving out the keys at either end that a piece's queries cannot see."""
+        key_positions, first_queries, end_queries = self.keys
+        for offset in range(0, len(self.queries), most_queries):
+            queries = self.queries[offset : offset + most_queries]
+            in_window = key_positions > positions[queries.start : queries.stop].min() - window
+            seen = np.flatnonzero(in_window & (first_queries < queries.stop) & (end_queries > queries.start))
+            if not len(seen):
+                continue
+            end_of_seen = seen[-1] + 1
+            for start in range(seen[0], end_of_seen, most_keys):
+                end = min(start + most_keys, end_of_seen)
+                yield replace(
+                    self, queries=queries, slots=self.slots[start:end], keys=self.keys[:, start:end]
+                )
 
 
-def _mask(queries: Numbers, positions: Numbers, keys: Numbers, window: float, like: Tensor) -> Tensor:
-    """[..., query, key], from the queries' places in the batch, the batch's positions, and a part's keys."""
-    place, position = send(np.stack([queries, positions[queries]]), like.device).unsqueeze(-1)
-    key_position, first, end = send(keys, like.device).unsqueeze(-2)
-    seen = (first <= place) & (place < end)
-    return as_mask(seen if window == math.inf else seen & (key_position > position - int(window)), like.dtype)
+class AttentionPlan:
+    """How all the layers of one kind attend in one step: the kernel calls, with their masks and indices."""
+
+    def __init__(
+        self,
+        parts: Sequence[AttentionPart],
+        pages: Pages,
+        *,
+        first_writer: int,
+        positions: Integers,
+        window: float,
+        softcap: float | None,
+        tuning: Tuning,
+        like: Tensor,
+    ) -> None:
+        """
+        `first_writer` is the index of the first writing row's token, and `positions` gives each token's place
+        in its text. `window` is the sliding window, or infinity. `like` is a layer's queries, whose shape,
+        dtype and device are taken.
+        """
+        plain_kernel = partial(plain, softcap=softcap)
+        # The fused kernels cannot cap scores.
+        fused_kernel = None if softcap else tuning.fused_kernel
+        kernel = fused_kernel or plain_kernel
+
+        self._store_calls: list[_InPlaceCall | _TiledCall] = []
+        tiles: list[AttentionPart] = []
+        for part in parts:
+            if tuning.queued and len(part.queries) < _QUERIES_WORTH_A_CALL:
+                tiles += part.cut(_TILE_QUERIES, _TILE_KEYS, positions, window)
+            elif fused_kernel and part.causal and len(part.queries) <= window:
+                self._store_calls.append(_InPlaceCall(kernel, part, causal=True))
+            elif fused_kernel and part.needs_no_mask(positions, window):
+                self._store_calls.append(_InPlaceCall(kernel, part))
+            else:
+                for piece in part.cut(_MASKED_QUERIES_AT_ONCE, len(part.slots), positions, window):
+                    mask = _mask_of_part(piece, positions, window, like)
+                    self._store_calls.append(_InPlaceCall(kernel, piece, mask=mask))
+        if tiles:
+            self._store_calls.append(_TiledCall(kernel, tiles, positions, window, like))
+        owners = [call.owners for call in self._store_calls]
+
+        if len(pages.rows):
+            # With so few queries to a page, ordinary operations are faster than the CPU's fused kernel.
+            is_float32_on_cpu = like.dtype == torch.float32 and not tuning.queued
+            page_kernel = plain_kernel if is_float32_on_cpu else kernel
+            self._pages_call = _PagesCall(page_kernel, pages, first_writer, window, like)
+            owners.append(self._pages_call.owners)
+        self._join = _Join(np.concatenate(owners), like)
+
+    def attend(
+        self, queries: Tensor, pool: Tensor, pages: Tensor | None, scale: float, sinks: Tensor | None
+    ) -> Tensor:
+        """One layer's attention, as [token * head, feature].
+
+        `pool` is the layer's store, [kv, kv head, slot, feature]. `pages` are its pages in use,
+        [kv, page, kv head, slot, feature], or None if no row is writing.
+        """
+        partials = [call(queries, pool, scale) for call in self._store_calls]
+        if pages is not None:
+            partials.append(self._pages_call(queries, pages, scale))
+        return self._join(partials, sinks)
 
 
-class InPlace:
-    """One call for one part, which reads the store where it lies.
+class _InPlaceCall:
+    """Attends to one part, reading the store where it lies. There is one result for each of its queries."""
 
-    Like `Tiled`, it takes queries as [key head, token, query head in its group, feature], and returns
-    outputs and weights in that order, with a token for each of `owners`.
+    def __init__(
+        self, kernel: Kernel, part: AttentionPart, *, mask: Tensor | None = None, causal: bool = False
+    ) -> None:
+        self.owners = np.arange(part.queries.start, part.queries.stop)
+        self._kernel = partial(kernel, causal=True) if causal else kernel
+        self._queries = slice(part.queries.start, part.queries.stop)
+        self._slots = slice(part.slots.start, part.slots.stop)
+        self._mask = mask
+        self._all_keys_visible = mask is None and not causal
+
+    def __call__(self, queries: Tensor, pool: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+        # The kernel's axis of batches is ours of kv heads.
+        queries = queries[:, self._queries]  # [kv head, query, group, feature]
+        cached = pool[:, :, None, self._slots]  # [kv, kv head, 1, slot, feature]
+        if self._all_keys_visible:
+            # The heads of a group can pass as more queries of one head. Larger matrix products are faster.
+            folded = queries.flatten(1, 2)[:, None]  # [kv head, 1, query * group, feature]
+            output, lse = self._kernel(folded, *cached, scale, None)
+            return output.reshape(queries.shape), lse.reshape(queries.shape[:3])
+        keys, values = cached.expand(-1, -1, queries.shape[2], -1, -1)  # [kv head, group, slot, feature]
+        output, lse = self._kernel(queries.transpose(1, 2), keys, values, scale, self._mask)
+        return output.transpose(1, 2), lse.transpose(1, 2)
+
+
+class _TiledCall:
+    """Attends to any number of small parts in one call, by gathering them and padding them to one size."""
+
+    def __init__(
+        self, kernel: Kernel, tiles: Sequence[AttentionPart], positions: Integers, window: float, like: Tensor
+    ) -> None:
+        height = max(len(tile.queries) for tile in tiles)
+        width = max(len(tile.slots) for tile in tiles)
+        owners = np.full((len(tiles), height), _PADDING)
+        # No query sees a key of all zeros, so that pads the keys.
+        keys = np.zeros((3, len(tiles), width), int)
+        # A mask does not hide a NaN, so a tile's slots are padded with its own first one.
+        slots = np.repeat([[tile.slots.start] for tile in tiles], width, axis=1)
+        for number, tile in enumerate(tiles):
+            owners[number, : len(tile.queries)] = np.arange(tile.queries.start, tile.queries.stop)
+            slots[number, : len(tile.slots)] += np.arange(len(tile.slots))
+            keys[:, number, : len(tile.slots)] = tile.keys
+        # Token 0 stands in for the padding queries, whose results `_Join` ignores.
+        queries = owners.clip(0)
+
+        self.owners = owners.ravel()
+        self._kernel = kernel
+        self._tile_count = len(tiles)
+        self._queries = send(queries.ravel(), like.device)
+        self._slots = send(slots.ravel(), like.device)
+        group = like.shape[2]
+        self._mask = _mask(queries.repeat(group, axis=1), keys, positions, window, like)[None]
+        """[1, tile, query * group, slot]"""
+
+    def __call__(self, queries: Tensor, pool: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+        # The kernel's batches are our kv heads, and its heads are our tiles.
+        queries = queries.index_select(1, self._queries)  # [kv head, tile * query, group, feature]
+        # [kv, kv head, tile, slot, feature]
+        cached = pool.index_select(2, self._slots).unflatten(2, (self._tile_count, -1))
+        # [kv head, tile, query * group, feature]
+        folded = queries.view(len(queries), self._tile_count, -1, queries.shape[3])
+        output, lse = self._kernel(folded, *cached, scale, self._mask)
+        return output.reshape(queries.shape), lse.reshape(queries.shape[:3])
+
+
+class _PagesCall:
+    """Attends to all pages in one call. There is one result for each page."""
+
+    def __init__(self, kernel: Kernel, pages: Pages, first_writer: int, window: float, like: Tensor) -> None:
+        self.owners = pages.rows + first_writer
+        self._kernel = kernel
+        self._queries = send(self.owners, like.device)
+        # How many tokens before its row's newest each slot lies. For an empty slot that is negative.
+        ages = pages.ages.reshape(-1, 1, 1, 1) - np.arange(PAGE)
+        visible = (ages >= 0) & (ages < window)
+        self._mask = as_mask(send(visible, like.device, bool), like.dtype)
+        """[page, 1, 1, slot]"""
+
+    def __call__(self, queries: Tensor, pages: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+        # The kernel's batches are our pages, and its queries are the heads of a group.
+        by_page = queries.transpose(0, 1).index_select(0, self._queries)  # [page, kv head, group, feature]
+        output, lse = self._kernel(by_page, *pages, scale, self._mask)
+        return output.transpose(0, 1), lse.transpose(0, 1)
+
+
+def _mask_of_part(part: AttentionPart, positions: Integers, window: float, like: Tensor) -> Tensor | None:
+    """[1, 1, query, slot], or None if nothing is hidden."""
+    if part.needs_no_mask(positions, window):
+        return None
+    queries = np.arange(part.queries.start, part.queries.stop)
+    return _mask(queries, part.keys, positions, window, like)[None, None]
+
+
+def _mask(queries: Integers, keys: Integers, positions: Integers, window: float, like: Tensor) -> Tensor:
+    """The mask [..., query, slot], for the indices [..., query] and a table of keys [3, ..., slot]."""
+    index, position = send(np.stack([queries, positions[queries]]), like.device).unsqueeze(-1)
+    key_position, first_query, end_query = send(keys, like.device).unsqueeze(-2)
+    visible = (first_query <= index) & (index < end_query)
+    if window != math.inf:
+        visible = visible & (key_position > position - int(window))
+    return as_mask(visible, like.dtype)
+
+
+class _Join:
+    """Weighs each token's partial results by the softmax of their `lse`, and adds them up.
+
+    Tokens have different numbers of results. A table lists each token's, and is padded with a *blank* result,
+    whose output is zero and whose `lse` is minus infinity. With `owners` of [0, 1, 2, 1, 2, 2]:
+
+        token 0:    0  blank  blank  sink
+        token 1:    1  3      blank  sink
+        token 2:    2  4      5      sink
+
+    The last column is for an *attention sink*, which some models have: a learnt score for each head, which
+    takes its share of the softmax and adds no value. So it is a result with an output of zero too, and with
+    that score as its `lse`. In other models it stays blank.
+
+    Gathering by a table, unlike scattering into a sum, adds in the same order every time on every device.
     """
 
-    def __init__(
-        self, part: AttentionPart, positions: Numbers, window: float, like: Tensor, causal: bool
-    ) -> None:
-        self._queries, self._slots = (slice(each.start, each.stop) for each in (part.queries, part.slots))
-        self.owners = np.arange(part.queries.start, part.queries.stop)
-        self._causal, self._mask = causal, None
-        if not causal and not part.needs_no_mask(positions, window):
-            self._mask = _mask(self.owners, positions, part.keys, window, like)[None, None]
+    def __init__(self, owners: Integers, like: Tensor) -> None:
+        heads, token_count, group, features = like.shape
+        blank, sink = len(owners), len(owners) + 1
+        result_count = len(owners) + 2
 
-    def __call__(self, kernel: Kernel, queries: Tensor, pool: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        queries, states = queries[:, self._queries], pool[:, :, None, self._slots]
-        if not self._causal and self._mask is None:
-            # A group's heads as more queries of one head: the matrix products are larger, and so faster.
-            output, weight = kernel(queries.flatten(1, 2)[:, None], *states, scale, None)
-            return output.reshape(queries.shape), weight.reshape(queries.shape[:3])
-        keys, values = states.expand(-1, -1, queries.shape[2], -1, -1)
-        causal = {"causal": True} if self._causal else {}
-        output, weight = kernel(queries.transpose(1, 2), keys, values, scale, self._mask, **causal)
-        return output.transpose(1, 2), weight.transpose(1, 2)
+        # The results in the order of their tokens. Those of padding sort first, and are dropped.
+        results = np.argsort(owners, kind="stable")[np.count_nonzero(owners == _PADDING) :]
+        tokens = owners[results]
+        columns = np.arange(len(results)) - np.searchsorted(tokens, tokens)
+        most_results = columns.max() + 1
+        table = np.full((token_count, most_results + 1), blank)
+        table[tokens, columns] = results
+        table[:, -1] = sink
 
-
-class Tiled:
-    """One call for any number of small parts, which are gathered and padded to one size."""
-
-    def __init__(
-        self, parts: Sequence[AttentionPart], positions: Numbers, window: float, like: Tensor, group: int
-    ) -> None:
-        height, width = max(len(part.queries) for part in parts), max(len(part.slots) for part in parts)
-        owners, keys = np.full((len(parts), height), -1), np.zeros((3, len(parts), width), int)
-        # A mask does not hide a NaN, so the padding is the part's own first slot.
-        slots = np.repeat([[part.slots.start] for part in parts], width, 1)
-        for at, part in enumerate(parts):
-            owners[at, : len(part.queries)] = np.arange(part.queries.start, part.queries.stop)
-            slots[at, : len(part.slots)] += np.arange(len(part.slots))
-            keys[:, at, : len(part.slots)] = part.keys
-        self.owners, queries = owners.ravel(), owners.clip(0)
-        self._queries, self._slots = send(queries.ravel(), like.device), send(slots.ravel(), like.device)
-        self._mask = _mask(queries.repeat(group, 1), positions, keys, window, like)[None]
-
-    def __call__(self, kernel: Kernel, queries: Tensor, pool: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        queries, tiles = queries.index_select(1, self._queries), self._mask.shape[1]
-        states = pool.index_select(2, self._slots).unflatten(2, (tiles, -1))
-        tiled = queries.view(len(queries), tiles, -1, queries.shape[3])
-        output, weight = kernel(tiled, *states, scale, self._mask)
-        return output.reshape(queries.shape), weight.reshape(queries.shape[:3])
-
-
-class Join:
-    """Weighs each token's partial outputs by their denominators, and adds them up, always in one order."""
-
-    def __init__(self, owners: Numbers, tokens: int, queries: Tensor) -> None:
-        """`owners` names the token of each partial output, or is -1 for padding."""
-        heads, _, group, features = queries.shape
-        order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
-        tokens_of = owners[order]
-        ranks = np.arange(len(order)) - np.searchsorted(tokens_of, tokens_of)
-        # Two more outputs, both zero: one pads the table, and one stands for a sink.
-        table = np.full((tokens, ranks.max() + 2), len(owners))
-        table[tokens_of, ranks], table[:, -1] = order, len(owners) + 1
-        offsets = np.arange(heads)[:, None] * (len(owners) + 2) * group + np.arange(group)
-        index = send(table * group, queries.device)[:, None] + send(offsets.reshape(-1, 1), queries.device)
+        # The same table for every head, as indices into [kv head, result, group] when that is flattened.
+        head_offsets = np.arange(heads)[:, None] * result_count * group + np.arange(group)
+        index = send(table * group, like.device)[:, None] + send(head_offsets.reshape(-1, 1), like.device)
         self._index = index.flatten(0, 1)
-        self._outputs = queries.new_zeros(heads, 2, group, features)
-        self._weights = queries.new_full((heads, 2, group), -math.inf, dtype=torch.float32)
+        """[token * head, column]"""
+        self._blank_and_sink_outputs = like.new_zeros(heads, 2, group, features)
+        self._blank_and_sink_lse = like.new_full((heads, 2, group), -math.inf, dtype=torch.float32)
 
     def __call__(self, partials: Sequence[tuple[Tensor, Tensor]], sinks: Tensor | None) -> Tensor:
-        """The whole, by [token and head, feature]. A sink is a score for each head that draws no value."""
-        outputs = torch.cat([*(output for output, _ in partials), self._outputs], 1)
-        weights = torch.cat([*(weight for _, weight in partials), self._weights], 1)
+        """The whole attention, as [token * head, feature]. `sinks` is [head]."""
+        outputs = torch.cat([*(output for output, _ in partials), self._blank_and_sink_outputs], 1)
+        lse = torch.cat([*(part_lse for _, part_lse in partials), self._blank_and_sink_lse], 1)
         if sinks is not None:
-            weights[:, -1] = sinks.view(len(weights), -1)
-        shares = weights.view(-1)[self._index].softmax(-1).to(outputs.dtype)
+            lse[:, -1] = sinks.view(len(lse), -1)
+        shares = lse.view(-1)[self._index].softmax(-1).to(outputs.dtype)
+        # One operation that gathers rows, weighs them and sums them.
         return functional.embedding_bag(
             self._index, outputs.flatten(0, 2), per_sample_weights=shares, mode="sum"
         )

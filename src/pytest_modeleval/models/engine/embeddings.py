@@ -1,4 +1,4 @@
-"""Sentence embeddings: the mean of an encoder's last hidden states."""
+"""Sentence embeddings, for finding items that paraphrase training data. This uses neither engine."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -11,15 +11,19 @@ from pytest_modeleval.files import encode
 from pytest_modeleval.models.checkpoint.source import locate
 from pytest_modeleval.models.engine.hub_code import hide_hub_kernels
 
-MAX_TOKENS = 256
-_BATCH = 16
+_MOST_TOKENS = 256
+_BATCH_SIZE = 16
+_ENCODER_FILES = ("*.json", "*.safetensors", "*.txt", "*.model")
 
 
 class Embedder:
+    """Embeds a text as the mean of an encoder's last hidden states, scaled to length 1."""
+
     def __init__(self, name: str) -> None:
+        """`name` is a folder or a hub id. Raises `Misuse` if that model cannot embed text."""
         if not (find_spec("torch") and find_spec("transformers")):
             raise Misuse("--embeddings needs torch. Install pytest-modeleval with its extra [hf].")
-        folder = locate(name, ["*.json", "*.safetensors", "*.txt", "*.model"], "--embeddings").folder
+        folder = locate(name, _ENCODER_FILES, "--embeddings").folder
         hide_hub_kernels()
         import torch
         from transformers import AutoModel, AutoTokenizer, logging
@@ -40,18 +44,25 @@ class Embedder:
             ) from None
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """A vector of length 1 for each text. Tokens past `MAX_TOKENS` are left out."""
+        """The embeddings, as [text, width]. Only the first `_MOST_TOKENS` tokens of a text count."""
+        # Texts of like length share a batch, so that there is little padding.
+        by_length = np.argsort([len(text) for text in texts])
+        batches = []
+        for start in range(0, len(texts), _BATCH_SIZE):
+            batches.append(self._embed([texts[index] for index in by_length[start : start + _BATCH_SIZE]]))
+        in_given_order: NDArray[np.float32] = np.concatenate(batches)[np.argsort(by_length)]
+        return in_given_order
+
+    def _embed(self, texts: list[str]) -> NDArray[np.float32]:
         import torch
 
-        order = np.argsort([len(text) for text in texts])
-        vectors = []
-        for start in range(0, len(order), _BATCH):
-            batch = [encode(texts[at]).decode() for at in order[start : start + _BATCH]]
-            tokens = self._tokenizer(
-                batch, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
-            ).to(self._device)
-            with torch.inference_mode():
-                sums = (self._model(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1)
-            vectors.append(torch.nn.functional.normalize(sums).cpu().numpy())
-        ordered: NDArray[np.float32] = np.concatenate(vectors)[np.argsort(order)]
-        return ordered
+        # A tokenizer refuses half a character, which the round trip turns into an escape.
+        valid_texts = [encode(text).decode() for text in texts]
+        inputs = self._tokenizer(
+            valid_texts, padding=True, truncation=True, max_length=_MOST_TOKENS, return_tensors="pt"
+        ).to(self._device)
+        with torch.inference_mode():
+            hidden = self._model(**inputs).last_hidden_state  # [text, token, width]
+            sums = (hidden * inputs["attention_mask"][..., None]).sum(1)
+        # The sum and the mean have the same direction.
+        return torch.nn.functional.normalize(sums).cpu().numpy()

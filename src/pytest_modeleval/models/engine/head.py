@@ -1,91 +1,141 @@
-"""A model's output layer, run apart from the rest, so that a long text's logits never exist all at once."""
+"""Runs a model's output layer (its *head*) apart from the rest, and makes log-probabilities with it.
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+Logits are [token, vocabulary], which is far larger than the hidden states, and most tokens of a step need
+none. So the forward pass is stopped just before the output layer. The layer is then applied to the tokens
+that matter, and when scoring, to a few of them at a time.
+
+Some models do more after that layer, such as scaling or capping the logits. No family is known here by name:
+`Head` tries the model once, and if the layer alone gives other logits, it has the model finish them.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pytest_modeleval.models.checkpoint.encoded import PassageScores, TokenPassage
+from pytest_modeleval.models.engine.hardware import send
 from pytest_modeleval.models.engine.job import EngineJob
-from pytest_modeleval.models.engine.tuning import send
 
-Scoring = Sequence[tuple[EngineJob, TokenPassage]]
+Scoring = list[tuple[EngineJob, TokenPassage]]
+"""The passages that one forward pass scores, each with its job."""
+
+_FEWEST_TOKENS_AT_ONCE = 64
+
+_TRIAL_MAGNITUDE = 50
+"""Hidden states this large give logits large enough for a cap to show."""
 
 
 class Head:
-    def __init__(self, model: Any, one_token: Callable[[], Tensor], logits_at_once: int) -> None:
-        """`one_token` runs the model on any one token, and returns its logits."""
-        self._layer, self._one_token = model.get_output_embeddings(), one_token
-        sample = self.hidden(one_token)
-        loud = torch.linspace(-50, 50, sample.shape[-1]).to(sample)[None]
-        logits = self._through_model(loud)
-        self._plain = torch.equal(logits.float(), self._layer(loud).to(logits.device).float())
-        self._rows = max(64, logits_at_once // logits.shape[-1])
+    def __init__(self, model: Any, run_one_token: Callable[[], Tensor], logits_at_once: int) -> None:
+        """`run_one_token` runs the model on any one token, and returns its logits."""
+        self._layer = model.get_output_embeddings()
+        self._run_one_token = run_one_token
+
+        sample = self.hidden(run_one_token)
+        trial = torch.linspace(-_TRIAL_MAGNITUDE, _TRIAL_MAGNITUDE, sample.shape[-1]).to(sample)[None]
+        logits = self._logits_through_model(trial)
+        self._layer_suffices = torch.equal(logits.float(), self._layer(trial).to(logits.device).float())
+        vocabulary = logits.shape[-1]
+        self._tokens_at_once = max(_FEWEST_TOKENS_AT_ONCE, logits_at_once // vocabulary)
 
     def hidden(self, forward: Callable[[], object]) -> Tensor:
-        """What a forward pass hands to the output layer, by [token, feature]. The pass ends there."""
+        """Run a forward pass up to the output layer, and return that layer's input as [token, width]."""
 
         def stop(_: Any, inputs: tuple[Tensor, ...]) -> None:
-            raise _Reached(inputs[0])
+            raise _ReachedHead(inputs[0])
 
         with self._layer.register_forward_pre_hook(stop):
             try:
                 forward()
-            except _Reached as reached:
+            except _ReachedHead as reached:
                 hidden: Tensor = reached.args[0]
                 return hidden.flatten(0, -2)
         raise RuntimeError("the model did not call its output layer")
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._layer(hidden) if self._plain else self._through_model(hidden)
+        """From [token, width] to [token, vocabulary]."""
+        if self._layer_suffices:
+            logits: Tensor = self._layer(hidden)
+            return logits
+        return self._logits_through_model(hidden)
 
     def score(self, hidden: Tensor, scoring: Scoring) -> Tensor:
-        """A table for `deliver_scores`. Like `hidden`, it has a row for each target of each passage."""
-        top, width = _widths(scoring)
-        wanted = np.zeros((len(hidden), 1 + width), int)
-        for _, passage, rows in _rows(scoring):
-            wanted[rows, 0] = passage.targets
-            if passage.at_ids is not None:
-                wanted[rows, 1 : 1 + passage.at_ids.shape[1]] = passage.at_ids
-        tables = []
-        for start in range(0, len(hidden), self._rows):
-            rows = slice(start, start + self._rows)
-            logprobs = self.logits(hidden[rows]).log_softmax(-1, dtype=torch.float32)
-            best, ids = logprobs.topk(top) if top > 1 else logprobs.max(-1, keepdim=True)
-            at = logprobs.gather(1, send(wanted[rows], logprobs.device))
-            tables.append(torch.cat([ids.float(), best, at], 1))
-        return torch.cat(tables)
+        """A table for `deliver_scores`. Like `hidden`, it has a row for each target of each passage.
 
-    def _through_model(self, hidden: Tensor) -> Tensor:
-        """Logits with whatever the model does after its output layer, such as scaling or capping them."""
+        It is one float32 tensor, so that it comes back from the device in one piece. Its columns are:
+
+            | the top ids | their log-probabilities | the target's log-probability | those of `at_ids` |
+        """
+        widths = _table_widths(scoring)
+        wanted_ids = np.zeros((len(hidden), 1 + widths.at_ids), int)
+        for _, passage, rows in _table_rows(scoring):
+            wanted_ids[rows, 0] = passage.targets
+            if passage.at_ids is not None:
+                wanted_ids[rows, 1 : 1 + passage.at_ids.shape[1]] = passage.at_ids
+
+        pieces = []
+        for start in range(0, len(hidden), self._tokens_at_once):
+            rows = slice(start, start + self._tokens_at_once)
+            logprobs = self.logits(hidden[rows]).log_softmax(-1, dtype=torch.float32)
+            if widths.top > 1:
+                top_logprobs, top_ids = logprobs.topk(widths.top)
+            else:
+                top_logprobs, top_ids = logprobs.max(-1, keepdim=True)
+            wanted_logprobs = logprobs.gather(1, send(wanted_ids[rows], logprobs.device))
+            pieces.append(torch.cat([top_ids.float(), top_logprobs, wanted_logprobs], 1))
+        return torch.cat(pieces)
+
+    def _logits_through_model(self, hidden: Tensor) -> Tensor:
+        """Run the model on one token, and swap `hidden` in as the input of its output layer."""
         with self._layer.register_forward_pre_hook(lambda *_: hidden[None]):
-            return self._one_token()[0]
+            return self._run_one_token()[0]
+
+
+class _ReachedHead(BaseException):
+    """Ends a forward pass. It is no `Exception`, so that the model's own code lets it through."""
 
 
 def deliver_scores(numbers: Any, scoring: Scoring) -> None:
-    """Give each job its rows of the table that `Head.score` made."""
-    top, width = _widths(scoring)
-    ids, best, at = np.split(numbers.reshape(-1, 2 * top + 1 + width), [top, 2 * top], axis=1)
-    for job, passage, rows in _rows(scoring):
-        asked = 0 if passage.at_ids is None else passage.at_ids.shape[1]
-        greedy = bool((ids[rows, 0] == passage.targets).all())
-        tops = ids[rows, : passage.top], best[rows, : passage.top]
-        job.score(PassageScores(at[rows, 0], greedy, *tops, at[rows, 1 : 1 + asked]))
+    """Give each job its rows of the table that `Head.score` made. `numbers` is that table, in NumPy."""
+    widths = _table_widths(scoring)
+    table = numbers.reshape(-1, 2 * widths.top + 1 + widths.at_ids)
+    top_ids, top_logprobs, wanted_logprobs = np.split(table, [widths.top, 2 * widths.top], axis=1)
+    for job, passage, rows in _table_rows(scoring):
+        at_count = 0 if passage.at_ids is None else passage.at_ids.shape[1]
+        scores = PassageScores(
+            logprobs=wanted_logprobs[rows, 0],
+            greedy=bool((top_ids[rows, 0] == passage.targets).all()),
+            top_ids=top_ids[rows, : passage.top],
+            top_logprobs=top_logprobs[rows, : passage.top],
+            at_logprobs=wanted_logprobs[rows, 1 : 1 + at_count],
+        )
+        job.add_scores(scores)
 
 
-def _widths(scoring: Scoring) -> tuple[int, int]:
-    """The most top tokens, and the most given ones, that any passage wants."""
-    given = [passage.at_ids.shape[1] for _, passage in scoring if passage.at_ids is not None]
-    return max([1, *(passage.top for _, passage in scoring)]), max(given, default=0)
+class _Widths(NamedTuple):
+    """The most tokens of each kind that any passage wants at each target."""
+
+    top: int
+    at_ids: int
 
 
-def _rows(scoring: Scoring) -> Iterator[tuple[EngineJob, TokenPassage, slice]]:
+def _table_widths(scoring: Scoring) -> _Widths:
+    # The likeliest token is always needed, to tell whether the targets are the greedy ones.
+    top, at_ids = 1, 0
+    for _, passage in scoring:
+        top = max(top, passage.top)
+        if passage.at_ids is not None:
+            at_ids = max(at_ids, passage.at_ids.shape[1])
+    return _Widths(top, at_ids)
+
+
+def _table_rows(scoring: Scoring) -> Iterator[tuple[EngineJob, TokenPassage, slice]]:
+    """Each job and passage, with the passage's rows of the table."""
     start = 0
     for job, passage in scoring:
-        yield job, passage, slice(start, start := start + len(passage.targets))
-
-
-class _Reached(BaseException):
-    """Ends a forward pass. It is no `Exception`, so that the model's own code lets it through."""
+        end = start + len(passage.targets)
+        yield job, passage, slice(start, end)
+        start = end

@@ -10,6 +10,7 @@ from copy import deepcopy
 from typing import Any
 
 _IMPLEMENTATIONS = ("_attn_implementation", "_experts_implementation")
+"""Settings that choose the code of a layer. They change how fast it is, and not what it computes."""
 
 
 def hide_hub_kernels() -> None:
@@ -23,7 +24,7 @@ def without_hub_kernels(config: Any) -> Any:
     """A copy of a model's configuration that needs no kernel from the hub."""
     config = deepcopy(config)
     for setting in _IMPLEMENTATIONS:
-        # These may name a repository, or stand for one. They choose how fast a layer is, and not what it is.
+        # Any value but "eager" may name a repository, or stand for one. None lets transformers choose.
         if getattr(config, setting, None) != "eager":
             setattr(config, setting, None)
     for part in (config, config.get_text_config()):

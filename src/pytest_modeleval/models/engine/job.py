@@ -1,4 +1,8 @@
-"""One request on its way to a reply, whichever engine serves it."""
+"""One request on its way to a reply, and what an engine must offer to serve such jobs.
+
+A job either *writes* (it generates text) or *scores* (it is a log-probability request). The engine feeds it
+tokens, or the scores of its passages. The job itself decides when it is complete, and resolves its future.
+"""
 
 import math
 import time
@@ -9,17 +13,14 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pytest_modeleval.errors import ModelError
-from pytest_modeleval.models.checkpoint.encoded import (
-    Encoded,
-    PassageScores,
-    TokenPassage,
-    by_text,
-    token_scores,
-)
+from pytest_modeleval.models.checkpoint.encoded import Encoded, PassageScores, TokenPassage, token_scores
 from pytest_modeleval.models.checkpoint.output import Output
 from pytest_modeleval.records import Reply, Request
 
-NOT_A_NUMBER = (
+BATCHES_AHEAD = 4
+"""An engine takes this many batches of jobs ahead of time, to see which of them go well together."""
+
+_NOT_A_NUMBER = (
     "the model's logits are NaN or infinite. Its weights may have diverged; "
     "if it ran in float16, try --modeleval-dtype float32."
 )
@@ -29,90 +30,132 @@ NOT_A_NUMBER = (
 class EngineJob:
     request: Request
     encoded: Encoded
+    """The request as token ids: its prompt, and any continuations to score."""
     future: Future[Reply]
     output: Output
+    """Decodes the tokens that are written, and looks for stop strings."""
     end_ids: Container[int]
+    """The tokens that end a reply."""
     on_token: Callable[[], None]
-    alone: bool = False
-    """It was submitted by itself, like a turn of a conversation, so later prompts may extend its own."""
-    generated: list[int] = field(default_factory=list)
+    """Called for each token that is written."""
+    submitted_alone: bool = False
+    """It came by itself, as a turn of a conversation does, so a later prompt may well extend its own."""
     started: float | None = None
+    generated: list[int] = field(default_factory=list)
     passages: list[TokenPassage] = field(init=False)
+    """The runs of tokens to score: one for each continuation, or for each window of a long document.
+
+    A passage's inputs begin with the prompt's last token. Empty for a job that writes.
+    """
     scored: list[PassageScores] = field(default_factory=list)
+    """The scores of the first passages, in their order."""
 
     def __post_init__(self) -> None:
         self.passages = self.encoded.passages()
 
     @property
     def done(self) -> bool:
-        """Answered, failed or cancelled."""
+        """Whether it was answered, failed or was cancelled."""
         return self.future.done()
 
-    def start(self) -> None:
-        self.started = self.started or time.perf_counter()
+    @property
+    def unscored_passages(self) -> list[TokenPassage]:
+        return self.passages[len(self.scored) :]
 
-    def add(self, token: int | None) -> None:
-        """Take the next token; None stands for logits that are not numbers."""
+    def start(self) -> None:
+        """Start the clock for `Reply.seconds`, unless it runs already."""
+        if self.started is None:
+            self.started = time.perf_counter()
+
+    def add_token(self, token: int | None) -> None:
+        """Take the next token, and reply if it is the last. None stands for logits that are not numbers."""
         if token is None:
-            return self.fail(NOT_A_NUMBER)
+            self._fail(_NOT_A_NUMBER)
+            return
         self.generated.append(token)
         self.on_token()
-        ended = token in self.end_ids
-        stopped = self.output.skip() if ended else self.output.add(token)
-        if ended or stopped or len(self.generated) == self.request.decoding.max_new_tokens:
-            text, ends, stopped = self.output.finish()
-            reason = "stop" if ended or stopped else "length"
-            self._reply(output=text, token_ends=ends, finish_reason=reason, **self.output.markup)
-        return None
+        if token in self.end_ids:
+            self.output.skip()
+            stopped = True
+        else:
+            stopped = self.output.add(token)
+        if stopped or len(self.generated) == self.request.decoding.max_new_tokens:
+            finished = self.output.finish()
+            self._reply(
+                output=finished.text,
+                token_ends=finished.token_ends,
+                finish_reason="stop" if stopped or finished.stopped else "length",
+                **self.output.markup,
+            )
 
-    def score(self, scored: PassageScores) -> None:
-        """Take what the model made of the next passage."""
-        self.scored.append(scored)
+    def add_scores(self, scores: PassageScores) -> None:
+        """Take the scores of the next passage, and reply if it is the last."""
+        self.scored.append(scores)
         if len(self.scored) < len(self.passages):
-            return None
-        texts, parts = self.request.continuations, by_text(self.passages, self.scored)
-        sums = [sum(float(part.logprobs.sum(dtype=float)) for part in text) for text in parts]
-        if not all(map(math.isfinite, sums)):
-            return self.fail(NOT_A_NUMBER)
-        tokens = dict(zip(texts, map(token_scores, parts, self.encoded.ends), strict=False))
-        return self._reply(logprobs=dict(zip(texts, sums, strict=True)), tokens=tokens or None)
+            return
 
-    def fail(self, why: str) -> None:
-        fail(self.future, ModelError(why))
+        texts = self.request.continuations
+        scores_by_text: list[list[PassageScores]] = [[] for _ in texts]
+        for passage, passage_scores in zip(self.passages, self.scored, strict=True):
+            scores_by_text[passage.continuation].append(passage_scores)
+
+        logprobs = {}
+        tokens = {}
+        for number, (text, parts) in enumerate(zip(texts, scores_by_text, strict=True)):
+            logprobs[text] = sum(float(part.logprobs.sum(dtype=float)) for part in parts)
+            if not math.isfinite(logprobs[text]):
+                self._fail(_NOT_A_NUMBER)
+                return
+            if self.encoded.token_ends:
+                tokens[text] = token_scores(parts, self.encoded.token_ends[number])
+        self._reply(logprobs=logprobs, tokens=tokens or None)
 
     def fail_for_memory(self) -> None:
+        """Give up on a job that runs out of memory even in a batch of its own."""
         if self.encoded.window:
-            return self.fail(
+            self._fail(
                 f"there is not enough memory to read {self.encoded.window} tokens at once. "
                 "Free some, set a smaller window, or try --modeleval-dtype bfloat16."
             )
-        return self.fail(
-            f"there is not enough memory for this prompt of {len(self.encoded.prompt)} tokens, even alone. "
-            "Free some, shorten it, lower max_new_tokens, or try --modeleval-dtype bfloat16."
-        )
+        else:
+            self._fail(
+                f"there is not enough memory for this prompt of {len(self.encoded.prompt)} tokens, even "
+                "alone. Free some, shorten it, lower max_new_tokens, or try --modeleval-dtype bfloat16."
+            )
+
+    def _fail(self, reason: str) -> None:
+        fail_future(self.future, ModelError(reason))
 
     def _reply(self, **fields: Any) -> None:
-        seconds = time.perf_counter() - self.started if self.started else None
-        fields |= {"prompt_tokens": len(self.encoded.prompt), "output_tokens": len(self.generated)}
+        reply = Reply(
+            seconds=None if self.started is None else time.perf_counter() - self.started,
+            prompt_tokens=len(self.encoded.prompt),
+            output_tokens=len(self.generated),
+            **fields,
+        )
+        # Another thread may have cancelled or failed it meanwhile.
         with suppress(InvalidStateError):
-            self.future.set_result(Reply(seconds=seconds, **fields))
+            self.future.set_result(reply)
 
 
-def fail(future: Future[Reply], error: Exception) -> None:
-    """Fail a future, unless its caller has cancelled it."""
+def fail_future(future: Future[Reply], error: Exception) -> None:
+    """Fail a future, unless it is done already, as it is if its caller cancelled it."""
     with suppress(InvalidStateError):
         future.set_exception(error)
 
 
 class Engine(Protocol):
-    @property
-    def room(self) -> int:
-        """How many more jobs it would look ahead to."""
+    """Serves jobs in batches. Only the worker thread calls it."""
 
     @property
-    def busy(self) -> bool: ...
+    def room(self) -> int:
+        """How many more jobs it would take now."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether it has jobs left."""
 
     def add(self, job: EngineJob) -> None: ...
 
     def step(self) -> None:
-        """Do a little of the work."""
+        """Run one batch. Running out of memory is no error: the engine goes on with smaller batches."""

@@ -1,94 +1,90 @@
-"""A transformers checkpoint, LoRA adapter or hub id as a `Model`.
+"""A checkpoint as a `Model`: its identity, and the thread that loads its weights and serves requests.
 
-Importing torch takes seconds, so this module leaves it until something is needed that `memo` does not know.
+Importing torch takes seconds, and loading weights takes more. A run whose replies are all cached needs
+neither. So a `LocalModel` takes what it can from `memo`, and loads the weights at its first request.
 """
 
-import gc
-import sys
+import atexit
 import threading
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
-from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pytest_modeleval.errors import Misuse
+from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
 from pytest_modeleval.models.backend import Checked, Memo, Model, ModelOptions
-from pytest_modeleval.models.engine.device import choose_device, memory_to_spread_over
+from pytest_modeleval.models.checkpoint.reader import CheckpointReader, gc_paused_to_import
 from pytest_modeleval.models.engine.hub_code import hide_hub_kernels
-from pytest_modeleval.models.engine.job import Engine
-from pytest_modeleval.models.engine.quantized import package_versions, quantization_of, require_quantizer
-from pytest_modeleval.models.engine.worker import Worker
+from pytest_modeleval.models.engine.job import Engine, EngineJob, fail_future
+from pytest_modeleval.models.engine.support import (
+    can_share_prefixes,
+    choose_device,
+    memory_to_spread_over,
+    quantizer_versions,
+    require_quantizer,
+)
 from pytest_modeleval.records import Identity, Reply, Request, Tokenizer, digest
 
 if TYPE_CHECKING:
-    from pytest_modeleval.models.checkpoint.architecture import Architecture
     from pytest_modeleval.models.checkpoint.prompter import Prompter
 
 ENGINE_VERSION = 5
-"""Raise it with any change to this package that can change a reply or a refusal: caches are keyed by it."""
+"""Caches are keyed on this. Raise it with any change that can alter a checkpoint's reply or a refusal.
+
+That includes changes to `models/checkpoint/`. Then run `python -m tests.models.engine.recording`.
+"""
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "peft")
+"""Caches are keyed on the versions of these too."""
+
+_SECONDS_TO_EXIT = 10
+"""How long the process waits, as it ends, for the worker to finish its step."""
 
 
 class LocalModel(Model):
+    """A transformers checkpoint or a LoRA adapter, from a folder or the hub, run in this process."""
+
     def __init__(self, options: ModelOptions, memo: Memo) -> None:
-        try:
-            versions: list[Any] = [ENGINE_VERSION, *map(version, _LIBRARIES)]
-        except PackageNotFoundError as error:
-            raise Misuse(
-                f"{options.name}: not a stored run or a .jsonl file, and running a checkpoint needs "
-                f"{error.name}. Check the name, or install pytest-modeleval with its extra [hf]."
-            ) from None
-        from pytest_modeleval.models.checkpoint.files import CONFIG, find_checkpoint, read_settings
+        versions = _code_versions(options.name)
+        # This needs safetensors, so it comes after the check that the libraries are installed.
+        from pytest_modeleval.models.checkpoint.files import find_checkpoint
 
         hide_hub_kernels()
-        self._memo = memo
         self._checkpoint = checkpoint = find_checkpoint(options)
-        with _importing("torch"):
+        with gc_paused_to_import("torch"):
             self._device, self._dtype = choose_device(options, memo)
         self._spread = memory_to_spread_over(self._device, checkpoint.weight_bytes(self._dtype), memo)
-        self._quantization = quantization_of(read_settings(checkpoint.model.folder / CONFIG))
+        self._quantization = checkpoint.quantization()
         if self._quantization:
-            versions += [self._device, package_versions()]
-        self._lock = threading.Lock()
-        self._opened: tuple[Architecture, Prompter] | None = None
-        self._worker = Worker(self._load)
+            # Whether it can run at all depends on these, and that answer is cached.
+            versions += [self._device, quantizer_versions()]
+        self._reader = CheckpointReader(checkpoint, versions, memo)
+        self._worker = _Worker(self._load)
 
-        content, tokenizer = checkpoint.hashes(memo)
-        self._content = digest([content, versions])
-        facts = memo(["local model", self._content], self._facts)
+        facts = memo(["local model", self._reader.key], self._read_facts)
         named = checkpoint.adapter or checkpoint.model
+        kind_of_device = self._device.partition(":")[0]
         self.identity = Identity(
             name=named.name,
             backend="transformers",
-            hash=content,
+            hash=self._reader.hashes.whole,
             commit=named.commit,
             base=checkpoint.model.name if checkpoint.adapter else None,
-            device=self._device.partition(":")[0],
+            device=kind_of_device,
             dtype=self._dtype,
             quantization=facts["quantization"],
             engine="generate" if self._spread else facts["engine"],
-            tokenizer=Tokenizer(hash=tokenizer, **facts["tokenizer"]),
+            tokenizer=Tokenizer(hash=self._reader.hashes.tokenizer, **facts["tokenizer"]),
         )
-        self.cache_key = digest([self._content, self.identity.device, self._dtype])
+        self.cache_key = digest([self._reader.key, kind_of_device, self._dtype])
 
     @property
     def tokens_generated(self) -> int:
         return self._worker.tokens_generated
 
     def check(self, requests: Sequence[Request]) -> Checked:
-        def compute() -> list[Any]:
-            checked = self._open()[1].check(requests)
-            return [checked.tokens, list(checked.refused.items())]
-
-        # As text, because a template shows the keys of tools and their arguments in the order given.
-        asked = [digest(repr(_unseeded(request))) for request in requests]
-        tokens, refused = self._memo(
-            ["check", self._content, self._checkpoint.tokenizer.name, digest(asked)], compute
-        )
-        return Checked(tokens, dict(refused))
+        return self._reader.check(requests)
 
     def submit(self, requests: Sequence[Request]) -> list[Future[Reply]]:
         return self._worker.submit(requests)
@@ -96,55 +92,139 @@ class LocalModel(Model):
     def close(self) -> None:
         self._worker.stop("The model was closed.")
 
-    def _open(self) -> tuple["Architecture", "Prompter"]:
-        with self._lock:
-            if not self._opened:
-                with _importing("pytest_modeleval.models.checkpoint.prompter"):
-                    from pytest_modeleval.models.checkpoint.architecture import read_architecture
-                    from pytest_modeleval.models.checkpoint.prompter import Prompter
-
-                try:
-                    architecture = read_architecture(self._checkpoint)
-                    prompter = Prompter(self._checkpoint.tokenizer, architecture)
-                finally:
-                    self._checkpoint.require_unchanged()
-                self._opened = architecture, prompter
-            return self._opened
-
-    def _facts(self) -> dict[str, Any]:
-        architecture, prompter = self._open()
-        name = self._checkpoint.model.name
+    def _read_facts(self) -> dict[str, Any]:
+        """The parts of the identity that only transformers can tell, as JSON values for `memo`."""
+        architecture = self._reader.prompter().architecture
+        method = None
+        if self._quantization:
+            method = require_quantizer(self._checkpoint.model.name, self._quantization, self._device)
         return {
-            "engine": "shared-prefix" if architecture.shares_prefixes else "generate",
-            "quantization": self._quantization and require_quantizer(name, self._quantization, self._device),
-            "tokenizer": {
-                "probe": prompter.probe(),
-                "end_ids": sorted(prompter.end_ids),
-                "chat_template": prompter.template.source,
-            },
+            "engine": "shared-prefix" if can_share_prefixes(architecture) else "generate",
+            "quantization": method,
+            "tokenizer": self._reader.describe_tokenizer(),
         }
 
     def _load(self) -> tuple["Prompter", Engine]:
-        architecture, prompter = self._open()
-        with _importing(f"{__package__}.weights"):
+        prompter = self._reader.prompter()
+        with gc_paused_to_import(f"{__package__}.weights"):
             from pytest_modeleval.models.engine.weights import load_engine
 
-        return prompter, load_engine(self._checkpoint, architecture, self._device, self._dtype, self._spread)
+        engine = load_engine(self._checkpoint, prompter.architecture, self._device, self._dtype, self._spread)
+        return prompter, engine
 
 
-def _unseeded(request: Request) -> Request:
-    return replace(request, seed=0, decoding=request.decoding.model_copy(update={"seed": 0}))
-
-
-@contextmanager
-def _importing(module: str) -> Iterator[None]:
-    """Pause the garbage collector, which takes a third of the time to import torch and transformers."""
-    if module in sys.modules or not gc.isenabled():
-        yield
-        return
-    gc.disable()
+def _code_versions(model_name: str) -> list[Any]:
+    """Our version and the libraries'. Raises `Misuse` if one of them is not installed."""
     try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+        return [ENGINE_VERSION, *map(version, _LIBRARIES)]
+    except PackageNotFoundError as error:
+        raise Misuse(
+            f"{model_name}: not a stored run or a .jsonl file, and running a checkpoint needs "
+            f"{error.name}. Check the name, or install pytest-modeleval with its extra [hf]."
+        ) from None
+
+
+class _Submission(NamedTuple):
+    request: Request
+    future: Future[Reply]
+    alone: bool
+    """See `EngineJob.submitted_alone`."""
+
+
+class _Worker:
+    """The one thread that touches the weights. It starts, and loads them, when the first request comes.
+
+    Any thread may submit requests. The worker moves them from its queue to the engine as the engine has room,
+    and steps the engine for as long as it has work. A `ModelError` in tokenizing fails that one request. Any
+    other error stops the worker, and fails every unfinished and later request with `RunStopped`.
+    """
+
+    def __init__(self, load: Callable[[], tuple["Prompter", Engine]]) -> None:
+        self.tokens_generated = 0
+        self._load = load
+        self._thread = threading.Thread(target=self._run, name="modeleval-model", daemon=True)
+        self._changed = threading.Condition()
+        """Guards the three attributes below, and wakes the thread."""
+        self._queue: deque[_Submission] = deque()
+        self._unfinished: set[Future[Reply]] = set()
+        self._stop_reason: str | None = None
+
+    def submit(self, requests: Sequence[Request]) -> list[Future[Reply]]:
+        futures: list[Future[Reply]] = [Future() for _ in requests]
+        with self._changed:
+            for request, future in zip(requests, futures, strict=True):
+                if self._stop_reason:
+                    fail_future(future, RunStopped(self._stop_reason))
+                    continue
+                self._unfinished.add(future)
+                future.add_done_callback(self._forget)
+                self._queue.append(_Submission(request, future, alone=len(requests) == 1))
+            never_started = self._thread.ident is None
+            if self._queue and never_started:
+                atexit.register(self._stop_at_exit)
+                self._thread.start()
+            self._changed.notify()
+        return futures
+
+    def stop(self, reason: str) -> None:
+        """Fail all that is unfinished, without waiting for the thread. The first reason given is kept."""
+        with self._changed:
+            self._stop_reason = self._stop_reason or reason
+            self._queue.clear()
+            unfinished = list(self._unfinished)
+            self._changed.notify()
+        for future in unfinished:
+            fail_future(future, RunStopped(self._stop_reason))
+
+    def _forget(self, future: Future[Reply]) -> None:
+        with self._changed:
+            self._unfinished.discard(future)
+        if future.cancelled():
+            # Without this, `concurrent.futures.wait` does not see a cancelled future as done.
+            future.set_running_or_notify_cancel()
+
+    def _stop_at_exit(self) -> None:
+        """The interpreter aborts if it shuts down while a thread is inside torch."""
+        self.stop("The process is ending.")
+        self._thread.join(_SECONDS_TO_EXIT)
+
+    def _run(self) -> None:
+        try:
+            prompter, engine = self._load()
+            import torch
+
+            with torch.inference_mode():
+                while True:
+                    for submission in self._wait_for_work(engine):
+                        self._add_job(submission, prompter, engine)
+                    if self._stop_reason:
+                        break
+                    if engine.busy:
+                        engine.step()
+        except RunStopped as error:
+            self.stop(str(error))
+        except BaseException as error:
+            self.stop(f"The model failed: {describe(error)}")
+        finally:
+            atexit.unregister(self._stop_at_exit)
+
+    def _wait_for_work(self, engine: Engine) -> list[_Submission]:
+        """Sleep while there is nothing to do. Then take as much from the queue as the engine has room for."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or engine.busy or self._stop_reason)
+            return [self._queue.popleft() for _ in range(min(engine.room, len(self._queue)))]
+
+    def _add_job(self, submission: _Submission, prompter: "Prompter", engine: Engine) -> None:
+        request, future, alone = submission
+        if future.done():
+            return
+        try:
+            encoded = prompter.encode(request)
+        except ModelError as error:
+            fail_future(future, error)
+            return
+        output = prompter.output(request, encoded)
+        engine.add(EngineJob(request, encoded, future, output, prompter.end_ids, self._count_token, alone))
+
+    def _count_token(self) -> None:
+        self.tokens_generated += 1

@@ -1,4 +1,11 @@
-"""Faster layers for a float32 model on the CPU. Above all, weights are laid out for their kernel once."""
+"""Makes a float32 model faster on an x86 CPU, by swapping some of its layers. Arithmetic stays in float32.
+
+- Each linear layer's weights are *packed*: laid out once as their kernel wants them, and not at every call.
+- Weights that float16 holds exactly, as it does those of most checkpoints saved in 16 bits, are packed as
+  float16. Each step then reads half the memory.
+- Layers that read the same input, such as the projections for queries, keys and values, become one product.
+- RMS norms make fewer passes over their input.
+"""
 
 import math
 import os
@@ -11,27 +18,97 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from pytest_modeleval.models.engine.memory import return_freed_memory
-
-_USUAL_ROWS = 64
-_MOST_AT_ONCE = 4
-"""Packing a layer takes one core, and a second copy of its weights."""
-_MODULES_BETWEEN_RETURNS = 16
-"""Returning the old weights' memory keeps the peak low, but each time the scratch space goes with it."""
-_SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+from pytest_modeleval.models.engine.hardware import return_freed_memory
 
 Product = Callable[[Tensor], Tensor]
+"""A linear layer as a function, from [..., input] to [..., output]."""
+
+_LAYERS_WITH_ONE_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+
+_USUAL_TOKENS = 64
+"""The size of batch that the float32 layout is chosen for. It serves any other size too."""
+
+_MOST_THREADS = 4
+"""Packing a layer takes one core, and a second copy of its weights."""
+
+_MODULES_BETWEEN_RETURNS = 16
+"""Returning the old weights' memory keeps the peak low, but each time the scratch space goes with it."""
+
+_CACHED_KERNELS = 128
+"""By default, code compiled for each size of batch is kept, which grows to a gigabyte in a long run."""
+
+_FLOAT16_TOP_EXPONENT = 15
+"""Weights are scaled to just under 2**15. The largest float16 is just under 2**16."""
+
+_ROWS_CHECKED_AT_ONCE = 1024
+
+
+def pack_linear_layers(model: Any) -> None:
+    """Swap the layers of a float32 model in place. It does nothing on a CPU without AVX2 or AVX-512."""
+    if not torch.backends.mkldnn.is_available():
+        return
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return
+    for setting in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(setting, str(_CACHED_KERNELS))
+
+    # Only parents are listed, since a list of the layers themselves would keep their old weights alive.
+    parents = [module for module in model.modules() if list(module.children())]
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
+        for start in range(0, len(parents), _MODULES_BETWEEN_RETURNS):
+            list(pool.map(_pack_children, parents[start : start + _MODULES_BETWEEN_RETURNS]))
+            return_freed_memory()
+
+
+def _pack_children(parent: Any) -> None:
+    for names in _LAYERS_WITH_ONE_INPUT:
+        layers: list[Any] = [getattr(parent, name, None) for name in names]
+        if all(type(layer) is nn.Linear for layer in layers):
+            joint = _JointLinear(layers)
+            for number, name in enumerate(names):
+                # torch lets a function take a module's place only once the module is deleted.
+                delattr(parent, name)
+                setattr(parent, name, partial(joint.output_of, number))
+
+    for name, child in list(parent.named_children()):
+        if type(child) is nn.Linear:
+            setattr(parent, name, PackedLinear(child.weight, child.bias))
+        elif type(child) is Conv1D:
+            # GPT-2's linear layer, which keeps its weights transposed.
+            setattr(parent, name, PackedLinear(child.weight.T, child.bias))
+        else:
+            _fuse_if_rms_norm(child)
+
+
+class PackedLinear(nn.Module):
+    """A linear layer with packed weights. `weight` is [output, input]."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        weight = weight.contiguous()
+        if bias is not None:
+            # It may still be mapped from the checkpoint's file.
+            bias = bias.clone()
+        self._product = _in_16_bits(weight, bias) or _in_32_bits(weight, bias)
+        self._outputs = len(weight)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not inputs.numel():
+            return inputs.new_empty(*inputs.shape[:-1], self._outputs)
+        return self._product(inputs)
 
 
 def _in_32_bits(weight: Tensor, bias: Tensor | None) -> Product:
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_TOKENS)
+    # The last three arguments say that no activation follows.
     return lambda inputs: torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
 
 
 def _in_16_bits(weight: Tensor, bias: Tensor | None) -> Product | None:
-    """Half the memory to read at each step, if float16 holds every weight exactly. Sums stay in float32.
+    """The product with weights kept as float16, or None if that would round any. Sums stay in float32.
 
-    A bfloat16 checkpoint's weights fit once a power of two has moved them to the top of float16's range.
+    bfloat16 has fewer digits than float16, and a wider range. So its weights mostly fit once a power of two
+    has moved them to the top of float16's range. The inputs are divided by the same power, which is exact.
     """
     kernel = getattr(torch.ops.quantized, "linear_dynamic_fp16", None)
     if not kernel or torch.backends.quantized.engine not in ("x86", "fbgemm"):
@@ -40,87 +117,61 @@ def _in_16_bits(weight: Tensor, bias: Tensor | None) -> Product | None:
     # Outside this range the scaled inputs could underflow, and packing would clip an infinity.
     if not 1e-10 < largest < 1e10:
         return None
-    scale = 2.0 ** (15 - math.frexp(largest)[1])
+    _, exponent = math.frexp(largest)
+    scale = 2.0 ** (_FLOAT16_TOP_EXPONENT - exponent)
     scaled = weight * scale
-    if not all(torch.equal(rows.half().float(), rows) for rows in scaled.split(1024)):
+    if not all(torch.equal(rows.half().float(), rows) for rows in scaled.split(_ROWS_CHECKED_AT_ONCE)):
         return None
-    packed, back = torch.ops.quantized.linear_prepack_fp16(scaled, bias), torch.tensor(1 / scale)
-    return lambda inputs: kernel.default(inputs * back, packed)
+    packed = torch.ops.quantized.linear_prepack_fp16(scaled, bias)
+    inverse_scale = torch.tensor(1 / scale)
+    return lambda inputs: kernel.default(inputs * inverse_scale, packed)
 
 
-class PackedLinear(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        weight, bias = weight.contiguous(), None if bias is None else bias.clone()
-        self._product = _in_16_bits(weight, bias) or _in_32_bits(weight, bias)
-        self._width = len(weight)
+class _JointLinear:
+    """Linear layers that read the same input, as one product.
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        if not inputs.numel():
-            return inputs.new_empty(*inputs.shape[:-1], self._width)
-        return self._product(inputs)
-
-
-class _Joint:
-    """Layers that read the same input, as one product. The first to be called computes it for all."""
+    The model still calls them one by one. The first call computes for all, and the others take their share.
+    """
 
     def __init__(self, layers: list[Any]) -> None:
-        biases = [torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias for layer in layers]
-        bias = torch.cat(biases) if any(layer.bias is not None for layer in layers) else None
-        self._whole = PackedLinear(torch.cat([layer.weight for layer in layers]), bias)
         self._widths = [len(layer.weight) for layer in layers]
-        self._ready: dict[int, tuple[Tensor, Tensor]] = {}
+        bias = None
+        if any(layer.bias is not None for layer in layers):
+            biases = [
+                torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias for layer in layers
+            ]
+            bias = torch.cat(biases)
+        self._joint = PackedLinear(torch.cat([layer.weight for layer in layers]), bias)
+        self._inputs: Tensor | None = None
+        self._unclaimed: dict[int, Tensor] = {}
+        """The outputs for `_inputs` that no call has picked up yet, by the number of their layer."""
 
-    def product(self, number: int, inputs: Tensor) -> Tensor:
-        if number not in self._ready or self._ready[number][0] is not inputs:
-            outputs = self._whole.forward(inputs).split(self._widths, -1)
-            self._ready = {at: (inputs, output) for at, output in enumerate(outputs)}
-        return self._ready.pop(number)[1]
-
-
-def _fuse_norm(module: Any) -> None:
-    """An RMS norm in fewer passes over its input, if the module gives the same."""
-    weight, epsilon = getattr(module, "weight", None), getattr(module, "variance_epsilon", None)
-    if type(module).__name__.endswith("RMSNorm") and weight is not None and epsilon:
-        floor, share = torch.tensor(epsilon), 1 / weight.shape[-1]
-
-        def fused(inputs: Tensor) -> Tensor:
-            length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
-            return (inputs * floor.addcmul(length, length, value=share).rsqrt_()).mul_(module.weight)
-
-        sample = torch.linspace(-1, 2, weight.numel()).view(1, *weight.shape)
-        if torch.allclose(module(sample), fused(sample), rtol=1e-5):
-            module.forward = fused
+    def output_of(self, number: int, inputs: Tensor) -> Tensor:
+        if inputs is not self._inputs or number not in self._unclaimed:
+            self._unclaimed = dict(enumerate(self._joint.forward(inputs).split(self._widths, -1)))
+            self._inputs = inputs
+        output = self._unclaimed.pop(number)
+        if not self._unclaimed:
+            # Otherwise every layer would keep a step's activations alive.
+            self._inputs = None
+        return output
 
 
-def pack_linear_layers(model: Any) -> None:
-    """Swap in `PackedLinear` layers, for a float32 model on the CPU. The arithmetic stays in float32."""
-    if not torch.backends.mkldnn.is_available() or torch.backends.cpu.get_cpu_capability() not in (
-        "AVX2",
-        "AVX512",
-    ):
+def _fuse_if_rms_norm(module: Any) -> None:
+    """Give an RMS norm a faster `forward`, if a trial shows that it computes the same as the module's own."""
+    weight = getattr(module, "weight", None)
+    epsilon = getattr(module, "variance_epsilon", None)
+    if not type(module).__name__.endswith("RMSNorm") or weight is None or not epsilon:
         return
-    # By default, code compiled for each size of batch is kept, which grows to a gigabyte in a long run.
-    for setting in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(setting, "128")
-    parents = [module for module in model.modules() if [*module.children()]]
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_AT_ONCE)) as pool:
-        for start in range(0, len(parents), _MODULES_BETWEEN_RETURNS):
-            list(pool.map(_pack_children, parents[start : start + _MODULES_BETWEEN_RETURNS]))
-            return_freed_memory()
+    epsilon_tensor = torch.tensor(epsilon)
+    inverse_width = 1 / weight.shape[-1]
 
+    def fused(inputs: Tensor) -> Tensor:
+        # inputs / sqrt(epsilon + length**2 / width) * weight
+        length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
+        inverse_rms = epsilon_tensor.addcmul(length, length, value=inverse_width).rsqrt_()
+        return (inputs * inverse_rms).mul_(module.weight)
 
-def _pack_children(module: Any) -> None:
-    for names in _SAME_INPUT:
-        layers: list[Any] = [getattr(module, name, None) for name in names]
-        if all(type(layer) is nn.Linear for layer in layers):
-            joint = _Joint(layers)
-            for number, name in enumerate(names):
-                delattr(module, name)
-                setattr(module, name, partial(joint.product, number))
-    for name, layer in list(module.named_children()):
-        if type(layer) in (nn.Linear, Conv1D):
-            weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-            setattr(module, name, PackedLinear(weight, layer.bias))
-        else:
-            _fuse_norm(layer)
+    trial = torch.linspace(-1, 2, weight.numel()).view(1, *weight.shape)
+    if torch.allclose(module(trial), fused(trial), rtol=1e-5):
+        module.forward = fused

@@ -1,4 +1,15 @@
-"""Picks the next token of every row at once."""
+"""Picks the next token of every row at once, greedily or by sampling.
+
+A sampled reply must depend on its own seed alone, and not on what else is in the batch. So:
+
+- Sampling uses the Gumbel-max trick: add Gumbel noise to each token's score, and take the highest. Rounding
+  differs a little from one batch to another. That rarely changes which score is highest, whereas in a walk
+  along cumulative probabilities, the errors of all the tokens add up.
+- The noise comes from no generator with a state. It is a hash of the request's seed, the position in the
+  reply and the token, so it is the same in any batch, and after a restart for lack of memory.
+
+The settings apply in transformers' order: temperature, `top_k`, `top_p`, `min_p`.
+"""
 
 import hashlib
 import math
@@ -10,87 +21,137 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pytest_modeleval.models.engine.hardware import TUNINGS, send
 from pytest_modeleval.models.engine.job import EngineJob
-from pytest_modeleval.models.engine.tuning import TUNINGS, send
 from pytest_modeleval.records import Decoding
+
+_NO_TOKEN = -1
+"""Stands in for the token of a row whose logits are not numbers."""
+
+_TINY = 1e-30
+"""Smaller temperatures and `top_p` are raised to this, so that they are not zero in float32."""
+
+# Uniform numbers are kept inside these bounds, so that the noise is finite in float32.
+_LOWEST_UNIFORM = 1e-20
+_HIGHEST_UNIFORM = 1 - 2**-24
 
 
 def next_tokens(logits: Tensor, jobs: Sequence[EngineJob]) -> Tensor:
-    """A token for each row of `logits`, or -1 where they are not numbers. In float32, like scores."""
+    """Pick a token for each job, from logits [row, vocabulary]. The result, [row], is for `deliver_tokens`.
+
+    It is in float32, so that it can come back from the device in one tensor with a step's scores.
+    """
     if logits.is_cpu and logits.dtype == torch.float32 and not TUNINGS["cpu"].queued:
         # Several times as fast as torch's.
         tokens = torch.from_numpy(logits.numpy().argmax(-1))
     else:
         tokens = logits.argmax(-1)
-    sound = logits.gather(1, tokens[:, None])[:, 0].isfinite()
-    if sampled := [row for row, job in enumerate(jobs) if job.request.decoding.temperature]:
-        draws = [(jobs[row].request.seed, len(jobs[row].generated)) for row in sampled]
-        rows = send(sampled, logits.device)
-        tokens[rows] = sample(logits[rows], [jobs[row].request.decoding for row in sampled], draws)
-    return torch.where(sound, tokens, -1).float()
+    # A NaN counts as the highest value, so checking the highest checks the row.
+    is_finite = logits.gather(1, tokens[:, None])[:, 0].isfinite()
+
+    sampled_rows = [row for row, job in enumerate(jobs) if job.request.decoding.temperature]
+    if sampled_rows:
+        decodings = [jobs[row].request.decoding for row in sampled_rows]
+        draws = [(jobs[row].request.seed, len(jobs[row].generated)) for row in sampled_rows]
+        index = send(sampled_rows, logits.device)
+        tokens[index] = sample(logits[index], decodings, draws)
+    return torch.where(is_finite, tokens, _NO_TOKEN).float()
 
 
 def deliver_tokens(tokens: Any, jobs: Sequence[EngineJob]) -> None:
+    """Give each job its token, from a tensor or an array that `next_tokens` made."""
     for job, token in zip(jobs, tokens.tolist(), strict=True):
-        job.add(None if token < 0 else int(token))
+        job.add_token(None if token == _NO_TOKEN else int(token))
 
 
 def sample(logits: Tensor, decodings: Sequence[Decoding], draws: Sequence[tuple[int, int]]) -> Tensor:
-    """Draw each row's token with noise that depends on its seed and position alone, which `draws` gives.
+    """Sample a token for each row of logits [row, vocabulary], with that row's own settings.
 
-    The draw is the highest logit after Gumbel noise. Unlike a walk along cumulative probabilities, that
-    is not upset by the rounding that differs from one batch to another.
+    `draws` gives each row's seed, and the position in its reply.
     """
-    device, size = logits.device, logits.shape[1]
-    settings = [
-        (max(each.temperature, 1e-30), math.log(each.min_p) if each.min_p else -math.inf, each.top_p)
-        for each in decodings
-    ]
-    temperature, floor, top_p = send(settings, device, np.float32).T[:, :, None]
+    device, vocabulary = logits.device, logits.shape[1]
+    settings = []
+    for decoding in decodings:
+        log_min_p = math.log(decoding.min_p) if decoding.min_p else -math.inf
+        settings.append((max(decoding.temperature, _TINY), log_min_p, decoding.top_p))
+    temperatures, log_min_ps, top_ps = send(settings, device, np.float32).T[:, :, None]  # Each is [row, 1].
+
+    # A score is the log of a token's probability over the likeliest token's.
     scores = logits.float()
-    scores = (scores - scores.amax(-1, keepdim=True)).div_(temperature)
-    counts = np.array([[each.top_k if each.top_k < size else 0] for each in decodings])
-    if counts.any():
-        least = scores.topk(int(counts.max())).values.gather(1, send((counts - 1).clip(0), device))
-        scores.masked_fill_((scores < least) & send(counts > 0, device, bool), -math.inf)
-    noisy = scores - _log_exponentials(draws, size, device)
-    if any(each.min_p for each in decodings):
-        noisy.masked_fill_(scores < floor, -math.inf)
-    if all(each.top_p == 1 for each in decodings):
+    scores = (scores - scores.amax(-1, keepdim=True)).div_(temperatures)
+    _keep_top_k(scores, decodings)
+
+    noisy = scores - _negated_gumbel_noise(draws, vocabulary, device)
+    if any(decoding.min_p for decoding in decodings):
+        # Only from the draw: `top_p` comes first, and so counts these tokens' probabilities.
+        noisy.masked_fill_(scores < log_min_ps, -math.inf)
+    if all(decoding.top_p == 1 for decoding in decodings):
         return noisy.argmax(-1)
-    mass = torch.where(top_p < 1, top_p.clamp(min=1e-30), math.inf)
-    return (_by_sorting if TUNINGS[device.type].queued else _by_rejection)(noisy, scores, mass)
+
+    # A sum of probabilities may round to more than 1, so a `top_p` of 1 becomes no limit at all.
+    top_ps = torch.where(top_ps < 1, top_ps.clamp(min=_TINY), math.inf)
+    if TUNINGS[device.type].queued:
+        return _best_in_nucleus_by_sorting(noisy, scores, top_ps)
+    return _best_in_nucleus_by_rejection(noisy, scores, top_ps)
 
 
-def _by_sorting(noisy: Tensor, scores: Tensor, mass: Tensor) -> Tensor:
-    """The best draw in the nucleus: the tokens for which all likelier ones together have less than `mass`."""
+def _keep_top_k(scores: Tensor, decodings: Sequence[Decoding]) -> None:
+    """Rule out, in place, the scores below each row's `top_k` highest."""
+    device, vocabulary = scores.device, scores.shape[1]
+    # [row, 1], with 0 for no limit.
+    counts = np.array([[decoding.top_k if decoding.top_k < vocabulary else 0] for decoding in decodings])
+    if counts.any():
+        highest = scores.topk(int(counts.max())).values
+        lowest_kept = highest.gather(1, send((counts - 1).clip(0), device))
+        scores.masked_fill_((scores < lowest_kept) & send(counts > 0, device, bool), -math.inf)
+
+
+def _best_in_nucleus_by_sorting(noisy: Tensor, scores: Tensor, top_ps: Tensor) -> Tensor:
+    """The token with the highest noisy score in each row's nucleus. It never waits for the device.
+
+    A token is in the *nucleus* if all likelier tokens together have a probability of less than `top_p`.
+    """
     ordered = scores.sort(descending=True).values
-    inside = (ordered.softmax(-1).cumsum(-1)[:, :-1] < mass).sum(-1, keepdim=True)
-    return noisy.masked_fill_(scores < ordered.gather(1, inside), -math.inf).argmax(-1)
+    last_rank_inside = (ordered.softmax(-1).cumsum(-1)[:, :-1] < top_ps).sum(-1, keepdim=True)
+    return noisy.masked_fill_(scores < ordered.gather(1, last_rank_inside), -math.inf).argmax(-1)
 
 
-def _by_rejection(noisy: Tensor, scores: Tensor, mass: Tensor) -> Tensor:
-    """`_by_sorting` for a CPU, where it is far cheaper to rule out the few draws that fall outside."""
-    tokens, shares, rows = noisy.argmax(-1), scores.softmax(-1), torch.arange(len(scores))
+def _best_in_nucleus_by_rejection(noisy: Tensor, scores: Tensor, top_ps: Tensor) -> Tensor:
+    """The same token as by sorting, found far more cheaply on a CPU.
+
+    Take the best token, and check that it is in the nucleus, which it mostly is. If it is not, then neither
+    is any token that is no likelier, so take the best of the likelier ones and check again.
+    """
+    tokens = noisy.argmax(-1)
+    probabilities = scores.softmax(-1)
+    # The rows that are still to be checked. `scores` and `probabilities` are cut down to them.
+    rows = torch.arange(len(scores))
     while len(rows):
         likelier = scores > scores.gather(1, tokens[rows, None])
-        outside = (shares * likelier).sum(-1) >= mass[rows, 0]
-        rows, scores, shares = rows[outside], scores[outside], shares[outside]
+        outside = (probabilities * likelier).sum(-1) >= top_ps[rows, 0]
+        rows, scores, probabilities = rows[outside], scores[outside], probabilities[outside]
         tokens[rows] = noisy[rows].masked_fill_(~likelier[outside], -math.inf).argmax(-1)
     return tokens
 
 
-def _log_exponentials(draws: Sequence[tuple[int, int]], size: int, device: torch.device) -> Tensor:
-    """Gumbel noise, negated, by multiply-shift hashing: a draw's key times each token's, mod 2**64."""
-    keys = [_random(f"{seed}/{position}", 1) | 1 for seed, position in draws]
-    uniform = (send(keys, device) * _token_keys(size, device)).float().abs_().mul_(-(2.0**-63))
-    return uniform.clamp_(2**-24 - 1, -1e-20).log1p_().neg_().log_()
+def _negated_gumbel_noise(draws: Sequence[tuple[int, int]], vocabulary: int, device: torch.device) -> Tensor:
+    """[row, vocabulary] of `log(-log(1 - u))`, for `u` uniform between 0 and 1.
+
+    `u` comes from multiplicative hashing: an odd 64-bit key for the draw, times a key for the token, modulo
+    2**64. That takes one multiplication on the device, however many rows there are.
+    """
+    draw_keys = [_hashed_integers(f"{seed}/{position}", 1) | 1 for seed, position in draws]  # [row, 1]
+    products = send(draw_keys, device) * _token_keys(vocabulary, device)
+    minus_u = products.float().abs_().mul_(-(2.0**-63))
+    return minus_u.clamp_(-_HIGHEST_UNIFORM, -_LOWEST_UNIFORM).log1p_().neg_().log_()
 
 
 @cache
-def _token_keys(size: int, device: torch.device) -> Tensor:
-    return send(_random("tokens", size).copy(), device)
+def _token_keys(vocabulary: int, device: torch.device) -> Tensor:
+    # A copy, since torch warns of an array that is read-only.
+    return send(_hashed_integers("tokens", vocabulary).copy(), device)
 
 
-def _random(name: str, count: int) -> Any:
+def _hashed_integers(name: str, count: int) -> Any:
+    """An array of signed 64-bit integers that look random, and depend on `name` alone."""
     return np.frombuffer(hashlib.shake_128(name.encode()).digest(8 * count), "<i8")

@@ -1,67 +1,193 @@
-"""Decides what each forward pass computes, within a memory budget. It touches no tensor."""
+"""Decides what each forward pass computes, within a memory budget. It touches no tensor.
 
+The prefix tree
+---------------
+Every prompt, of a running job or of a waiting one, goes into a radix tree of token ids. What several prompts
+share is then one node, whose keys and values (its *state*) are computed and stored once:
+
+    root ── system prompt ─┬─ few-shot examples ─┬─ question 1
+                           │                     └─ question 2
+                           └─ another suite's question
+
+A prompt's last token stays out of the tree, since it must be run for each job anyway: its logits give the
+job's first token or score. Each job *holds* the node at which its prompt ends. A node, and its state, is
+dropped when nothing holds it or anything below it.
+
+The life of a row
+-----------------
+A *row* is a job in the scheduler. Rows are served first come, first served. Waiting rows matter only because
+their holds keep the states that they will need.
+
+1. Admission. A waiting row becomes active when there is room in the batch, and in memory for its whole
+   reply. That is checked at every step, so a row starts as soon as another finishes (continuous batching).
+2. Prefill. The nodes on its path that have no state are computed, over as many steps as that takes.
+3. Then a row that scores has its passages run, again over as many steps as it takes. A row that writes
+   gets one token in every step until it is done.
+
+A step mixes all of these. Rows that are writing always take part, and the rest fill it up to `step_tokens`.
+
+Tree or pages
+-------------
+The tokens that a row writes go to its own *pages* (see `kv_cache`). One call of attention reads the pages of
+all rows, whereas each node that rows read in the tree costs work of its own at every step. That pays for a
+long node with many users, and not for a short question with one. So when a row starts to write, its path is
+cut in two. It goes on reading the upper nodes in the tree, and the lower ones are copied to its pages.
+"""
+
+import math
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pytest_modeleval.models.checkpoint.encoded import TokenPassage
-from pytest_modeleval.models.engine.job import EngineJob
-from pytest_modeleval.models.engine.tree import Node, Tree
+from pytest_modeleval.models.checkpoint.encoded import TokenPassage, common_length
+from pytest_modeleval.models.engine.job import BATCHES_AHEAD, EngineJob
 
 PAGE = 64
 """A row's own keys and values are stored in pages of this many tokens."""
 
-_WINDOW_IN_BATCHES = 4
+_LONGEST_NODE = 1024
+"""A node is computed in one step, so a long prompt becomes a chain of nodes of at most this many tokens."""
+
+_BATCHES_OF_KEPT_PROMPTS = 2
+"""So many batches' worth of prompts are kept in the tree for a next turn that may come."""
+
+State = Any
+"""Stands for a node's keys and values. It has an element for each token, so slicing it splits it.
+
+The engine uses the range of the store's slots that hold them.
+"""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A run of tokens that every prompt below it has in the same place."""
+
+    tokens: tuple[int, ...]
+    start: int
+    """The position of its first token in those prompts."""
+    parent: "Node | None"
+    children: dict[int, "Node"] = field(default_factory=dict)
+    """By their first token."""
+    users: int = 0
+    """How many holds there are on it or below it."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
+
+    def path(self) -> list["Node"]:
+        """The nodes from the first token down to this one. The root, which has no tokens, is left out."""
+        nodes, node = [], self
+        while node.parent:
+            nodes.append(node)
+            node = node.parent
+        return nodes[::-1]
+
+
+class PrefixTree:
+    def __init__(self, longest_node: int) -> None:
+        self._longest_node = longest_node
+        self.root = Node((), 0, None)
+        self.states: dict[Node, State] = {}
+        """Of the nodes that have been computed, in the order in which they were added."""
+
+    def insert(self, tokens: tuple[int, ...]) -> Node:
+        """Add whatever is new of `tokens`, and hold the node at which they end."""
+        node = self.root
+        while node.end < len(tokens):
+            next_tokens = tokens[node.end : node.end + self._longest_node]
+            child = node.children.setdefault(next_tokens[0], Node(next_tokens, node.end, node))
+            if next_tokens[: len(child.tokens)] != child.tokens:
+                # The tokens part from this child, or end, in the middle of it.
+                child = self._split(node, child, common_length(child.tokens, next_tokens))
+            node = child
+        return self.hold(node)
+
+    def hold(self, node: Node) -> Node:
+        """Keep a node, and those above it, in the tree until `release`."""
+        for ancestor in node.path():
+            ancestor.users += 1
+        return node
+
+    def release(self, node: Node) -> None:
+        for ancestor in node.path():
+            ancestor.users -= 1
+            if not ancestor.users and ancestor.parent:
+                del ancestor.parent.children[ancestor.tokens[0]]
+                self.states.pop(ancestor, None)
+
+    def _split(self, parent: Node, node: Node, length: int) -> Node:
+        """Move the first `length` tokens of `node` to a new node above it, and return that.
+
+        `node` still ends where it did, so holds on it still stand for the same prompt.
+        """
+        upper = Node(node.tokens[:length], node.start, parent, {node.tokens[length]: node}, node.users)
+        parent.children[upper.tokens[0]] = upper
+        node.tokens = node.tokens[length:]
+        node.start = upper.end
+        node.parent = upper
+        if node in self.states:
+            state = self.states[node]
+            self.states[upper] = state[:length]
+            self.states[node] = state[length:]
+        return upper
 
 
 @dataclass(frozen=True, slots=True)
 class BatchLimits:
     rows: int
+    """The most rows that are active at once."""
     step_tokens: int
+    """A step takes on no more work once it has this many tokens. Its last node or passage may go over."""
     stored_tokens: int
     """The memory budget, as the number of tokens whose keys and values fit."""
-    worth_sharing: int
-    """Attending to a node apart from the pages costs as much as reading this many tokens."""
+    node_overhead: int
+    """What it costs to read a node in the tree, as the number of tokens in pages that cost as much."""
 
 
 @dataclass(eq=False, slots=True)
 class BatchRow:
-    """A job in the scheduler. The tree holds all its tokens but the last, which gives the first logits."""
+    """A job in the scheduler."""
 
     job: EngineJob
     node: Node
-    shared: int = 0
-    """How many of its tokens it reads in the tree. The rest are copied to its pages."""
-    reserved: int = 0
+    """The node that it holds: the end of its prompt or, once it is writing, of the shared part."""
+    shared_tokens: int = 0
+    """How many of its first tokens it reads in the tree. The rest are copied to its pages."""
+    reserved_tokens: int = 0
+    """The most slots that its pages can come to take."""
     writing: bool = False
 
 
 @dataclass(slots=True)
 class Step:
+    """The work of one forward pass."""
+
     nodes: list[Node] = field(default_factory=list)
-    """Stretches of prompts to compute, parents first."""
+    """The nodes to compute, parents first."""
     scoring: list[tuple[BatchRow, list[TokenPassage]]] = field(default_factory=list)
     """Rows, each with the passages to score now."""
-    starting: list[tuple[BatchRow, list[Any]]] = field(default_factory=list)
-    """Rows about to write their first token, each with the states to copy to its pages."""
     writing: list[BatchRow] = field(default_factory=list)
-    """Every row that writes a token."""
+    """The rows that write a token."""
+    starting: dict[BatchRow, list[State]] = field(default_factory=dict)
+    """Those of `writing` that have no pages yet, each with the states to copy to its pages."""
 
 
 class Scheduler:
-    """First come, first served. It looks a few batches ahead, only to see which prefixes to keep."""
+    """Call `plan`, run that step, put the states of its nodes in `tree.states`, and call `retire`."""
 
-    def __init__(self, limits: BatchLimits, cut: Callable[[Any, int], tuple[Any, Any]]) -> None:
-        self.limits = self._full_limits = limits
-        self.tree = Tree(min(limits.step_tokens, 1024), cut)
+    def __init__(self, limits: BatchLimits) -> None:
+        self.limits = limits
+        self._full_limits = limits
+        self.tree = PrefixTree(min(limits.step_tokens, _LONGEST_NODE))
         self._waiting: deque[BatchRow] = deque()
         self._active: list[BatchRow] = []
-        self._lingering: deque[Node] = deque()
+        self._kept_prompts: deque[Node] = deque()
+        """Holds on the prompts of recent jobs that were submitted alone, oldest first."""
 
     @property
     def room(self) -> int:
-        return _WINDOW_IN_BATCHES * self.limits.rows - len(self._waiting)
+        return BATCHES_AHEAD * self.limits.rows - len(self._waiting)
 
     @property
     def busy(self) -> bool:
@@ -69,126 +195,176 @@ class Scheduler:
 
     @property
     def stored_tokens(self) -> int:
-        """Those in the tree, and those that active rows may yet write."""
-        return sum(len(node.tokens) for node in self.tree.states) + sum(row.reserved for row in self._active)
+        """The memory that is spoken for: the tree's states, and all that active rows may put in pages."""
+        in_tree = sum(len(node.tokens) for node in self.tree.states)
+        return in_tree + sum(row.reserved_tokens for row in self._active)
 
     def add(self, job: EngineJob) -> None:
-        self._waiting.append(self._row(job))
+        self._waiting.append(self._new_row(job))
 
     def plan(self) -> Step:
-        """The next pass. Whoever runs it puts its nodes' states in the tree, and then calls `retire`."""
+        """Choose the work of the next forward pass."""
         step = Step()
-        planned: set[Node] = set()
-        left = self.limits.step_tokens - sum(row.writing for row in self._active)
+        planned: set[Node] = set()  # `step.nodes`, for quick look-up.
+        tokens_left = self.limits.step_tokens - sum(1 for row in self._active if row.writing)
         for row in self._active:
             if row.writing:
                 step.writing.append(row)
-            elif left > 0:
-                left -= self._advance(row, step, planned, left)
-        while left > 0 and (admitted := self._admit(planned)):
-            left -= self._advance(admitted, step, planned, left)
-        # Neighbours under one node attend to it in one matrix product.
+            elif tokens_left > 0:
+                tokens_left -= self._advance(row, step, planned, tokens_left)
+        while tokens_left > 0:
+            admitted = self._admit(planned)
+            if admitted is None:
+                break
+            tokens_left -= self._advance(admitted, step, planned, tokens_left)
+        # In the tree's order, the rows under any node are neighbours, and attend to it in one matrix product.
         step.writing.sort(key=lambda row: [node.tokens[0] for node in row.node.path()])
         return step
 
-    def retire(self) -> list[BatchRow]:
-        """Let go of the rows that are done, and return them."""
-        done = [row for row in self._active if row.job.done]
-        for row in done:
+    def retire(self) -> None:
+        """Let go of the active rows whose jobs are done."""
+        for row in [row for row in self._active if row.job.done]:
             self._active.remove(row)
             self.tree.release(row.node)
-        return done
 
     def shrink(self) -> None:
-        """After running out of memory: forget all that is stored, and go on with half as much."""
+        """After running out of memory: forget every state, halve the limits, and start the active rows anew.
+
+        Their jobs keep what they have written or scored, so that only keys and values are computed again.
+        """
         self.retire()
-        rows, limits = self._active, self.limits
-        self.limits = replace(
-            limits,
-            rows=max(1, len(rows) // 2),
-            step_tokens=max(PAGE, limits.step_tokens // 2),
-            stored_tokens=min(limits.stored_tokens, self.stored_tokens // 2),
-        )
-        if len(rows) == 1 and limits.rows == 1:
-            # One prompt was the cause, so the others need not crawl.
+        rows = self._active
+        if len(rows) == 1 and self.limits.rows == 1:
+            # This one job was the cause, so the others need not crawl.
             rows[0].job.fail_for_memory()
             self.limits = self._full_limits
+        else:
+            self.limits = replace(
+                self.limits,
+                rows=max(1, len(rows) // 2),
+                step_tokens=max(PAGE, self.limits.step_tokens // 2),
+                stored_tokens=min(self.limits.stored_tokens, self.stored_tokens // 2),
+            )
         self.tree.states.clear()
         self._active = []
         for row in reversed(rows):
-            self._waiting.appendleft(self._row(row.job))
+            self._waiting.appendleft(self._new_row(row.job))
             self.tree.release(row.node)
 
-    def _row(self, job: EngineJob) -> BatchRow:
-        return BatchRow(job, self.tree.insert((*job.encoded.prompt, *job.generated)[:-1]))
+    def _new_row(self, job: EngineJob) -> BatchRow:
+        # A job that starts anew has written some tokens already. They now count as its prompt.
+        tokens = (*job.encoded.prompt, *job.generated)
+        return BatchRow(job, self.tree.insert(tokens[:-1]))
+
+    # Admission
 
     def _admit(self, planned: set[Node]) -> BatchRow | None:
+        """Make the first waiting row active, if there is one and it fits."""
+        # A job may be cancelled, or fail, while it waits.
         while self._waiting and self._waiting[0].job.done:
             self.tree.release(self._waiting.popleft().node)
         if not self._waiting or len(self._active) >= self.limits.rows:
             return None
+
         row = self._waiting[0]
-        job, path = row.job, row.node.path()
-        if job.encoded.options:
-            row.shared = row.node.end
+        job = row.job
+        if job.passages:
+            row.shared_tokens = row.node.end
         else:
-            row.shared = self._worth_sharing(path)
-            own = len(job.encoded.prompt) + job.request.decoding.max_new_tokens - row.shared
-            row.reserved = -(-own // PAGE) * PAGE
-        # A row too big for the budget still gets its chance alone.
+            row.shared_tokens = self._tokens_worth_sharing(row.node)
+            longest_text = len(job.encoded.prompt) + job.request.decoding.max_new_tokens
+            row.reserved_tokens = math.ceil((longest_text - row.shared_tokens) / PAGE) * PAGE
+        # A row that is too big for the budget still gets its chance, alone.
         if not self._make_room(row, planned) and self._active:
             return None
+
         self._active.append(self._waiting.popleft())
         job.start()
-        if job.alone:
-            self._lingering.append(self.tree.hold(row.node))
-            while len(self._lingering) > 2 * self.limits.rows:
-                self.tree.release(self._lingering.popleft())
+        if job.submitted_alone:
+            self._keep_for_next_turn(row.node)
         return row
 
-    def _worth_sharing(self, path: list[Node]) -> int:
-        best, saving, shared = 0, 0, 0
-        for node in path:
-            saving += min(node.users, self.limits.rows) * len(node.tokens) - self.limits.worth_sharing
-            if saving >= best:
-                best, shared = saving, node.end
-        return shared
+    def _tokens_worth_sharing(self, last_node: Node) -> int:
+        """Where to cut a row's path: after the node down to which reading in the tree saves the most.
+
+        A node in the tree costs a fixed overhead. In pages, it costs its length for each row that uses it.
+        """
+        saving = best_saving = best_length = 0
+        for node in last_node.path():
+            cost_in_pages = min(node.users, self.limits.rows) * len(node.tokens)
+            saving += cost_in_pages - self.limits.node_overhead
+            if saving >= best_saving:
+                best_saving, best_length = saving, node.end
+        return best_length
 
     def _make_room(self, row: BatchRow, planned: set[Node]) -> bool:
-        """Drop states that no active row needs until `row` fits."""
+        """Drop the oldest states that neither `row` nor an active row needs. Says whether `row` then fits."""
         states = self.tree.states
-        coming = sum(len(node.tokens) for node in planned.union(row.node.path()) if node not in states)
-        excess = self.stored_tokens + coming + row.reserved - self.limits.stored_tokens
-        if excess > 0:
-            needed = {node for each in (*self._active, row) for node in each.node.path()}
-            for node in [node for node in states if node not in needed]:
-                if excess > 0:
-                    del states[node]
-                    excess -= len(node.tokens)
-        return excess <= 0
+        to_compute = sum(len(node.tokens) for node in planned.union(row.node.path()) if node not in states)
+        excess = self.stored_tokens + to_compute + row.reserved_tokens - self.limits.stored_tokens
+        if excess <= 0:
+            return True
 
-    def _advance(self, row: BatchRow, step: Step, planned: set[Node], left: int) -> int:
-        """Add a row's next piece of work to the step, and return its size in tokens."""
-        path, size = row.node.path(), 0
-        missing = [node for node in path if node not in self.tree.states]
+        needed = set(row.node.path())
+        for active_row in self._active:
+            needed.update(active_row.node.path())
+        for node in list(states):
+            if node not in needed:
+                del states[node]
+                excess -= len(node.tokens)
+                if excess <= 0:
+                    return True
+        return False
+
+    def _keep_for_next_turn(self, node: Node) -> None:
+        self._kept_prompts.append(self.tree.hold(node))
+        while len(self._kept_prompts) > _BATCHES_OF_KEPT_PROMPTS * self.limits.rows:
+            self.tree.release(self._kept_prompts.popleft())
+
+    # The work of a row that is not yet writing. Each method returns how many tokens it added to the step.
+
+    def _advance(self, row: BatchRow, step: Step, planned: set[Node], tokens_left: int) -> int:
+        missing = [node for node in row.node.path() if node not in self.tree.states]
+        if missing:
+            return self._prefill(missing, step, planned, tokens_left)
+        if row.job.unscored_passages:
+            return self._score(row, step, tokens_left)
+        return self._start_writing(row, step)
+
+    def _prefill(self, missing: list[Node], step: Step, planned: set[Node], tokens_left: int) -> int:
+        added = 0
         for node in missing:
-            if node not in planned and size < left:
+            if node not in planned and added < tokens_left:
                 planned.add(node)
                 step.nodes.append(node)
-                size += len(node.tokens)
-        if missing:
-            return size
-        if passages := row.job.passages[len(row.job.scored) :]:
-            count = 0
-            while count < len(passages) and size < left:
-                size += len(passages[count].inputs)
-                count += 1
-            step.scoring.append((row, passages[:count]))
-            return size
-        step.starting.append((row, [self.tree.states[node] for node in path if node.start >= row.shared]))
+                added += len(node.tokens)
+        return added
+
+    def _score(self, row: BatchRow, step: Step, tokens_left: int) -> int:
+        passages = []
+        added = 0
+        for passage in row.job.unscored_passages:
+            if added >= tokens_left:
+                break
+            passages.append(passage)
+            added += len(passage.inputs)
+        step.scoring.append((row, passages))
+        return added
+
+    def _start_writing(self, row: BatchRow, step: Step) -> int:
+        last_shared_node = self.tree.root
+        states_to_copy = []
+        for node in row.node.path():
+            if node.end <= row.shared_tokens:
+                last_shared_node = node
+            else:
+                states_to_copy.append(self.tree.states[node])
+        step.starting[row] = states_to_copy
         step.writing.append(row)
-        end = row.node
-        row.node = self.tree.hold(next((node for node in path if node.end == row.shared), self.tree.root))
-        self.tree.release(end)
         row.writing = True
+
+        # Move its hold up to the cut. The nodes below that are dropped, unless others hold them.
+        self.tree.hold(last_shared_node)
+        self.tree.release(row.node)
+        row.node = last_shared_node
         return 1

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pytest_modeleval.models.engine.memory import cgroup_headroom, ran_out_of_memory
+from pytest_modeleval.models.engine.hardware import cgroup_headroom, ran_out_of_memory
 
 
 @pytest.mark.parametrize(

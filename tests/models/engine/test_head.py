@@ -8,7 +8,7 @@ import torch
 from lm_eval.utils import get_rolling_token_windows
 
 from pytest_modeleval.models.engine import head
-from pytest_modeleval.models.engine.tuning import TUNINGS
+from pytest_modeleval.models.engine.hardware import TUNINGS
 from pytest_modeleval.records import Decoding, Request
 from pytest_modeleval.tokens import ID, LOGPROB, pack, unpack
 from tests.models.engine.reference import Reference, ask, open_model, plain
@@ -43,9 +43,9 @@ def test_documents_are_scored_in_the_windows_of_lm_eval(tmp_path, family, config
     for request, reply in zip(requests, replies, strict=False):
         for text, scores in reply.tokens.items():
             ids, expected = rolling(reference, text, request.window or 2048)
-            own = expected[range(len(ids)), ids]
-            assert scores["logprobs"] == pytest.approx(own.tolist(), abs=1e-4)
-            assert reply.logprobs[text] == pytest.approx(own.sum().item(), rel=1e-5)
+            at_own_ids = expected[range(len(ids)), ids]
+            assert scores["logprobs"] == pytest.approx(at_own_ids.tolist(), abs=1e-4)
+            assert reply.logprobs[text] == pytest.approx(at_own_ids.sum().item(), rel=1e-5)
             top = unpack(scores["top_logprobs"], LOGPROB, len(ids))
             assert np.allclose(top, expected.topk(5).values, rtol=1e-3, atol=1e-4)
             top_ids = torch.tensor(unpack(scores["top_ids"], ID, len(ids)).astype(int))

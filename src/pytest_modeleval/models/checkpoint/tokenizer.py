@@ -1,0 +1,107 @@
+"""A checkpoint's tokenizer, with none of the settings that it was saved with in force.
+
+A tokenizer saved during training may truncate, pad, append an end token, split special tokens or drop merges
+at random. Any of those would make two checkpoints of one model see different prompts.
+"""
+
+import re
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from pytest_modeleval.errors import Misuse, ModelError, describe
+from pytest_modeleval.models.checkpoint.architecture import Architecture
+from pytest_modeleval.models.checkpoint.files import CONFIG, PROCESSOR_TEMPLATE, read_settings
+from pytest_modeleval.models.checkpoint.source import ModelSource
+
+# Special tokens with such names mark reasoning or tool calls, so an output always keeps them.
+_MEANINGFUL_TAG = re.compile(r"think|channel|tool|function|python_tag|\[ARGS\]", re.IGNORECASE)
+
+
+class CheckpointTokenizer:
+    def __init__(self, source: ModelSource, architecture: Architecture) -> None:
+        self.pretrained = _load(source, architecture)
+        """transformers' own object."""
+        self.start_ids = self._find_start_ids()
+        """What the tokenizer puts before a plain text: usually one start token, or nothing."""
+        self.end_ids = architecture.end_ids
+        """The tokens that end a reply, by the model's account or by the tokenizer's."""
+        if self.pretrained.eos_token_id is not None:
+            self.end_ids |= {self.pretrained.eos_token_id}
+
+        self._droppable: dict[int, str] = {}
+        for token_id, token in self.pretrained.added_tokens_decoder.items():
+            if token.special and not _MEANINGFUL_TAG.search(token.content):
+                self._droppable[token_id] = token.content
+        self.hidden_ids = lru_cache(self._hidden_ids)
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        """Raises `ModelError` for a text that is not valid Unicode."""
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ModelError(
+                f"the prompt has half a character ({text[error.start]!r}), which has no token. Remove it."
+            ) from None
+        return list(
+            self.pretrained.encode(
+                text, add_special_tokens=add_special_tokens, truncation=False, verbose=False
+            )
+        )
+
+    def decode(self, ids: list[int]) -> str:
+        """The text of every token, with no tidying up."""
+        return str(self.pretrained.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def token_ends(self, text: str) -> list[int]:
+        """The offset in `text` at which each of its tokens ends."""
+        tokenizer = self.pretrained
+        settings = {"add_special_tokens": False, "truncation": False, "verbose": False}
+        if tokenizer.is_fast:
+            return [end for _, end in tokenizer(text, return_offsets_mapping=True, **settings).offset_mapping]
+        # A slow tokenizer gives no offsets. The lengths of its tokens' names come close.
+        token_names = tokenizer.convert_ids_to_tokens(tokenizer.encode(text, **settings))
+        return list(accumulate(map(len, token_names)))
+
+    def end_tokens(self) -> list[str]:
+        """The text of those `end_ids` that have any."""
+        known_ids = [token_id for token_id in self.end_ids if 0 <= token_id < len(self.pretrained)]
+        texts = [self.decode([token_id]) for token_id in known_ids]
+        return [text for text in texts if text]
+
+    def _hidden_ids(self, needed: str) -> set[int]:
+        """The special tokens to leave out of an output. Any that occurs in the text `needed` is kept."""
+        return {token_id for token_id, text in self._droppable.items() if text not in needed}
+
+    def _find_start_ids(self) -> list[int]:
+        bare = self.encode("a")
+        if not bare:
+            return []
+        # What comes after the text is left out: a tokenizer saved for training may append an end token.
+        with_special_tokens = self.encode("a", add_special_tokens=True)
+        return with_special_tokens[: with_special_tokens.index(bare[0])]
+
+
+def _load(source: ModelSource, architecture: Architecture) -> Any:
+    # transformers chooses the tokenizer's class by a model's configuration, which its folder may lack.
+    settings = {} if (source.folder / CONFIG).exists() else {"config": architecture.config}
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False, **settings)
+    except Exception as error:
+        raise Misuse(
+            f"{source.name}: its tokenizer cannot be loaded ({describe(error)}). "
+            "Save it again, or name another with --modeleval-tokenizer."
+        ) from None
+
+    tokenizer.split_special_tokens = False
+    tokenizer.sanitize_control_tokens = False
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if hasattr(getattr(backend, "model", None), "dropout"):
+        tokenizer.backend_tokenizer.model.dropout = None
+
+    processor_template = source.folder / PROCESSOR_TEMPLATE
+    if not tokenizer.chat_template and processor_template.exists():
+        tokenizer.chat_template = read_settings(processor_template).get("chat_template")
+    return tokenizer
