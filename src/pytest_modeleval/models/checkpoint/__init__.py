@@ -1,6 +1,7 @@
 """A transformers checkpoint without its weights in memory: its files, identity, tokenizer and chat template.
 
-Nothing here imports torch or the engine, so it serves whichever program runs the weights. Read in this order:
+Nothing here imports torch or the engine, so it serves whichever program runs the weights. torch must still
+be installed for `architecture`, since transformers' tables of models need it. Read in this order:
 
 1. `source` finds the folder that a name stands for, on disk or on the hub.
 2. `files` lists the files that inference reads, and checks that they are whole. `identity` hashes them.
