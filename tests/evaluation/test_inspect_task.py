@@ -10,7 +10,7 @@ from inspect_ai import dataset, model, scorer
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.inspect_task import suite_task
-from pytest_modeleval.importing import import_run
+from pytest_modeleval.importing.logs import import_run
 from pytest_modeleval.records import Decoding, Key, Request, Score
 from pytest_modeleval.scorers.declare import scorer as declare
 

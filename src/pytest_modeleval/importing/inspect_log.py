@@ -1,23 +1,35 @@
-"""Reads an Inspect log, with Inspect's own reader."""
+"""Reads an Inspect log, with Inspect's own reader.
+
+A log holds one task. It has a *sample* for each item and *epoch*, which is our trial, and each sample has a
+score from each of the task's scorers. If the task came from our own `suite_task`, the log also holds our
+scores and directions, in metadata under the key `OURS`.
+"""
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.files import shown
-from pytest_modeleval.importing.logged import LoggedMetric, Task
+from pytest_modeleval.importing.logged import LoggedMetric, LoggedTask
 from pytest_modeleval.records import Decoding, Identity, Item, Key, Reply, Row, Score, column_name
 from pytest_modeleval.runs.schema import OURS
 
 GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+"""Correct, partly correct, incorrect, and no answer."""
 WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
-DECODING = {"max_tokens": "max_new_tokens", "stop_seqs": "stop"} | {
-    name: name for name in ("temperature", "top_p", "top_k", "seed")
+
+DECODING_NAMES = {
+    "max_tokens": "max_new_tokens",
+    "stop_seqs": "stop",
+    "temperature": "temperature",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "seed": "seed",
 }
-CHANGES_NO_REPLY = {
+"""Our name for each of Inspect's generation settings that `Decoding` has."""
+TRANSPORT_SETTINGS = {
     "adaptive_connections",
     "attempt_timeout",
     "batch",
@@ -30,62 +42,53 @@ CHANGES_NO_REPLY = {
     "stream_idle_timeout",
     "timeout",
 }
+"""Generation settings that change no reply, so that two runs may differ in them."""
 
 
-def read(path: Path) -> Task:
+def is_log_file(file: Path) -> bool:
+    """A log in JSON is known by its name, which starts with the date."""
+    return file.suffix == ".eval" or file.match("????-??-??T*.json")
+
+
+def read(path: Path) -> LoggedTask:
     log = _load(path)
-    name, trials = log.eval.task, log.eval.config.epochs or 1
+    trials = log.eval.config.epochs or 1
     items: dict[str, Item] = {}
     replies: dict[Key, Reply] = {}
-    found: dict[tuple[str, str], dict[Key, tuple[Any, Any]]] = {}
     for sample in log.samples:
-        key = Key(name, str(sample.id), sample.epoch - 1)
+        key = _key(sample, log)
         replies[key] = _reply(sample)
-        if key.id not in items or not (sample.error or key.trial):
+        # Samples may come in any order. An item is taken from its first trial, if that succeeded.
+        if key.id not in items or (key.trial == 0 and not sample.error):
             items[key.id] = _item(key, sample, log)
-        for scorer, score in (sample.scores or {}).items():
-            for metric, value in _parts(scorer, score.value):
-                found.setdefault((scorer, metric), {})[key] = (value, score)
+
     expected = len(log.eval.dataset.sample_ids or items) * trials
-    if not len(replies) == len(log.samples) == expected:
+    if len(replies) != expected or len(log.samples) != expected:
         raise Misuse(
             f"{shown(path)}: holds {len(replies)} of its {expected} samples. Use `inspect eval-retry`."
         )
 
-    settings = log.eval.model_generate_config.merge(log.plan.config).model_dump(exclude_none=True)
-    stated = {ours: settings.pop(theirs) for theirs, ours in DECODING.items() if theirs in settings}
-    if log.eval.model_args.get("do_sample") is False:
-        stated["temperature"] = 0.0
-    try:
-        decoding = Decoding(**stated)
-    except ValueError:
-        raise Misuse(f"{shown(path)}: has decoding settings out of range: {stated}.") from None
-    unstated = [each for each in ("max_new_tokens", "temperature") if each not in stated]
-    shared = [
-        log.eval.task_version,
-        unstated,
-        {setting: value for setting, value in settings.items() if setting not in CHANGES_NO_REPLY},
-        log.eval.model_dump(include={"model_roles"}, exclude_none=True),
-    ]
-    metrics, left_out = {}, []
-    for (scorer, metric), values in found.items():
-        scores = {key: _score(value, score) for key, (value, score) in values.items()}
-        if not any(_number(value) is not None for value, _ in values.values()):
-            left_out.append(f"{name}::{metric} is left out: its values are neither grades nor numbers.")
-            continue
-        ours = (log.eval.metadata or {}).get(OURS, {}).get(metric, {})
-        is_graded = any(isinstance(value, str) and value in GRADES for value, _ in values.values())
-        # Inspect numbers the second use of a scorer: `match`, `match1`.
-        options = [each.options for each in log.eval.scorers or [] if scorer.startswith(_short(each.name))]
-        lower_is_better = ours.get("lower_is_better", False if is_graded else None)
-        metrics[metric] = LoggedMetric(lower_is_better, [metric, options, ours, shared], scores)
-    caveat = f" The log leaves {' and '.join(unstated)} to the provider's default." if unstated else ""
-    return Task(
-        name, path, _model(log), decoding, [*items.values()], replies, metrics, trials, caveat, left_out
+    generation = _generation(log, path)
+    metrics, left_out = _metrics(log, generation)
+    caveat = ""
+    if generation.unstated:
+        caveat = f"The log leaves {' and '.join(generation.unstated)} to the provider's default."
+    return LoggedTask(
+        name=log.eval.task,
+        path=path,
+        model=_model(log),
+        decoding=generation.decoding,
+        items=list(items.values()),
+        replies=replies,
+        metrics=metrics,
+        trials=trials,
+        caveat=caveat,
+        left_out=left_out,
     )
 
 
 def _load(path: Path) -> Any:
+    """Inspect's `EvalLog`. A log that is unfinished or has no samples is refused."""
     try:
         from inspect_ai.log import read_eval_log
     except ImportError:
@@ -97,54 +100,81 @@ def _load(path: Path) -> Any:
     except Exception as error:
         cause = describe(error).partition("\n")[0]
         raise Misuse(f"{shown(path)}: Inspect cannot read it ({cause}). Name a whole Inspect log.") from None
-    if log.status != "success" or getattr(log, "invalidated", False):
-        state = "has invalidated samples" if log.status == "success" else f"has the status {log.status!r}"
-        raise Misuse(f"{shown(path)}: {state}. Finish it with `inspect eval-retry`.")
+
+    remedy = "Finish it with `inspect eval-retry`."
+    if log.status != "success":
+        raise Misuse(f"{shown(path)}: has the status {log.status!r}. {remedy}")
+    if getattr(log, "invalidated", False):
+        raise Misuse(f"{shown(path)}: has invalidated samples. {remedy}")
     if not log.samples:
         raise Misuse(f"{shown(path)}: holds no samples. Run it again without --no-log-samples.")
     return log
 
 
-def _short(name: str) -> str:
-    return name.rpartition("/")[2]
+# The model and its settings
 
 
 def _model(log: Any) -> Identity:
     arguments = log.eval.model_args
-    dtype, device = arguments.get("dtype") or arguments.get("torch_dtype"), arguments.get("device")
+    device = arguments.get("device")
+    dtype = arguments.get("dtype") or arguments.get("torch_dtype")
+    provider = log.eval.model.partition("/")[0]
     return Identity(
         name=str(arguments.get("model_path") or log.eval.model),
-        backend=f"inspect {log.eval.model.partition('/')[0]}",
-        device=device and str(device).partition(":")[0],
-        dtype=dtype and str(dtype).removeprefix("torch."),
+        backend=f"inspect {provider}",
+        device=str(device).partition(":")[0] if device else device,
+        dtype=str(dtype).removeprefix("torch.") if dtype else dtype,
         quantization=arguments.get("quantization"),
         engine=f"Inspect {log.eval.packages.get('inspect_ai', '(version unknown)')}",
     )
 
 
+class _Generation(NamedTuple):
+    decoding: Decoding
+    unstated: list[str]
+    """The settings for which `decoding` has our default, though the provider used its own."""
+    other_settings: dict[str, Any]
+    """Those that `Decoding` lacks, and that may change a reply."""
+
+
+def _generation(log: Any, path: Path) -> _Generation:
+    settings = log.eval.model_generate_config.merge(log.plan.config).model_dump(exclude_none=True)
+    stated = {ours: settings[theirs] for theirs, ours in DECODING_NAMES.items() if theirs in settings}
+    if log.eval.model_args.get("do_sample") is False:
+        stated["temperature"] = 0.0
+    try:
+        decoding = Decoding(**stated)
+    except ValueError:
+        raise Misuse(f"{shown(path)}: has decoding settings out of range: {stated}.") from None
+
+    unstated = [name for name in ("max_new_tokens", "temperature") if name not in stated]
+    other_settings = {
+        name: value
+        for name, value in settings.items()
+        if name not in DECODING_NAMES and name not in TRANSPORT_SETTINGS
+    }
+    return _Generation(decoding, unstated, other_settings)
+
+
+# Items and replies
+
+
+def _key(sample: Any, log: Any) -> Key:
+    # Epochs count from 1, and trials from 0.
+    return Key(log.eval.task, str(sample.id), sample.epoch - 1)
+
+
 def _item(key: Key, sample: Any, log: Any) -> Item:
-    """A sample as an item. Its prompt is what the model saw before its first reply, after the solvers."""
-    prompt = []
-    for message in sample.messages:
-        if message.role == "assistant" and message.source == "generate":
-            break
-        prompt.append({"role": message.role, "content": message.text})
     metadata = sample.model_dump(mode="json", include={"metadata"})["metadata"] or {}
-    columns = (
-        (metric.options or {}).get("cluster")
-        for scorer in log.eval.scorers or []
-        for metric in (scorer.metrics if isinstance(scorer.metrics, list) else [])
-        if hasattr(metric, "options")
-    )
-    category, cluster = metadata.get("category"), metadata.get(next(filter(None, columns), "cluster"))
-    parts = (part for message in sample.messages if message.role == "user" for part in message.content)
-    if cluster is None and any(getattr(part, "type", "text") != "text" for part in parts):
+    category = metadata.get("category")
+    cluster = metadata.get(_cluster_column(log))
+    if cluster is None and _has_media(sample):
         # Only text is kept, and two questions about different pictures are no copies.
         cluster = key.id
     return Item(
         key.suite,
         key.id,
-        prompt or [{"role": "user", "content": str(sample.input)}],
+        _prompt(sample),
         answer=sample.target or None,
         category=None if category is None else str(category),
         cluster=None if cluster is None else str(cluster),
@@ -153,29 +183,129 @@ def _item(key: Key, sample: Any, log: Any) -> Item:
     )
 
 
+def _prompt(sample: Any) -> list[dict[str, Any]]:
+    """What the model saw before its first reply, with all that the solvers had added."""
+    messages = []
+    for message in sample.messages:
+        if message.role == "assistant" and message.source == "generate":
+            break
+        messages.append({"role": message.role, "content": message.text})
+    return messages or [{"role": "user", "content": str(sample.input)}]
+
+
+def _cluster_column(log: Any) -> str:
+    """The metadata's key for a sample's cluster: the one in `stderr(cluster=...)`, or else `cluster`."""
+    for scorer in log.eval.scorers or []:
+        if not isinstance(scorer.metrics, list):
+            continue
+        for metric in scorer.metrics:
+            options = getattr(metric, "options", None) or {}
+            if options.get("cluster"):
+                return str(options["cluster"])
+    return "cluster"
+
+
+def _has_media(sample: Any) -> bool:
+    """Whether a user's message holds anything but text, such as an image."""
+    for message in sample.messages:
+        if message.role != "user" or isinstance(message.content, str):
+            continue
+        if any(part.type != "text" for part in message.content):
+            return True
+    return False
+
+
 def _reply(sample: Any) -> Reply:
     if sample.error:
         return Reply(error=sample.error.message)
-    output = sample.output
+    output, usage = sample.output, sample.output.usage
+    was_cut_off = output.choices and output.stop_reason in ("max_tokens", "model_length")
     return Reply(
         output.completion,
-        "length" if output.choices and output.stop_reason in ("max_tokens", "model_length") else "stop",
-        prompt_tokens=output.usage and output.usage.input_tokens,
-        output_tokens=output.usage and output.usage.output_tokens,
+        finish_reason="length" if was_cut_off else "stop",
+        prompt_tokens=usage.input_tokens if usage else None,
+        output_tokens=usage.output_tokens if usage else None,
         seconds=output.time,
     )
 
 
-def _parts(scorer: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        yield from ((f"{scorer}.{name}", part) for name, part in value.items())
-    else:
-        yield scorer, value
+# Metrics
 
 
-def _number(value: Any) -> float | None:
+class _MetricName(NamedTuple):
+    scorer: str
+    metric: str
+    """The scorer's name, or `scorer.key` if its scores are dicts."""
+
+
+class _LoggedValue(NamedTuple):
+    value: Any
+    score: Any
+    """Inspect's `Score` that holds the value, perhaps among others."""
+
+
+def _metrics(log: Any, generation: _Generation) -> tuple[dict[str, LoggedMetric], list[str]]:
+    """The metrics, and a sentence on each that is left out."""
+    task_settings = [
+        log.eval.task_version,
+        generation.unstated,
+        generation.other_settings,
+        log.eval.model_dump(include={"model_roles"}, exclude_none=True),
+    ]
+    metrics, left_out = {}, []
+    for (scorer, metric), logged in _values_by_metric(log).items():
+        values = [entry.value for entry in logged.values()]
+        if all(_as_number(value) is None for value in values):
+            left_out.append(
+                f"{log.eval.task}::{metric} is left out: its values are neither grades nor numbers."
+            )
+            continue
+        our_record = (log.eval.metadata or {}).get(OURS, {}).get(metric, {})
+        metrics[metric] = LoggedMetric(
+            lower_is_better=_lower_is_better(our_record, values),
+            settings=[metric, _scorer_options(log, scorer), our_record, task_settings],
+            scores={key: _score(entry.value, entry.score) for key, entry in logged.items()},
+        )
+    return metrics, left_out
+
+
+def _values_by_metric(log: Any) -> dict[_MetricName, dict[Key, _LoggedValue]]:
+    by_metric: dict[_MetricName, dict[Key, _LoggedValue]] = {}
+    for sample in log.samples:
+        key = _key(sample, log)
+        for scorer, score in (sample.scores or {}).items():
+            if isinstance(score.value, dict):
+                values = {f"{scorer}.{name}": value for name, value in score.value.items()}
+            else:
+                values = {scorer: score.value}
+            for metric, value in values.items():
+                by_metric.setdefault(_MetricName(scorer, metric), {})[key] = _LoggedValue(value, score)
+    return by_metric
+
+
+def _lower_is_better(our_record: dict[str, Any], values: list[Any]) -> bool | None:
+    """Inspect records no direction. But a higher grade is always the better one."""
+    has_grades = any(isinstance(value, str) and value in GRADES for value in values)
+    direction: bool | None = our_record.get("lower_is_better", False if has_grades else None)
+    return direction
+
+
+def _scorer_options(log: Any, scorer: str) -> list[Any]:
+    """The options of each of the task's scorers that this name may stand for."""
+    options = []
+    for declared in log.eval.scorers or []:
+        # Samples name a scorer without its package, and number its later uses: `match`, then `match1`.
+        if scorer.startswith(declared.name.rpartition("/")[2]):
+            options.append(declared.options)
+    return options
+
+
+def _as_number(value: Any) -> float | None:
     if isinstance(value, str):
-        value = GRADES.get(value, WORDS.get(value.lower(), value))
+        if value in GRADES:
+            return GRADES[value]
+        if value.lower() in WORDS:
+            return WORDS[value.lower()]
     with suppress(TypeError, ValueError):
         return float(value)
     return None
@@ -186,7 +316,7 @@ def _score(value: Any, score: Any) -> Score:
         return Score(
             ours["value"], score.answer, score.explanation, ours["out_of"], unread=ours.get("unread", False)
         )
-    number = _number(value)
+    number = _as_number(value)
     # Inspect leaves such a sample out, or counts it as 0. Either would hide a grader that broke.
     if number is None or not math.isfinite(number):
         return Score(None, score.answer, score.explanation, error=f"Inspect's score is {value!r}")

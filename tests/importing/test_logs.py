@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.importing import import_run
+from pytest_modeleval.importing.logs import import_run
 
 
 def write_lm_eval(folder, right, *, order=None, pattern="(.*)"):
