@@ -132,6 +132,15 @@ def test_an_unscored_sample_leaves_the_run_incomplete():
     assert run.manifest.status == "incomplete"
 
 
+def test_a_device_of_0_is_unknown_since_inspect_takes_it_for_none():
+    path = foreign_log(["C"])
+    log = inspect_ai.log.read_eval_log(str(path))
+    log.eval.model_args = {"device": 0}
+    inspect_ai.log.write_eval_log(log, str(path))
+    run, _ = import_run(path, {})
+    assert run.manifest.subject.model.device is None
+
+
 def test_a_log_of_a_failed_evaluation_is_refused():
     with pytest.raises(Misuse, match="status 'error'"):
         import_run(foreign_log(["C", None]), {})

@@ -122,7 +122,7 @@ def _model(log: Any) -> Identity:
     return Identity(
         name=str(arguments.get("model_path") or log.eval.model),
         backend=f"inspect {provider}",
-        device=str(device).partition(":")[0] if device else device,
+        device=str(device).partition(":")[0] if device else None,
         dtype=str(dtype).removeprefix("torch.") if dtype else dtype,
         quantization=arguments.get("quantization"),
         engine=f"Inspect {log.eval.packages.get('inspect_ai', '(version unknown)')}",
