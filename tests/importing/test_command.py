@@ -1,8 +1,7 @@
 import json
 
-from tests.importing.test_logs import write_group, write_lm_eval
-
 from pytest_modeleval.cli import main
+from tests.importing.test_logs import write_group, write_lm_eval
 
 
 def modeleval(*words):
