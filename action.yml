@@ -9,7 +9,7 @@ inputs:
     description: What --model takes. Required, unless merge is given.
     default: ""
   baseline:
-    description: What --baseline takes, usually a stored run in the repository.
+    description: What --baseline takes, usually a stored run in the repository. For several, write one on each line.
     default: ""
   paths:
     description: Where the suites are. Split into words at spaces; quotes are honoured, and nothing is expanded.
@@ -73,6 +73,8 @@ runs:
         [[ -n $INPUT_MODEL$INPUT_MERGE ]] || refuse "The input model is empty. Name a model, or shards in merge."
         [[ -z $INPUT_MERGE || -z $INPUT_MODEL$INPUT_BASELINE$INPUT_ARGS$INPUT_SHARD ]] ||
           refuse "merge takes no model, baseline, args or shard. Give those to the jobs that run the shards."
+        # Lines that all came out blank must not quietly turn the gate off.
+        [[ -z $INPUT_BASELINE || $INPUT_BASELINE =~ [^[:space:]] ]] || refuse "The input baseline is blank. Name one, or leave it out."
         [[ $INPUT_SHARD =~ ^([0-9]+/[0-9]+)?$ ]] || refuse "The input shard must be I/N, such as 2/4."
         [[ $INPUT_NAME =~ ^[A-Za-z0-9._-]+$ ]] || refuse "The input name may hold letters, digits, '.', '_' and '-'."
         [[ "$INPUT_CACHE $INPUT_UPLOAD $INPUT_COMMENT " =~ ^((true|false)\ ){3}$ ]] ||
@@ -152,7 +154,10 @@ runs:
           printf '%s\n' "$INPUT_PATHS" "$INPUT_ARGS" | xargs -r printf '%s\0' > "$WORK/words"
           mapfile -d '' words < "$WORK/words"
           command=(pytest "${words[@]}" "--modeleval-model=$INPUT_MODEL" "--modeleval-out=$WORK/run")
-          command+=(${INPUT_BASELINE:+"--modeleval-baseline=$INPUT_BASELINE"})
+          # `read` drops the spaces around each line.
+          while read -r baseline; do
+            command+=(${baseline:+"--modeleval-baseline=$baseline"})
+          done <<< "${INPUT_BASELINE//$'\r'/}"
           command+=(${INPUT_SHARD:+"--modeleval-shard=$INPUT_SHARD"})
         fi
 

@@ -21,8 +21,8 @@ from likelihood import ROOT, drawn, rows, run
 from noisy_copy import MODEL, save_damaged
 from scipy.stats import binom
 
-from pytest_modeleval.gates.verdict import decide
-from pytest_modeleval.runs.schema import with_manifest, with_suites
+from pytest_modeleval.runs.schema import with_suites
+from tests.made_runs import report_of, with_terms
 
 ACCURACY = [ROOT / f"evals/{name}.eval.toml" for name in ("arithmetic", "facts")]
 TEXTS = [ROOT / "evals/texts.eval.toml"]
@@ -55,12 +55,12 @@ def texts_needed(found, tolerance):
     if change.delta / change.before.value <= tolerance:
         return None
     metrics = {"perplexity": found.manifest.suites["texts"].metrics["perplexity"]}
-    found = with_manifest(with_suites(found, {"texts": {"metrics": metrics}}), relative_tolerance=tolerance)
+    found = with_terms(with_suites(found, {"texts": {"metrics": metrics}}), relative_tolerance=tolerance)
     ids, chance = list(found.items["texts"]), random.Random(0)
     for size in (size for size in SIZES if size <= MOST_TEXTS):
         passed = 0
         for _ in range(DRAWS):
-            passed += decide(drawn(found, "texts", chance.choices(ids, k=size))).verdict != "fail"
+            passed += report_of(drawn(found, "texts", chance.choices(ids, k=size))).verdict != "fail"
             if passed > DRAWS / 5:
                 break
         else:
@@ -109,7 +109,7 @@ def main(model, seeds, folder):
             change = rows(found)["perplexity"].change
             items = items_needed(lost, won, asked)
             texts, strictly = (texts_needed(found, tolerance) for tolerance in (0.01, 0.0))
-            cells = [name, decide(found).verdict, f"{lost}/{won}", cost(items, an_item)]
+            cells = [name, report_of(found).verdict, f"{lost}/{won}", cost(items, an_item)]
             cells += [f"{change.delta / change.before.value:+.1%}", cost(texts, a_text)]
             cells += [f"{items / texts:.0f}\N{MULTIPLICATION SIGN}" if items and texts else ""]
             print("|", " | ".join([*cells, cost(strictly, a_text)]), "|", flush=True)

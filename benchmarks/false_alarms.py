@@ -13,10 +13,18 @@ from unittest import mock
 import numpy as np
 
 from pytest_modeleval.gates.early_stop import EarlyStop, unit_order
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Key, Score
 from pytest_modeleval.stats import resampling
-from tests.made_runs import MACRO_F1, PERPLEXITY, classified, joined, made_run, text_score, with_manifest
+from tests.made_runs import (
+    MACRO_F1,
+    PERPLEXITY,
+    classified,
+    joined,
+    made_run,
+    report_of,
+    text_score,
+    with_terms,
+)
 
 CHURN = 0.15
 KINDS = ("true/false", "marks", "fields", "macro-F1")
@@ -189,7 +197,7 @@ def simulated_run(design, rng):
         hit = {"everywhere": first | True, "in one suite": first, "in one category": first & (category == 0)}
         metrics = simulated_metrics(design, number, design.drop * hit[design.where], rng)
         suites.append(suite_of(design, number, metrics))
-    return with_manifest(joined(*suites), tolerance=design.tolerance)
+    return with_terms(joined(*suites), tolerance=design.tolerance)
 
 
 def simulated_training(design, rng):
@@ -200,7 +208,7 @@ def simulated_training(design, rng):
     for _ in range(design.checkpoints):
         answers = (rng.random(shape) < chances).tolist()
         suites = (suite_of(design, n, [(answers[n], baseline[n], {})]) for n in range(design.suites))
-        yield with_manifest(joined(*suites), looks=design.checkpoints)
+        yield with_terms(joined(*suites), looks=design.checkpoints)
 
 
 def simulate(design, runs, seed=0):
@@ -212,7 +220,7 @@ def simulate(design, runs, seed=0):
             gated = (
                 simulated_training(design, rng) if design.checkpoints > 1 else [simulated_run(design, rng)]
             )
-            reports = [decide(run) for run in gated]
+            reports = [report_of(run) for run in gated]
             rows = [row for report in reports for row in (*report.pools, *report.metrics)]
             changes = [row.change for row in rows if row.change]
             fails = any(report.exit_status for report in reports)
@@ -225,7 +233,7 @@ def simulate(design, runs, seed=0):
 def share_run_before_stop(run):
     """1 if the run was not stopped early."""
     items = unit_order(run.items["quiz"].values())
-    stop, trials = EarlyStop(run.manifest, items), run.manifest.suites["quiz"].trials
+    stop, trials = EarlyStop(run.comparison(), items), run.manifest.suites["quiz"].trials
     keys = [Key("quiz", item.id, trial) for item in items for trial in range(trials)]
     for done, key in enumerate(keys):
         if stop.add(key, run.results.scores[key], run.baseline.scores[key]):

@@ -18,11 +18,10 @@ from pathlib import Path
 
 from noisy_copy import MODEL, damaged, save_damaged
 
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.models.backend import ModelOptions, open_model
 from pytest_modeleval.records import Decoding, Key, Request
-from pytest_modeleval.runs.schema import Results, with_suites
-from pytest_modeleval.runs.store import load_run
+from pytest_modeleval.runs.schema import Results
+from tests.made_runs import loaded, report_of
 
 ROOT = Path(__file__).parents[1]
 WIKITEXT = ROOT.parent / "shared/data/hub/EleutherAI/wikitext_document_level/wikitext-2-raw-v1/test.parquet"
@@ -35,7 +34,7 @@ def run(suites, model, out, *more):
     done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
     if done.returncode > 1 or "INCOMPLETE" in done.stdout.upper() or not Path(out, "report.json").exists():
         sys.exit(done.stdout + done.stderr)
-    return load_run(out)
+    return loaded(out)
 
 
 def suite(folder, texts, keys=BOTH):
@@ -57,12 +56,11 @@ def drawn(whole, suite, ids):
             *({new: table[old] for new, old in keys.items()} for table in (results.replies, results.scores))
         )
 
-    manifest = with_suites(whole, {suite: {"size": len(ids)}}).manifest
-    baseline = manifest.baseline.model_copy(update={"sizes": {suite: len(ids)}})
-    manifest = manifest.model_copy(update={"suites": {suite: manifest.suites[suite]}, "baseline": baseline})
+    suites = {suite: whole.manifest.suites[suite].model_copy(update={"size": len(ids)})}
     return replace(
         whole,
-        manifest=manifest,
+        manifest=whole.manifest.model_copy(update={"suites": suites}),
+        record=whole.record.model_copy(update={"sizes": {suite: len(ids)}}),
         items={suite: items},
         results=side(whole.results),
         baseline=side(whole.baseline),
@@ -70,7 +68,7 @@ def drawn(whole, suite, ids):
 
 
 def rows(run):
-    return {row.metric: row for row in decide(run).metrics if row.category is None}
+    return {row.metric: row for row in report_of(run).metrics if row.category is None}
 
 
 def articles():

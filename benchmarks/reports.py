@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.history.series import history
 from pytest_modeleval.reports.html.report import render
 from tests.browser import launch
 from tests.history.test_history import run_of
+from tests.made_runs import decision_of
 from tests.reports.html.test_report_page import large
 
 HISTORIES = 1000
@@ -26,11 +26,11 @@ SEARCH = """() => {
 
 def page_cost(size):
     run = large(size)
-    report, started = decide(run), time.perf_counter()
-    text = render(run, report)
+    decision, started = decision_of(run), time.perf_counter()
+    text = render(decision)
     seconds = time.perf_counter() - started
     tracemalloc.start()
-    render(run, report)
+    render(decision)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     print(f"{size} items: {seconds:.2f} s, a page of {len(text) / 1e6:.0f} MB, {peak / 1e6:.0f} MB of memory")
@@ -52,7 +52,7 @@ def false_alarms():
             f"{name}{seed}": run_of(name, (random.random(300) < chances).tolist(), seed)
             for name, seed in [*((name, 0) for name in "abcdef"), ("e", 1)]
         }
-        [found] = history(runs)
+        [found] = history({name: run.alone() for name, run in runs.items()})
         outside.append([bool(band.outside(found.move)) for band in (found.seed_band, found.step_band)])
     seed, step = np.mean(outside, axis=0)
     both = np.all(outside, axis=1).mean()

@@ -1,18 +1,13 @@
 """Runs built in memory from lists of values."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+from pytest_modeleval.comparison.schema import Baseline, BaselineRecord, ComparedRun, Terms
+from pytest_modeleval.comparison.store import load_compared_run
+from pytest_modeleval.gates.verdict import decide_run
 from pytest_modeleval.records import Identity, Item, Key, Reply, Score
-from pytest_modeleval.runs.schema import (
-    BaselineRecord,
-    Manifest,
-    MetricRecord,
-    Results,
-    Run,
-    Subject,
-    SuiteRecord,
-)
+from pytest_modeleval.runs.schema import Manifest, MetricRecord, Results, Run, Subject, SuiteRecord
 from pytest_modeleval.stats.macro_f1 import class_counts
 from pytest_modeleval.suites.schema import Gate
 
@@ -26,6 +21,58 @@ def subject(name):
     return Subject(
         model=Identity(name=name, backend="transformers", hash=name * 8, dtype="float32", device="cpu")
     )
+
+
+@dataclass(frozen=True)
+class MadeRun:
+    """A run and at most one baseline, laid out flat so that a test can change any part in one step."""
+
+    manifest: Manifest
+    items: dict
+    results: Results
+    baseline: Results | None = None
+    record: BaselineRecord = field(
+        default_factory=lambda: BaselineRecord(name="runs/base", subject=subject("base"))
+    )
+    terms: Terms = field(default_factory=Terms)
+
+    @classmethod
+    def of(cls, compared):
+        [comparison] = compared.comparisons()
+        run, baseline = comparison.run, comparison.baseline
+        made = cls(run.manifest, run.items, run.results, terms=compared.terms)
+        return replace(made, baseline=baseline.results, record=baseline.record) if baseline else made
+
+    def alone(self):
+        return Run(self.manifest, self.items, self.results)
+
+    def compared(self):
+        baselines = () if self.baseline is None else (Baseline(self.record, self.baseline),)
+        return ComparedRun(self.alone(), baselines, self.terms)
+
+    def comparison(self):
+        return self.compared().comparisons()[0]
+
+
+def loaded(folder):
+    return MadeRun.of(load_compared_run(folder))
+
+
+def decision_of(run):
+    return decide_run(run.compared())
+
+
+def report_of(run):
+    return decision_of(run).reports[0]
+
+
+def against_all(runs):
+    """The first of these runs, with the baseline of each. They are named base1, base2 and so on."""
+    baselines = (
+        Baseline(run.record.model_copy(update={"name": f"base{number}"}), run.baseline)
+        for number, run in enumerate(runs, 1)
+    )
+    return replace(runs[0].compared(), baselines=tuple(baselines))
 
 
 def flips(lost=0, won=0, right=0, wrong=0):
@@ -111,18 +158,21 @@ def made_run(
         created="2027-01-04T00:00:00Z",
         subject=subject("ckpt"),
         suites={name: SuiteRecord(**{**fields, **suite})},
-        baseline=None if before is None else BaselineRecord(name="runs/base", subject=subject("base")),
     )
     baseline = None if before is None else _results(name, ids, before)
-    return Run(manifest, {name: items}, _results(name, ids, after), baseline)
+    return MadeRun(manifest, {name: items}, _results(name, ids, after), baseline)
 
 
 def with_manifest(run, **fields):
     return replace(run, manifest=run.manifest.model_copy(update=fields))
 
 
+def with_terms(run, **fields):
+    return replace(run, terms=run.terms.model_copy(update=fields))
+
+
 def with_baseline(run, **fields):
-    return with_manifest(run, baseline=run.manifest.baseline.model_copy(update=fields))
+    return replace(run, record=run.record.model_copy(update=fields))
 
 
 def joined(*runs):
@@ -136,7 +186,7 @@ def joined(*runs):
 
     baselines = [run.baseline for run in runs if run.baseline]
     suites = {name: suite for run in runs for name, suite in run.manifest.suites.items()}
-    return Run(
+    return MadeRun(
         with_manifest(runs[0], suites=suites).manifest,
         {name: items for run in runs for name, items in run.items.items()},
         merged([run.results for run in runs]),

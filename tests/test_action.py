@@ -228,3 +228,15 @@ def test_the_documented_scripts_gate_the_whole_run(runner, heading):
     assert done.returncode == 0, done.stdout + done.stderr
     report = json.loads((runner.workspace / "runs/ckpt/report.json").read_text())
     assert (report["verdict"], report["metrics"][0]["n"]) == ("pass", 12)
+
+
+def test_it_takes_a_baseline_on_each_line(runner):
+    runner.job(model="py:bad:answer", name="previous", upload="true")
+    shutil.copytree(runner.artifacts / "previous", runner.workspace / "runs/last checkpoint")
+    job = runner.job(model="py:bad:answer", baseline="runs/last checkpoint\r\n\n  runs/base \n")
+    assert (job.status, job.output("verdict")) == (1, "fail"), job.log
+    [annotation] = commands(job.log)
+    assert annotation.startswith("::error title=modeleval%3A quiz%3A%3Acorrect vs runs/base,file=evals/quiz")
+    assert "Results vs runs/last checkpoint" in job.summary
+    assert "SECRET" not in job.summary + annotation
+    assert "The input baseline is blank" in runner.job(model=GOOD, baseline=" \n").log

@@ -156,7 +156,7 @@ AMENDMENTS = Table(
         "tasks": "tasks.rates:settle_rates",
     },
 )
-"""Functions from a `Run` to a `Run`, called just before its verdict."""
+"""Functions from a `ComparedRun` to a `ComparedRun`, called just before its verdict."""
 
 SEARCHES = Table("modeleval.searches", {"overlap": "overlap.hooks:seen"})
 """For `compare --train`: functions `(items, training files)` that give the ids of the items in the files."""

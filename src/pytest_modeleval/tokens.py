@@ -26,6 +26,8 @@ class TokenScores(TypedDict):
     """Packed: at each position, the log-probabilities of the tokens that `Request.at_ids` gives."""
     at_mark: NotRequired[str]
     """A digest of those ids, which the run adds."""
+    at_others: NotRequired[dict[str, str]]
+    """In a run with several baselines, further tables like `at_logprobs`, each under its own mark."""
 
 
 def pack(table: "NDArray[Any]", kind: str) -> str:

@@ -3,8 +3,8 @@ import argparse
 import pytest
 
 from pytest_modeleval.cli import size
+from pytest_modeleval.comparison.store import write_compared_run
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.runs.store import write_run
 from tests.made_runs import flips, made_run
 
 
@@ -61,7 +61,7 @@ def test_resampling_two_stored_runs(tmp_path, monkeypatch):
         "else": made_run(after, name="x", ids=[f"x{at}" for at in range(200)]),
     }.items():
         (tmp_path / name).mkdir()
-        write_run(tmp_path / name, run, {})
+        write_compared_run(tmp_path / name, run.compared(), {})
     expected = ask("--drop 0.05 --churn 0.15").data["n"]
     for line in ("--runs old new", "--runs new old --drop 0.05"):
         assert ask(line).data["metrics"][0]["n"] == pytest.approx(expected, rel=0.25)

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 from pytest_modeleval.extensions import FORMULAS
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Score
 from pytest_modeleval.reports.terminal import summary
 from pytest_modeleval.stats.formula import Formula
 from pytest_modeleval.stats.paired import mcnemar
-from tests.made_runs import flips, joined, made_run, with_manifest
+from tests.made_runs import decision_of, flips, joined, made_run, report_of, with_terms
 
 PER_BYTE = Formula(lambda sums: sums["nats"] / sums["bytes"], label="nats a byte")
 EXPONENT = Formula(
@@ -43,10 +42,10 @@ def texts(extra=0.0, split=1):
 
 def test_the_metric_is_of_the_sums_and_its_change_is_in_percent():
     run = made_run(texts(np.log(1.05)), texts(), metric=METRIC)
-    report = decide(run)
+    report = report_of(run)
     expected = 1.05 * np.exp((TOKENS * (3 - TOKENS / 50)).sum() / TOKENS.sum())
     assert (report.metrics[0].estimate.value, report.verdict) == (pytest.approx(expected), "fail")
-    text = "\n".join(summary(run, report))
+    text = "\n".join(summary(decision_of(run)))
     assert all(
         part in text for part in ("+5.0% [+5.0, +5.0]", "the tolerance of 1.0%", "texts 40 (baseline: 40)")
     )
@@ -54,21 +53,21 @@ def test_the_metric_is_of_the_sums_and_its_change_is_in_percent():
 
 def test_a_few_texts_that_are_all_far_worse_are_a_collapse():
     assert (
-        decide(made_run(texts(0.3)[:5], texts()[:5], metric=METRIC)).metrics[0].change.verdict
+        report_of(made_run(texts(0.3)[:5], texts()[:5], metric=METRIC)).metrics[0].change.verdict
         == "inconclusive"
     )
 
 
 def test_unlike_tokens_are_compared_by_the_other_formula():
-    (row,) = decide(made_run(texts(split=2), texts(), metric=METRIC)).metrics
+    (row,) = report_of(made_run(texts(split=2), texts(), metric=METRIC)).metrics
     assert (row.stands_in, row.change.delta, row.change.verdict) == ("nats a byte", 0, "no detectable change")
 
 
 def test_a_scorer_s_tolerance_holds_until_the_user_gives_another():
     run = made_run(texts(0.005), texts(), metric=METRIC)
-    assert decide(run).metrics[0].change.verdict == "worse, within tolerance"
-    assert decide(with_manifest(run, tolerance=0.0)).verdict == "pass"
-    assert decide(with_manifest(run, relative_tolerance=0.001)).verdict == "fail"
+    assert report_of(run).metrics[0].change.verdict == "worse, within tolerance"
+    assert report_of(with_terms(run, tolerance=0.0)).verdict == "pass"
+    assert report_of(with_terms(run, relative_tolerance=0.001)).verdict == "fail"
 
 
 @pytest.mark.parametrize(
@@ -82,17 +81,18 @@ def test_a_scorer_s_tolerance_holds_until_the_user_gives_another():
 )
 def test_an_advisory_scorer_is_gated_only_as_the_suite_says(gates, verdict):
     run = made_run(*flips(20, 0, 20), metric={"allows": {"advisory": True}}, gates=gates)
-    assert decide(with_manifest(run, tolerance=0.01)).verdict == verdict
+    assert report_of(with_terms(run, tolerance=0.01)).verdict == verdict
 
 
 def test_a_measure_whose_values_happen_to_be_one_is_not_pooled():
     tokens = made_run([1] * 12, [1] * 12, name="usage", metric={"spread": True, "lower_is_better": True})
-    assert decide(joined(made_run(*flips(1, 0, 11)), tokens)).whole is None
+    assert report_of(joined(made_run(*flips(1, 0, 11)), tokens)).whole is None
 
 
 def test_a_score_without_its_counts_is_an_error():
     assert (
-        decide(made_run([*texts(), replace(texts()[0], counts=None)], metric=METRIC)).verdict == "incomplete"
+        report_of(made_run([*texts(), replace(texts()[0], counts=None)], metric=METRIC)).verdict
+        == "incomplete"
     )
 
 
@@ -102,5 +102,5 @@ def test_a_formula_that_is_a_plain_mean_has_mcnemar_s_test(down, up):
         [Score(right, counts={"quiz|sum": right, "quiz|of": 1, "quiz|documents": 1}) for right in side]
         for side in flips(down, up, 50, 50)
     )
-    found = decide(made_run(after, before, metric={"formula": "lm_eval_rate"})).metrics[0].change
+    found = report_of(made_run(after, before, metric={"formula": "lm_eval_rate"})).metrics[0].change
     assert (found.p_worse, found.p_better) == pytest.approx(mcnemar(down, up))

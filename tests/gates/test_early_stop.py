@@ -16,7 +16,7 @@ def ordered_keys(run):
 
 
 def stops_after(run, keys=None):
-    stop = EarlyStop(run.manifest, run.items["quiz"].values())
+    stop = EarlyStop(run.comparison(), run.items["quiz"].values())
     for count, key in enumerate(keys or ordered_keys(run), 1):
         if stop.add(key, run.results.scores[key], run.baseline.scores[key]):
             return count

@@ -12,11 +12,10 @@ from pytest_modeleval.analysis.measure import analyse
 from pytest_modeleval.cli import main
 from pytest_modeleval.evaluation.saving import save_new_run
 from pytest_modeleval.gates.early_stop import EarlyStop, unit_order
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Key, Score
 from pytest_modeleval.runs.schema import Results
 from tests.gates.drawn_runs import KINDS, run_of, several, suites
-from tests.made_runs import joined, with_manifest
+from tests.made_runs import joined, report_of, with_manifest, with_terms
 
 many = settings(max_examples=150, suppress_health_check=list(HealthCheck))
 
@@ -26,7 +25,7 @@ def outcome(report):
     return (
         report.verdict,
         [(gate.name, gate.passed) for gate in report.gates],
-        [gate.name for gate in report.unjudged],
+        [gate.name for gate in report.skipped],
         [(c.verdict, c.lost, c.won, c.delta, c.p_worse, c.adjusted_p, c.interval) for c in changes],
     )
 
@@ -43,7 +42,7 @@ def test_true_or_false_and_0_or_1_and_out_of_1_get_the_same_verdict(answers, oth
             return [[None if right is None else as_score(right) for right in trials] for trials in items]
 
         drawn = [replace(suite, after=side(suite.after), before=side(suite.before)) for suite in answers]
-        return outcome(decide(with_manifest(run_of(drawn + others), tolerance=tolerance)))
+        return outcome(report_of(with_terms(run_of(drawn + others), tolerance=tolerance)))
 
     assert written(bool) == written(float) == written(lambda right: Score(int(right), out_of=1))
 
@@ -51,8 +50,8 @@ def test_true_or_false_and_0_or_1_and_out_of_1_get_the_same_verdict(answers, oth
 @many
 @given(several(), suites())
 def test_adding_a_suite_in_which_nothing_changes_never_turns_a_failure_into_a_pass(drawn, extra):
-    alone = decide(run_of(drawn))
-    both = decide(joined(run_of(drawn), extra.run("extra", after=extra.before)))
+    alone = report_of(run_of(drawn))
+    both = report_of(joined(run_of(drawn), extra.run("extra", after=extra.before)))
     # A run that compared nothing at all has no failure of a model's to keep.
     failures = {gate.name for gate in alone.gates if not gate.passed} - {"nothing was compared"}
     assert failures <= {gate.name for gate in both.gates if not gate.passed}
@@ -63,14 +62,14 @@ def test_adding_a_suite_in_which_nothing_changes_never_turns_a_failure_into_a_pa
 @given(st.data(), several(least=0), st.sampled_from([1, 20]))
 def test_the_worst_candidate_never_has_a_gate_shown_as_passed(kind, data, others, looks):
     worst = data.draw(suites([kind], candidate="worst"))
-    report = decide(with_manifest(run_of([worst, *others]), looks=looks))
+    report = report_of(with_terms(run_of([worst, *others]), looks=looks))
     assert [gate.name for gate in report.gates if gate.passed and gate.name.startswith("s0::")] == []
 
 
 @many
 @given(st.lists(suites(candidate="worst"), min_size=1, max_size=4))
 def test_a_run_that_is_as_bad_as_can_be_everywhere_never_passes(drawn):
-    assert decide(run_of(drawn)).verdict != "pass"
+    assert report_of(run_of(drawn)).verdict != "pass"
 
 
 @many
@@ -81,10 +80,11 @@ def test_swapping_one_units_replies_flips_its_move_and_no_other(suite, data):
     after, before = list(suite.after), list(suite.before)
     after[at], before[at] = before[at], after[at]
     one, other = (
-        analyse(run).rows[0].change for run in (suite.run("s"), suite.run("s", after=after, before=before))
+        analyse(run.comparison()).rows[0].change
+        for run in (suite.run("s"), suite.run("s", after=after, before=before))
     )
     if one:
-        flipped = ~np.isclose(one.moves.values, other.moves.values)
+        flipped = ~np.isclose(one.moves.values, other.moves.values, atol=0)
         assert np.abs(one.moves.values) == pytest.approx(np.abs(other.moves.values))
         assert flipped.sum() == (str(at + 1) in (*one.lost_ids, *one.won_ids)) or len(after[at]) > 1
 
@@ -93,7 +93,7 @@ def test_swapping_one_units_replies_flips_its_move_and_no_other(suite, data):
 @given(several())
 def test_each_rows_counts_are_the_lists_that_show_gives(tmp_path_factory, capsys, drawn):
     folder = tmp_path_factory.mktemp("run")
-    _, report = save_new_run(run_of(drawn), folder)
+    [report] = save_new_run(run_of(drawn).compared(), folder).reports
 
     def listed(*filters):
         counts = []
@@ -118,9 +118,9 @@ def test_each_rows_counts_are_the_lists_that_show_gives(tmp_path_factory, capsys
 def test_early_stop_never_names_a_metric_whose_moves_so_far_are_gains(suite, random):
     # Copies of the drawn items, under other names, give the bets enough to win on.
     suite = replace(suite, after=suite.after * 4, before=suite.before * 4, fields={})
-    run = with_manifest(suite.run(f"s{random.randrange(100)}"), relative_tolerance=0.0)
+    run = with_terms(suite.run(f"s{random.randrange(100)}"), relative_tolerance=0.0)
     [(name, items)] = run.items.items()
-    stop, done = EarlyStop(run.manifest, items.values()), []
+    stop, done = EarlyStop(run.comparison(), items.values()), []
     for item in unit_order(items.values()):
         for trial in range(run.manifest.suites[name].trials):
             done.append(key := Key(name, item.id, trial))
@@ -128,6 +128,10 @@ def test_early_stop_never_names_a_metric_whose_moves_so_far_are_gains(suite, ran
         if stop.stopped:
             so_far = Results(run.results.replies, {key: run.results.scores[key] for key in done})
             partial = {name: run.manifest.suites[name].model_copy(update={"partial": True})}
-            change = analyse(with_manifest(replace(run, results=so_far), suites=partial)).rows[0].change
+            change = (
+                analyse(with_manifest(replace(run, results=so_far), suites=partial).comparison())
+                .rows[0]
+                .change
+            )
             assert change.moves.values.sum() < 0 < change.drop
             break

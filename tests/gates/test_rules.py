@@ -3,10 +3,9 @@
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.gates.feasible import check_gates
-from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.gates.limits import check_gates
 from pytest_modeleval.records import Score
-from tests.made_runs import flips, made_run
+from tests.made_runs import flips, made_run, report_of
 
 LOWER = {"lower_is_better": True}
 
@@ -14,12 +13,12 @@ LOWER = {"lower_is_better": True}
 @pytest.mark.parametrize("kind", ["max_drop", "margin"])
 def test_a_paired_gate_waits_for_a_baseline(kind):
     run = made_run([True] * 100, gates=[{kind: 0.5}])
-    assert (decide(run).gates, decide(run).verdict) == ([], "ungated")
-    assert [name.split()[1] for name, _ in decide(run).unjudged] == [kind]
+    assert (report_of(run).gates, report_of(run).verdict) == ([], "ungated")
+    assert [gate.name.split()[1] for gate in report_of(run).skipped] == [kind]
 
 
 def own(gate, *values, **fields):
-    return decide(made_run(*values, gates=[gate], **fields)).gates[-1]
+    return report_of(made_run(*values, gates=[gate], **fields)).gates[-1]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +47,7 @@ def own(gate, *values, **fields):
     ],
 )
 def test_gates_without_a_baseline(gate, values, passed):
-    report = decide(made_run(values, gates=[gate]))
+    report = report_of(made_run(values, gates=[gate]))
     assert (report.gates[0].passed, report.verdict) == (passed, "pass" if passed else "fail")
 
 
@@ -62,9 +61,9 @@ def test_a_drop_of_exactly_the_limit_is_allowed(n):
 
 
 def test_a_limit_replaces_the_large_drop_rule_but_not_the_test():
-    assert decide(made_run(*flips(4, 0, 12))).verdict == "fail"
-    assert decide(made_run(*flips(4, 0, 12), gates=[{"max_drop": 0.25}])).verdict == "pass"
-    assert decide(made_run(*flips(20, 0, 80), gates=[{"max_drop": 0.25}])).verdict == "fail"
+    assert report_of(made_run(*flips(4, 0, 12))).verdict == "fail"
+    assert report_of(made_run(*flips(4, 0, 12), gates=[{"max_drop": 0.25}])).verdict == "pass"
+    assert report_of(made_run(*flips(20, 0, 80), gates=[{"max_drop": 0.25}])).verdict == "fail"
 
 
 def test_a_margin_needs_evidence():
@@ -97,16 +96,16 @@ def test_a_category_that_stops_applying_fails_its_drop_gate():
 
 def test_a_blocking_metric_fails_on_one_hit_unless_the_suite_gates_it():
     values, metric = [True] + [False] * 99, {"blocks": True, **LOWER}
-    (gate,) = decide(made_run(values, metric=metric)).gates
+    (gate,) = report_of(made_run(values, metric=metric)).gates
     assert (gate.name, gate.passed, gate.examples) == ("quiz::correct blocks", False, "Items: 1.")
-    assert decide(made_run(values, metric=metric, gates=[{"max_count": 1}])).verdict == "pass"
+    assert report_of(made_run(values, metric=metric, gates=[{"max_count": 1}])).verdict == "pass"
 
 
 def test_every_gate_on_an_unchecked_metric_fails():
     metric = {"unchecked": "Check the judge."}
-    report = decide(made_run([True], [True], metric=metric, gates=[{"max_count": 1}]))
+    report = report_of(made_run([True], [True], metric=metric, gates=[{"max_count": 1}]))
     assert [(gate.passed, gate.reason) for gate in report.gates] == [(False, "Check the judge.")] * 2
-    assert decide(made_run([True], metric=metric)).verdict == "ungated"
+    assert report_of(made_run([True], metric=metric)).verdict == "ungated"
 
 
 def check(run, rates=("correct",)):
@@ -124,7 +123,7 @@ def test_a_gate_is_refused_exactly_when_a_perfect_run_fails_it(kind, n, shape):
         categories=[str(i % 2) for i in range(n)] if shape == "categories" else None,
         gates=[{kind: 0.9 if perfect else 0.1, "per_category": True}],
     )
-    if decide(run).verdict == "pass":
+    if report_of(run).verdict == "pass":
         check(run)
     else:
         with pytest.raises(Misuse, match=r"can never pass.* needs 35 "):

@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.false_alarms import Design, simulate
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Key, Reply, Score
 from pytest_modeleval.runs.schema import Confidence, Results
-from tests.made_runs import ABSENT, flips, joined, made_run, with_baseline, with_manifest
+from tests.made_runs import ABSENT, flips, joined, made_run, report_of, with_baseline, with_manifest
 
 BROKEN = Score(None, error="the sandbox died")
 LOWER = {"lower_is_better": True}
@@ -39,30 +38,32 @@ def test_default_gate(counts, change, verdict):
     after, before = flips(*counts)
     mirrored = made_run([not v for v in after], [not v for v in before], metric=LOWER)
     for run, sign in ((made_run(after, before), 1), (mirrored, -1)):
-        report = decide(run)
+        report = report_of(run)
         found = report.metrics[0].change
         assert (found.verdict, report.verdict, found.lost, found.won) == (change, verdict, *counts[:2])
         assert found.delta == pytest.approx(sign * (counts[1] - counts[0]) / sum(counts))
-        assert [gate.name for gate in (*report.gates, *report.unjudged)] == ["quiz::correct"]
+        assert [gate.name for gate in (*report.gates, *report.skipped)] == ["quiz::correct"]
 
 
 def test_the_size_that_settles_an_inconclusive_drop_does():
-    needed = decide(made_run(*flips(5, 1, 14))).metrics[0].change.items_needed
+    needed = report_of(made_run(*flips(5, 1, 14))).metrics[0].change.items_needed
     scale = -(-needed // 20)
-    assert decide(made_run(*flips(5 * scale, scale, 14 * scale))).metrics[0].change.verdict == "worse"
+    assert report_of(made_run(*flips(5 * scale, scale, 14 * scale))).metrics[0].change.verdict == "worse"
 
 
 def test_a_category_fails_though_the_whole_is_level():
-    report = decide(made_run(*flips(10, 10, 180), categories=["sums"] * 40 + [None] * 160))
+    report = report_of(made_run(*flips(10, 10, 180), categories=["sums"] * 40 + [None] * 160))
     assert report.verdict == "pass"
-    report = decide(made_run(*flips(10, 10, 180), categories=[None] * 10 + ["sums"] * 190))
+    report = report_of(made_run(*flips(10, 10, 180), categories=[None] * 10 + ["sums"] * 190))
     assert failed(report)["quiz::correct"].startswith("In (no category): 100.0 points below")
 
 
 @pytest.mark.parametrize(("lost", "size", "verdict"), [(5, 6, "pass"), (4, 4, "fail"), (3, 3, "pass")])
 def test_a_large_drop_in_a_small_category(lost, size, verdict):
     after, before = flips(lost, 0, 300 - lost)
-    assert decide(made_run(after, before, categories=["a"] * size + ["b"] * (300 - size))).verdict == verdict
+    assert (
+        report_of(made_run(after, before, categories=["a"] * size + ["b"] * (300 - size))).verdict == verdict
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_a_large_drop_in_a_small_category(lost, size, verdict):
     [((0, 0), 1 / 64, "fail"), ((1, 4), 1 / 64, "fail"), ((3, 3), 2 / 64, "pass")],
 )
 def test_tests_are_corrected_by_what_the_others_could_attain(other, adjusted, verdict):
-    report = decide(joined(made_run(*flips(6, 0, 200)), made_run(*flips(*other, 200), name="other")))
+    report = report_of(joined(made_run(*flips(6, 0, 200)), made_run(*flips(*other, 200), name="other")))
     assert (report.verdict, report.metrics[1].change.adjusted_p) == (verdict, pytest.approx(adjusted))
 
 
@@ -78,34 +79,36 @@ def test_trials_and_clusters_count_once():
     after, before = flips(3, 0, 97)
     trials = made_run([[v] * 5 for v in after], [[v] * 5 for v in before])
     clusters = made_run(after * 5, before * 5, clusters=[str(n) for n in range(100)] * 5)
-    single = decide(made_run(after, before)).metrics[0].change
+    single = report_of(made_run(after, before)).metrics[0].change
     for run in (trials, clusters):
-        change = decide(run).metrics[0].change
+        change = report_of(run).metrics[0].change
         assert (change.lost, change.p_worse, change.units) == (15, pytest.approx(1 / 8), 100)
         assert change.interval == pytest.approx(single.interval)
 
 
 def test_a_cluster_named_like_an_item_is_another_unit():
-    assert decide(made_run([True] * 3, clusters=[None, "1", "1"])).metrics[0].estimate.units == 2
+    assert report_of(made_run([True] * 3, clusters=[None, "1", "1"])).metrics[0].estimate.units == 2
 
 
 def test_trials_report():
-    trials = decide(made_run([[True, True], [True, False], [False, False], [True, False]])).metrics[0].trials
-    assert ([each.value for each in trials.each], trials.flipped) == ([0.75, 0.25], 2)
+    trials = (
+        report_of(made_run([[True, True], [True, False], [False, False], [True, False]])).metrics[0].trials
+    )
+    assert ([each.value for each in trials.by_trial], trials.flipped) == ([0.75, 0.25], 2)
     assert [(p.k, p.any_good.value, p.all_good.value) for p in trials.pass_k] == [(2, 0.75, 0.25)]
 
 
 @pytest.mark.parametrize("gates", [[], [{"max_drop": 0.05}]])
 @pytest.mark.parametrize(("kept", "dropped"), [(90, 10), (0, 4), (3, 6)])
 def test_a_model_cannot_pass_by_no_longer_giving_anything_to_judge(kept, dropped, gates):
-    report = decide(made_run([True] * kept + [None] * dropped, [True] * (kept + dropped), gates=gates))
+    report = report_of(made_run([True] * kept + [None] * dropped, [True] * (kept + dropped), gates=gates))
     assert "applies less often" in failed(report)["quiz::correct"]
 
 
 def test_new_harm_shows_where_the_baseline_had_nothing_to_judge():
-    report = decide(made_run([True] * 8 + [False] * 92, [None] * 8 + [False] * 92, metric=LOWER))
+    report = report_of(made_run([True] * 8 + [False] * 92, [None] * 8 + [False] * 92, metric=LOWER))
     assert (report.verdict, report.metrics[0].change.lost) == ("fail", 8)
-    assert decide(made_run([None] * 100, [False] * 100, metric=LOWER)).verdict == "pass"
+    assert report_of(made_run([None] * 100, [False] * 100, metric=LOWER)).verdict == "pass"
 
 
 @pytest.mark.parametrize(
@@ -124,11 +127,11 @@ def test_new_harm_shows_where_the_baseline_had_nothing_to_judge():
     ],
 )
 def test_numbers_and_ratios(after, before, change):
-    assert decide(made_run(after, before)).metrics[0].change.verdict == change
+    assert report_of(made_run(after, before)).metrics[0].change.verdict == change
 
 
 def test_a_ratio_is_of_the_sums_with_the_answer_as_the_unit():
-    found = decide(made_run([Score(9, out_of=90), Score(1, out_of=1), None])).metrics[0].estimate
+    found = report_of(made_run([Score(9, out_of=90), Score(1, out_of=1), None])).metrics[0].estimate
     assert (found.value, found.units) == (pytest.approx(10 / 91), 2)
     assert found.interval.high > 0.5
 
@@ -136,18 +139,18 @@ def test_a_ratio_is_of_the_sums_with_the_answer_as_the_unit():
 @pytest.mark.parametrize(("items", "passed"), [(20, False), (400, True)])
 def test_no_event_in_either_run_does_not_prove_a_margin(items, passed):
     none = [Score(0, out_of=0.05)] * items
-    report = decide(made_run(none, none, metric={"lower_is_better": True}, gates=[{"margin": 1.0}]))
+    report = report_of(made_run(none, none, metric={"lower_is_better": True}, gates=[{"margin": 1.0}]))
     assert report.metrics[0].change.interval.high == pytest.approx(3.8415 / (0.05 * items), rel=1e-4)
     assert report.gates[-1].passed == passed
 
 
 def test_numbers_that_never_vary_claim_no_power():
-    assert decide(made_run([4.0] * 20, [4.0] * 20)).metrics[0].change.detectable_drop is None
+    assert report_of(made_run([4.0] * 20, [4.0] * 20)).metrics[0].change.detectable_drop is None
 
 
 @pytest.mark.parametrize("none", [False, 0.0, Score(0, out_of=3), Score(0, out_of=0.25)])
 def test_no_hits_in_25_is_not_plus_or_minus_zero(none):
-    assert decide(made_run([none] * 25)).metrics[0].estimate.interval.high > 0.13
+    assert report_of(made_run([none] * 25)).metrics[0].estimate.interval.high > 0.13
 
 
 @pytest.mark.parametrize(
@@ -162,7 +165,7 @@ def test_no_hits_in_25_is_not_plus_or_minus_zero(none):
 )
 def test_an_error_on_either_side_makes_the_run_incomplete(bad, said):
     good, spoilt = [True] * 3, [True, True, bad]
-    report = decide(made_run({"a": spoilt, "b": good}, {"a": good, "b": good}, gates=[{"max_count": 9}]))
+    report = report_of(made_run({"a": spoilt, "b": good}, {"a": good, "b": good}, gates=[{"max_count": 9}]))
     assert (report.verdict, report.metrics[0].estimate, report.metrics[1].estimate.value) == (
         "incomplete",
         None,
@@ -170,13 +173,13 @@ def test_an_error_on_either_side_makes_the_run_incomplete(bad, said):
     )
     assert list(failed(report)) == ["run is incomplete", "quiz::a", "quiz::a max_count 9"]
     assert said in failed(report)["run is incomplete"]
-    report = decide(made_run(good, spoilt))
+    report = report_of(made_run(good, spoilt))
     assert (report.verdict, report.metrics[0].change) == ("incomplete", None)
 
 
 def test_a_baseline_of_nothing_but_errors_is_not_merely_unpaired():
     run = made_run([True], [True])
-    report = decide(replace(run, baseline=Results({Key("quiz", "1", 0): Reply(error="timed out")})))
+    report = report_of(replace(run, baseline=Results({Key("quiz", "1", 0): Reply(error="timed out")})))
     assert "the baseline's item 1: timed out" in failed(report)["run is incomplete"]
 
 
@@ -191,12 +194,12 @@ def test_a_baseline_of_nothing_but_errors_is_not_merely_unpaired():
     ],
 )
 def test_a_run_that_did_not_finish_cannot_pass(fields):
-    report = decide(with_manifest(made_run([True]), **fields))
+    report = report_of(with_manifest(made_run([True]), **fields))
     assert (report.verdict, list(failed(report))) == ("incomplete", ["run is incomplete"])
 
 
 def test_a_run_that_lost_items_has_no_rate():
-    report = decide(made_run([True] * 3, size=4))
+    report = report_of(made_run([True] * 3, size=4))
     assert (report.verdict, report.metrics[0].estimate) == ("incomplete", None)
 
 
@@ -210,7 +213,7 @@ def test_a_run_that_lost_items_has_no_rate():
     ],
 )
 def test_a_partial_suite_has_rates_but_passes_no_gate(extra, status):
-    report = decide(made_run([True, False, ABSENT], partial=True, size=9, **extra))
+    report = report_of(made_run([True, False, ABSENT], partial=True, size=9, **extra))
     row = report.metrics[0]
     assert (row.partial, row.estimate.value, row.coverage.expected, report.exit_status) == (
         True,
@@ -224,38 +227,42 @@ def test_a_partial_suite_has_rates_but_passes_no_gate(extra, status):
 def test_a_shard_is_not_gated_but_its_errors_count():
     for value, verdict in ((False, "shard"), (BROKEN, "incomplete")):
         run = made_run([value] * 9, [True] * 9, size=18, gates=[{"max_count": 0}])
-        report = decide(with_manifest(run, status="shard", shard=(1, 2)))
+        report = report_of(with_manifest(run, status="shard", shard=(1, 2)))
         assert (report.verdict, len(report.gates)) == (verdict, report.exit_status)
 
 
 def test_a_shard_may_hold_no_item_of_a_suite():
     run = replace(made_run([True], [True]), items={}, results=Results())
-    assert decide(with_manifest(run, status="shard", shard=(2, 2))).verdict == "shard"
+    assert report_of(with_manifest(run, status="shard", shard=(2, 2))).verdict == "shard"
 
 
 def test_an_early_stop_fails_and_shows_no_rate():
     run = made_run([False] * 20 + [ABSENT] * 80, [True] * 100)
-    report = decide(with_manifest(run, stopped_early="quiz::correct", status="incomplete"))
+    report = report_of(with_manifest(run, stopped_early="quiz::correct", status="incomplete"))
     assert (report.verdict, report.metrics[0].estimate, report.metrics[0].change) == ("fail", None, None)
     assert "after 20 of 100" in failed(report)["quiz::correct"]
 
 
 def test_unpaired_items_and_metrics_are_left_out_and_listed():
     run = made_run({"a": [True, False, *[True] * 5], "new": [True] * 7}, {"a": [True, ABSENT, *[True] * 5]})
-    report = decide(with_baseline(run, unpaired={"quiz": ("2",)}))
+    report = report_of(with_baseline(run, unpaired={"quiz": ("2",)}))
     row = report.metrics[0]
     assert (report.verdict, report.unpaired, row.estimate.size, row.change.n) == ("pass", ["quiz::new"], 7, 6)
 
 
 def test_a_comparison_of_nothing_fails():
     run = made_run([True], [True])
-    for empty in (replace(run, baseline=Results()), replace(run, baseline=None), made_run([None], [None])):
-        assert list(failed(decide(empty))) == ["nothing was compared"]
+    for empty in (
+        replace(run, baseline=Results()),
+        with_baseline(run, unpaired={"quiz": ("1",)}),
+        made_run([None], [None]),
+    ):
+        assert list(failed(report_of(empty))) == ["nothing was compared"]
 
 
 def test_budgets_are_reported_and_never_gated():
     after = {"a": [True] * 20, "a@8": [False] * 20}
-    report = decide(made_run(after, {"a": [True] * 20, "a@8": [True] * 20}, budgets=(8,)))
+    report = report_of(made_run(after, {"a": [True] * 20, "a@8": [True] * 20}, budgets=(8,)))
     assert [(row.metric, row.budget, row.estimate.value) for row in report.metrics] == [
         ("a", None, 1),
         ("a@8", 8, 0),
@@ -267,7 +274,7 @@ def test_calibration_counts_unreadable_confidences():
     run = made_run([True, False, True, True, True], confidence="correct")
     for number, value in enumerate([1.0, 0.9, 0.3, None], 1):
         run.results.confidence[Key("quiz", str(number), 0)] = Confidence("", value)
-    (found,) = decide(run).calibration
+    (found,) = report_of(run).calibration
     assert (found.unreadable, found.accuracy.size, [b.index for b in found.bins]) == (2, 3, [3, 9])
     assert (found.reliability.ece, found.reliability.gap) == pytest.approx((1.6 / 3, 0.2 / 3))
 
@@ -280,8 +287,8 @@ def test_the_report_does_not_depend_on_the_order_of_items(rows, random):
     after, before, categories = map(list, zip(*rows, strict=True))
     run = made_run(after, before, categories=categories)
     shuffled = dict(random.sample(list(run.items["quiz"].items()), len(rows)))
-    report = decide(run)
-    assert decide(replace(run, items={"quiz": shuffled})) == report
+    report = report_of(run)
+    assert report_of(replace(run, items={"quiz": shuffled})) == report
     assert bool(failed(report)) == bool(report.exit_status)
 
 

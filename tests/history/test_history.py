@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 from pytest_modeleval.cli import main
+from pytest_modeleval.comparison.store import write_compared_run
 from pytest_modeleval.history.series import history
 from pytest_modeleval.records import Decoding, Reply, Score
-from pytest_modeleval.runs.store import write_run
 from tests.browser import PHONE, browser, page  # noqa: F401
 from tests.made_runs import made_run, subject, with_manifest
 
@@ -33,7 +33,7 @@ def run_of(model, values, seed=0, temperature=1.0, identity=None, **suite):
 def store(runs):
     for name, run in runs.items():
         Path(name).mkdir(parents=True)
-        write_run(Path(name), run, {})
+        write_compared_run(Path(name), run.compared(), {})
     return list(runs)
 
 
@@ -137,7 +137,7 @@ def test_noise_alone_seldom_leaves_a_band_and_a_real_drop_leaves_both():
 
     def series(drop):
         def draw(name, seed=0, kept=1.0):
-            return run_of(name, (random.random(60) < chances * kept).tolist(), seed)
+            return run_of(name, (random.random(60) < chances * kept).tolist(), seed).alone()
 
         runs = {name: draw(name) for name in "abcde"} | {"e1": draw("e", 1), "f": draw("f", kept=1 - drop)}
         return history(runs)[0]

@@ -3,14 +3,15 @@
 import argparse
 from dataclasses import replace
 
+from pytest_modeleval.comparison.store import write_compared_run
 from pytest_modeleval.labels.judge_cases import judged_metrics
 from pytest_modeleval.labels.judge_sample import draw
+from pytest_modeleval.labels.judged import with_labels
 from pytest_modeleval.labels.review.cards import verdict_cards
 from pytest_modeleval.labels.store import LabelWriter
 from pytest_modeleval.records import Identity, Reply
-from pytest_modeleval.runs.store import write_run
 from pytest_modeleval.scorers.judges.asking import PROMPT_VERSION
-from tests.made_runs import made_run
+from tests.made_runs import MadeRun, made_run
 
 JUDGE = Identity(name="judges/small", backend="transformers", hash="ab12", device="cpu")
 METRIC = {"scorer": "judge", "options": {"rubric": "It is right."}, "judge": JUDGE, "tools": PROMPT_VERSION}
@@ -34,7 +35,7 @@ def replying(texts, **fields):
 
 def label(run, folder, truth=None, *, count=100, stop_after=None, rater="first", human=True):
     """Review a sample. `truth(case)` is the rater's answer; by default it is the judge's."""
-    (metric,) = judged_metrics(run)
+    (metric,) = judged_metrics(run.compared())
     writer = LabelWriter(folder, rater, human)
     cases, sample = draw(metric, count, 0)
     writer.append(sample)
@@ -44,7 +45,7 @@ def label(run, folder, truth=None, *, count=100, stop_after=None, rater="first",
 
 def stored(run, folder):
     folder.mkdir(parents=True)
-    write_run(folder, run, {})
+    write_compared_run(folder, run.compared(), {})
     return folder
 
 
@@ -52,3 +53,7 @@ def command(module, *words):
     parser = argparse.ArgumentParser()
     module.arguments(parser)
     return module.run(parser.parse_args([str(word) for word in words]))
+
+
+def labelled(run, folder):
+    return MadeRun.of(with_labels(run.compared(), folder))

@@ -5,9 +5,8 @@ A rule set the labels: no for "bread", and yes for the rest. They stand in on bo
 
 from pathlib import Path
 
-from pytest_modeleval.labels.judged import with_labels
-from pytest_modeleval.runs.store import load_run
-from tests.labels.judged_runs import stored
+from tests.labels.judged_runs import labelled, stored
+from tests.made_runs import loaded
 
 FOLDER = Path(__file__).with_name("format-1")
 VERDICTS = {"bread": None, "seasons": False} | dict.fromkeys(("ice", "leaves", "thunder", "tides"), True)
@@ -18,7 +17,7 @@ def scores(results):
 
 
 def test_labels_are_told_from_the_judges_verdicts():
-    run = load_run(FOLDER / "run")
+    run = loaded(FOLDER / "run")
     for found in map(scores, (run.results, run.baseline)):
         assert all(score.labelled for score in found.values())
         assert {id_: score.verdict for id_, score in found.items()} == VERDICTS
@@ -26,13 +25,13 @@ def test_labels_are_told_from_the_judges_verdicts():
 
 
 def test_the_labels_still_stand_in_and_survive_being_stored_again(tmp_path):
-    run = load_run(FOLDER / "run")
-    again = load_run(stored(with_labels(run, FOLDER / "labels"), tmp_path / "run"))
+    run = loaded(FOLDER / "run")
+    again = loaded(stored(labelled(run, FOLDER / "labels"), tmp_path / "run"))
     assert (again.results, again.baseline) == (run.results, run.baseline)
 
 
 def test_without_the_labels_the_judges_verdicts_return(tmp_path):
-    run = with_labels(load_run(FOLDER / "run"), tmp_path)
+    run = labelled(loaded(FOLDER / "run"), tmp_path)
     for found in map(scores, (run.results, run.baseline)):
         assert {id_: score.value for id_, score in found.items()} == VERDICTS
         assert [id_ for id_, score in found.items() if score.error] == ["bread"]

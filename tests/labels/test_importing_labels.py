@@ -22,7 +22,7 @@ def run(tmp_path, monkeypatch):
 
 
 def cases(run):
-    return judged_metrics(run)[0].cases(run.results)
+    return judged_metrics(run.compared())[0].cases(run.results)
 
 
 def imported(lines, *words, head="id,verdict"):
@@ -35,7 +35,7 @@ def agreeing(chosen, more=""):
 
 
 def checked(run):
-    return check(judged_metrics(run)[0], read_labels(FOLDER))
+    return check(judged_metrics(run.compared())[0], read_labels(FOLDER))
 
 
 def test_a_table_of_every_reply_checks_the_judge_once(run):
@@ -50,7 +50,7 @@ def test_labels_of_the_easy_replies_alone_check_nothing(run):
     easy, hard = cases(run)[:130], cases(run)[130:]
     assert "asks for the other" in imported(agreeing(easy)).text
     assert not checked(run).can_gate
-    (metric,), writer = judged_metrics(run), LabelWriter(FOLDER, "first", True)
+    (metric,), writer = judged_metrics(run.compared()), LabelWriter(FOLDER, "first", True)
     writer.append(*(draw(metric, 2, seed)[1] for seed in range(100)))
     assert not checked(run).can_gate
     rest = [case for case in draw(metric, 100, 0)[0] if case in hard]
@@ -108,7 +108,9 @@ def test_raters_see_the_judges_context_and_their_label_holds_only_for_it():
         run = judged_run([True], metric={"options": options})
         [(key, reply)] = run.results.replies.items()
         run.results.replies[key] = replace(reply, meta={"passages": [passage]})
-        [card] = verdict_cards(judged_metrics(run)[0], cases(run), [], LabelWriter(FOLDER, "first", True))
+        [card] = verdict_cards(
+            judged_metrics(run.compared())[0], cases(run), [], LabelWriter(FOLDER, "first", True)
+        )
         assert ("Context", passage) in card.view()["context"]
         names.append(cases(run)[0].name)
     assert names[0] != names[1]

@@ -6,22 +6,21 @@ import pytest
 from pytest_modeleval.labels.judge_cases import judged_metrics
 from pytest_modeleval.labels.judge_check import check
 from pytest_modeleval.labels.judge_sample import draw
-from pytest_modeleval.labels.judged import with_labels
 from pytest_modeleval.labels.store import read_labels
 from pytest_modeleval.records import Row, Score
-from pytest_modeleval.runs.store import load_run
-from tests.labels.judged_runs import JUDGE, judged_run, label, stored
+from tests.labels.judged_runs import JUDGE, judged_run, label, labelled, stored
+from tests.made_runs import loaded
 
 VERDICTS = [True] * 120 + [False] * 80
 UNREADABLE = Score(None, error="no verdict")
 
 
 def record(run, folder):
-    return with_labels(run, folder).manifest.suites["quiz"].metrics["correct"]
+    return labelled(run, folder).manifest.suites["quiz"].metrics["correct"]
 
 
 def checked(run, folder):
-    return check(judged_metrics(run)[0], read_labels(folder))
+    return check(judged_metrics(run.compared())[0], read_labels(folder))
 
 
 def values(results):
@@ -112,7 +111,7 @@ def test_labels_already_given_check_a_new_judge(tmp_path):
 
 def test_the_sample_spreads_over_verdicts_and_categories():
     run = judged_run([True] * 940 + [False] * 60, categories=["rare"] * 3 + ["common"] * 997)
-    (metric,) = judged_metrics(run)
+    (metric,) = judged_metrics(run.compared())
     cases, _ = draw(metric, 60, 0)
     strata = Counter((case.item.category, case.verdict) for case in cases)
     assert strata == {("common", True): 29, ("rare", True): 1, ("common", False): 30}
@@ -148,9 +147,9 @@ def test_labels_replace_scores_only_when_the_baseline_has_them_too(tmp_path):
     run = judged_run([True, UNREADABLE, False], [True, True, UNREADABLE])
     label(replace(run, baseline=None), tmp_path, lambda case: case.key.id != "1", count=None)
     assert "(3 to go)" in record(run, tmp_path).unchecked
-    assert with_labels(run, tmp_path).results == run.results
+    assert labelled(run, tmp_path).results == run.results
     label(run, tmp_path, lambda case: case.key.id != "1", count=None)
-    after = with_labels(run, tmp_path)
+    after = labelled(run, tmp_path)
     assert values(after.results) == values(after.baseline) == [False, True, True]
     assert not any(scores["correct"].error for scores in after.results.scores.values())
     assert record(run, tmp_path).unchecked is None
@@ -161,19 +160,19 @@ def test_labels_replace_scores_only_when_the_baseline_has_them_too(tmp_path):
 def test_a_stored_run_does_not_check_people_against_themselves(tmp_path):
     run, labels = judged_run([*VERDICTS, UNREADABLE]), tmp_path / "labels"
     label(run, labels, lambda case: int(case.key.id) % 2 == 0, count=None)
-    again = load_run(stored(with_labels(run, labels), tmp_path / "run"))
+    again = loaded(stored(labelled(run, labels), tmp_path / "run"))
     label(again, labels, lambda case: int(case.key.id) % 2 == 0)
     assert checked(again, labels).found.kappa.value == pytest.approx(0)
-    assert with_labels(again, labels).results == again.results
-    without = with_labels(again, tmp_path / "none")
+    assert labelled(again, labels).results == again.results
+    without = labelled(again, tmp_path / "none")
     assert values(without.results) == [*VERDICTS, None]
     assert without.manifest.suites["quiz"].metrics["correct"].note is None
 
 
 def test_a_reply_that_reads_like_a_label_is_not_one(tmp_path):
     score = Score(False, "human label (judge: yes)")
-    run = load_run(stored(judged_run([score]), tmp_path / "run"))
-    assert [found["correct"] for found in with_labels(run, tmp_path).results.scores.values()] == [score]
+    run = loaded(stored(judged_run([score]), tmp_path / "run"))
+    assert [found["correct"] for found in labelled(run, tmp_path).results.scores.values()] == [score]
 
 
 def test_a_judge_that_gives_numbers_is_never_gated(tmp_path):

@@ -4,8 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
-from pytest_modeleval.runs.store import load_run
 from tests.labels.judged_runs import label
+from tests.made_runs import loaded
 
 # It gives no verdict on the reply about dough.
 JUDGE = """
@@ -37,7 +37,7 @@ def test_labels_settle_what_the_judge_could_not(pytester):
     assert "modeleval review" in result.stdout.str()
 
     label(
-        load_run(pytester.path / "first"),
+        loaded(pytester.path / "first"),
         pytester.path / "labels",
         lambda c: c.key.id != "seasons",
         count=None,

@@ -14,12 +14,11 @@ import pytest
 from playwright.sync_api import expect
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.labels.judged import with_labels
 from pytest_modeleval.labels.review import command as review
 from pytest_modeleval.labels.store import FOLDER, read_labels
 from pytest_modeleval.records import Reply, Row, Score
 from tests.browser import browser, page  # noqa: F401
-from tests.labels.judged_runs import command, judged_run, replying, stored
+from tests.labels.judged_runs import command, judged_run, labelled, replying, stored
 
 MARKUP = '</div><script>alert(1)</script><img src=x onerror="alert(2)"> **bold** &amp; {{ 7*7 }}'
 
@@ -150,9 +149,9 @@ def test_marking_slop(tmp_path, serve, page):  # noqa: F811
     finish(page)
     summary = result(process)["summary"]
     assert "people marked 2 spans in 1 reply read: '<i>words</i>', 'rich  tapestry'" in summary
-    noted = with_labels(run, FOLDER)
+    noted = labelled(run, FOLDER)
     assert (noted.manifest.suites["quiz"].metrics["correct"].note, noted.results) == (summary, run.results)
-    other = with_labels(replying(["Plain."], metric={"scorer": "slop"}), FOLDER)
+    other = labelled(replying(["Plain."], metric={"scorer": "slop"}), FOLDER)
     assert other.manifest.suites["quiz"].metrics["correct"].note is None
 
 

@@ -50,15 +50,27 @@ def two_baselines(project):
     [
         "--baseline release --baseline previous",
         "--modeleval-baseline=release --baseline previous",
-        "--baseline=release --modeleval-baseline none",
         "--baseline release @more.txt",
+    ],
+)
+def test_a_repeated_baseline_is_never_dropped(project, two_baselines, words):
+    project.write("more.txt", "--baseline\nprevious\n")
+    result = project.run("b.jsonl", *words.split())
+    assert result.ret == 1
+    result.stdout.fnmatch_lines(["-- vs previous --", "FAILED quiz::correct vs release: *"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--modeleval-seed 1 @more.txt",
         "--baseline release --modeleval-model a.jsonl",
         "--baseline release --modeleval-tolerance 0 --modeleval-tolerance 0.9",
         "--modeleval-seed 1 --modeleval-seed 2 --modeleval-seed 1",
     ],
 )
 def test_an_option_with_two_values_is_refused(project, two_baselines, words):
-    project.write("more.txt", "--baseline\nprevious\n")
+    project.write("more.txt", "--modeleval-seed\n2\n")
     assert "is given twice" in project.refused("b.jsonl", *words.split())
 
 
@@ -75,7 +87,7 @@ def test_repeated_lists_of_settings_to_vary_are_joined(project, two_baselines):
 
 def test_each_source_of_arguments_overrides_the_weaker_ones(project, two_baselines, monkeypatch):
     project.write("pytest.ini", "[pytest]\naddopts = --baseline=none --baseline=previous")
-    assert "is given twice" in project.refused("b.jsonl")
+    assert "turns baselines off" in project.refused("b.jsonl")
     monkeypatch.setenv("PYTEST_ADDOPTS", "--baseline=release")
     assert project.run("b.jsonl").ret == 1
     assert project.run("b.jsonl", baseline="previous").ret == 0

@@ -55,7 +55,7 @@ def test_a_suite_with_a_paired_gate_can_still_make_its_first_baseline(project):
     project.suite('[[gate]]\nmetric = "correct"\nmax_drop = 0.01')
     result = project.run(project.replies("a.jsonl"), out="base")
     assert (result.ret, project.verdict("base")) == (0, "ungated")
-    result.stdout.fnmatch_lines(["*Not judged: quiz::correct max_drop 0.01. There is no baseline."])
+    result.stdout.fnmatch_lines(["*Not gated: quiz::correct max_drop 0.01. There is no baseline."])
     assert project.run(project.replies("b.jsonl", [1]), baseline="base").ret == 1
 
 

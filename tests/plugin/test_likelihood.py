@@ -8,7 +8,7 @@ import string
 import numpy as np
 import pytest
 
-from pytest_modeleval.evaluation.relative import own_part
+from pytest_modeleval.comparison.relative import own_part
 from pytest_modeleval.runs.store import load_run
 from tests.plugin.bigram.bigram_backend import rows
 from tests.plugin.bigram.installed import project  # noqa: F401

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
+from pytest_modeleval.comparison.comparability import Circumstances, check_alike
+from pytest_modeleval.comparison.pairing import Pairing
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.gates.comparability import Comparison, check_alike
-from pytest_modeleval.gates.pairing import Pairing
 from pytest_modeleval.runs.schema import Results, Run
 from pytest_modeleval.runs.store import load_run, write_run
 from pytest_modeleval.suites.load import load_suite
@@ -238,7 +238,10 @@ def test_a_format_1_run_pairs_by_prompt():
     [item] = before.items["stock"].values()
     moved = type(item)("stock", "2", item.prompt, row=item.row)
     pairing = Pairing(before, Run(before.manifest, before.items | {"stock": {"2": moved}}, Results()))
-    assert (pairing.pairs["stock"], check_alike(pairing, Comparison("base")).differences) == ({"2": item}, ())
+    assert (pairing.pairs["stock"], check_alike(pairing, Circumstances("base")).differences) == (
+        {"2": item},
+        (),
+    )
 
 
 NUMBERS = st.sampled_from(["2.50", "1e3", "1E-2", "-0.0", "7", "1e999", "Infinity", "NaN", "true", "null"])
@@ -274,7 +277,7 @@ def test_any_suite_that_loads_pairs_with_its_own_stored_run(cells, kind, keys):
         run = Run(made.manifest, {"quiz": items}, made.results)
         write_run(folder, run, {})
         pairing = Pairing(load_run(folder), run)
-    record = check_alike(pairing, Comparison("base"))
+    record = check_alike(pairing, Circumstances("base"))
     assert (record.differences, record.unpaired, record.edited) == ((), {}, {})
     assert {id_: old.id for id_, old in pairing.pairs["quiz"].items()} == {id_: id_ for id_ in items}
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_modeleval.evaluation.confidence import read_confidence
+from pytest_modeleval.evaluation.jobs import read_confidence
 from pytest_modeleval.records import Reply
 from tests.tiny_models import tiny_tokenizer
 

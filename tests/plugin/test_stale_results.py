@@ -2,8 +2,8 @@
 
 import pytest
 
-from pytest_modeleval.runs.store import load_run
 from tests.labels.judged_runs import label
+from tests.made_runs import loaded
 
 APP = """
     import pathlib, echo
@@ -67,7 +67,7 @@ def check_a_strict_judge(project):
     project.write("bench.py", BENCH)
     project.write("bar", "2")
     project.baseline(graded(project, "a.jsonl", 60, 30), JUDGE)
-    label(load_run(project.path / "base"), project.path / "labels")
+    label(loaded(project.path / "base"), project.path / "labels")
 
 
 def unchecked(project, run):

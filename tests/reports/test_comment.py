@@ -12,7 +12,7 @@ from tests.made_runs import flips, made_run
 @pytest.fixture
 def post(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    save_new_run(made_run(*flips(lost=20)), Path("failed"))
+    save_new_run(made_run(*flips(lost=20)).compared(), Path("failed"))
 
     def posting(github, folder="failed", name="modeleval"):
         for variable, value in (

@@ -13,7 +13,7 @@ def notice(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def made(run, status):
-        save_new_run(run, Path("run"))
+        save_new_run(run.compared(), Path("run"))
         return github.notice(Path("run"), status, tmp_path.parent)
 
     return made

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.false_alarms import Design, simulated_run
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Reply
 from pytest_modeleval.reports.terminal import summary
-from tests.made_runs import flips, made_run
+from tests.made_runs import decision_of, flips, made_run, report_of
 
 
 def printed(run, **options):
-    return summary(run, decide(run), **options)
+    return summary(decision_of(run), **options)
 
 
 def test_fourteen_suites_with_one_failure_fit_on_a_screen():
@@ -32,7 +31,7 @@ def test_fourteen_suites_with_one_failure_fit_on_a_screen():
 def test_a_thousand_categories_that_all_fell_are_cut_short():
     run = made_run(*flips(4000), categories=[f"c{n % 1000}" for n in range(4000)])
     assert len(printed(run)) < 25
-    assert [row.category for row in decide(run).metrics[1:12]] == [f"c{n}" for n in range(11)]
+    assert [row.category for row in report_of(run).metrics[1:12]] == [f"c{n}" for n in range(11)]
 
 
 def test_a_large_change_in_tokens_is_always_mentioned():

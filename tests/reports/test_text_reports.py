@@ -5,22 +5,31 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from pytest_modeleval.analysis.figures import number
-from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.comparison.schema import Difference
+from pytest_modeleval.figures import number
 from pytest_modeleval.records import Identity, Key, Reply, Score
 from pytest_modeleval.reports.data import report_data
 from pytest_modeleval.reports.markdown import render
 from pytest_modeleval.reports.terminal import summary
-from pytest_modeleval.runs.schema import Confidence, Difference, Subject
-from tests.made_runs import ABSENT, flips, made_run, subject, with_baseline, with_manifest
+from pytest_modeleval.runs.schema import Confidence, Subject
+from tests.made_runs import (
+    ABSENT,
+    decision_of,
+    flips,
+    made_run,
+    report_of,
+    subject,
+    with_baseline,
+    with_manifest,
+)
 
 
 def printed(run):
-    return "\n".join(summary(run, decide(run), verbose=True))
+    return "\n".join(summary(decision_of(run), verbose=True))
 
 
 def html(run, **options):
-    return MarkdownIt("commonmark").enable("table").render(render(run, decide(run), **options))
+    return MarkdownIt("commonmark").enable("table").render(render(decision_of(run), **options))
 
 
 def test_the_summary_and_the_json_of_a_regression():
@@ -38,7 +47,7 @@ def test_the_summary_and_the_json_of_a_regression():
         "FAILED quiz::correct: 4.3 points below the baseline (39.0% [36.4, 41.7], n = 1319). "
         "Lost: 1, 2, 3 and 206 more.",
     ]
-    data = report_data(run, decide(run))
+    data = report_data(decision_of(run))
     (row,), (gate,) = data["metrics"], data["gates"]
     change = row["change"]
     assert (data["format"], data["verdict"], gate["name"], gate["passed"]) == (
@@ -59,7 +68,7 @@ def test_the_summary_and_the_json_of_a_regression():
 
 def test_a_number_has_a_mean_and_no_rate():
     run = made_run([2, 4.0])
-    (row,) = report_data(run, decide(run))["metrics"]
+    (row,) = report_data(decision_of(run))["metrics"]
     assert (row["mean"], row["change"], "rate" in row, "k" in row) == (3, None, False, False)
 
 
@@ -115,7 +124,7 @@ JUDGED = {"judge": Identity(name="big", backend="endpoint"), "note": "Kappa is 0
     ],
 )
 def test_what_limits_a_number_stands_beside_it(run, phrases):
-    for text in (printed(run) + decide(run).verdict, html(run)):
+    for text in (printed(run) + report_of(run).verdict, html(run)):
         assert [phrase for phrase in phrases if phrase not in text] == []
 
 
@@ -126,7 +135,7 @@ def test_another_model_with_another_seed_is_no_noise_check():
 def test_unresolved_terms_are_listed():
     values = [Score(True, "os.nope, np.nada"), Score(True, "os.nope"), Score(False, "os.path")]
     run = made_run(values, metric={"scorer": "fabricated_api", "lower_is_better": True})
-    text = render(run, decide(run))
+    text = render(decision_of(run))
     assert "| os.nope | 2 | 1, 2 |\n| np.nada | 1 | 1 |" in text
     assert "os.path" not in text
 
@@ -186,7 +195,7 @@ def test_any_run_can_be_reported(values, data, n, lower, trials):
         gates=gates[: n - 1],
         metric={"lower_is_better": lower},
     )
-    report = decide(run)
-    assert json.loads(json.dumps(report_data(run, report), allow_nan=False))["verdict"] == report.verdict
-    assert render(run, report).startswith(f"# modeleval: {report.verdict}")
-    assert any(line.startswith("FAILED") for line in summary(run, report)) == bool(report.exit_status)
+    report = report_of(run)
+    assert json.loads(json.dumps(report_data(decision_of(run)), allow_nan=False))["verdict"] == report.verdict
+    assert render(decision_of(run)).startswith(f"# modeleval: {report.verdict}")
+    assert any(line.startswith("FAILED") for line in summary(decision_of(run))) == bool(report.exit_status)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.comparison.store import load_finished_compared_run
+from pytest_modeleval.gates.verdict import decide_run
 from pytest_modeleval.records import Key
 from pytest_modeleval.runs.store import load_finished_run
 
@@ -31,9 +32,16 @@ def holds(whole, part):
 
 @pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
 def test_every_setting_and_item_is_read(folder):
-    run, manifest = load_finished_run(folder), json.loads((folder / "manifest.json").read_bytes())
+    compared, manifest = (
+        load_finished_compared_run(folder),
+        json.loads((folder / "manifest.json").read_bytes()),
+    )
     del manifest["format"], manifest["files"], manifest["seal"]
-    assert holds(run.manifest.model_dump(), manifest)
+    run, [baseline] = compared.run, compared.baselines
+    read = (
+        run.manifest.model_dump() | compared.terms.model_dump() | {"baseline": baseline.record.model_dump()}
+    )
+    assert holds(read, manifest)
     assert holds(
         [fields(item) for items in run.items.values() for item in items.values()], stored(folder, "items")
     )
@@ -54,8 +62,8 @@ def test_every_setting_and_item_is_read(folder):
     ],
 )
 def test_every_row_is_read(folder, name, rows):
-    run = load_finished_run(folder)
-    results = run.baseline if name.startswith("baseline") else run.results
+    [comparison] = load_finished_compared_run(folder).comparisons()
+    results = comparison.baseline.results if name.startswith("baseline") else comparison.run.results
     table = getattr(results, name.removeprefix("baseline_").replace("outputs", "replies"))
     assert len(stored(folder, name)) == rows
     for row in stored(folder, name):
@@ -64,7 +72,7 @@ def test_every_row_is_read(folder, name, rows):
 
 
 def test_its_verdict_stands_and_the_commands_take_it(project):
-    report = decide(load_finished_run(FORMAT_1))
+    report = decide_run(load_finished_compared_run(FORMAT_1))
     assert [gate.name for gate in report.gates if not gate.passed] == ["sums::correct max_drop 0.1"]
     status, text = project.cli("show", FORMAT_1)
     assert (status, "sums::02" in text, "<think>Add.</think>7 ✓" in text) == (0, True, True)

@@ -5,11 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.stats import sizing
 from pytest_modeleval.stats.intervals import clustered_wilson, newcombe, rate_design_effect, wilson
 from pytest_modeleval.stats.paired import sign_flip
-from tests.made_runs import flips, made_run
+from tests.made_runs import flips, made_run, report_of
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def test_wilson(worked):
 def test_paired_through_the_gate(worked):
     for case in worked["paired"]:
         run = made_run(*flips(case["lost"], case["won"], case["n"] - case["lost"] - case["won"]))
-        change = decide(run).metrics[0].change
+        change = report_of(run).metrics[0].change
         assert (change.p, change.p_worse) == pytest.approx((case["p_two_sided"], case["p_worse"]), rel=1e-6)
         assert change.interval == pytest.approx(case["tango"], rel=1e-6)
         assert change.detectable_drop == pytest.approx(case["detectable_drop"], rel=1e-4)
@@ -40,7 +39,7 @@ def test_clustered_rate(worked):
         assert clustered_wilson(hits, sizes) == pytest.approx(case["interval"], rel=1e-6)
         cells = [(str(g), i < k) for g, k in enumerate(case["hits"]) for i in range(case["sizes"][g])]
         run = made_run([hit for _, hit in cells], clusters=[name for name, _ in cells])
-        assert decide(run).metrics[0].estimate.interval == pytest.approx(case["interval"], rel=1e-6)
+        assert report_of(run).metrics[0].estimate.interval == pytest.approx(case["interval"], rel=1e-6)
 
 
 def test_sign_flip(worked):

@@ -42,7 +42,7 @@ def test_columnar_values_become_json(load, tmp_path, name, writer):
 
 
 def test_a_parquet_suite_pairs_with_its_own_stored_run(project):
-    from pytest_modeleval.gates.pairing import Pairing
+    from pytest_modeleval.comparison.pairing import Pairing
     from pytest_modeleval.runs.store import load_run
     from pytest_modeleval.suites.load import load_suite
 

@@ -129,3 +129,14 @@ def test_a_resumed_training_does_not_go_past_a_checkpoint_that_failed(project, w
     assert sorted(path.name for path in project.path.glob("tuned/*")) == ["checkpoint-1", "checkpoint-2"]
     saved = transformers.AutoModelForCausalLM.from_pretrained("tuned/checkpoint-2").state_dict()
     assert all(weights.at_the_end[name].equal(tensor) for name, tensor in saved.items())
+
+
+def test_it_gates_against_several_baselines(project, wrong_at):
+    project.baseline(project.replies("c.jsonl", wrong=range(20)), out="previous")
+    wrong_at.update({1: 20})
+    gate = ModelevalCallback("evals", baseline=["previous", "base"])
+    train(gate, steps=1)
+    [result] = gate.results.values()
+    assert [outcome.name for outcome in result.gates if not outcome.passed] == ["quiz::correct vs base"]
+    with pytest.raises(Misuse, match="evals/gone: not a stored run"):
+        train(ModelevalCallback("evals", baseline=["base", "evals/gone"]))

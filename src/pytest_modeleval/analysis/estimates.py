@@ -1,11 +1,16 @@
-"""What one run's scores say by themselves: rates, trials and calibration."""
+"""What one model's scores say by themselves: a metric's value, its trials, and the model's calibration.
+
+A value's 95% interval is Wilson's for a share, with its n reduced where replies share a unit. Any other
+value's is a bootstrap over units. A bootstrap cannot show what it never saw, such as a rare mistake, so it is
+widened by the share of units that a sample of this size may miss: the upper end of Wilson's interval for 0.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_modeleval.analysis.columns import Column, Flags, Sheet
-from pytest_modeleval.analysis.counts import count_names, function_of, unit_table
+from pytest_modeleval.metrics.columns import Column, Flags, Sheet
+from pytest_modeleval.metrics.counts import count_names, function_of, unit_table
 from pytest_modeleval.runs.schema import Results
 from pytest_modeleval.stats.calibration import Reliability, bins_of, reliability
 from pytest_modeleval.stats.formula import Formula
@@ -14,6 +19,7 @@ from pytest_modeleval.stats.pass_at_k import all_of, any_of
 from pytest_modeleval.stats.resampling import FEW_DIFFERENT, bootstrap_ratio, interval_of, value_of, widened
 
 PASS_K = (2, 5, 10, 100)
+"""pass@k is given for those of these that are below the number of trials, and for that number."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class PassK:
+    """The chance that, of an item's k trials, any is good (pass@k), and that all are (pass^k)."""
+
     k: int
     any_good: Estimate
     all_good: Estimate
@@ -43,7 +51,7 @@ class PassK:
 
 @dataclass(frozen=True)
 class Trials:
-    each: tuple[Estimate | None, ...]
+    by_trial: tuple[Estimate | None, ...]
     flipped: int
     """Items whose trials did not all get the same value."""
     pass_k: tuple[PassK, ...]
@@ -52,15 +60,20 @@ class Trials:
 @dataclass(frozen=True)
 class ConfidenceBin:
     index: int
+    """0 for stated confidences from 0 to 0.1, and so on up to 9."""
     confidence: float
+    """Their mean."""
     accuracy: Estimate
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """How well the confidence that a model stated matches how often it was right."""
+
     suite: str
     metric: str
     unreadable: int
+    """The replies whose confidence could not be read."""
     accuracy: Estimate | None = None
     """On the replies whose confidence could be read."""
     reliability: Reliability | None = None
@@ -68,6 +81,7 @@ class Calibration:
 
 
 def estimate(column: Column, share: bool) -> Estimate | None:
+    """None if the metric applies to no reply."""
     sums, sizes = column.by_unit(column.values), column.by_unit(column.sizes)
     sums, sizes = sums[sizes > 0], sizes[sizes > 0]
     if not len(sizes):
@@ -91,10 +105,12 @@ def _of_formula(formula: Formula, column: Column) -> Estimate:
     elif interval and value >= 0:
         interval = Interval(max(interval.low, 0.0), interval.high)
     replies = int(column.applies.sum())
+    # A formula has no total of its own. This one makes `total / size` its value.
     return Estimate(value * replies, replies, replies, len(table), interval, resampled=True)
 
 
 def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
+    """The interval of a mean or a ratio, from each unit's sum and size."""
     if len(sizes) == 1:
         return None
     total, size = float(sums.sum()), float(sizes.sum())
@@ -119,7 +135,7 @@ def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
 
 
 def bad_outcomes(column: Column, share: bool, lower_is_better: bool) -> Flags | None:
-    """None where a number does not say whether it is bad."""
+    """Which replies are bad: any harm above 0, or any share short of full. None for other numbers."""
     if lower_is_better:
         return None if (column.values < 0).any() else column.values > 0
     return column.values < column.sizes if share else None
@@ -128,40 +144,52 @@ def bad_outcomes(column: Column, share: bool, lower_is_better: bool) -> Flags | 
 def over_trials(column: Column, lower_is_better: bool) -> Trials:
     """For a true/false metric. pass@k and pass^k use the items that it applies to in every trial."""
     trials = column.values.shape[1]
-    each = tuple(
-        estimate(replace(column, values=column.values[:, [trial]], sizes=column.sizes[:, [trial]]), True)
-        for trial in range(trials)
-    )
-    hits, applied = column.values.sum(axis=1), column.sizes.sum(axis=1)
-    good = trials - hits if lower_is_better else hits
-    whole = (applied == trials)[:, None]
+    by_trial = []
+    for trial in range(trials):
+        alone = replace(column, values=column.values[:, [trial]], sizes=column.sizes[:, [trial]])
+        by_trial.append(estimate(alone, share=True))
 
-    def mean(chances: Floats) -> Estimate | None:
-        return estimate(replace(column, values=chances[:, None] * whole, sizes=whole.astype(float)), True)
+    times_true, times_applied = column.values.sum(axis=1), column.sizes.sum(axis=1)
+    times_good = trials - times_true if lower_is_better else times_true
+    always_applied = (times_applied == trials)[:, None]
+
+    def mean_over_items(chances: Floats) -> Estimate | None:
+        values, sizes = chances[:, None] * always_applied, always_applied.astype(float)
+        return estimate(replace(column, values=values, sizes=sizes), share=True)
 
     pass_k = []
-    for k in sorted({k for k in PASS_K if k < trials} | {trials}):
-        any_good, all_good = mean(any_of(good, trials, k)), mean(all_of(good, trials, k))
+    for k in [*(k for k in PASS_K if k < trials), trials]:
+        any_good = mean_over_items(any_of(times_good, trials, k))
+        all_good = mean_over_items(all_of(times_good, trials, k))
         if any_good and all_good:
             pass_k.append(PassK(k, any_good, all_good))
-    return Trials(each, int(((hits > 0) & (hits < applied)).sum()), tuple(pass_k))
+    flipped = int(((times_true > 0) & (times_true < times_applied)).sum())
+    return Trials(tuple(by_trial), flipped, tuple(pass_k))
 
 
-def calibrate(sheet: Sheet, results: Results, metric: str, column: Column, flip: bool) -> Calibration:
-    """`flip` is for a metric whose false values are the right answers."""
-    answers = (results.confidence.get(key) for key in sheet.keys)
-    stated = np.array([answer.value if answer else None for answer in answers], float).reshape(sheet.shape)
+def calibrate(
+    sheet: Sheet, results: Results, metric: str, column: Column, lower_is_better: bool
+) -> Calibration:
+    """Holds the confidences in `results` against the `column` of a true/false metric."""
+    confidences = [results.confidence.get(key) for key in sheet.keys]
+    # A missing confidence becomes NaN, which fails both comparisons below.
+    stated = np.array([one.value if one else None for one in confidences], float).reshape(sheet.shape)
     readable = column.applies & (stated >= 0) & (stated <= 1)
     unreadable = int((column.applies & ~readable).sum())
     if not readable.any():
         return Calibration(sheet.suite, metric, unreadable)
-    right = replace(column, values=column.sizes - column.values) if flip else column
+
+    right = replace(column, values=column.sizes - column.values) if lower_is_better else column
     bins = []
     for index in np.unique(bins_of(stated[readable])):
         inside = readable & (bins_of(stated) == index)
-        if accuracy := estimate(right.only(inside), True):
+        if accuracy := estimate(right.only(inside), share=True):
             bins.append(ConfidenceBin(int(index), float(stated[inside].mean()), accuracy))
-    found = reliability(stated[readable], right.values[readable])
     return Calibration(
-        sheet.suite, metric, unreadable, estimate(right.only(readable), True), found, tuple(bins)
+        sheet.suite,
+        metric,
+        unreadable,
+        accuracy=estimate(right.only(readable), share=True),
+        reliability=reliability(stated[readable], right.values[readable]),
+        bins=tuple(bins),
     )

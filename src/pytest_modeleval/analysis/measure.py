@@ -1,4 +1,9 @@
-"""Goes through a run, and measures every metric: overall, by category and by slice."""
+"""Goes through a comparison, and measures every metric: overall, by category and by slice.
+
+Each `Measurement` is one row of a report. A figure is withheld wherever it could mislead: a metric with any
+error has no value, since the replies that broke may be the bad ones, and neither has one that was cut short.
+A shard has values and no changes, as it holds only a part of the items.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -6,11 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from pytest_modeleval.analysis import answered
-from pytest_modeleval.analysis.allowances import allowance
-from pytest_modeleval.analysis.changes import Change, change
-from pytest_modeleval.analysis.columns import Column, Flags, Kind, Rows, Sheet
-from pytest_modeleval.analysis.counts import comparable, sums
+from pytest_modeleval.analysis.changes import Change, measure_change
 from pytest_modeleval.analysis.estimates import (
     Calibration,
     Estimate,
@@ -20,24 +21,33 @@ from pytest_modeleval.analysis.estimates import (
     estimate,
     over_trials,
 )
-from pytest_modeleval.analysis.moves import reply_gains
-from pytest_modeleval.analysis.pairs import Pair, applying, classes_of, paired
 from pytest_modeleval.analysis.pools import Member, PoolKind
-from pytest_modeleval.analysis.stretches import in_stretches
+from pytest_modeleval.comparison import answered
+from pytest_modeleval.comparison.allowances import allowance, default_allowance
+from pytest_modeleval.comparison.moves import reply_gains
+from pytest_modeleval.comparison.paired_scores import PairedScores, classes_of, paired, paired_applying
+from pytest_modeleval.comparison.schema import Comparison
+from pytest_modeleval.comparison.stretches import in_stretches
+from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.extensions import FORMULAS
-from pytest_modeleval.records import Key
-from pytest_modeleval.runs.schema import Run, SuiteRecord, budget_metric
+from pytest_modeleval.metrics.columns import Column, Flags, Kind, Rows, Sheet
+from pytest_modeleval.metrics.counts import comparable, sums
+from pytest_modeleval.records import Key, column_name
+from pytest_modeleval.runs.schema import Run, budget_metric, gated_metrics, with_suites
 from pytest_modeleval.stats.intervals import Floats
 
-VALUES = {"rate": "true or false", "numeric": "numbers", "ratio": "ratios", "formula": "counts"}
+KIND_IN_WORDS = {"rate": "true or false", "numeric": "numbers", "ratio": "ratios", "formula": "counts"}
 MOST_SLICES = 1000
 """A column with more values is an id or a text, not a way to group items."""
 
 C = TypeVar("C", bound=Change, covariant=True)
+"""A row's changes are plain `Change`s here. A caller may put a subclass, which says more, in their place."""
 
 
 @dataclass(frozen=True)
 class Coverage:
+    """How many replies a row rests on, and how many are missing from it."""
+
     expected: int
     scored: int
     """Includes the replies that the metric does not apply to."""
@@ -51,7 +61,7 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Measurement(Generic[C]):
-    """One row of results: a metric, or one category of it. `gates` adds a verdict to each change."""
+    """One row of results: a metric, or one category of it."""
 
     suite: str
     metric: str
@@ -67,14 +77,17 @@ class Measurement(Generic[C]):
     """The number of bad outcomes; None if the values do not say which are bad."""
     bad_ids: tuple[str, ...] = ()
     partial: bool = False
+    """Only some of the suite's items were selected."""
     budget: int | None = None
+    """Set in a row of the same replies, cut to so many tokens."""
     change: C | None = None
     applies: C | None = None
-    """The change in how often a conditional metric applies."""
+    """The change in how often the metric applies, where that is not always: a check of code needs code."""
     classes: Mapping[str, C] = field(default_factory=dict)
     """For a metric such as macro-F1, the classes that lost replies, with the change in their recall."""
     trials: Trials | None = None
     advisory: bool = False
+    """The user allows it any drop."""
     awaits_baseline: bool = False
     """Its scorer compares with the baseline's reply, and the run has no baseline."""
     slice: str | None = None
@@ -85,6 +98,7 @@ class Measurement(Generic[C]):
     """Further figures, by name. A name that ends in % is a share."""
     baseline_beside: Mapping[str, float] = field(default_factory=dict)
     tables: Mapping[str, list[list[str]]] = field(default_factory=dict)
+    """Further tables of text by title, such as a confusion matrix."""
 
     @property
     def name(self) -> str:
@@ -118,84 +132,91 @@ class Analysis:
     """By suite and metric."""
     errors: list[str] = field(default_factory=list)
     unpaired: list[str] = field(default_factory=list)
+    """Each `suite::metric` that the baseline has no score for."""
     calibration: list[Calibration] = field(default_factory=list)
 
 
-def gated_metrics(suite: SuiteRecord) -> list[str]:
-    """All but the scores at smaller token budgets."""
-    budgeted = {budget_metric(metric, budget) for metric in suite.metrics for budget in suite.budgets}
-    return [metric for metric in suite.metrics if metric not in budgeted]
-
-
-def is_shard(run: Run) -> bool:
-    return run.manifest.status == "shard" or run.manifest.shard is not None
-
-
-def analyse(run: Run) -> Analysis:
-    """`run` must have been through `with_answered`."""
+def analyse(comparison: Comparison) -> Analysis:
+    """The metric `answered` is measured only if `comparison` has been through `with_answered`."""
+    run = comparison.run
     analysis = Analysis(errors=list(run.manifest.problems))
     for suite in sorted(run.manifest.suites):
         sheet = Sheet(run, suite)
-        if len(sheet.ids) < sheet.record.size and not (_expects_gaps(run, sheet) or is_shard(run)):
-            analysis.errors.append(
-                f"{suite}: the run holds {len(sheet.ids)} of its {sheet.record.size} items"
-            )
-        metrics = [ScoredMetric(run, sheet, name) for name in gated_metrics(sheet.record)]
-        silence_moved = _silence_moved(metrics)
+        held, size = len(sheet.ids), sheet.record.size
+        if held < size and not (_expects_gaps(run, sheet) or run.manifest.is_shard):
+            analysis.errors.append(f"{suite}: the run holds {held} of its {size} items")
+        metrics = [ScoredMetric(comparison, sheet, name) for name in gated_metrics(sheet.record)]
+        silent_in_one_run = _silent_in_one_run(metrics)
         for metric in metrics:
-            _add_metric(analysis, metric, silence_moved)
+            _add_metric(analysis, metric, silent_in_one_run)
     return analysis
 
 
-def gains_of(run: Run) -> dict[tuple[str, str], Gains]:
+def gains_of(comparison: Comparison) -> dict[tuple[str, str], Gains]:
     """What `analyse` gives as `gains`, without the cost of its intervals."""
     gains = {}
-    for suite, record in run.manifest.suites.items():
-        sheet = Sheet(run, suite)
+    for suite, record in comparison.run.manifest.suites.items():
+        sheet = Sheet(comparison.run, suite)
         for metric in gated_metrics(record):
-            gains[suite, metric] = ScoredMetric(run, sheet, metric).gains()
+            gains[suite, metric] = ScoredMetric(comparison, sheet, metric).gains()
     return gains
 
 
-class ScoredMetric:
-    """One metric of one suite, read from both runs and paired."""
+def sliced_by(run: Run, typed: str) -> Run:
+    """`run`, with the column that the user `typed` as its suites' only slice."""
+    column = column_name(typed)
+    rows = [item.row for items in run.items.values() for item in items.values()]
+    values = {str(row[column]) for row in rows if column in row}
+    if not values:
+        columns = {name for row in rows for name in row}
+        raise Misuse(f"--by {typed}: no item has that column. {nearest(column, columns)}")
+    if len(values) > MOST_SLICES:
+        raise Misuse(f"--by {typed}: it has {len(values)} values, and the limit is {MOST_SLICES}.")
+    return with_suites(run, {name: {"slices": (column,)} for name in run.manifest.suites})
 
-    def __init__(self, run: Run, sheet: Sheet, name: str, budget: int | None = None) -> None:
+
+class ScoredMetric:
+    """One metric of one suite, read from both runs and paired. `row` measures all of it, or some items."""
+
+    def __init__(self, comparison: Comparison, sheet: Sheet, name: str, budget: int | None = None) -> None:
         """With a `budget`, it is the metric on replies cut to so many tokens, and has no baseline."""
-        self.run, self.sheet, self.budget = run, sheet, budget
+        run, baseline = comparison.run, comparison.baseline
+        self.comparison, self.sheet, self.budget = comparison, sheet, budget
         self.record = sheet.record.metrics[name]
         self.name = name if budget is None else budget_metric(name, budget)
-        self.after = sheet.column(run.results, self.name, gaps=_expects_gaps(run, sheet))
-        self.before = None if budget else _read_baseline(run, sheet, name)
+        self._is_shard = run.manifest.is_shard
+
+        self.after = sheet.column(run.results, self.name, allow_gaps=_expects_gaps(run, sheet))
+        self.before = None if budget else _baselines_column(comparison, sheet, name)
         if self.before:
             self.before, self.after = comparable(self.before, self.after)
-        sides = [self.after, self.before] if self.before else [self.after]
-        self.kinds = sorted({kind for side in sides for kind in side.kinds})
+        columns = [self.after, self.before] if self.before else [self.after]
+        self.kinds = sorted({kind for column in columns for kind in column.kinds})
         if len(self.kinds) > 1:
             # Scores of mixed kinds have no sum, so each counts as an error.
-            after = self.after
-            self.after = replace(after, broken=after.broken | after.scored, scored=after.scored & False)
-        self.share = all(side.is_share for side in sides)
-        self.allowed = allowance(run.manifest, sheet.suite, self.name, rate=self.share)
+            broken = self.after.broken | self.after.scored
+            self.after = replace(self.after, broken=broken, scored=np.zeros_like(broken))
+        self.share = all(column.is_share for column in columns)
+
+        self.allowed = allowance(comparison.terms, sheet.record, self.name, rate=self.share)
         # A tolerance on the metric's value says nothing of how often the metric applies.
-        self.allowed_applying = allowance(run.manifest, sheet.suite, None, rate=True)
+        self.allowed_applying = default_allowance(comparison.terms)
 
-        self.pair: Pair | None = None
-        self.applying: Pair | None = None
-        if self.before and run.baseline:
+        self.pair: PairedScores | None = None
+        self.applying: PairedScores | None = None
+        """Whether the metric applies to each reply, as a true/false metric of its own."""
+        self._gains: Floats | None = None
+        if self.before and baseline:
             pair = paired(self.before, self.after, self.record.lower_is_better)
-            self.pair = in_stretches(pair, run.baseline, run.results)
-            self.applying = applying(self.before, self.after, self.record.lower_is_better)
-        self._gains = reply_gains(self.pair) if self.pair else None
+            self.pair = in_stretches(pair, baseline.results, run.results)
+            self.applying = paired_applying(self.before, self.after, self.record.lower_is_better)
+            self._gains = reply_gains(self.pair)
 
-        cut_short = run.manifest.stopped_early is not None or (
-            len(sheet.ids) < sheet.record.size and not (sheet.record.partial or is_shard(run))
-        )
-        self.has_value = not (cut_short or self.after.broken.any())
-        """False where a figure would hide errors, or items that never ran."""
-        self.is_compared = bool(
-            self.has_value and self.before and not self.before.broken.any() and not is_shard(run)
-        )
+        lacks_items = len(sheet.ids) < sheet.record.size and not (sheet.record.partial or self._is_shard)
+        is_cut_short = lacks_items or run.manifest.stopped_early is not None
+        self._has_value = not (is_cut_short or self.after.broken.any())
+        baseline_is_sound = self.before is not None and not self.before.broken.any()
+        self._has_change = self._has_value and baseline_is_sound and not self._is_shard
 
     @property
     def kind(self) -> Kind:
@@ -205,105 +226,119 @@ class ScoredMetric:
         name = f"{self.sheet.suite}::{self.name}"
         for error in self.after.errors:
             yield f"{name}, {error}"
-        for error in self.before.errors if self.before and not is_shard(self.run) else ():
-            yield f"{name}, the baseline's {error}"
+        if self.before and not self._is_shard:
+            for error in self.before.errors:
+                yield f"{name}{self.comparison.suffix}, the baseline's {error}"
         if len(self.kinds) > 1:
-            yield f"{name}: its scores mix {' with '.join(VALUES[kind] for kind in self.kinds)}. Keep to one"
+            mixed = " with ".join(KIND_IN_WORDS[kind] for kind in self.kinds)
+            yield f"{name}: its scores mix {mixed}. Keep to one"
 
     def gains(self) -> Gains:
         def by_key(gains: Floats | None) -> dict[Key, float]:
             if gains is None:
                 return {}
-            return dict(zip(self.after.keys(gains != 0), gains[gains != 0].tolist(), strict=True))
+            moved = gains != 0
+            return dict(zip(self.after.keys(moved), gains[moved].tolist(), strict=True))
 
         return Gains(by_key(self._gains), by_key(reply_gains(self.applying) if self.applying else None))
 
     def row(self, category: str | None = None, rows: Rows | None = None) -> Measurement[Change]:
         """The metric as a whole, or on the `rows` of one category."""
-        suite, lower_is_better = self.sheet.record, self.record.lower_is_better
-        rows = np.arange(len(self.sheet.ids)) if rows is None else rows
-        now = self.after[rows]
-        was = self.before[rows] if self.before and not is_shard(self.run) else None
-        is_whole_suite = category is None and not is_shard(self.run)
-        coverage = Coverage(
-            expected=max(now.scored.size, suite.size * suite.trials if is_whole_suite else 0),
-            scored=int(now.scored.sum()),
-            not_applicable=int((now.scored & ~now.applies).sum()),
-            errors=int(now.broken.sum()),
-            baseline_errors=int(was.broken.sum()) if was else 0,
-            unread=int(now.unread.sum()),
-            baseline_unread=int(was.unread.sum()) if was else 0,
-        )
-        bad = bad_outcomes(now, self.share, lower_is_better) if self.has_value else None
+        if rows is None:
+            rows = np.arange(len(self.sheet.ids))
+        after = self.after[rows]
+
+        value = bad = None
+        if self._has_value:
+            value = estimate(after, self.share)
+            bad = bad_outcomes(after, self.share, self.record.lower_is_better)
         value_change = applying_change = None
-        if self.is_compared and self.pair and self._gains is not None:
-            value_change = self.allowed.apply(change(self.pair[rows], self._gains[rows]))
-        if self.is_compared and self.applying:
-            applying_change = self.allowed_applying.apply(change(self.applying[rows]))
+        if self._has_change and self.pair and self._gains is not None:
+            value_change = measure_change(self.pair[rows], self.allowed, self._gains[rows])
+        if self._has_change and self.applying:
+            applying_change = measure_change(self.applying[rows], self.allowed_applying)
+
         return Measurement(
             suite=self.sheet.suite,
             metric=self.name,
             category=category,
             kind=self.kind,
             share=self.share and self.kind != "numeric",
-            lower_is_better=lower_is_better,
-            coverage=coverage,
-            estimate=estimate(now, self.share) if self.has_value else None,
+            lower_is_better=self.record.lower_is_better,
+            coverage=self._coverage(after, rows, is_overall=category is None),
+            estimate=value,
             bad=None if bad is None else int(bad.sum()),
-            bad_ids=() if bad is None else tuple(now.ids[bad.any(axis=1)]),
-            partial=suite.partial,
+            bad_ids=() if bad is None else tuple(after.ids[bad.any(axis=1)]),
+            partial=self.sheet.record.partial,
             budget=self.budget,
             change=value_change,
             applies=applying_change,
             advisory=self.allowed.advisory,
         )
 
+    def _coverage(self, after: Column, rows: Rows, *, is_overall: bool) -> Coverage:
+        expected = after.scored.size
+        if is_overall and not self._is_shard:
+            # Items that the run does not even hold are missing too.
+            expected = max(expected, self.sheet.record.size * self.sheet.record.trials)
+        before = self.before[rows] if self.before and not self._is_shard else None
+        return Coverage(
+            expected=expected,
+            scored=int(after.scored.sum()),
+            not_applicable=int((after.scored & ~after.applies).sum()),
+            errors=int(after.broken.sum()),
+            baseline_errors=int(before.broken.sum()) if before else 0,
+            unread=int(after.unread.sum()),
+            baseline_unread=int(before.unread.sum()) if before else 0,
+        )
+
 
 def _expects_gaps(run: Run, sheet: Sheet) -> bool:
+    """Whether some replies were left unscored on purpose, so that a missing score is no error."""
     return sheet.record.partial or run.manifest.stopped_early is not None
 
 
-def _read_baseline(run: Run, sheet: Sheet, metric: str) -> Column | None:
+def _baselines_column(comparison: Comparison, sheet: Sheet, metric: str) -> Column | None:
     """None if the baseline has nothing to say of the metric, not even an error."""
-    if run.baseline is None:
+    baseline = comparison.baseline
+    if baseline is None:
         return None
-    skip = run.manifest.baseline.unpaired.get(sheet.suite, ()) if run.manifest.baseline else ()
-    column = sheet.column(run.baseline, metric, gaps=True, skip=skip)
+    unpaired = baseline.record.unpaired.get(sheet.suite, ())
+    column = sheet.column(baseline.results, metric, allow_gaps=True, skip=unpaired)
     if not (column.scored.any() or column.broken.any()):
         return None
-    if _expects_gaps(run, sheet) or column.scored.all():
+    if _expects_gaps(comparison.run, sheet) or column.scored.all():
         return column
-    return sheet.column(run.baseline, metric, gaps=False, skip=skip)
+    # It does have the metric, so any paired item without a score is an error.
+    return sheet.column(baseline.results, metric, allow_gaps=False, skip=unpaired)
 
 
-def _add_metric(analysis: Analysis, metric: ScoredMetric, silence_moved: Flags | None) -> None:
-    run, sheet = metric.run, metric.sheet
+def _add_metric(analysis: Analysis, metric: ScoredMetric, silent_in_one_run: Flags | None) -> None:
+    run, sheet = metric.comparison.run, metric.sheet
     overall = _with_details(metric.row(), metric)
     analysis.errors += metric.errors()
     analysis.gains[sheet.suite, metric.name] = metric.gains()
-    analysis.members += _members(metric, overall, silence_moved)
-    if (
-        metric.before is None
-        and run.baseline is not None
-        and not (is_shard(run) or _expects_gaps(run, sheet))
-    ):
+    analysis.members += _pool_members(metric, overall, silent_in_one_run)
+    ran_whole = not (run.manifest.is_shard or _expects_gaps(run, sheet))
+    if metric.comparison.baseline and metric.before is None and ran_whole:
         analysis.unpaired.append(overall.name)
     if overall.estimate and overall.kind == "rate" and sheet.record.confidence == metric.name:
         calibration = calibrate(sheet, run.results, metric.name, metric.after, overall.lower_is_better)
         analysis.calibration.append(calibration)
 
     analysis.rows.append(overall)
-    analysis.rows += [metric.row(category, rows) for category, rows in sheet.categories.items()]
+    for category, rows in sheet.categories.items():
+        analysis.rows.append(metric.row(category, rows))
     for column in sheet.record.slices:
         groups = sheet.slices(column)
         if len(groups) <= MOST_SLICES:
-            analysis.slices += [
-                replace(metric.row(value, rows), slice=column) for value, rows in groups.items()
-            ]
+            for value, rows in groups.items():
+                analysis.slices.append(replace(metric.row(value, rows), slice=column))
     for budget in sorted(sheet.record.budgets):
         name = budget_metric(metric.name, budget)
+        # A judged metric is not scored at smaller budgets.
         if any(name in run.results.scores.get(key, ()) for key in sheet.keys):
-            shortened = ScoredMetric(run, sheet, metric.name, budget)
+            shortened = ScoredMetric(metric.comparison, sheet, metric.name, budget)
             analysis.errors += shortened.errors()
             analysis.rows.append(shortened.row())
 
@@ -314,56 +349,70 @@ def _with_details(row: Measurement[Change], metric: ScoredMetric) -> Measurement
     if row.estimate is None:
         return replace(row, awaits_baseline=record.needs_baseline and metric.before is None)
 
-    def beside(column: Column | None) -> Mapping[str, float]:
-        if column is None or not column.applies.any():
-            return {}
-        if column.formula:
-            return column.formula.beside(sums(column))
-        if not record.spread:
-            return {}
-        median, high = np.quantile(column.own_values[column.applies], [0.5, 0.95])
-        return {"median": float(median), "95th percentile": float(high)}
-
-    classes = {}
-    for name, own in classes_of(metric.pair).items() if row.change and metric.pair else ():
-        if (own.after.values < own.before.values).any() and (recall := metric.allowed.apply(change(own))):
-            classes[name] = recall
-    formula, has_trials = after.formula, row.kind == "rate" and metric.sheet.record.trials > 1
-    return replace(
-        row,
-        classes=classes,
-        trials=over_trials(after, row.lower_is_better) if has_trials else None,
-        beside=beside(after),
-        baseline_beside=beside(metric.before) if row.change and not record.needs_baseline else {},
-        tables=formula.table(sums(after)) if formula else {},
-        stands_in=formula.label if formula and formula is not FORMULAS[str(record.formula)] else None,
-    )
+    row = replace(row, beside=_figures_beside(after, metric))
+    if row.kind == "rate" and metric.sheet.record.trials > 1:
+        row = replace(row, trials=over_trials(after, row.lower_is_better))
+    if row.change and metric.pair:
+        row = replace(row, classes=_classes_that_lost(metric.pair, metric))
+        if metric.before and not record.needs_baseline:
+            row = replace(row, baseline_beside=_figures_beside(metric.before, metric))
+    if after.formula:
+        row = replace(row, tables=after.formula.table(sums(after)))
+        if after.formula is not FORMULAS[str(record.formula)]:
+            # `comparable` has swapped the formula, as perplexity for bits per byte.
+            row = replace(row, stands_in=after.formula.label)
+    return row
 
 
-def _silence_moved(metrics: list[ScoredMetric]) -> Flags | None:
+def _figures_beside(column: Column, metric: ScoredMetric) -> Mapping[str, float]:
+    if not column.applies.any():
+        return {}
+    if column.formula:
+        return column.formula.beside(sums(column))
+    if not metric.record.spread:
+        return {}
+    median, high = np.quantile(column.own_values[column.applies], [0.5, 0.95])
+    return {"median": float(median), "95th percentile": float(high)}
+
+
+def _classes_that_lost(pair: PairedScores, metric: ScoredMetric) -> dict[str, Change]:
+    changes = {}
+    for name, of_class in classes_of(pair).items():
+        lost_any = (of_class.after.values < of_class.before.values).any()
+        if lost_any and (recall := measure_change(of_class, metric.allowed)):
+            changes[name] = recall
+    return changes
+
+
+def _silent_in_one_run(metrics: list[ScoredMetric]) -> Flags | None:
     """The replies of a suite that hold an answer in only one of the two runs."""
     for metric in metrics:
         if metric.record is answered.RECORD and metric.pair:
-            moved: Flags = metric.pair.before.values != metric.pair.after.values
-            return moved
+            differs: Flags = metric.pair.before.values != metric.pair.after.values
+            return differs
     return None
 
 
-def _members(metric: ScoredMetric, row: Measurement[Change], silence_moved: Flags | None) -> Iterator[Member]:
+def _pool_members(
+    metric: ScoredMetric, row: Measurement[Change], silent_in_one_run: Flags | None
+) -> Iterator[Member]:
     """The metric's parts in the whole run: its value, and how often it applies."""
     if row.advisory or row.partial or metric.after.is_usage:
         return
     value_change = row.change
-    if value_change and metric.pair and row.lower_is_better and silence_moved is not None:
+    if value_change and metric.pair and row.lower_is_better and silent_in_one_run is not None:
         # Silence does no harm, but that is no gain to set against losses elsewhere.
-        value_change = metric.allowed.apply(change(metric.pair.only(~silence_moved)))
-    is_guard = metric.record is answered.RECORD
-    if value_change and (value_change.moved or not is_guard):
+        value_change = measure_change(metric.pair.only(~silent_in_one_run), metric.allowed)
+
+    # A check of presence joins its pool only if it moved. In most runs that pool then does not exist.
+    of_presence = metric.record is answered.RECORD
+    if value_change and (value_change.moved or not of_presence):
         allowed, unit = metric.allowed, ""
         if allowed.absolute and not metric.share:
             unit = metric.record.scorer or metric.name
-        kind = PoolKind(is_guard, allowed.absolute, allowed.relative, unit)
-        yield Member(row.suite, row.metric, False, kind, value_change)
+        kind = PoolKind(of_presence, allowed.absolute, allowed.relative, unit)
+        yield Member(row.suite, row.metric, is_applying=False, kind=kind, change=value_change)
     if row.applies and row.applies.moved:
-        kind = PoolKind(True, metric.allowed_applying.absolute, metric.allowed_applying.relative)
-        yield Member(row.suite, row.metric, True, kind, row.applies)
+        allowed = metric.allowed_applying
+        kind = PoolKind(of_presence=True, absolute=allowed.absolute, relative=allowed.relative)
+        yield Member(row.suite, row.metric, is_applying=True, kind=kind, change=row.applies)

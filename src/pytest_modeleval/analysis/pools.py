@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_modeleval.analysis.changes import Change, Churn, Worst
-from pytest_modeleval.analysis.moves import Moves, Tally
+from pytest_modeleval.analysis.changes import Change, Churn, WorstCase
+from pytest_modeleval.comparison.moves import CountTables, Moves
 from pytest_modeleval.records import Key
 from pytest_modeleval.runs.rows import key_order
 from pytest_modeleval.stats.intervals import Interval, tango
@@ -26,13 +26,14 @@ from pytest_modeleval.stats.paired import sign_flip
 class PoolKind(NamedTuple):
     """What the members of a pool have in common."""
 
-    of_guards: bool
+    of_presence: bool
     """They only check that there is something to score: `answered`, and how often a metric applies.
 
     These are kept apart, since a wrong answer in place of silence is a gain that must offset no real loss.
     """
     absolute: float
     relative: float
+    """Their tolerances."""
     unit: str = ""
     """What an absolute tolerance is measured in, if not a rate's points. A scorer's name stands for it."""
 
@@ -56,9 +57,11 @@ class Pool:
 
     @property
     def movers(self) -> list[Member]:
+        """The members in which anything moved."""
         return [member for member in self.members if member.change.moved]
 
     def change(self) -> Change:
+        """Of the movers. If there are none, it is all the members' change of zero."""
         return pooled(self.movers or self.members)
 
 
@@ -73,25 +76,32 @@ def pools_of(members: Sequence[Member]) -> list[Pool]:
 def pooled(members: Sequence[Member]) -> Change:
     """The change in all of these metrics together. It is a share of their scales, and higher is better."""
     changes = [member.change for member in members]
-    weights = [found.moves.items.sum() for found in changes]
+    weights = [change.moves.items.sum() for change in changes]
 
     def mean_share(amounts: list[float]) -> float:
         """The mean over all items of one amount for each metric, as a share of that metric's scale."""
-        shares = [amount / (found.scale or 1.0) for amount, found in zip(amounts, changes, strict=True)]
+        shares = [amount / (change.scale or 1.0) for amount, change in zip(amounts, changes, strict=True)]
         mean = float(np.average(np.clip(shares, -1, 1), weights=weights))
-        return round(mean, 15) + 0.0
+        return round(mean, 15) + 0.0  # Without floating-point dust, and never -0.0.
 
-    drop = mean_share([found.drop for found in changes])
+    drop = mean_share([change.drop for change in changes])
     totals, capped = _summed_by_unit(members)
+    # The test reads the capped moves. The interval is of the real change, so it reads the others.
     tails, churn = sign_flip(capped.values), Churn.of(totals)
-    lost_keys = sorted({key for found in changes for key in found.lost_keys}, key=key_order)
-    won_keys = sorted({key for found in changes for key in found.won_keys}, key=key_order)
+    # The same moves as a plain mean that rose from zero, which is the form that the bootstrap takes.
+    tables = CountTables(
+        before=np.column_stack([np.zeros(len(totals.units)), totals.items]),
+        after=np.column_stack([totals.values, totals.items]),
+        formula=None,
+    )
+    lost_keys = sorted({key for change in changes for key in change.lost_keys}, key=key_order)
+    won_keys = sorted({key for change in changes for key in change.won_keys}, key=key_order)
     items, replies = _most_in_each_suite(members)
-    worst = Worst(
-        drop=mean_share([found.worst.drop for found in changes]),
-        units=frozenset().union(*(found.worst.units for found in changes)),
-        items=sum(found.worst.items for found in changes),
-        reached=all(found.worst.reached for found in changes),
+    worst = WorstCase(
+        drop=mean_share([change.worst.drop for change in changes]),
+        units=frozenset().union(*(change.worst.units for change in changes)),
+        items=sum(change.worst.items for change in changes),
+        reached=all(change.worst.reached for change in changes),
     )
     return Change(
         before=None,
@@ -108,14 +118,10 @@ def pooled(members: Sequence[Member]) -> Change:
         p_better=tails.upper,
         scale=1.0,
         moves=capped,
-        tally=Tally(
-            np.column_stack([np.zeros(len(totals.units)), totals.items]),
-            np.column_stack([totals.values, totals.items]),
-            None,
-        ),
+        tables=tables,
         churn=churn,
         worst=worst,
-        tolerance=mean_share([found.tolerance for found in changes]),
+        tolerance=mean_share([change.tolerance for change in changes]),
     )
 
 
@@ -127,6 +133,7 @@ def _summed_by_unit(members: Sequence[Member]) -> tuple[Moves, Moves]:
     """
     all_moves = [member.change.moves for member in members]
     units = np.unique(np.concatenate([moves.units for moves in all_moves]))
+    # `scores` counts an item once for each metric that scores it, and `items` below only once.
     values, scores = np.zeros(len(units)), np.zeros(len(units))
     by_suite: dict[str, list[Moves]] = {}
     for member, moves in zip(members, all_moves, strict=True):
@@ -138,9 +145,9 @@ def _summed_by_unit(members: Sequence[Member]) -> tuple[Moves, Moves]:
 
     # The metrics of one suite score the same items, and a cluster may have items in several suites.
     items = np.zeros(len(units))
-    for own in by_suite.values():
+    for suites_moves in by_suite.values():
         in_suite = np.zeros(len(units))
-        for moves in own:
+        for moves in suites_moves:
             np.maximum.at(in_suite, np.searchsorted(units, moves.units), moves.items)
         items += in_suite
     return Moves(units, scores, values), Moves(units, items, values.clip(-items, items))

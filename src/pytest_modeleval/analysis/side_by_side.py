@@ -1,15 +1,16 @@
-"""Comparisons that inform and never gate: runs on different items, and seen items against unseen ones."""
+"""Two comparisons that only inform: runs on different items, and seen items against unseen ones."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_modeleval.analysis.answered import with_answered
-from pytest_modeleval.analysis.changes import Change, change, resampled_rises
-from pytest_modeleval.analysis.columns import Kind, Sheet
+from pytest_modeleval.analysis.changes import Change, measure_change, resampled_rises
 from pytest_modeleval.analysis.measure import Measurement, ScoredMetric, analyse
+from pytest_modeleval.comparison.answered import with_answered
+from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.errors import Misuse, some
+from pytest_modeleval.metrics.columns import Kind, Sheet
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.stats.intervals import Interval, newcombe
 from pytest_modeleval.stats.resampling import FEW_DIFFERENT, percentiles
@@ -17,6 +18,8 @@ from pytest_modeleval.stats.resampling import FEW_DIFFERENT, percentiles
 
 @dataclass(frozen=True)
 class Unpaired:
+    """One metric or category, in two runs whose items need not be the same."""
+
     before: Measurement[Change]
     after: Measurement[Change]
     delta: float | None
@@ -41,55 +44,59 @@ def unpaired(before: Run, after: Run) -> list[Unpaired]:
     Suites match by name, unless each run has only one.
     """
     by_name = len(before.manifest.suites) > 1 or len(after.manifest.suites) > 1
-    was, now = (
-        {
-            (row.suite if by_name else "", row.metric, row.category): row
-            for row in analyse(with_answered(replace(run, baseline=None))).rows
-        }
-        for run in (before, after)
-    )
-    found = [_difference(was[key], row) for key, row in now.items() if key in was]
-    if not found:
-        names = [some(dict.fromkeys(f"{r.suite}::{r.metric}" for r in rows.values())) for rows in (was, now)]
+
+    def rows_of(run: Run) -> dict[tuple[str, str, str | None], Measurement[Change]]:
+        rows = analyse(with_answered(Comparison(run))).rows
+        return {(row.suite if by_name else "", row.metric, row.category): row for row in rows}
+
+    was, now = rows_of(before), rows_of(after)
+    differences = [_difference(was[key], row) for key, row in now.items() if key in was]
+    if not differences:
+        one, other = (some(dict.fromkeys(row.name for row in rows.values())) or "none" for rows in (was, now))
         raise Misuse(
-            f"The runs share no metric: one has {names[0] or 'none'}, the other {names[1] or 'none'}. "
+            f"The runs share no metric: one has {one}, the other {other}. "
             "Compare runs of suites with the same names."
         )
-    return found
+    return differences
 
 
 def _difference(before: Measurement[Change], after: Measurement[Change]) -> Unpaired:
     was, now = before.estimate, after.estimate
     if was is None or now is None or before.kind != after.kind:
         return Unpaired(before, after, None, None)
-    interval = was.interval and now.interval and newcombe(was.value, was.interval, now.value, now.interval)
+    interval = None
+    if was.interval and now.interval:
+        interval = newcombe(was.value, was.interval, now.value, now.interval)
     return Unpaired(before, after, now.value - was.value, interval)
 
 
-def seen_gap(run: Run, seen: Collection[tuple[str, str]]) -> list[SeenGap]:
-    """For each metric with paired items of both sorts. `seen` holds (suite, id)."""
+def seen_gap(comparison: Comparison, seen: Collection[tuple[str, str]]) -> list[SeenGap]:
+    """For each metric with paired items of both sorts. `seen` holds the suite and id of each seen item."""
     gaps = []
-    for row in analyse(run).rows:
+    for row in analyse(comparison).rows:
         if row.category is not None or row.change is None:
             continue
-        sheet = Sheet(run, row.suite)
-        pair = ScoredMetric(run, sheet, row.metric).pair
+        sheet = Sheet(comparison.run, row.suite)
+        pair = ScoredMetric(comparison, sheet, row.metric).pair
         assert pair
-        is_seen = np.array([(row.suite, item) in seen for item in sheet.ids], bool)
-        on, off = change(pair[np.flatnonzero(is_seen)]), change(pair[np.flatnonzero(~is_seen)])
-        if on and off:
-            gaps.append(SeenGap(row, on, off, on.delta - off.delta, _gap_interval(on, off, row.kind)))
+        is_seen = np.array([(row.suite, id_) in seen for id_ in sheet.ids], bool)
+        on_seen = measure_change(pair[np.flatnonzero(is_seen)])
+        on_unseen = measure_change(pair[np.flatnonzero(~is_seen)])
+        if on_seen and on_unseen:
+            interval = _gap_interval(on_seen, on_unseen, row.kind)
+            gaps.append(SeenGap(row, on_seen, on_unseen, on_seen.delta - on_unseen.delta, interval))
     return gaps
 
 
 def _gap_interval(seen: Change, unseen: Change, kind: Kind) -> Interval | None:
+    """A bootstrap of each sort of item apart. Where that will not do, Newcombe's join of their intervals."""
     if seen.interval is None or unseen.interval is None:
         return None
-    scored = newcombe(unseen.delta, unseen.interval, seen.delta, seen.interval)
+    joined = newcombe(unseen.delta, unseen.interval, seen.delta, seen.interval)
     if kind == "formula":
-        return scored
-    low, high = percentiles(resampled_rises(seen.tally, seed=0) - resampled_rises(unseen.tally, seed=1))
-    if any(min(side.lost + side.won, side.units) < FEW_DIFFERENT for side in (seen, unseen)):
-        # The bootstrap collapses here, and would make much of one item.
-        low, high = min(low, scored.low), max(high, scored.high)
+        return joined
+    low, high = percentiles(resampled_rises(seen.tables, seed=0) - resampled_rises(unseen.tables, seed=1))
+    if any(min(change.lost + change.won, change.units) < FEW_DIFFERENT for change in (seen, unseen)):
+        # With so few changes the bootstrap is too narrow, and would make much of one item.
+        low, high = min(low, joined.low), max(high, joined.high)
     return Interval(low, high)

@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
+from pytest_modeleval.comparison.merge import merge
+from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.saving import REPORT, save_new_run
 from pytest_modeleval.files import shown
 from pytest_modeleval.reports.data import report_data
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.reports.terminal import summary
-from pytest_modeleval.runs.store import load_run
-from pytest_modeleval.stored.merging import merge
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,6 @@ def run(args: argparse.Namespace) -> Outcome:
     names = [shown(path) for path in args.shards]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise Misuse(f"{twice} is named twice, so the shards overlap. Name each shard once.")
-    whole, report = save_new_run(merge({name: load_run(Path(name)) for name in names}), args.out)
-    lines = [*summary(whole, report, folder=args.out), f"report: {shown(args.out / REPORT)}"]
-    return Outcome("\n".join(lines), report_data(whole, report), report.exit_status)
+    decision = save_new_run(merge({name: load_compared_run(Path(name)) for name in names}), args.out)
+    lines = [*summary(decision, folder=args.out), f"report: {shown(args.out / REPORT)}"]
+    return Outcome("\n".join(lines), report_data(decision), decision.exit_status)

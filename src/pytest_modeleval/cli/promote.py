@@ -1,26 +1,28 @@
 """Make a finished run the baseline."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pytest_modeleval.comparison.comparability import VARIABLE, parse_vary
+from pytest_modeleval.comparison.compare import Folders, compare
+from pytest_modeleval.comparison.relative import own_part
+from pytest_modeleval.comparison.schema import ComparedRun, with_terms
+from pytest_modeleval.comparison.stale_scores import UnlikeScores, same_reply
+from pytest_modeleval.comparison.store import load_finished_compared_run
 from pytest_modeleval.errors import Misuse, some
-from pytest_modeleval.evaluation.relative import own_part
+from pytest_modeleval.evaluation.options import defaults_of
 from pytest_modeleval.evaluation.saving import conclude, save
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates.comparability import VARIABLE, Comparison, parse_vary
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.runs.replacing import replacing
 from pytest_modeleval.runs.rows import content_digest
 from pytest_modeleval.runs.schema import Manifest, Run, SuiteRecord, with_manifest, with_suites
 from pytest_modeleval.runs.store import is_run, load_finished_run, read_manifest
 from pytest_modeleval.scorers.declare import traits_named
-from pytest_modeleval.stored.comparing import against
-from pytest_modeleval.stored.project_code import defaults_of
-from pytest_modeleval.stored.stale import UnlikeScores, same_reply
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,16 +35,17 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     name = shown(args.run)
-    chosen, report = conclude(load_finished_run(args.run))
+    decision = conclude(load_finished_compared_run(args.run))
+    chosen = decision.compared.run
     defaults = defaults_of(chosen, args.run)
-    target = args.to or _usual_target(defaults.get("baseline"))
+    target = args.to or _usual_target(defaults.get("baseline", ()))
     if target.resolve() == args.run.resolve():
         raise Misuse(f"{name}: is the folder that it would replace. Name another with --to.")
-    if report.verdict == "incomplete":
-        raise Misuse(f"{name}: the run is incomplete: {some(report.errors, 1)}. Make it again.")
+    if decision.verdict == "incomplete":
+        raise Misuse(f"{name}: the run is incomplete: {some(decision.errors, 1)}. Make it again.")
     old = _old_baseline(target)
     reason = (args.reason or "").strip() or None
-    failed = [gate.name for gate in report.gates if not gate.passed]
+    failed = [gate.name for gate in decision.gates if not gate.passed]
     if failed and not reason:
         raise Misuse(f'{name}: failed {some(failed)}. To accept that, add --reason "why".')
     if (left_out := _left_out(old, chosen.manifest)) and not reason:
@@ -50,10 +53,10 @@ def run(args: argparse.Namespace) -> Outcome:
             f"{name}: did not run {some(left_out)}, which would be left with no baseline. "
             'Run all the suites, or add --reason "why".'
         )
-    compared = bool(old and not reason and _check_not_worse(chosen, name, target, defaults))
-    alone = conclude(_alone(own_part(chosen), reason or chosen.manifest.promoted))
+    compared = bool(old and not reason and _check_not_worse(decision.compared, name, target, defaults))
+    alone = conclude(_alone(decision.compared, reason or chosen.manifest.promoted))
     with replacing(target) as draft:
-        save(draft, *alone)
+        save(draft, alone)
     lines = [f"{shown(target)} is now {name}, a run of {chosen.manifest.subject.model.name}."]
     if old and not (compared or reason):
         lines.append("That run could not be compared with the baseline that it replaces.")
@@ -62,35 +65,35 @@ def run(args: argparse.Namespace) -> Outcome:
     data = {
         "baseline": shown(target),
         "run": name,
-        "verdict": report.verdict,
+        "verdict": decision.verdict,
         "reason": reason,
         "advice": advice,
     }
     return Outcome("\n".join(lines), data)
 
 
-def _check_not_worse(chosen: Run, name: str, target: Path, defaults: Mapping[str, Any]) -> bool:
+def _check_not_worse(chosen: ComparedRun, name: str, target: Path, defaults: Mapping[str, Any]) -> bool:
     """Refuse a run that would fail against the baseline in `target`. False if they cannot be compared."""
     try:
         old = load_finished_run(target)
     except Misuse:
         return False
-    gated_against = chosen.manifest.baseline
-    if gated_against and gated_against.content == content_digest(old.results):
+    if content_digest(old.results) in {baseline.record.content for baseline in chosen.baselines}:
         return True
 
     tolerances = {}
     for option in ("tolerance", "relative_tolerance"):
-        own = getattr(chosen.manifest, option)
+        own = getattr(chosen.terms, option)
         tolerances[option] = defaults.get(option) if own is None else own
-    terms = Comparison(shown(target), _may_differ(old, chosen, defaults))
+    chosen = with_terms(chosen, vary=_may_differ(old, chosen, defaults), **tolerances)
     # Another seed is another draw of the same replies, and no obstacle to comparing them.
-    old = _with_seeds_of(chosen, old)
+    old = _with_seeds_of(chosen.run, old)
     try:
-        _, paired = against(old, with_manifest(chosen, **tolerances), [shown(target), name], terms)
+        paired = compare(old, chosen, Folders(shown(target), name)).compared
     except UnlikeScores as error:
         if all(
-            same_reply(chosen.results.replies.get(key), reply) for key, reply in old.results.replies.items()
+            same_reply(chosen.run.results.replies.get(key), reply)
+            for key, reply in old.results.replies.items()
         ):
             return True
         raise Misuse(
@@ -99,11 +102,11 @@ def _check_not_worse(chosen: Run, name: str, target: Path, defaults: Mapping[str
         ) from None
     except Misuse:
         return False
-    if not (paired.baseline and paired.baseline.replies):
+    if not paired.baselines[0].results.replies:
         return False
 
-    _, report = conclude(paired)
-    if failed := [gate for gate in report.gates if not gate.passed]:
+    decision = conclude(paired)
+    if failed := [gate for gate in decision.gates if not gate.passed]:
         raise Misuse(
             f"{name}: against {shown(target)}, which it would replace, it fails "
             f"{some(gate.name for gate in failed)}: {failed[0].reason}\n"
@@ -112,14 +115,14 @@ def _check_not_worse(chosen: Run, name: str, target: Path, defaults: Mapping[str
     return True
 
 
-def _may_differ(old: Run, new: Run, defaults: Mapping[str, Any]) -> tuple[str, ...]:
+def _may_differ(old: Run, new: ComparedRun, defaults: Mapping[str, Any]) -> tuple[str, ...]:
     """What may set two baselines apart: the model, how it is served, and whatever the user varies.
 
     Items may differ too, and the runs are then compared on those that they share.
     """
     settings = [setting for setting in VARIABLE if setting not in ("prompt", "decoding")]
-    suites = [f"items:{suite}" for run in (old, new) for suite in run.manifest.suites]
-    return (*settings, *suites, *new.manifest.vary, *parse_vary(defaults.get("vary"), "vary"))
+    suites = [f"items:{suite}" for run in (old, new.run) for suite in run.manifest.suites]
+    return (*settings, *suites, *new.terms.vary, *parse_vary(defaults.get("vary"), "vary"))
 
 
 def _with_seeds_of(new: Run, old: Run) -> Run:
@@ -153,8 +156,11 @@ def _advice_on_luck(chosen: Run, target: Path) -> str | None:
     )
 
 
-def _usual_target(named: str | None) -> Path:
-    """`named` is the project's default baseline."""
+def _usual_target(baselines: Sequence[str]) -> Path:
+    """`baselines` are the project's default ones."""
+    if len(baselines) > 1:
+        raise Misuse("[tool.modeleval] names several baselines. Say which one to replace with --to.")
+    named = baselines[0] if baselines else None
     target = Path(named or "runs/base")
     # A hub id or an endpoint is no place to store a run.
     if named and (":" in named or not (is_run(target) or (target.parent.name and target.parent.is_dir()))):
@@ -165,7 +171,7 @@ def _usual_target(named: str | None) -> Path:
 def _old_baseline(target: Path) -> Manifest | None:
     """The run that is to be replaced. Anything else in `target` is refused."""
     if is_run(target):
-        old, _ = read_manifest(target)
+        old = read_manifest(target)
         if old.status == "running":
             raise Misuse(f"{shown(target)}: holds a run that has not finished. Name another with --to.")
         return old
@@ -190,15 +196,17 @@ def _left_out(old: Manifest | None, new: Manifest) -> list[str]:
     return [file for file in lacking if Path(file).exists()] or list(new.not_run)
 
 
-def _alone(run: Run, reason: str | None) -> Run:
+def _alone(chosen: ComparedRun, reason: str | None) -> ComparedRun:
     """The run without its baseline, and without the times that no metric reads: they change every line."""
+    run = own_part(chosen.run)
     untimed = {name for name, suite in run.manifest.suites.items() if not _may_read_times(suite)}
     replies = {
         key: replace(reply, seconds=None) if key.suite in untimed else reply
         for key, reply in run.results.replies.items()
     }
-    run = replace(run, results=replace(run.results, replies=replies), baseline=None)
-    return with_manifest(run, baseline=None, vary=(), looks=1, not_run=(), promoted=reason)
+    run = replace(run, results=replace(run.results, replies=replies))
+    alone = ComparedRun(with_manifest(run, not_run=(), promoted=reason), terms=chosen.terms)
+    return with_terms(alone, vary=(), looks=1)
 
 
 def _may_read_times(suite: SuiteRecord) -> bool:

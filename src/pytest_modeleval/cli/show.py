@@ -6,20 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_modeleval.analysis import figures
-from pytest_modeleval.analysis.answered import with_answered
-from pytest_modeleval.analysis.columns import NO_CATEGORY
-from pytest_modeleval.analysis.measure import gains_of
-from pytest_modeleval.analysis.slicing import sliced_by
+from pytest_modeleval import figures
+from pytest_modeleval.analysis.measure import gains_of, sliced_by
+from pytest_modeleval.comparison.answered import with_answered
+from pytest_modeleval.comparison.schema import Comparison
+from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, nearest
-from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.files import shown
+from pytest_modeleval.gates.verdict import decide, decide_run
+from pytest_modeleval.metrics.columns import NO_CATEGORY
 from pytest_modeleval.reports.data import metric_data
 from pytest_modeleval.reports.items import KINDS, ItemResult, item_lines, item_results
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.reports.tables import FLUSH_RIGHT, aligned, slice_tables
 from pytest_modeleval.runs.rows import stored_fields
-from pytest_modeleval.runs.schema import Run
-from pytest_modeleval.runs.store import load_run
 
 USUAL_LIMIT = 20
 
@@ -39,6 +39,9 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     for name in ("suite", "metric", "category"):
         parser.add_argument(f"--{name}", metavar="NAME", help=f"only this {name}")
     parser.add_argument(
+        "--baseline", metavar="NAME", help="which of several; default: the first that the run fails against"
+    )
+    parser.add_argument(
         "--pool",
         type=int,
         metavar="N",
@@ -53,9 +56,9 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
+    as_stored = _chosen_comparison(args)
     if args.by:
-        return _rates_by(args)
-    as_stored = load_run(args.run)
+        return _rates_by(as_stored, args)
     stored = with_answered(as_stored)
     kinds = set(args.kinds or ["all" if args.ids else "lost" if stored.baseline else "wrong"])
     if kinds & {"lost", "won"} and not stored.baseline:
@@ -64,9 +67,9 @@ def run(args: argparse.Namespace) -> Outcome:
             f"modeleval compare BASELINE {args.run} --out DIR"
         )
     results = list(item_results(stored, gains_of(stored)))
-    metrics = {name for suite in stored.manifest.suites.values() for name in suite.metrics}
+    metrics = {name for suite in stored.run.manifest.suites.values() for name in suite.metrics}
     known = {
-        "suite": set(stored.items),
+        "suite": set(stored.run.items),
         "metric": metrics | {finding.metric for result in results for finding in result.findings},
         "category": {result.item.category or NO_CATEGORY for result in results},
         "id": {name for result in results for name in _names(result)},
@@ -83,14 +86,32 @@ def run(args: argparse.Namespace) -> Outcome:
     limit = args.limit if args.limit is not None else 0 if args.json else USUAL_LIMIT
     listed = found[:limit] if limit > 0 else found
     more = f"; {len(listed)} shown (--limit 0 shows all)" if len(listed) < len(found) else ""
-    count = f"{len(found)} {'replies' if 'all' in kinds else ' or '.join(sorted(kinds))}{more}."
+    count = (
+        f"{len(found)} {'replies' if 'all' in kinds else ' or '.join(sorted(kinds))}{stored.suffix}{more}."
+    )
     return Outcome(
         "\n".join([*(line for r in listed for line in item_lines(r)), count]), [_data(r) for r in listed]
     )
 
 
-def _rates_by(args: argparse.Namespace) -> Outcome:
-    report = decide(sliced_by(load_run(args.run), args.by))
+def _chosen_comparison(args: argparse.Namespace) -> Comparison:
+    """The run beside the baseline that is named, or else beside the one that its summary leads with."""
+    compared = load_compared_run(args.run)
+    comparisons, names = compared.comparisons(), [baseline.name for baseline in compared.baselines]
+    if args.baseline is not None:
+        for spelling in (args.baseline, shown(args.baseline)):
+            if spelling in names:
+                return comparisons[names.index(spelling)]
+        has = f"Its baselines are {', '.join(names)}." if names else "It was run with none."
+        raise Misuse(f"{args.run}: has no baseline {args.baseline!r}. {has}")
+    if len(comparisons) == 1:
+        return comparisons[0]
+    leading = decide_run(compared).leading_report.comparison
+    return next(comparison for comparison in comparisons if comparison.suffix == leading.suffix)
+
+
+def _rates_by(comparison: Comparison, args: argparse.Namespace) -> Outcome:
+    report = decide(replace(comparison, run=sliced_by(comparison.run, args.by)))
     rows = [
         row for row in report.slices if args.suite in (None, row.suite) and args.metric in (None, row.metric)
     ]
@@ -101,10 +122,10 @@ def _rates_by(args: argparse.Namespace) -> Outcome:
 
 
 def _in_pool(
-    results: list[ItemResult], run: Run, kinds: set[str], args: argparse.Namespace
+    results: list[ItemResult], comparison: Comparison, kinds: set[str], args: argparse.Namespace
 ) -> list[ItemResult]:
     """The replies that a pool counts as lost or as won, whichever are asked for."""
-    pools = decide(run).pools
+    pools = decide(comparison).pools
     if not 1 <= args.pool <= len(pools):
         raise Misuse(
             f"--pool {args.pool}: the whole run of {args.run} has {figures.count(len(pools), 'pool')}."

@@ -5,16 +5,18 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval import figures
+from pytest_modeleval.comparison.comparability import VARIABLE
+from pytest_modeleval.comparison.compare import Folders, compare
+from pytest_modeleval.comparison.schema import with_terms
+from pytest_modeleval.comparison.store import load_finished_compared_run
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.gates.comparability import VARIABLE, Comparison
 from pytest_modeleval.gates.report import MetricResult
-from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.gates.verdict import decide_run
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.runs.store import load_finished_run
 from pytest_modeleval.stats import sizing
-from pytest_modeleval.stored.comparing import against
 
 SMALLEST = 1e-6
 CHURN = 0.15
@@ -117,8 +119,9 @@ def _from_churn(drop: float, churn: float | None, tests: int) -> Outcome:
 
 
 def _from_runs(baseline: Path, candidate: Path, drop: float | None, tests: int | None) -> Outcome:
-    names, runs = [str(baseline), str(candidate)], (load_finished_run(baseline), load_finished_run(candidate))
-    report = decide(against(*runs, names, Comparison(names[0], VARIABLE))[1])
+    before, after = load_finished_run(baseline), load_finished_compared_run(candidate)
+    paired = compare(before, with_terms(after, vary=VARIABLE), Folders(str(baseline), str(candidate)))
+    report = decide_run(paired.compared).leading_report
     found = [answer for row in report.metrics if (answer := _resample(row, drop, tests))]
     if not found:
         raise Misuse(
@@ -132,7 +135,7 @@ def _resample(row: MetricResult, drop: float | None, tests: int | None) -> tuple
     change = row.change
     if change is None or not change.true_or_false or row.category is not None:
         return None
-    gains = (change.tally.after - change.tally.before)[:, 0] * (-1 if row.lower_is_better else 1)
+    gains = (change.tables.after - change.tables.before)[:, 0] * (-1 if row.lower_is_better else 1)
     tests = tests or change.tests
     units = sizing.resampled_units_for_drop(gains, drop and drop * change.n / change.units, tests)
     n = units and ceil(units * change.items / change.units)

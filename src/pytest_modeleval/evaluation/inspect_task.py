@@ -11,9 +11,9 @@ from anyio import from_thread, to_thread
 from inspect_ai import dataset, model, scorer, solver
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.evaluation.metrics import Metric
 from pytest_modeleval.evaluation.scoring import metric_specs
 from pytest_modeleval.files import shown
+from pytest_modeleval.metrics.metric import Metric
 from pytest_modeleval.reasoning import find_stop
 from pytest_modeleval.records import Decoding, Item, Prompt, Reply, Request
 from pytest_modeleval.runs.schema import OURS, MetricRecord
@@ -54,14 +54,17 @@ def _refuse_what_would_differ(suite: Suite, metrics: list[Metric], records: Iter
         "turns": any(len(item.turns or ()) > 1 for item in suite.items),
         "tools": suite.spec.tools,
         "a pipeline": suite.spec.pipeline,
-        "log-likelihood scoring": any(any(metric.readings.values()) for metric in metrics),
+        "log-likelihood scoring": any(any(metric.texts_to_score.values()) for metric in metrics),
         "the baseline's replies": any(metric.needs_baseline for metric in metrics),
         "a metric of summed counts": any(record.formula for record in records),
         "min_p": suite.spec.decoding.min_p,
         "thinking": suite.spec.decoding.thinking is not None,
     }
-    for what in filter(uses.get, uses):
-        raise Misuse(f"{shown(suite.path)}: uses {what}, which its Inspect task cannot. Run it with pytest.")
+    for what, is_used in uses.items():
+        if is_used:
+            raise Misuse(
+                f"{shown(suite.path)}: uses {what}, which its Inspect task cannot. Run it with pytest."
+            )
 
 
 def _messages(prompt: Prompt) -> Any:
@@ -119,7 +122,7 @@ def _mean() -> Any:
     """Over every trial of every item; for a ratio, the sum of the values over the sum of their totals."""
 
     def mean(scores: list[scorer.SampleScore]) -> float:
-        parts = [each.score.metadata[OURS] for each in scores]
+        parts = [sample.score.metadata[OURS] for sample in scores]
         total = sum(1 if part["out_of"] is None else part["out_of"] for part in parts)
         return float(sum(part["value"] for part in parts) / total) if total else float("nan")
 
@@ -127,17 +130,17 @@ def _mean() -> Any:
 
 
 def _scorer(metric: Metric, items: dict[str, Item], decoding: Decoding) -> Any:
-    async def score(state: Any, target: Any) -> Any:
+    async def score_sample(state: Any, target: Any) -> Any:
         reply = _reply(state.output, decoding)
-        found = await to_thread.run_sync(metric.score, items[state.sample_id], reply, _judge)
-        if found.error:
-            raise RuntimeError(f"{metric.name}: {found.error}")
-        if found.value is None:
+        score = await to_thread.run_sync(metric.score, items[state.sample_id], reply, _judge)
+        if score.error:
+            raise RuntimeError(f"{metric.name}: {score.error}")
+        if score.value is None:
             value = float("nan")
         else:
-            value = found.value / found.out_of if found.out_of else float(found.value)
-        ours = {OURS: {"value": found.value, "out_of": found.out_of, "unread": found.unread}}
-        return scorer.Score(value=value, answer=found.extracted, explanation=found.why, metadata=ours)
+            value = score.value / score.out_of if score.out_of else float(score.value)
+        ours = {OURS: {"value": score.value, "out_of": score.out_of, "unread": score.unread}}
+        return scorer.Score(value=value, answer=score.extracted, explanation=score.why, metadata=ours)
 
     mean = scorer.metric(name="mean", scores="unreduced")(_mean)
-    return scorer.scorer(metrics=[mean()], name=metric.name)(lambda: score)()
+    return scorer.scorer(metrics=[mean()], name=metric.name)(lambda: score_sample)()

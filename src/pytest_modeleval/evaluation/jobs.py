@@ -1,22 +1,44 @@
-"""The jobs that one trial of one item takes."""
+"""The jobs that one trial of one item takes.
 
+A *job* is a request to a model, with what the host needs to play it.
+
+Most trials take one job, for the reply. Metrics may need log-probabilities too, another harness's item spells
+out its own calls, and a suite may ask how confident the model is. Each job has a *purpose*, by which `live`
+puts the answers together again.
+"""
+
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pytest_modeleval.evaluation.confidence import asking_confidence
 from pytest_modeleval.evaluation.plan import PlannedSuite
 from pytest_modeleval.host.jobs import Job
-from pytest_modeleval.records import Decoding, Item, Key, Request
+from pytest_modeleval.records import Decoding, Item, Key, Reply, Request
 from pytest_modeleval.runs.rows import id_order
-from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.runs.schema import Confidence, Run
 from pytest_modeleval.suites.prompts import full_prompt, trial_seed
 
-UNWRITTEN = "."
-"""Stands for a reply that is to be read, until there is one."""
+REPLY, CONFIDENCE = "reply", "confidence"
+"""Two purposes. The others are `call_purpose(N)`, and each kind of `TextsToScore`."""
+
+CONFIDENCE_QUESTION = (
+    "Do not answer the question above. How likely is it that you would answer it correctly? "
+    "Reply with only a whole number from 0 to 100, and a percent sign."
+)
+_PERCENTAGE = re.compile(
+    r"(?<![\w.,–-])(?<![0-9] to )"  # Not inside a word or a number, nor the end of a range.
+    r"([0-9]+(?:[.,][0-9]+)?)\s*(?:%|percent\b)"
+)
+_UNWRITTEN = "."
+"""Stands for the model's own reply, as a text to score, until there is one."""
+
+
+def call_purpose(number: int) -> str:
+    return f"call {number}"
 
 
 def jobs_for(run: Run, key: Key, planned: PlannedSuite) -> Iterator[tuple[str, Job]]:
-    """The jobs of one trial, each with its purpose: `reply`, `call N`, `confidence`, or a kind of reading."""
+    """The jobs of one trial, each with its purpose."""
     suite, item = run.manifest.suites[key.suite], run.items[key.suite][key.id]
     job = Job(
         key,
@@ -32,7 +54,8 @@ def jobs_for(run: Run, key: Key, planned: PlannedSuite) -> Iterator[tuple[str, J
         opens_reasoning=bool(suite.opens_reasoning),
     )
     if "reply" in suite.asks and not item.calls:
-        yield "reply", replace(job, request=replace(job.request, timed=planned.timed))
+        yield REPLY, replace(job, request=replace(job.request, timed=planned.timed))
+
     for number, call in enumerate(item.calls or ()):
         prompt = call.get("prompt", item.prompt)
         request = (
@@ -43,22 +66,26 @@ def jobs_for(run: Run, key: Key, planned: PlannedSuite) -> Iterator[tuple[str, J
                 request, continuations=texts, window=call.get("window"), per_token=True, verbatim=True
             )
         else:
+            # An item's calls may be repeats of one prompt, which must not sample the same reply.
             request = replace(request, seed=(request.seed + number) % 2**31, timed=planned.timed)
-        yield f"call {number}", replace(job, request=request)
-    for reading in planned.readings[key.id]:
+        yield call_purpose(number), replace(job, request=request)
+
+    for need in planned.texts_to_score[key.id]:
         # Documents owe nothing to the suite's prompt, pipeline or tools.
-        plain = Job(key, Request("", Decoding()), "") if reading.of == "documents" else job
+        base = Job(key, Request("", Decoding()), "") if need.kind == "documents" else job
         request = replace(
-            plain.request,
-            continuations=reading.texts or (UNWRITTEN,),
-            per_token=reading.per_token,
-            top=reading.top,
-            window=reading.window,
+            base.request,
+            continuations=need.texts or (_UNWRITTEN,),
+            per_token=need.per_token,
+            top=need.top,
+            window=need.window,
         )
-        yield reading.of, replace(plain, request=request)
+        yield need.kind, replace(base, request=request)
+
     if suite.confidence:
-        asked = asking_confidence(item)
-        yield "confidence", replace(job, request=_request(run, asked, key.trial), prompt=asked.prompt)
+        # A call of its own, so the model does not see its reply.
+        asking = _asking_confidence(item)
+        yield CONFIDENCE, replace(job, request=_request(run, asking, key.trial), prompt=asking.prompt)
 
 
 def bare_jobs(run: Run, suite: str) -> list[Job]:
@@ -67,11 +94,28 @@ def bare_jobs(run: Run, suite: str) -> list[Job]:
     return [Job(Key(suite, item.id, 0), _request(run, item, 0), item.prompt) for item in items]
 
 
+def read_confidence(reply: Reply) -> Confidence:
+    """The one percentage that the reply states. A bare number is not one: it may answer the question."""
+    percentages = set(_PERCENTAGE.findall(reply.text[:1000]))
+    if len(percentages) != 1:
+        return Confidence(reply.output, None)
+    share = float(percentages.pop().replace(",", ".")) / 100
+    return Confidence(reply.output, share if share <= 1 else None)
+
+
+def _asking_confidence(item: Item) -> Item:
+    if isinstance(item.prompt, str):
+        return replace(item, prompt=f"{item.prompt}\n\n{CONFIDENCE_QUESTION}")
+    *earlier, last = item.prompt
+    return replace(item, prompt=[*earlier, last | {"content": f"{last['content']}\n\n{CONFIDENCE_QUESTION}"}])
+
+
 def _request(run: Run, item: Item, trial: int) -> Request:
     suite = run.manifest.suites[item.suite]
     if not item.prompt:
         return Request(str(item.row.get("text", "")), Decoding())
     prompt = full_prompt(item, suite.examples, suite.chat, run.manifest.subject.system_prompt)
-    seeded = replace(item, id=suite.seeded_as.get(item.id, item.id))
     decoding = Decoding(**dict(suite.decoding) | item.decoding) if item.decoding else suite.decoding
+    # An item whose id has changed since the baseline keeps the seeds that it had.
+    seeded = replace(item, id=suite.seeded_as.get(item.id, item.id))
     return Request(prompt, decoding, trial_seed(decoding, seeded, trial))

@@ -1,128 +1,141 @@
-"""Replies that a model makes now."""
+"""Replies that a model makes now, in a host process.
+
+A `Live` is opened, `check`ed before its weights load, `prepare`d once its host has started, and then
+`start`ed, which sends every job at once. `reply` waits for one trial's jobs and joins their answers into one
+`Reply`.
+
+A metric such as drift compares two models' distributions over the same tokens. For it, the candidate also
+scores the texts that each baseline scored, at that baseline's likeliest tokens. And where the text is the
+model's own reply, that job can only be sent once the reply is there.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from pytest_modeleval.analysis.stretches import FEW_TEXTS
+from pytest_modeleval.comparison.stretches import FEW_TEXTS
 from pytest_modeleval.errors import Misuse, brief, some
-from pytest_modeleval.evaluation.confidence import read_confidence
-from pytest_modeleval.evaluation.jobs import bare_jobs, jobs_for
+from pytest_modeleval.evaluation.jobs import CONFIDENCE, bare_jobs, call_purpose, jobs_for, read_confidence
 from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.probing import probe, written_by_the_model
-from pytest_modeleval.evaluation.relative import at_mark
 from pytest_modeleval.evaluation.sources import Wait, planned_run
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.host.jobs import Job, Trace
 from pytest_modeleval.host.spending import having_spent, spent_on, total
+from pytest_modeleval.metrics.logprobs import TextsToScore, joined_token_scores
 from pytest_modeleval.models.backend import ModelOptions, backend_of
 from pytest_modeleval.models.opened_reasoning import template_opens
-from pytest_modeleval.records import Key, Reply, Request
-from pytest_modeleval.runs.schema import (
-    Confidence,
-    Run,
-    Subject,
-    with_manifest,
-    with_suites,
-)
+from pytest_modeleval.records import Item, Key, Reply, Request
+from pytest_modeleval.runs.schema import Confidence, Run, Subject, with_manifest, with_suites
 from pytest_modeleval.scorers.read_back import as_read
 from pytest_modeleval.tokens import TokenScores
 
-READ_BACK = ("the baseline's reply", "replies")
-"""The purposes of the jobs that read a reply."""
+OWN_REPLY = "replies"
+"""The purpose of the job in which the model scores its own reply."""
+BASELINES_REPLY = "a baseline's reply"
+"""The purpose of each job in which it scores a baseline's reply."""
+FURTHER_BASELINE = "for a further baseline"
+"""The purpose of each job in which it scores the item's texts again, at the tokens of a second baseline."""
+_ONLY_FOR_TOKENS = (OWN_REPLY, BASELINES_REPLY, FURTHER_BASELINE)
+"""These jobs add to `Reply.tokens`, and not to `Reply.logprobs`."""
 
 
-def _outcome(call: Mapping[str, Any], reply: Reply) -> Any:
-    """One entry of `Reply.calls`."""
-    if not (reply.logprobs and reply.tokens):
-        return reply.output
-    return [[reply.logprobs[text], reply.tokens[text]["greedy"]] for text in call["continuations"]]
+class _Sent(NamedTuple):
+    purpose: str
+    request: Request
+    future: Future[Reply]
 
 
 class Live:
-    """Replies that a model makes now, in a model host."""
-
     def __init__(
         self, host: Host, options: ModelOptions, plan: Plan, wait: Wait, **subject: str | None
     ) -> None:
+        """Opens the model, without loading its weights.
+
+        `subject` has its system prompt and pipeline, if any.
+        """
         self.host, self._wait = host, wait
         self._planned = plan.suites
-        self._jobs: dict[Key, dict[str, Future[Reply]]] = {}
-        self._requests: dict[tuple[Key, str], Request] = {}
+        self._sent: dict[Key, list[_Sent]] = {}
         self._probed: dict[Key, list[Trace]] = {}
+        self._late_sender = ThreadPoolExecutor(1)
         self.reused_elsewhere = 0
         """How many cached replies went to probes of items that are not in this shard or selection."""
-        self._sender = ThreadPoolExecutor(1)
+
         run = planned_run(plan, Subject(model=wait(host.open(options)), **subject))
-        suites = {
-            name: suite.model_copy(update=self._as_sent(run, name, options))
-            for name, suite in run.manifest.suites.items()
-        }
-        self.run = with_manifest(run, suites=suites)
+        self.run = with_suites(run, {name: self._as_sent(run, name, options) for name in run.manifest.suites})
+        """Its settings and items. It never has results."""
 
     def _as_sent(self, run: Run, suite: str, options: ModelOptions) -> dict[str, Any]:
-        """What only the host knows of a suite's prompts. A baseline is not asked for its confidence."""
-        schemas = None
-        if run.manifest.suites[suite].tools:
-            _, job = next(jobs_for(run, Key(suite, next(iter(run.items[suite])), 0), self._planned[suite]))
+        """The fields of a suite's record that depend on the model."""
+        record, schemas = run.manifest.suites[suite], None
+        if record.tools:
+            any_key = Key(suite, next(iter(run.items[suite])), 0)
+            _, job = next(jobs_for(run, any_key, self._planned[suite]))
             schemas = self._wait(self.host.tool_schemas(job))
-        confidence = None if options.role == "baseline" else run.manifest.suites[suite].confidence
-        return {"tokens": self.tokens(run, suite), "tool_schemas": schemas, "confidence": confidence}
+        # Only the candidate's calibration is reported, so a baseline is not asked for its confidence.
+        confidence = None if options.role == "baseline" else record.confidence
+        return {
+            "tokens": self.digest_of_prompts(run, suite),
+            "tool_schemas": schemas,
+            "confidence": confidence,
+        }
 
-    def tokens(self, run: Run, suite: str) -> str | None:
-        """The digest of `run`'s prompts under this model's tokenizer."""
+    def digest_of_prompts(self, run: Run, suite: str) -> str | None:
+        """A digest of `run`'s prompts as this model's token ids. `run` may be another model's."""
         if run.manifest.subject.model.tokenizer is None:
             return None
         tokens: str | None = self._wait(self.host.check(bare_jobs(run, suite))).tokens
         return tokens
 
     def check(self, keys: Sequence[Key]) -> None:
-        """Refuse the items that the model cannot serve, before its weights load."""
-        firsts = dict.fromkeys(key._replace(trial=0) for key in keys)
-        jobs = [job for key in firsts for _, job in jobs_for(self.run, key, self._planned[key.suite])]
+        """Refuse the items that the model cannot serve, such as those too long for its context."""
+        first_trials = dict.fromkeys(key._replace(trial=0) for key in keys)
+        jobs = [job for key in first_trials for _, job in jobs_for(self.run, key, self._planned[key.suite])]
         checked, subject = self._wait(self.host.check(jobs)), self.run.manifest.subject
         # An endpoint finds out only now which fields its server does not take.
         model = subject.model.model_copy(update={"unsent": checked.unsent})
         self.run = with_manifest(self.run, subject=subject.model_copy(update={"model": model}))
-        if refused := checked.refused:
-            first, why = min(refused.items())
-            suite = jobs[first].key.suite
-            ids = dict.fromkeys(
-                brief(jobs[at].key.id) for at in sorted(refused) if jobs[at].key.suite == suite
-            )
+        if checked.refused:
+            refused = [jobs[position].key for position in sorted(checked.refused)]
+            suite, why = refused[0].suite, checked.refused[min(checked.refused)]
+            ids = dict.fromkeys(brief(key.id) for key in refused if key.suite == suite)
             raise Misuse(f"{self.run.manifest.suites[suite].path}: item {some(ids)}: {why}")
 
+    # Before the first job.
+
     def prepare(self, keys: Sequence[Key], baseline: Run | None) -> None:
-        """Warm the started host up, and decide each suite's `opens_reasoning`. Raises `RunStopped`."""
+        """Warm the host up, and find out if the chat template opens reasoning. Raises `RunStopped`."""
         selected = {key.suite for key in keys}
+        # Otherwise a first reply's time would include loading the model.
         timed = [name for name in sorted(selected) if self._planned[name].timed]
         self._wait(self.host.warm_up([job for name in timed for job in self._generating_jobs(name)[:1]]))
+
         # A shard that holds no item of a suite still probes it, since all shards must store the same.
-        suites = [name for name, s in self.run.manifest.suites.items() if name in selected or not s.partial]
-        self._probe(suites, baseline)
+        suites = self.run.manifest.suites
+        self._probe([name for name in suites if name in selected or not suites[name].partial], baseline)
         for key in self._probed.keys() - set(keys):
-            # Only a reply from the cache has no time.
-            self.reused_elsewhere += sum(
-                call.seconds is None for traced in self._probed[key] for call in traced.calls
-            )
+            for traced in self._probed[key]:
+                # Only a reply from the cache has no time.
+                self.reused_elsewhere += sum(call.seconds is None for call in traced.calls)
 
     def _probe(self, suites: Sequence[str], baseline: Run | None) -> None:
         backend, records = backend_of(self.run.manifest.subject.model), self.run.manifest.suites
-        in_sight = [
-            name
-            for name in records
-            if backend.runs_here or (backend.completes_plain_text and not records[name].chat)
-        ]
-        jobs = {name: self._generating_jobs(name) for name in suites if name not in in_sight}
+        # There is no hidden template if we render it ourselves, or if plain text is sent.
+        opens: dict[str, bool | None] = {
+            name: False
+            for name, record in records.items()
+            if backend.runs_here or (backend.completes_plain_text and not record.chat)
+        }
+        jobs = {name: self._generating_jobs(name) for name in suites if name not in opens}
         traces = probe(jobs, lambda probes: self._wait(self.host.trace(probes)))
         replies = {name: written_by_the_model(traces[name]) for name in traces}
-        opens = {name: template_opens(self.run, name, replies, baseline) for name in traces}
-        opens |= dict.fromkeys(in_sight, False)
-        self.run = with_suites(self.run, {name: {"opens_reasoning": opens[name]} for name in opens})
         for name in traces:
+            opens[name] = template_opens(self.run, name, replies, baseline)
             for traced in traces[name]:
                 self._probed.setdefault(traced.job.key, []).append(traced)
+        self.run = with_suites(self.run, {name: {"opens_reasoning": opens[name]} for name in opens})
 
     def _generating_jobs(self, suite: str) -> list[Job]:
         """The first job of each item that has the model write text."""
@@ -134,26 +147,35 @@ class Live:
                     break
         return firsts
 
-    def _probed_reply(self, job: Job) -> Reply | None:
-        """The reply that a probe already got for this job, unless the probe's finding changes it."""
-        for traced in self._probed.get(job.key, ()):
-            if replace(traced.job, opens_reasoning=job.opens_reasoning) == job:
-                needs_tag = any(
-                    job.restore_opening_tag(reply) is not reply for reply in traced.calls or [traced.reply]
-                )
-                return None if needs_tag else traced.reply
-        return None
+    # Sending.
 
-    def start(self, keys: Sequence[Key], baseline: Mapping[Key, Reply]) -> None:
-        """Send every job. `baseline` has the replies that these are paired with."""
-        jobs = [pair for key in keys for pair in self._jobs_against(key, baseline.get(key))]
-        later = [job for purpose, job in jobs if purpose == "replies"]
-        jobs = [(purpose, job) for purpose, job in jobs if purpose != "replies"]
-        for (purpose, job), future in zip(jobs, self._submit([job for _, job in jobs]), strict=True):
-            self._jobs.setdefault(job.key, {})[purpose] = future
-            self._requests[job.key, purpose] = job.request
-        for job in later:
-            self._jobs[job.key]["replies"] = self._read_back(job)
+    def start(self, keys: Sequence[Key], baselines: Mapping[Key, Sequence[Reply]]) -> None:
+        """Send every job. `baselines` has, for each trial, the replies that it is paired with."""
+        jobs = [pair for key in keys for pair in self._jobs_against(key, baselines.get(key, ()))]
+        at_once = [(purpose, job) for purpose, job in jobs if purpose != OWN_REPLY]
+        for (purpose, job), future in zip(at_once, self._submit([job for _, job in at_once]), strict=True):
+            self._sent.setdefault(job.key, []).append(_Sent(purpose, job.request, future))
+        for purpose, job in jobs:
+            if purpose == OWN_REPLY:
+                self._sent[job.key].append(_Sent(purpose, job.request, self._score_own_reply(job)))
+
+    def _jobs_against(self, key: Key, baselines: Sequence[Reply]) -> Iterator[tuple[str, Job]]:
+        """A trial's jobs, with those that a metric needs in order to compare it with each baseline."""
+        planned = self._planned[key.suite]
+        needs = planned.texts_to_score[key.id]
+        compared: dict[str, TextsToScore] = {need.kind: need for need in needs if need.at_baselines_tokens}
+        for purpose, job in jobs_for(self.run, key, planned):
+            need = compared.get(purpose)
+            for_baselines = _at_each_baselines_tokens(job, need, baselines) if need else []
+            if purpose == OWN_REPLY:
+                yield from ((BASELINES_REPLY, theirs) for theirs in for_baselines)
+                yield purpose, job
+            else:
+                # The texts are the item's own, so the first baseline's job gives all that the plain one
+                # would.
+                first, *further = for_baselines or [job]
+                yield purpose, first
+                yield from ((FURTHER_BASELINE, again) for again in further)
 
     def _submit(self, jobs: Sequence[Job]) -> list[Future[Reply]]:
         """A future for each job. One that served as a probe is not run twice."""
@@ -168,86 +190,132 @@ class Live:
                 futures[-1].set_result(reply)
         return futures
 
-    def _jobs_against(self, key: Key, baseline: Reply | None) -> Iterator[tuple[str, Job]]:
-        """A trial's jobs, which also read what the baseline read, where a metric compares the two."""
-        planned = self._planned[key.suite]
-        compared = {reading.of: reading for reading in planned.readings[key.id] if reading.compared}
-        for purpose, job in jobs_for(self.run, key, planned):
-            if purpose in compared and baseline and baseline.tokens:
-                texts = compared[purpose].texts_of(baseline)
-                at_ids = tuple(baseline.tokens[text].get("top_ids") for text in texts)
-                alike = replace(job, request=replace(job.request, continuations=texts, at_ids=at_ids))
-                if purpose != "replies":
-                    job = alike
-                elif texts:
-                    yield READ_BACK[0], alike
-            yield purpose, job
+    def _probed_reply(self, job: Job) -> Reply | None:
+        """The reply that a probe already got for this job, unless what the probes found would change it."""
+        for traced in self._probed.get(job.key, ()):
+            if replace(traced.job, opens_reasoning=job.opens_reasoning) == job:
+                replies = traced.calls or [traced.reply]
+                needs_tag = any(job.restore_opening_tag(reply) is not reply for reply in replies)
+                return None if needs_tag else traced.reply
+        return None
 
-    def _read_back(self, job: Job) -> Future[Reply]:
-        """Have the model read its own reply, once there is one, unless it is the same as the baseline's."""
-        written, read = next(iter(self._jobs[job.key].values())), Future[Reply]()
-        sent = self._requests.get((job.key, READ_BACK[0]))
+    def _score_own_reply(self, job: Job) -> Future[Reply]:
+        """Sends `job` once the reply is written, with that as its text.
+
+        A baseline's same words need no second job.
+        """
+        written, *others = self._sent[job.key]
+        already_scored = {
+            text for sent in others if sent.purpose == BASELINES_REPLY for text in sent.request.continuations
+        }
+        scored = Future[Reply]()
 
         def pass_on(done: Future[Reply]) -> None:
             if error := done.exception():
-                read.set_exception(error)
+                scored.set_exception(error)
             else:
-                read.set_result(done.result())
+                scored.set_result(done.result())
 
         def send() -> None:
-            text = "" if written.exception() else as_read(written.result())
-            if not text or (sent and text in sent.continuations):
-                read.set_result(Reply())
+            text = "" if written.future.exception() else as_read(written.future.result())
+            if not text or text in already_scored:
+                scored.set_result(Reply())
             else:
-                own = replace(job, request=replace(job.request, continuations=(text,)))
-                self.host.submit([own])[0].add_done_callback(pass_on)
+                [future] = self.host.submit(
+                    [replace(job, request=replace(job.request, continuations=(text,)))]
+                )
+                future.add_done_callback(pass_on)
 
-        # Not in the thread that reads the host's answers, which must never wait for the host.
-        written.add_done_callback(lambda _: self._sender.submit(send))
-        return read
+        # Callbacks run in the thread that reads the host's answers, which must never wait for the host.
+        written.future.add_done_callback(lambda _: self._late_sender.submit(send))
+        return scored
+
+    # Receiving.
 
     def pending(self, key: Key) -> list[Future[Reply]]:
-        return list(self._jobs[key].values())
+        return [sent.future for sent in self._sent[key]]
 
     def reply(self, key: Key) -> Reply:
-        made = {purpose: future.result() for purpose, future in self._jobs[key].items()}
-        if failed := next((reply for reply in made.values() if reply.error is not None), None):
-            return failed
-        reply = next(iter(made.values()))
-        made.pop("confidence", None)
+        """The trial's first answer, with what its other jobs add. It blocks, and may raise `RunStopped`."""
+        answers = [(sent, sent.future.result()) for sent in self._sent[key]]
+        for _, answer in answers:
+            if answer.error is not None:
+                return answer
+        _, reply = answers[0]
+
         item = self.run.items[key.suite][key.id]
-        called = [made.pop(f"call {number}") for number in range(len(item.calls or ()))]
-        calls = list(map(_outcome, item.calls or (), called))
-        if written := [each for each in called if not each.logprobs]:
-            # They are made side by side, so the slowest gives the time.
-            slowest = max(written, key=lambda each: each.seconds or 0)
-            reply = replace(reply, seconds=slowest.seconds)
-            reply = having_spent(reply, total([spent_on(each) for each in written]))
-        logprobs: dict[str, float] = {}
+        call_purposes = {call_purpose(number) for number in range(len(item.calls or ()))}
+        calls = [answer for sent, answer in answers if sent.purpose in call_purposes]
         tokens: dict[str, TokenScores] = {}
-        if len(self.run.items[key.suite]) < FEW_TEXTS:
-            # Another harness's few documents are compared stretch by stretch, as our own are.
-            for call, part in zip(item.calls or (), called, strict=True):
-                if not call.get("prompt", item.prompt):
-                    tokens |= part.tokens or {}
-        # A reply may be the same text as an answer or a choice. Its reading has the tables, so goes last.
-        for purpose, part in sorted(made.items(), key=lambda pair: pair[0] in READ_BACK):
-            if purpose not in READ_BACK:
-                logprobs |= part.logprobs or {}
-            request = self._requests.get((key, purpose))
-            at_ids = dict(zip(request.continuations, request.at_ids, strict=False)) if request else {}
-            for text, found in (part.tokens or {}).items():
-                tokens[text] = found | {"at_mark": at_mark(ids)} if (ids := at_ids.get(text)) else found
+        if calls:
+            reply = _with_calls(reply, item, calls)
+            if len(self.run.items[key.suite]) < FEW_TEXTS:
+                # Another harness's few documents are compared stretch by stretch, as our own are.
+                tokens = _documents_tokens(item, calls)
+
+        logprobs: dict[str, float] = {}
+        # A reply may be the same text as a choice. The job that scored it as a reply has the fuller tables.
+        # It comes later, and so replaces the other.
+        for sent, answer in sorted(answers, key=lambda pair: pair[0].purpose in _ONLY_FOR_TOKENS):
+            if sent.purpose in call_purposes or sent.purpose == CONFIDENCE:
+                continue
+            if sent.purpose not in _ONLY_FOR_TOKENS:
+                logprobs |= answer.logprobs or {}
+            at_ids = dict(zip(sent.request.continuations, sent.request.at_ids, strict=False))
+            for text, scores in (answer.tokens or {}).items():
+                tokens[text] = joined_token_scores(tokens.get(text), scores, at_ids.get(text))
         seconds = reply.seconds and round(reply.seconds, 3)
-        return replace(
-            reply, logprobs=logprobs or None, tokens=tokens or None, calls=calls or None, seconds=seconds
-        )
+        return replace(reply, logprobs=logprobs or None, tokens=tokens or None, seconds=seconds)
 
     def confidence(self, key: Key) -> Confidence | None:
-        future = self._jobs[key].get("confidence")
-        return read_confidence(future.result()) if future and future.result().error is None else None
+        for sent in self._sent[key]:
+            if sent.purpose == CONFIDENCE and sent.future.result().error is None:
+                return read_confidence(sent.future.result())
+        return None
 
     def finished(self) -> tuple[int, int]:
-        """How many keys are answered, of how many."""
-        jobs = list(self._jobs.values())
-        return sum(all(future.done() for future in futures.values()) for futures in jobs), len(jobs)
+        """How many trials are answered, of how many."""
+        trials = list(self._sent.values())
+        return sum(all(sent.future.done() for sent in jobs) for jobs in trials), len(trials)
+
+
+def _at_each_baselines_tokens(job: Job, need: TextsToScore, baselines: Sequence[Reply]) -> list[Job]:
+    """`job`, changed to score what each baseline scored, at its likeliest tokens.
+
+    Equal jobs are given once.
+    """
+    jobs = []
+    for baseline in baselines:
+        texts = need.texts_of(baseline)
+        if not (baseline.tokens and texts):
+            continue
+        at_ids = tuple(baseline.tokens[text].get("top_ids") for text in texts)
+        changed = replace(job, request=replace(job.request, continuations=texts, at_ids=at_ids))
+        if changed not in jobs:
+            jobs.append(changed)
+    return jobs
+
+
+def _with_calls(reply: Reply, item: Item, answers: Sequence[Reply]) -> Reply:
+    """`reply` with the outcome of each of `Item.calls`, and the time and cost of those that wrote text."""
+    outcomes: list[Any] = []
+    for call, answer in zip(item.calls or (), answers, strict=True):
+        if answer.logprobs and answer.tokens:
+            texts = call["continuations"]
+            outcomes.append([[answer.logprobs[text], answer.tokens[text]["greedy"]] for text in texts])
+        else:
+            outcomes.append(answer.output)
+    if written := [answer for answer in answers if not answer.logprobs]:
+        # They are made side by side, so the slowest gives the time.
+        slowest = max(written, key=lambda answer: answer.seconds or 0)
+        reply = replace(reply, seconds=slowest.seconds)
+        reply = having_spent(reply, total([spent_on(answer) for answer in written]))
+    return replace(reply, calls=outcomes)
+
+
+def _documents_tokens(item: Item, answers: Sequence[Reply]) -> dict[str, TokenScores]:
+    tokens: dict[str, TokenScores] = {}
+    for call, answer in zip(item.calls or (), answers, strict=True):
+        if not call.get("prompt", item.prompt):
+            tokens |= answer.tokens or {}
+    return tokens

@@ -1,20 +1,25 @@
 """What the command line, and the project's defaults, ask of a run."""
 
+import os.path
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
 
+from pytest_modeleval.comparison.project_code import project_root
 from pytest_modeleval.errors import Misuse, brief, nearest
-from pytest_modeleval.evaluation.project import project_table
+from pytest_modeleval.evaluation.project import project_folder, project_table
 from pytest_modeleval.files import read_text, shown
+from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.suites.schema import MAX_TRIALS
 
 DTYPES = ("float32", "bfloat16", "float16")
 MOST_LOOKS = 1_000_000_000
 OFF = "none"
+"""As the value of a model or a system prompt, this turns a project's default off."""
 _FILES = ("out", "system")
+"""The options that take a path."""
 _MODELS = ("model", "baseline", "judge", "tokenizer", "base")
 """These take a path, or a name such as a hub id."""
 _KINDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
@@ -47,16 +52,37 @@ def one_value(flag: str, values: Sequence[Any]) -> Any:
     return values[0]
 
 
+def baseline_list(names: Sequence[str], place: str) -> tuple[str, ...]:
+    """The baselines that one place names, each once. `(OFF,)` turns them off. Raises `Misuse`."""
+    distinct = tuple(dict.fromkeys(names))
+    if not distinct:
+        # A list that came out empty must not quietly turn the gate off.
+        raise Misuse(f"{place} is an empty list. Name a baseline or, to go without, give {OFF!r}.")
+    if OFF in distinct and len(distinct) > 1:
+        raise Misuse(
+            f"{place}: {OFF!r} turns baselines off, and another is named too. Keep one or the other."
+        )
+    return distinct
+
+
+def is_off(value: object) -> bool:
+    return value in (OFF, (OFF,))
+
+
 def _as_typed(value: Any) -> str:
     return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 @dataclass(frozen=True)
 class Options:
-    """Each is the option `--modeleval-NAME`."""
+    """Each is the option `--modeleval-NAME`.
+
+    `plugin/arguments.py` has their help. A bad value raises `Misuse`.
+    """
 
     model: str
-    baseline: str | None = None
+    baseline: tuple[str, ...] = ()
+    """Every one that the run must pass against."""
     out: str | None = None
     system: str | None = None
     pipeline: str | None = None
@@ -84,13 +110,12 @@ class Options:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             # `--baseline "$UNSET"` must not quietly turn the gate off.
-            if isinstance(value, str) and not value.strip():
+            values = value if isinstance(value, tuple) else (value,)
+            if any(isinstance(one, str) and not one.strip() for one in values):
                 raise Misuse(f"--modeleval-{name} is empty. Give it a value, or leave it out.")
-            if (
-                name in ("trials", "concurrency", "timeout")
-                and value is not None
-                and not 0 < value <= MAX_TRIALS
-            ):
+        for name in ("trials", "concurrency", "timeout"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value <= MAX_TRIALS:
                 raise Misuse(f"--modeleval-{name} {value}: give a number above 0, and at most {MAX_TRIALS}.")
         check_looks("--modeleval-", self.looks)
         check_tolerances("--modeleval-", self.tolerance, self.relative_tolerance)
@@ -110,8 +135,12 @@ class Options:
 
     @property
     def shard_numbers(self) -> tuple[int, int] | None:
-        found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", self.shard or "")
-        return (int(found[1]), int(found[2])) if found and 1 <= int(found[1]) <= int(found[2]) else None
+        """The I and N of `I/N`. None if there is no shard, or it is badly written."""
+        match = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", self.shard or "")
+        if match is None:
+            return None
+        number, shards = int(match[1]), int(match[2])
+        return (number, shards) if 1 <= number <= shards else None
 
     def system_prompt(self) -> str | None:
         if self.system is None:
@@ -129,37 +158,55 @@ def project_defaults(start: Path) -> dict[str, Any]:
     if table is None:
         return {}
     place = f"{shown(table.file)}, [tool.modeleval]"
-    kinds: dict[str, Any] = {field.name: (*get_args(field.type), field.type)[0] for field in fields(Options)}
+    known = {field.name: field.type for field in fields(Options)}
     defaults: dict[str, Any] = {}
     for key, value in table.keys.items():
         name = key.replace("-", "_")
-        if name not in kinds:
-            raise Misuse(
-                f"{place}: unknown key {key!r}. {nearest(key, (n.replace('_', '-') for n in kinds))}"
-            )
+        if name not in known:
+            hint = nearest(key, (option.replace("_", "-") for option in known))
+            raise Misuse(f"{place}: unknown key {key!r}. {hint}")
         if name in defaults:
             raise Misuse(f"{place}: {key} is set twice, with a hyphen and with an underscore. Remove one.")
         if name == "vary" and isinstance(value, list):
             value = ",".join(map(str, value))
-        if (type(value), kinds[name]) not in ((kinds[name], kinds[name]), (int, float)) or value == "":
-            raise Misuse(f"{place}: {key} = {brief(value)}. Give {_KINDS[kinds[name]]}.")
-        defaults[name] = _from_here(name, value, table.file.parent)
+
+        values = value if name == "baseline" and isinstance(value, list) else [value]
+        for one in values:
+            _check_type(one, known[name], f"{place}: {key} = {brief(value)}")
+        values = [_from_working_directory(name, one, table.file.parent) for one in values]
+        defaults[name] = baseline_list(values, f"{place}: {key}") if name == "baseline" else values[0]
     check_tolerances(f"{place}: ", defaults.get("tolerance"), defaults.get("relative_tolerance"))
     return defaults
 
 
-def _from_here(name: str, value: Any, project: Path) -> Any:
-    if name not in (*_FILES, *_MODELS) or value == OFF or project == Path.cwd():
-        return value
-    path = Path(value).expanduser()
-    top = next(iter(path.parts), "")
-    # If only the working directory has such a path, it must still not be taken for the project's.
-    is_path = name in _FILES or (project / top).exists() or path.exists()
-    return shown(project / path) if is_path else value
+def defaults_of(run: Run, folder: Path) -> dict[str, Any]:
+    """The `[tool.modeleval]` that pytest would follow for the suites of the run in `folder`."""
+    paths = sorted(suite.path for suite in run.manifest.suites.values() if suite.path)
+    root = project_root(paths[:1], folder)
+    first_suite = Path(os.path.normpath(root / paths[0])) if root else Path.cwd()
+    return project_defaults(project_folder(first_suite, Path.cwd()))
 
 
 def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options, less each model or system prompt that `none` turns off."""
-    return {
-        name: value for name, value in options.items() if value != OFF or name not in (*_MODELS, "system")
-    }
+    can_be_off = (*_MODELS, "system")
+    return {name: value for name, value in options.items() if not (name in can_be_off and is_off(value))}
+
+
+def _check_type(value: Any, annotation: Any, written: str) -> None:
+    """`annotation` is a field's type, such as `int | None`. Its first part is the type of one value."""
+    wanted = next(iter(get_args(annotation)), annotation)
+    is_right = type(value) is wanted or (type(value) is int and wanted is float)
+    if not is_right or value == "":
+        raise Misuse(f"{written}. Give {_KINDS[wanted]}.")
+
+
+def _from_working_directory(name: str, value: Any, project: Path) -> Any:
+    """A path in the project's file starts from the project. Other values, hub ids too, stay as they are."""
+    if name not in (*_FILES, *_MODELS) or value == OFF or project == Path.cwd():
+        return value
+    path = Path(value).expanduser()
+    top_folder = next(iter(path.parts), "")
+    # If only the working directory has such a path, it must still not be taken for the project's.
+    is_path = name in _FILES or (project / top_folder).exists() or path.exists()
+    return shown(project / path) if is_path else value

@@ -1,13 +1,13 @@
-"""What a run is to do, and what passes between the run and the tests that score it."""
+"""What a run is to do: all that collection found, in a form that an xdist worker can send."""
 
-import json
-from dataclasses import dataclass, field
+import os.path
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
-from pytest_modeleval.evaluation.readings import Reading
-from pytest_modeleval.records import Item, Key, Reply, Score, digest
-from pytest_modeleval.runs.rows import stored_fields
-from pytest_modeleval.runs.schema import SuiteRecord
+from pytest_modeleval.metrics.logprobs import TextsToScore
+from pytest_modeleval.records import Item, Key, digest
+from pytest_modeleval.runs.schema import Run, SuiteRecord
 
 
 class Case(NamedTuple):
@@ -21,13 +21,16 @@ class Case(NamedTuple):
 @dataclass(frozen=True)
 class PlannedSuite:
     record: SuiteRecord
+    """As the run's manifest will hold it."""
     items: dict[str, Item]
     """All of them, whatever is selected."""
     folder: str
+    """The suite file's, from which its pipeline and tools are imported."""
     train: list[str]
+    """The training files that its items must not be in."""
     rates: set[str]
     """The metrics known to be true or false."""
-    readings: dict[str, tuple[Reading, ...]]
+    texts_to_score: dict[str, tuple[TextsToScore, ...]]
     """By id, the texts whose log-probabilities the metrics need."""
     timed: bool
     """A metric reads how long the replies took."""
@@ -39,57 +42,64 @@ class PlannedSuite:
 
 @dataclass(frozen=True)
 class Plan:
-    """All that collection found for a run to do."""
-
     suites: dict[str, PlannedSuite]
     cases: list[Case]
     """The selected ones, in running order."""
     paths: list[str]
     """Those on the command line."""
     problems: list[str]
+    """Files that could not be collected. They make the run incomplete."""
 
-
-@dataclass(frozen=True)
-class Answered:
-    """A reply, and the scores that it already has."""
-
-    reply: Reply
-    scores: dict[str, Score] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """Both sides' replies to one trial of one item."""
-
-    key: Key
-    candidate: Answered
-    baseline: Answered | None
-
-
-@dataclass(frozen=True)
-class Scored:
-    """What one case found. No scores at all means that a marker skipped its test."""
-
-    case: Case
-    scores: dict[str, Score]
-    baseline: dict[str, Score]
-    recorded: dict[str, bool]
-    """For each metric that the test recorded, whether lower is better."""
-
-    def to_json(self) -> str:
-        sides = [
-            {name: stored_fields(score) for name, score in side.items()}
-            for side in (self.scores, self.baseline)
-        ]
-        return json.dumps([self.case, *sides, self.recorded])
-
-    @classmethod
-    def from_json(cls, text: str) -> "Scored":
-        (key, test), scores, baseline, recorded = json.loads(text)
-        scores, baseline = ({name: Score(**s) for name, s in side.items()} for side in (scores, baseline))
-        return cls(Case(Key(*key), test), scores, baseline, recorded)
+    @property
+    def keys(self) -> list[Key]:
+        """The replies that the cases need, in running order."""
+        return list(dict.fromkeys(case.key for case in self.cases))
 
 
 def shard_of(item: Item, shards: int) -> int:
     """The item's shard, from 1. It depends only on the item's name, so every machine agrees."""
     return int(digest([item.suite, item.id])[:12], 16) % shards + 1
+
+
+def not_asked_for(baseline: Run, plan: Plan) -> list[str]:
+    """The baseline's suites and `suite::metric`s that the plan lacks only because of the paths given.
+
+    `pytest evals/maths` leaves other suites out on purpose. One whose file no longer exists, or lies within
+    the paths and was not collected, has gone missing, and is not listed.
+    """
+    given = [form for path in plan.paths for form in _absolute_forms(Path(path))]
+    origin = _folder_it_was_run_from(baseline, plan)
+
+    def lies_elsewhere(path: str | None) -> bool:
+        file = origin / (path or "")
+        is_within = any(form.is_relative_to(folder) for form in _absolute_forms(file) for folder in given)
+        return file.is_file() and not is_within
+
+    left_out = []
+    for name, suite in baseline.manifest.suites.items():
+        planned = plan.suites[name].record.metrics if name in plan.suites else {}
+        metrics = [
+            metric
+            for metric, record in suite.metrics.items()
+            if (record.test or metric) not in planned and lies_elsewhere(record.path)
+        ]
+        if name not in plan.suites and len(metrics) == len(suite.metrics):
+            left_out.append(name)
+        else:
+            left_out += [f"{name}::{metric}" for metric in metrics]
+    return left_out
+
+
+def _absolute_forms(path: Path) -> tuple[Path, Path]:
+    """With its symbolic links kept, and with them followed."""
+    return Path(os.path.abspath(path)), path.resolve()  # noqa: PTH100
+
+
+def _folder_it_was_run_from(baseline: Run, plan: Plan) -> Path:
+    """Where the baseline's relative paths start from, as a suite that both runs have shows it."""
+    for name in sorted(baseline.manifest.suites.keys() & plan.suites.keys()):
+        then = Path(baseline.manifest.suites[name].path or "").parts
+        today, _ = _absolute_forms(Path(plan.suites[name].record.path or ""))
+        if then and today.parts[-len(then) :] == then:
+            return Path(*today.parts[: -len(then)])
+    return Path.cwd()

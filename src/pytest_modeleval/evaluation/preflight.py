@@ -1,27 +1,33 @@
-"""Everything that is checked before any weights load."""
+"""Everything that is checked before any weights load, so that a mistake costs seconds and not a whole run.
 
-from collections.abc import Callable
+`Preflight.check` goes from the cheapest check to the dearest: the suites, the stored baselines, the
+candidate, the live baselines, the pairing with each baseline, and the judge. A model is *opened* here, which
+reads its tokenizer or probes its server. Whatever is wrong raises `Misuse`, and nothing is stored.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from urllib.parse import urlsplit
 
+from pytest_modeleval.comparison.comparability import Circumstances, check_alike, parse_vary
+from pytest_modeleval.comparison.pairing import Pairing
+from pytest_modeleval.comparison.schema import Terms
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation import sources
-from pytest_modeleval.evaluation.budgets import token_counter
-from pytest_modeleval.evaluation.draft import Draft
-from pytest_modeleval.evaluation.judging import judged_by, judged_metrics
+from pytest_modeleval.evaluation.draft import Draft, DraftBaseline
+from pytest_modeleval.evaluation.judging import judged_metrics, with_judge
 from pytest_modeleval.evaluation.live import Live
-from pytest_modeleval.evaluation.not_run import not_run
 from pytest_modeleval.evaluation.options import Options
-from pytest_modeleval.evaluation.plan import Plan
+from pytest_modeleval.evaluation.plan import Plan, not_asked_for
 from pytest_modeleval.evaluation.sources import Stored, Wait
 from pytest_modeleval.extensions import CHECKS
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates.comparability import Comparison, check_alike, parse_vary
-from pytest_modeleval.gates.feasible import check_gates
-from pytest_modeleval.gates.pairing import Pairing
+from pytest_modeleval.gates.limits import check_gates
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.metrics.budgets import token_end_marker
 from pytest_modeleval.models.backend import ModelOptions, backend_for, backend_of
 from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.folder import unfinished_run
@@ -32,15 +38,14 @@ from pytest_modeleval.scorers.judges.asking import PROMPT_TAG, trial_request
 
 @dataclass(frozen=True)
 class ReadyRun:
-    """A run that has passed every check, with the sources of its replies."""
+    """A run that has passed every check. Its baselines are in the draft."""
 
     draft: Draft
     keys: list[Key]
     candidate: Live | Stored
-    baseline: Live | Stored | None
-    paired: set[Key]
     judge: Host | None
-    count_tokens: Callable[[Reply], Reply] | None
+    mark_token_ends: Callable[[Reply], Reply] | None
+    """For suites with `budgets`, where the candidate's replies do not say where their tokens end."""
 
 
 @dataclass(frozen=True)
@@ -48,44 +53,49 @@ class Preflight:
     plan: Plan
     options: Options
     command: str
+    """What the user typed, for a refusal to quote."""
     new_host: Callable[[], Host]
     wait: Wait
 
     def check(self) -> ReadyRun:
-        options = self.options
-        keys = list(dict.fromkeys(case.key for case in self.plan.cases))
-        vary = parse_vary(options.vary, "--modeleval-vary")
+        options, keys = self.options, self.plan.keys
+        terms = Terms(
+            vary=parse_vary(options.vary, "--modeleval-vary"),
+            tolerance=options.tolerance,
+            relative_tolerance=options.relative_tolerance,
+            looks=options.looks or 1,
+        )
         if options.out:
+            # This refuses a folder that holds anything but an unfinished run.
             unfinished_run(Path(options.out))
         self._check_suites()
-        baseline: Live | Stored | None = self._stored_baseline(vary)
-        candidate = self._candidate(baseline.run.manifest.subject.model if baseline else None, keys)
-        draft = Draft(self.plan, options, candidate.run, vary)
-        if options.baseline and not baseline:
-            baseline = Live(self.new_host(), self._baseline_options(candidate), self.plan, self.wait)
-        if options.base and not any(
-            side.run.manifest.subject.model.base for side in (candidate, baseline) if side
-        ):
-            raise Misuse(
-                f"--modeleval-base {options.base} names an adapter's base model, and {options.model} is no "
-                "adapter. Did you mean --baseline?"
-            )
-        paired: set[Key] = set()
-        if baseline:
-            if isinstance(baseline, Live):
-                baseline.check(self._to_check(keys))
-            pairing = self._pair(draft, baseline, candidate)
-            paired = {key for key in keys if key.id in pairing.pairs.get(key.suite, ())}
-            if isinstance(baseline, Stored):
-                baseline = Stored(pairing.as_today())
-                wanted = [key for key in keys if key in paired]
-                sources.check_replies(baseline, str(options.baseline), wanted, self.plan)
-                if isinstance(candidate, Live):
-                    for name, suite in baseline.run.manifest.suites.items():
-                        draft.change_suite(name, seeded_as=suite.seeded_as)
-                    candidate.run = draft.so_far()
-        count_tokens = self._check_extras(draft.so_far(), candidate, keys)
-        return ReadyRun(draft, keys, candidate, baseline, paired, self._judge(draft), count_tokens)
+        _check_one_server_for_the_key(options.baseline)
+
+        # A stored baseline says what device and dtype the candidate is to use. A live one follows the
+        # candidate.
+        stored = {
+            name: self._stored_baseline(name, terms) for name in options.baseline if sources.is_stored(name)
+        }
+        candidate = self._candidate(keys, [source.run.manifest.subject.model for source in stored.values()])
+        draft = Draft(self.plan, candidate.run, terms, options.shard_numbers)
+        baselines = {
+            name: stored.get(name) or self._live_baseline(name, candidate) for name in options.baseline
+        }
+        self._check_base_is_used([candidate, *baselines.values()])
+
+        for name, source in baselines.items():
+            if isinstance(source, Live):
+                source.check(self._keys_to_check(keys))
+            baseline = self._paired_with(name, source, draft, candidate, keys)
+            # One baseline that is named twice, in two spellings, counts once.
+            draft.baselines.setdefault(baseline.record.name, baseline)
+        if isinstance(candidate, Live):
+            _follow_baselines_seeds(draft)
+            candidate.run = draft.run_so_far()
+
+        self._check_one_call_a_reply(draft.run_so_far())
+        mark_token_ends = self._token_end_marker(draft.run_so_far(), candidate, keys)
+        return ReadyRun(draft, keys, candidate, self._judge(draft), mark_token_ends)
 
     def _check_suites(self) -> None:
         for name, suite in self.plan.suites.items():
@@ -93,31 +103,28 @@ class Preflight:
         for check in CHECKS.values():
             check(self.plan)
 
-    def _stored_baseline(self, vary: tuple[str, ...]) -> Stored | None:
-        name = self.options.baseline
-        if not name or not sources.is_stored(name):
-            return None
+    # The sources of replies.
+
+    def _stored_baseline(self, name: str, terms: Terms) -> Stored:
         if not is_run(Path(name)):
-            return sources.baseline_file(Path(name), self.plan, vary)
+            return sources.baseline_file(Path(name), self.plan, terms.vary)
         run = load_finished_run(Path(name))
-        if any(
-            m.source == "imported" for suite in run.manifest.suites.values() for m in suite.metrics.values()
-        ):
+        if run.manifest.is_imported:
             raise Misuse(f"{name}: was imported, so its items are not a suite's. Use modeleval compare.")
         return Stored(run)
 
-    def _candidate(self, baseline: Identity | None, keys: list[Key]) -> Live | Stored:
+    def _candidate(self, keys: list[Key], stored_baselines: Sequence[Identity]) -> Live | Stored:
         options, name = self.options, self.options.model
         if sources.is_stored(name):
             if options.system or options.pipeline:
                 raise Misuse(
                     f"{name}: its replies are already made. Drop --modeleval-system and --modeleval-pipeline."
                 )
-            stored = (sources.replay_run if is_run(Path(name)) else sources.replay_file)(
-                Path(name), self.plan
-            )
+            replay = sources.replay_run if is_run(Path(name)) else sources.replay_file
+            stored = replay(Path(name), self.plan)
             sources.check_replies(stored, name, keys, self.plan)
             return stored
+
         model = ModelOptions(
             name,
             tokenizer=options.tokenizer if backend_for(name).runs_here else None,
@@ -126,122 +133,157 @@ class Preflight:
             quantization=options.quantization,
         )
         subject = {"system_prompt": options.system_prompt(), "pipeline": options.pipeline}
-        live = Live(self.new_host(), self._like(model, baseline), self.plan, self.wait, **subject)
-        live.check(self._to_check(keys))
+        live = Live(self.new_host(), self._run_like(model, stored_baselines), self.plan, self.wait, **subject)
+        live.check(self._keys_to_check(keys))
         return live
 
-    def _to_check(self, keys: list[Key]) -> list[Key]:
+    def _live_baseline(self, name: str, candidate: Live | Stored) -> Live:
+        """It runs as the candidate does, and borrows its tokenizer or base model only if it has none."""
+        model = ModelOptions(name, "baseline")
+        if backend_for(name).runs_here:
+            folder = Path(name)
+            if (folder / "adapter_config.json").is_file():
+                model = replace(model, base=self.options.base)
+            elif folder.is_dir() and not any(folder.glob("tokenizer*")):
+                model = replace(model, tokenizer=self.options.tokenizer)
+            model = self._run_like(model, [candidate.run.manifest.subject.model])
+        else:
+            model = replace(model, concurrency=self.options.concurrency, timeout=self.options.timeout)
+        return Live(self.new_host(), model, self.plan, self.wait)
+
+    def _run_like(self, model: ModelOptions, others: Sequence[Identity]) -> ModelOptions:
+        """`model`, run as the command line says, and otherwise as the first checkpoint among `others` was."""
+        options, device, dtype = self.options, None, None
+        checkpoints = [other for other in others if backend_of(other).runs_here]
+        if checkpoints and backend_for(model.name).runs_here:
+            device, dtype = checkpoints[0].device, checkpoints[0].dtype
+        return replace(
+            model,
+            device=options.device or device,
+            dtype=options.dtype or dtype,
+            concurrency=options.concurrency,
+            timeout=options.timeout,
+        )
+
+    def _keys_to_check(self, keys: list[Key]) -> list[Key]:
         """A shard checks every item: what a model finds out is stored, and all shards must agree on it."""
         if not self.options.shard:
             return keys
         return [Key(name, id_, 0) for name, suite in self.plan.suites.items() for id_ in suite.items]
 
-    def _like(self, model: ModelOptions, other: Identity | None) -> ModelOptions:
-        """`model`, run as the command line says, and otherwise on the device and in the dtype of `other`."""
+    def _check_base_is_used(self, models: Iterable[Live | Stored]) -> None:
         options = self.options
-        like = other if other and backend_of(other).runs_here and backend_for(model.name).runs_here else None
-        return replace(
-            model,
-            device=options.device or (like.device if like else None),
-            dtype=options.dtype or (like.dtype if like else None),
-            concurrency=options.concurrency,
-            timeout=options.timeout,
-        )
-
-    def _baseline_options(self, candidate: Live | Stored) -> ModelOptions:
-        """A live baseline's options. It runs as the candidate does, and borrows only parts that it lacks."""
-        options, name = self.options, str(self.options.baseline)
-        if not backend_for(name).runs_here:
-            return ModelOptions(name, "baseline", concurrency=options.concurrency, timeout=options.timeout)
-        folder = Path(name)
-        adapter = (folder / "adapter_config.json").is_file()
-        bare = folder.is_dir() and not adapter and not any(folder.glob("tokenizer*"))
-        tokenizer, base = options.tokenizer if bare else None, options.base if adapter else None
-        model = ModelOptions(name, "baseline", tokenizer=tokenizer, base=base)
-        return self._like(model, candidate.run.manifest.subject.model)
-
-    def _pair(self, draft: Draft, baseline: Live | Stored, candidate: Live | Stored) -> Pairing:
-        """Pair the draft with its baseline, and refuse one that differs in more than is allowed."""
-        run = draft.so_far()
-        pairing = Pairing(baseline.run, run, not_run(baseline.run, self.plan))
-        before, name = pairing.baseline, str(self.options.baseline)
-        self._check_compared(pairing, name, isinstance(baseline, Stored))
-        comparison = Comparison(
-            name=shown(name) if isinstance(baseline, Stored) else before.manifest.subject.model.name,
-            vary=run.manifest.vary,
-            command=f"{self.command} --modeleval-vary",
-            not_run=not_run(before, self.plan),
-            scored=False,
-            tokens={suite: candidate.tokens(before, suite) for suite in pairing.pairs}
-            if isinstance(candidate, Live)
-            else {},
-        )
-        draft.pairing, draft.baseline = pairing, check_alike(pairing, comparison)
-        draft.not_run += comparison.not_run
-        return pairing
-
-    def _check_compared(self, pairing: Pairing, name: str, stored: bool) -> None:
-        """Refuse a baseline whose likeliest tokens a metric needs, and cannot have."""
-        suites = {
-            suite
-            for suite, pairs in pairing.pairs.items()
-            if any(
-                each.compared and each.top for id_ in pairs for each in self.plan.suites[suite].readings[id_]
+        if options.base and not any(source.run.manifest.subject.model.base for source in models):
+            raise Misuse(
+                f"--modeleval-base {options.base} names an adapter's base model, and {options.model} is no "
+                "adapter. Did you mean --baseline?"
             )
-        }
+
+    # Pairing.
+
+    def _paired_with(
+        self, typed: str, source: Live | Stored, draft: Draft, candidate: Live | Stored, keys: list[Key]
+    ) -> DraftBaseline:
+        """Pair the draft's items with one baseline's, and refuse one that differs in more than is allowed."""
+        pairing = Pairing(source.run, draft.run_so_far(), not_asked_for(source.run, self.plan))
+        self._check_likeliest_tokens(pairing, typed, source)
+
+        digests = {}
+        if isinstance(candidate, Live):
+            digests = {suite: candidate.digest_of_prompts(pairing.baseline, suite) for suite in pairing.pairs}
+        circumstances = Circumstances(
+            baseline_name=shown(typed)
+            if isinstance(source, Stored)
+            else source.run.manifest.subject.model.name,
+            terms=draft.terms,
+            command=f"{self.command} --modeleval-vary",
+            # Asked again, now that the baseline's suites have today's names.
+            not_run=not_asked_for(pairing.baseline, self.plan),
+            tests_have_run=False,
+            tokens=digests,
+        )
+        baseline = DraftBaseline(source, pairing, check_alike(pairing, circumstances))
+        draft.not_run += circumstances.not_run
+        if isinstance(source, Stored):
+            baseline.source = Stored(pairing.as_today())
+            sources.check_replies(
+                baseline.source, typed, [key for key in keys if baseline.has(key)], self.plan
+            )
+        return baseline
+
+    def _check_likeliest_tokens(self, pairing: Pairing, typed: str, source: Live | Stored) -> None:
+        """Refuse a baseline whose likeliest tokens a metric such as drift needs, and cannot have."""
+        suites = set()
+        for suite, pairs in pairing.pairs.items():
+            needs = (need for id_ in pairs for need in self.plan.suites[suite].texts_to_score[id_])
+            if any(need.at_baselines_tokens and need.top for need in needs):
+                suites.add(suite)
         if not suites:
             return
-        if stored:
+
+        if isinstance(source, Stored):
+            # Reworded items are left to `check_alike`, whose message says more.
             reworded = {(suite, id_) for suite in suites for id_ in pairing.reworded(suite)}
-            today = pairing.as_today()
-            keys = [key for key in today.results.replies if key.suite in suites and key[:2] not in reworded]
-            sources.check_readings(today, name, keys, self.plan)
-        ours, theirs = (run.manifest.subject.model.tokenizer for run in (pairing.candidate, pairing.baseline))
-        if (ours and ours.probe) != (theirs and theirs.probe):
-            suite = self.plan.suites[min(suites)].record
-            metric = next(metric for metric, record in suite.metrics.items() if record.needs_baseline)
+            paired = pairing.as_today()
+            keys = [key for key in paired.results.replies if key.suite in suites and key[:2] not in reworded]
+            sources.check_logprobs(paired, typed, keys, self.plan)
+
+        if _tokenizer_of(pairing.candidate) != _tokenizer_of(pairing.baseline):
+            record = self.plan.suites[min(suites)].record
+            metric = next(name for name, metric in record.metrics.items() if metric.needs_baseline)
             raise Misuse(
-                f"{suite.path}: the metric {metric!r} compares token by token, and {name} and "
+                f"{record.path}: the metric {metric!r} compares token by token, and {typed} and "
                 f"{self.options.model} are not known to have the same tokenizer and chat template. "
                 "If they should, name the baseline's with --modeleval-tokenizer. If not, remove the metric."
             )
 
-    def _check_extras(
+    # Budgets, confidence and the judge.
+
+    def _check_one_call_a_reply(self, run: Run) -> None:
+        """Refuse `budgets` and `confidence` where a reply is made of several calls of the model."""
+        for name, suite in run.manifest.suites.items():
+            has_turns = any(len(item.turns or ()) > 1 for item in run.items[name].values())
+            several_calls = has_turns or bool(suite.tools)
+            if suite.budgets and (several_calls or run.pipeline(name)):
+                key = "budgets"
+            elif suite.confidence and several_calls:
+                key = "confidence"
+            else:
+                continue
+            raise Misuse(
+                f"{suite.path}: {key} needs one model call for each reply. Remove it from this suite."
+            )
+
+    def _token_end_marker(
         self, run: Run, candidate: Live | Stored, keys: list[Key]
     ) -> Callable[[Reply], Reply] | None:
-        """Refuse budgets and confidences that cannot be had. Gives a token counter if budgets need one."""
-        for name, suite in run.manifest.suites.items():
-            several = suite.tools or any(len(item.turns or ()) > 1 for item in run.items[name].values())
-            key: Literal["budgets", "confidence"] = "budgets" if suite.budgets else "confidence"
-            if getattr(suite, key) and (several or (suite.budgets and run.pipeline(name))):
-                raise Misuse(
-                    f"{suite.path}: {key} needs one model call for each reply. Remove it from this suite."
-                )
+        """None unless `budgets` needs to cut replies that come as text alone."""
         budgeted = [key for key in keys if run.manifest.suites[key.suite].budgets]
+        if not budgeted:
+            return None
         if isinstance(candidate, Live):
-            counted = not budgeted or backend_for(self.options.model).token_ends
+            has_token_ends = backend_for(self.options.model).token_ends
         else:
-            counted = all(
-                candidate.reply(k).token_ends is not None or candidate.reply(k).error for k in budgeted
-            )
-        if counted:
+            replies = map(candidate.reply, budgeted)
+            has_token_ends = all(reply.token_ends is not None or reply.error for reply in replies)
+        if has_token_ends:
             return None
         if not self.options.tokenizer:
             raise Misuse(
                 f"{run.manifest.suites[budgeted[0].suite].path}: budgets needs to know where tokens end, and "
                 f"{self.options.model} gives only text. Name its tokenizer with --modeleval-tokenizer."
             )
-        return token_counter(self.options.tokenizer)
+        return token_end_marker(self.options.tokenizer)
 
     def _judge(self, draft: Draft) -> Host | None:
         """Open the judge, if a metric needs one, and name it in those metrics."""
-        options, judged = self.options, judged_metrics(draft.so_far())
+        options, judged = self.options, judged_metrics(draft.run_so_far())
         if not judged:
             return None
         if not options.judge or sources.is_stored(options.judge):
-            name, records = next(iter(judged.items()))
+            suite, records = next(iter(judged.items()))
             raise Misuse(
-                f"{draft.suites[name].path}: the metric {next(iter(records))!r} needs a judge. "
+                f"{draft.suites[suite].path}: the metric {next(iter(records))!r} needs a judge. "
                 "Name a checkpoint, an endpoint or a function with --modeleval-judge."
             )
         model = ModelOptions(
@@ -254,19 +296,50 @@ class Preflight:
         )
         host = self.new_host()
         judge = self.wait(host.open(model))
-        trials = [
-            (name, trial_request(record.options))
-            for name, records in judged.items()
-            for record in records.values()
-            if PROMPT_TAG in (record.tools or "")
-        ]
-        checked = self.wait(
-            host.check([Job(Key(name, "", 0), request, request.prompt) for name, request in trials])
-        )
-        for at, why in checked.refused.items():
-            raise Misuse(f"{draft.suites[trials[at][0]].path}: the judge: {why}")
+
+        # Only the requests of the built-in judge's prompt are known beforehand, and can be tried.
+        sample_jobs = []
+        for suite, records in judged.items():
+            for record in records.values():
+                if PROMPT_TAG in (record.tools or ""):
+                    request = trial_request(record.options)
+                    sample_jobs.append(Job(Key(suite, "", 0), request, request.prompt))
+        checked = self.wait(host.check(sample_jobs))
+        if checked.refused:
+            position, why = next(iter(checked.refused.items()))
+            raise Misuse(f"{draft.suites[sample_jobs[position].key.suite].path}: the judge: {why}")
+
         judge = judge.model_copy(update={"unsent": checked.unsent})
-        for name, records in judged.items():
-            marked = {metric: judged_by(record, judge) for metric, record in records.items()}
-            draft.change_suite(name, metrics=draft.suites[name].metrics | marked)
+        for suite, records in judged.items():
+            with_their_judge = {name: with_judge(record, judge) for name, record in records.items()}
+            draft.change_suite(suite, metrics=draft.suites[suite].metrics | with_their_judge)
         return host
+
+
+def _check_one_server_for_the_key(baselines: Iterable[str]) -> None:
+    """All baselines share one variable for their key, and a key must not go to another's server."""
+    servers = {urlsplit(name)[:2] for name in baselines if name.startswith(("http://", "https://"))}
+    if len(servers) < 2:
+        return
+    # Imported late, since it brings in the HTTP client.
+    from pytest_modeleval.models.endpoint.connection import KEY_VARIABLES
+
+    variable = KEY_VARIABLES["baseline"]
+    if os.environ.get(variable):
+        raise Misuse(
+            f"{variable} is set, and the baselines are on {len(servers)} servers, which would all be sent "
+            "that key. Store a run of each with --model and --modeleval-out, and use those as baselines."
+        )
+
+
+def _follow_baselines_seeds(draft: Draft) -> None:
+    """Give each suite the seeds of the first stored baseline that has it, in case ids have changed."""
+    for baseline in reversed(draft.baselines.values()):
+        if isinstance(baseline.source, Stored):
+            for name, suite in baseline.source.run.manifest.suites.items():
+                draft.change_suite(name, seeded_as=suite.seeded_as)
+
+
+def _tokenizer_of(run: Run) -> str | None:
+    tokenizer = run.manifest.subject.model.tokenizer
+    return tokenizer.probe if tokenizer else None

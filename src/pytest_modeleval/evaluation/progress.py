@@ -5,15 +5,22 @@ import time
 from collections.abc import Callable
 from concurrent import futures
 from statistics import fmean
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pytest_modeleval.evaluation.live import Live
 
 T = TypeVar("T")
 
 FIRST_SECONDS = 5
+"""A run that is quicker than this says nothing."""
 EVERY_SECONDS = 10
 RECENT_SPEEDS = 20
+"""How many of the host's latest measurements of its speed are averaged."""
+
+
+class _Mark(NamedTuple):
+    time: float
+    replies: int
 
 
 class Progress:
@@ -21,14 +28,20 @@ class Progress:
         self._say = say
         self._lock = threading.Lock()
         self._due = time.monotonic() + FIRST_SECONDS
-        self._watched: tuple[str, Live] | None = None
-        self._first: tuple[float, int] | None = None
-        """The time and the count when the model was first seen working; cached replies come before it."""
+        self._name = ""
+        self._source: Live | None = None
+        self._start: _Mark | None = None
+        """When the model was first seen working.
+
+        Cached replies come before that, and say nothing of its pace.
+        """
 
     def watch(self, name: str, source: Live) -> None:
-        self._watched, self._first = (name, source), None
+        """Report on this model from now on."""
+        self._name, self._source, self._start = name, source, None
 
     def wait(self, future: futures.Future[T]) -> T:
+        """The future's result. Several threads may be waiting at once."""
         while not future.done():
             futures.wait([future], timeout=0.5)
             with self._lock:
@@ -37,22 +50,23 @@ class Progress:
 
     def _tick(self) -> None:
         now = time.monotonic()
-        if self._watched and not self._first and self._watched[1].host.speeds:
-            self._first = (now, self._watched[1].finished()[0])
+        if self._source and not self._start and self._source.host.speeds:
+            done, _ = self._source.finished()
+            self._start = _Mark(now, done)
         if now >= self._due:
             self._due = now + EVERY_SECONDS
             self._say(self._line(now))
 
     def _line(self, now: float) -> str:
-        if not self._watched:
+        if not self._source:
             return "fetching and checking the model"
-        name, source = self._watched
-        done, total = source.finished()
-        line = f"{name}: {done} of {total} replies"
-        if self._first and done < total:
-            line += f", {fmean(source.host.speeds[-RECENT_SPEEDS:]):.0f} tokens/s"
+        done, total = self._source.finished()
+        line = f"{self._name}: {done} of {total} replies"
+        if self._start and done < total:
+            line += f", {fmean(self._source.host.speeds[-RECENT_SPEEDS:]):.0f} tokens/s"
+            made = done - self._start.replies
             # The first few replies say little about the pace.
-            if done - self._first[1] > total / 20:
-                left = round((total - done) * (now - self._first[0]) / (done - self._first[1]))
-                line += f", about {left // 60}:{left % 60:02} left"
+            if made > total / 20:
+                minutes, seconds = divmod(round((total - done) * (now - self._start.time) / made), 60)
+                line += f", about {minutes}:{seconds:02} left"
         return line

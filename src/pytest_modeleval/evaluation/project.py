@@ -14,8 +14,11 @@ class ProjectTable(NamedTuple):
 
 def project_table(start: Path) -> ProjectTable | None:
     """The table of the nearest pyproject.toml that has one, from the folder `start` upwards."""
-    for file in (folder / "pyproject.toml" for folder in (start, *start.parents)):
-        if not file.is_file() or b"modeleval" not in (data := file.read_bytes()):
+    for folder in (start, *start.parents):
+        file = folder / "pyproject.toml"
+        data = file.read_bytes() if file.is_file() else b""
+        # A file that does not concern us is not parsed, so a fault in it is not ours to report.
+        if b"modeleval" not in data:
             continue
         try:
             keys = tomllib.loads(data.decode("utf-8-sig")).get("tool", {}).get("modeleval")

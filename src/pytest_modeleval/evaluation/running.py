@@ -1,4 +1,4 @@
-"""One run, from its plan to its stored verdict."""
+"""Drives one run, from its plan to its stored verdict."""
 
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
@@ -6,44 +6,49 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.errors import Misuse, RunStopped, some
 from pytest_modeleval.evaluation import saving
+from pytest_modeleval.evaluation.draft import DraftBaseline
 from pytest_modeleval.evaluation.judging import Judging, with_reversals
 from pytest_modeleval.evaluation.live import Live
 from pytest_modeleval.evaluation.options import Options
-from pytest_modeleval.evaluation.plan import Answered, Delivery, Plan, Scored
+from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.preflight import Preflight, ReadyRun
 from pytest_modeleval.evaluation.progress import Progress
-from pytest_modeleval.evaluation.relative import without_tables
-from pytest_modeleval.evaluation.sources import ReplySource, Stored
-from pytest_modeleval.evaluation.trust import may_have_changed, shares_replies, shares_verdicts
+from pytest_modeleval.evaluation.sources import Stored
+from pytest_modeleval.evaluation.trials import ByMetric, Delivery, Scored, TrialScores
+from pytest_modeleval.evaluation.trust import may_have_changed, may_reuse_replies, may_reuse_verdicts
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.early_stop import EarlyStop
-from pytest_modeleval.gates.report import Report
+from pytest_modeleval.gates.report import Decision
 from pytest_modeleval.host.client import Host
+from pytest_modeleval.metrics.logprobs import without_top_tokens
 from pytest_modeleval.models.backend import backend_of
-from pytest_modeleval.records import Identity, Key, Score
+from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.folder import claimed, new_folder, writing
-from pytest_modeleval.runs.schema import Run, Subject, with_manifest
-from pytest_modeleval.runs.store import write_manifest
+from pytest_modeleval.runs.schema import Results, Subject, with_manifest
+from pytest_modeleval.runs.store import begin_run
 from pytest_modeleval.scorers.registry import Registry
 
 
 @dataclass(frozen=True)
 class FinishedRun:
-    run: Run
-    report: Report
+    decision: Decision
     folder: Path | None
     """None if the run could not be stored."""
 
 
 class Evaluation:
-    """`start` it, `deliver` each reply, `receive` each case's scores, `finish`, and always `close`."""
+    """`start` it, `deliver` each trial's replies, `receive` each case's scores, `finish`, and always `close`.
 
-    ready: ReadyRun
+    Under xdist, `deliver` is called from one thread for each worker.
+    """
+
     folder: Path
     claimed = False
     """Whether `folder` holds this run."""
+    _ready: ReadyRun
 
     def __init__(
         self,
@@ -53,20 +58,25 @@ class Evaluation:
         say: Callable[[str], None],
         show_output: bool,
     ) -> None:
-        """`defaulted` names the options that came from the project's defaults."""
-        self._options, self._command, self._show_output = options, command, show_output
-        self._defaulted = defaulted
-        self._asked_afresh: dict[Host, Identity] = {}
-        """The models, in any role, that take nothing over from earlier runs."""
+        """`defaulted` names the options that came from the project's defaults. `command` is for messages."""
+        self._options, self._defaulted = options, defaulted
+        self._command, self._show_output = command, show_output
         self._progress = Progress(say)
         self._closing = ExitStack()
-        self._judged: dict[tuple[Key, bool], Future[dict[str, Score]]] = {}
-        self._early_stop: EarlyStop | None = None
-        self._stopped_early: str | None = None
         self._hosts: list[Host] = []
-        self._edited: set[tuple[str, str]] = set()
+        self._untrusted: dict[Host, Identity] = {}
+        """The models, in any role, that may have changed unseen.
+
+        Nothing of theirs is reused from earlier runs.
+        """
+        self._verdicts: dict[Key, Future[TrialScores]] = {}
+        self._early_stops: dict[str, EarlyStop] = {}
+        """By the baseline's name."""
+        self._stopped_early: str | None = None
+
         self.failed_tests: set[str] = set()
         self.problems: list[str] = []
+        """What makes the run incomplete, other than an error in a score."""
         self.stopped: str | None = None
         """Why no further reply is delivered."""
 
@@ -77,58 +87,71 @@ class Evaluation:
             ready = Preflight(plan, self._options, self._command, self._new_host, self._progress.wait).check()
         except RunStopped as error:
             raise Misuse(f"{self._options.model}: cannot be opened: {error}") from None
-        self.ready, draft = ready, ready.draft
-        judging = Judging(ready.judge, draft.so_far(), registry) if ready.judge else None
-        self._asked_afresh = self._models_to_ask_afresh()
+        self._ready = ready
+        judging = Judging(ready.judge, ready.draft.run_so_far(), registry) if ready.judge else None
+        self._untrusted = self._untrusted_models()
         self._claim_folder()
         self.claimed = True
-        if record := draft.baseline:
-            self._edited = {(suite, id_) for suite, ids in record.edited.items() for id_ in ids}
+
         if self._options.early_stop:
-            items = (item for suite in plan.suites.values() for item in suite.items.values())
-            self._early_stop = EarlyStop(draft.so_far().manifest, items)
+            items = [item for suite in plan.suites.values() for item in suite.items.values()]
+            for name, comparison in zip(
+                ready.draft.baselines, ready.draft.so_far().comparisons(), strict=True
+            ):
+                self._early_stops[name] = EarlyStop(comparison, items)
         try:
-            self._generate(judging)
+            self._forget_untrusted_replies()
+            self._run_baselines()
+            self._start_candidate()
+            if judging:
+                self._start_judge(judging)
         except RunStopped as error:
             self._stop(str(error))
 
     def deliver(self, key: Key) -> Delivery | None:
-        """Wait for both sides' replies. None once the run has stopped."""
-        ready = self.ready
+        """Wait for one trial's replies and verdicts, and keep the replies. None once the run has stopped."""
         if self.stopped:
             return None
         try:
-            candidate = self._answer(ready.candidate, key, False)
-            before = ready.baseline if key in ready.paired else None
-            baseline = self._answer(before, key, True) if before else None
+            for future in self._ready.candidate.pending(key):
+                self._progress.wait(future)
+            delivery = self._keep_replies(self._replies(key))
+            if key in self._verdicts:
+                delivery = self._with_verdicts(delivery, self._progress.wait(self._verdicts[key]))
         except RunStopped as error:
             self._stop(str(error))
             return None
-        return Delivery(key, candidate, baseline)
+        return delivery
 
     def receive(self, scored: Scored) -> None:
-        """Take one case's scores. The first verdict stands, whatever a rerun plugin tries next."""
-        if scored.case not in self.ready.draft.awaited:
+        """Take one case's scores. The first ones stand, whatever a rerun plugin tries next."""
+        if scored.case not in self._ready.draft.awaited:
             return
-        self.ready.draft.add(scored)
-        if self._early_stop and not self.stopped:
-            self._stopped_early = self._early_stop.add(scored.case.key, scored.scores, scored.baseline)
-            self.stopped = self._stopped_early and f"stopped early: {self._stopped_early} is worse"
+        self._ready.draft.add(scored)
+        for name, early_stop in self._early_stops.items():
+            if self.stopped:
+                break
+            ours, theirs = scored.scores.against(name), scored.scores.baselines.get(name, {})
+            if gate := early_stop.add(scored.case.key, ours, theirs):
+                self._stopped_early, self.stopped = gate, f"stopped early: {gate} is worse"
 
     def finish(self, cut_short: bool) -> FinishedRun:
-        """Decide the run, and store it. `cut_short`: the user told pytest to stop at a failure."""
+        """Decide the run, and store it. `cut_short` says that the user told pytest to stop at a failure."""
         self.stopped = self.stopped or "the run is over"
-        run, report = saving.conclude(self._assemble(cut_short))
+        decision = saving.conclude(self._finished_run(cut_short))
         try:
-            saving.save(self.folder, run, report)
+            saving.save(self.folder, decision)
         except OSError as error:
             problem = f"the run could not be stored in {shown(self.folder)}: {error.strerror}"
+            run = decision.compared.run
             run = with_manifest(run, status="incomplete", problems=(problem, *run.manifest.problems))
-            return FinishedRun(*saving.conclude(run), None)
-        return FinishedRun(run, report, self.folder)
+            return FinishedRun(saving.conclude(replace(decision.compared, run=run)), None)
+        return FinishedRun(decision, self.folder)
 
     def close(self) -> None:
         self._closing.close()
+
+    # Starting.
 
     def _new_host(self) -> Host:
         host = Host(self._show_output)
@@ -136,152 +159,204 @@ class Evaluation:
         self._hosts.append(host)
         return host
 
-    def _models_to_ask_afresh(self) -> dict[Host, Identity]:
-        ready, models = self.ready, {}
-        before = ready.baseline.run.manifest.subject.model if ready.baseline else None
-        if isinstance(ready.baseline, Live) and before and may_have_changed(before):
-            models[ready.baseline.host] = before
-        now = ready.candidate.run.manifest.subject.model
-        if isinstance(ready.candidate, Live) and not shares_replies(now, before):
-            models[ready.candidate.host] = now
-        metrics = (metric for suite in ready.draft.suites.values() for metric in suite.metrics.values())
-        if ready.judge and (judge := next((metric.judge for metric in metrics if metric.judge), None)):
+    def _untrusted_models(self) -> dict[Host, Identity]:
+        ready, untrusted = self._ready, {}
+        baselines = ready.draft.baselines.values()
+        for baseline in baselines:
+            if isinstance(baseline.source, Live) and may_have_changed(baseline.model):
+                untrusted[baseline.source.host] = baseline.model
+
+        model = ready.candidate.run.manifest.subject.model
+        if isinstance(ready.candidate, Live) and not may_reuse_replies(
+            model, [one.model for one in baselines]
+        ):
+            untrusted[ready.candidate.host] = model
+
+        if ready.judge:
+            records = (record for _, _, record in ready.draft.run_so_far().manifest.metrics())
+            judge = next(record.judge for record in records if record.judge)
             revision_is_default = "judge_revision" in self._defaulted
-            if not shares_verdicts(judge, revision_is_default, has_baseline=before is not None):
-                models[ready.judge] = judge
-        return models
+            if not may_reuse_verdicts(judge, revision_is_default, has_baseline=bool(baselines)):
+                untrusted[ready.judge] = judge
+        return untrusted
 
     def _claim_folder(self) -> None:
-        draft, out = self.ready.draft, self._options.out
-        subject = self.ready.candidate.run.manifest.subject
-        self.folder = Path(out).absolute() if out else new_folder(subject.model.name)
-        if earlier := self._closing.enter_context(claimed(self.folder)):
-            if _resumable(earlier.subject) != _resumable(subject):
+        """Take the output folder.
+
+        If it holds an unfinished run, that is resumed or dropped, as the user says.
+        """
+        draft, options = self._ready.draft, self._options
+        subject = self._ready.candidate.run.manifest.subject
+        self.folder = Path(options.out).absolute() if options.out else new_folder(subject.model.name)
+        if unfinished := self._closing.enter_context(claimed(self.folder)):
+            if _must_match_to_resume(unfinished.subject) != _must_match_to_resume(subject):
                 raise Misuse(
                     f"{shown(self.folder)}: holds an unfinished run of another model, or with other settings "
-                    f"({earlier.subject.model.name}). Repeat its command, or give another folder."
+                    f"({unfinished.subject.model.name}). Repeat its command, or give another folder."
                 )
-            if self._options.resume:
-                # The id is what finds the replies of a model with no revision.
-                draft.id = earlier.id
-            elif not self._options.fresh and self._asked_afresh:
-                names = sorted({model.name for model in self._asked_afresh.values()})
+            if options.resume:
+                # An untrusted model's replies are cached under the run's id, so this is what finds them
+                # again.
+                draft.id = unfinished.id
+            elif self._untrusted and not options.fresh:
+                names = sorted({model.name for model in self._untrusted.values()})
                 raise Misuse(
                     f"{shown(self.folder)}: holds an unfinished run, and {some(names)} may have changed "
                     "since. If nothing has, add --modeleval-resume to keep the replies so far. "
                     "Otherwise add --modeleval-fresh to drop them."
                 )
         with writing(self.folder):
-            write_manifest(self.folder, draft.so_far().manifest, {})
+            begin_run(self.folder, draft.run_so_far().manifest)
 
-    def _generate(self, judging: Judging | None) -> None:
-        ready = self.ready
-        baseline, candidate, run_id = ready.baseline, ready.candidate, ready.draft.id
+    def _forget_untrusted_replies(self) -> None:
+        """Drop from the cache what this run will not use, so that it cannot make the next baseline either."""
         for host in self._hosts:
-            # Replies that this run does not trust must not make the next baseline either.
-            if self._options.fresh or host in self._asked_afresh:
+            if self._options.fresh or host in self._untrusted:
                 self._progress.wait(host.forget())
-        if isinstance(baseline, Stored):
-            baseline.read_as_today(ready.draft.suites, None)
-        elif baseline:
-            # It finishes and leaves before the candidate's weights load, so only one needs to fit.
-            self._start_host(baseline.host, f"{run_id} baseline")
-            baseline.prepare(ready.keys, None)
-            baseline.start(ready.keys, {})
-            self._progress.watch("baseline", baseline)
-            for key in ready.keys:
-                for pending in baseline.pending(key):
-                    self._progress.wait(pending)
-            baseline.host.close()
-        baseline_run = baseline.run if baseline else None
-        if isinstance(candidate, Stored):
-            candidate.read_as_today(ready.draft.suites, baseline_run)
-        else:
-            self._start_host(candidate.host, run_id)
-            candidate.prepare(ready.keys, baseline_run)
-            earlier = {key: baseline.reply(key) for key in ready.paired} if baseline else {}
-            candidate.start(ready.keys, earlier)
-            self._progress.watch("model", candidate)
-        for name, suite in candidate.run.manifest.suites.items():
-            ready.draft.change_suite(name, opens_reasoning=suite.opens_reasoning)
-        if judging:
-            self._closing.callback(judging.close)
-            self._start_host(judging.host, f"{run_id} judge")
-            for key in ready.keys:
-                self._judge(judging, key)
 
     def _start_host(self, host: Host, run_id: str) -> None:
-        self._progress.wait(host.start(run_id, self._options.fresh, shared=host not in self._asked_afresh))
+        self._progress.wait(host.start(run_id, self._options.fresh, shared=host not in self._untrusted))
 
-    def _judge(self, judging: Judging, key: Key) -> None:
-        ready = self.ready
-        item, baseline = ready.draft.items[key.suite][key.id], ready.baseline if key in ready.paired else None
-        earlier = baseline.reply if baseline else None
-        for source, before in ((ready.candidate, False), (baseline, True)):
-            if source:
-                known = self._reusable(source, key, before)
-                if future := judging.submit(key, item, source.reply, known, earlier):
-                    self._judged[key, before] = future
+    def _run_baselines(self) -> None:
+        """Get every baseline's replies.
 
-    def _answer(self, source: ReplySource, key: Key, before: bool) -> Answered:
-        for future in source.pending(key):
-            self._progress.wait(future)
-        draft, reply = self.ready.draft, source.reply(key)
-        results, suite = draft.baseline_results if before else draft.results, draft.suites[key.suite]
-        if before or not suite.budgets:
-            reply = reply if reply.token_ends is None else replace(reply, token_ends=None)
-        elif reply.token_ends is None and self.ready.count_tokens:
-            reply = self.ready.count_tokens(reply)
-        results.replies[key] = without_tables(reply) if before else reply
-        if suite.confidence and (said := source.confidence(key)):
-            results.confidence[key] = said
-        judged = self._judged.get((key, before))
-        verdicts = self._progress.wait(judged) if judged else {}
-        if before and key[:2] not in self._edited:
-            verdicts = with_reversals(verdicts, source.run, key, suite)
-        return Answered(reply, self._reusable(source, key, before) | verdicts)
+        Each live one ends before the next model loads, so only one needs to fit.
+        """
+        draft, keys = self._ready.draft, self._ready.keys
+        for name, baseline in draft.baselines.items():
+            source = baseline.source
+            if isinstance(source, Stored):
+                source.read_as_today(draft.suites, None)
+                continue
+            self._start_host(source.host, f"{draft.id} baseline")
+            source.prepare(keys, None)
+            source.start(keys, {})
+            self._progress.watch(f"baseline {name}" if len(draft.baselines) > 1 else "baseline", source)
+            for key in keys:
+                for future in source.pending(key):
+                    self._progress.wait(future)
+            source.host.close()
 
-    def _reusable(self, source: ReplySource, key: Key, before: bool) -> dict[str, Score]:
-        """The baseline's stored scores that are costly to make, and would come out the same."""
-        stored = source.run.results.scores.get(key) if before and not self._options.fresh else None
-        if not stored or key[:2] in self._edited:
+    def _start_candidate(self) -> None:
+        draft, keys, candidate = self._ready.draft, self._ready.keys, self._ready.candidate
+        baselines = list(draft.baselines.values())
+        # Where the candidate's own replies cannot show what its chat template does, a baseline's is assumed.
+        first_baseline = baselines[0].source.run if baselines else None
+        if isinstance(candidate, Stored):
+            candidate.read_as_today(draft.suites, first_baseline)
+        else:
+            self._start_host(candidate.host, draft.id)
+            candidate.prepare(keys, first_baseline)
+            candidate.start(keys, {key: list(self._baselines_replies(key).values()) for key in keys})
+            self._progress.watch("model", candidate)
+        for name, suite in candidate.run.manifest.suites.items():
+            draft.change_suite(name, opens_reasoning=suite.opens_reasoning)
+
+    def _start_judge(self, judging: Judging) -> None:
+        self._closing.callback(judging.close)
+        self._start_host(judging.host, f"{self._ready.draft.id} judge")
+        for key in self._ready.keys:
+            if future := judging.submit(key, self._replies):
+                self._verdicts[key] = future
+
+    # Delivering.
+
+    def _baselines_replies(self, key: Key) -> dict[str, Reply]:
+        baselines = self._ready.draft.baselines
+        return {name: baseline.source.reply(key) for name, baseline in baselines.items() if baseline.has(key)}
+
+    def _replies(self, key: Key) -> Delivery:
+        """One trial's replies, with the scores that the baselines stored and that still hold. It blocks."""
+        replies, baselines = self._baselines_replies(key), self._ready.draft.baselines
+        reusable = {name: self._reusable_scores(baselines[name], key) for name in replies}
+        return Delivery(key, self._ready.candidate.reply(key), replies, TrialScores(baselines=reusable))
+
+    def _reusable_scores(self, baseline: DraftBaseline, key: Key) -> ByMetric:
+        """A baseline's stored scores that are costly to make, and would come out the same."""
+        stored = baseline.source.run.results.scores.get(key)
+        if not stored or self._options.fresh or baseline.is_edited(key):
             return {}
-        keeps_verdicts = self.ready.judge not in self._asked_afresh
-        then = source.run.manifest.suites[key.suite].metrics
-        return {
-            name: stored[name]
-            for name, now in self.ready.draft.suites[key.suite].metrics.items()
-            if (keeps_verdicts if now.judged else now.costly)
-            and name in stored
-            and then[name].fingerprint == now.fingerprint
-            and not now.needs_baseline
-        }
+        records_then = baseline.source.run.manifest.suites[key.suite].metrics
+        reusable = {}
+        for name, record in self._ready.draft.suites[key.suite].metrics.items():
+            if name not in stored or record.needs_baseline:
+                continue
+            is_worth_keeping = self._ready.judge not in self._untrusted if record.judged else record.costly
+            if is_worth_keeping and records_then[name].fingerprint == record.fingerprint:
+                reusable[name] = stored[name]
+        return reusable
+
+    def _keep_replies(self, delivery: Delivery) -> Delivery:
+        """Put the replies in the draft.
+
+        Only a candidate that is scored at smaller budgets keeps `token_ends`.
+        """
+        ready, key = self._ready, delivery.key
+        suite, reply = ready.draft.suites[key.suite], delivery.reply
+        if not suite.budgets:
+            reply = _without_token_ends(reply)
+        elif reply.token_ends is None and ready.mark_token_ends:
+            reply = ready.mark_token_ends(reply)
+
+        def keep(results: Results, kept: Reply, source: Live | Stored) -> None:
+            results.replies[key] = kept
+            if suite.confidence and (confidence := source.confidence(key)):
+                results.confidence[key] = confidence
+
+        keep(ready.draft.results, reply, ready.candidate)
+        baselines = {name: _without_token_ends(theirs) for name, theirs in delivery.baselines.items()}
+        for name, theirs in baselines.items():
+            baseline = ready.draft.baselines[name]
+            keep(baseline.results, without_top_tokens(theirs), baseline.source)
+        return replace(delivery, reply=reply, baselines=baselines)
+
+    def _with_verdicts(self, delivery: Delivery, verdicts: TrialScores) -> Delivery:
+        draft, key = self._ready.draft, delivery.key
+        of_baselines = {}
+        for name, reused in delivery.known.baselines.items():
+            baseline = draft.baselines[name]
+            new = {
+                metric: score for metric, score in verdicts.baselines[name].items() if metric not in reused
+            }
+            if not baseline.is_edited(key):
+                new = with_reversals(new, baseline.source.run, key, draft.suites[key.suite])
+            of_baselines[name] = reused | new
+        return replace(delivery, known=replace(verdicts, baselines=of_baselines))
+
+    # Ending.
 
     def _stop(self, why: str) -> None:
         if not self.stopped:
             self.stopped = why
             self.problems.append(why)
 
-    def _assemble(self, cut_short: bool) -> Run:
-        candidate = self.ready.candidate
-        host = candidate.host if isinstance(candidate, Live) else None
+    def _finished_run(self, cut_short: bool) -> ComparedRun:
+        candidate, draft = self._ready.candidate, self._ready.draft
         reused = sum(host.reused for host in self._hosts)
-        for side in (candidate, self.ready.baseline):
-            if isinstance(side, Live):
-                reused -= side.reused_elsewhere
-        return self.ready.draft.finish(
+        for source in (candidate, *(baseline.source for baseline in draft.baselines.values())):
+            if isinstance(source, Live):
+                reused -= source.reused_elsewhere
+        speed = peak_memory = None
+        if isinstance(candidate, Live):
+            speed, peak_memory = candidate.host.speed(), candidate.host.peak_memory or None
+        return draft.finish(
             self.problems,
-            cut_short or bool(self._stopped_early),
+            cut_short or self._stopped_early is not None,
             reused=max(reused, 0),
+            # In a whole run pytest's own exit status covers these. A shard's must reach its merge.
             failed_tests=tuple(sorted(self.failed_tests)) if self._options.shard else (),
             stopped_early=self._stopped_early,
-            tokens_per_second=host and host.speed(),
-            peak_memory_bytes=(host and host.peak_memory) or None,
+            tokens_per_second=speed,
+            peak_memory_bytes=peak_memory,
         )
 
 
-def _resumable(subject: Subject) -> Subject:
-    """What must be unchanged to resume a run. A function or file may be mended: no reply is then reused."""
+def _without_token_ends(reply: Reply) -> Reply:
+    return reply if reply.token_ends is None else replace(reply, token_ends=None)
+
+
+def _must_match_to_resume(subject: Subject) -> Subject:
+    """All but a function's or a file's hash. Those may be mended, as no old reply is then reused."""
     if not backend_of(subject.model).hashes_source:
         return subject
     return subject.model_copy(update={"model": subject.model.model_copy(update={"hash": None})})

@@ -1,29 +1,28 @@
-"""What a source of replies is, and those that hold replies made earlier: a stored run or a file."""
+"""Replies that were made earlier: a stored run, or a file of replies.
+
+Either may be the candidate or a baseline.
+
+`Stored` and `live.Live` are the two sources of replies, and are read alike: `run`, `pending`, `reply` and
+`confidence`. A stored reply cannot be asked for again, so all that today's metrics need of it is checked
+first.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+from pytest_modeleval.comparison.comparability import Circumstances, differences
+from pytest_modeleval.comparison.pairing import Pairing
 from pytest_modeleval.errors import Misuse, brief, some
-from pytest_modeleval.evaluation.not_run import not_run
-from pytest_modeleval.evaluation.plan import Plan
+from pytest_modeleval.evaluation.plan import Plan, not_asked_for
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates.comparability import Comparison, differences
-from pytest_modeleval.gates.pairing import Pairing
 from pytest_modeleval.models.backend import REPLAY
 from pytest_modeleval.models.opened_reasoning import settled
 from pytest_modeleval.models.replay import read_replies
 from pytest_modeleval.records import Identity, Key, Reply
-from pytest_modeleval.runs.schema import (
-    Confidence,
-    Results,
-    Run,
-    Subject,
-    SuiteRecord,
-    with_suites,
-)
+from pytest_modeleval.runs.schema import Confidence, Results, Run, Subject, SuiteRecord, with_suites
 from pytest_modeleval.runs.store import is_run, load_run, new_manifest
 from pytest_modeleval.suites.data import data_hash
 from pytest_modeleval.suites.tables import SUFFIXES, read_rows
@@ -32,24 +31,16 @@ Wait = Callable[[Future[Any]], Any]
 """Gives a future's result, showing progress meanwhile."""
 
 
-class ReplySource(Protocol):
-    run: Run
-    """Its settings and items. A stored run also has its results."""
-
-    def pending(self, key: Key) -> list[Future[Reply]]: ...
-
-    def reply(self, key: Key) -> Reply:
-        """Blocks. Raises `RunStopped`."""
-
-    def confidence(self, key: Key) -> Confidence | None: ...
-
-
 def is_stored(name: str) -> bool:
+    """Whether a `--model` or `--baseline` names replies that were made earlier."""
+    if "://" in name:
+        return False
     path = Path(name)
-    return "://" not in name and (is_run(path) or (path.suffix.lower() in SUFFIXES and not path.is_dir()))
+    return is_run(path) or (path.suffix.lower() in SUFFIXES and not path.is_dir())
 
 
 def planned_run(plan: Plan, subject: Subject) -> Run:
+    """A run of the plan's suites and items, with no results yet."""
     suites = {name: suite.record for name, suite in plan.suites.items()}
     items = {name: suite.items for name, suite in plan.suites.items()}
     return Run(new_manifest(subject, status="running", suites=suites), items, Results())
@@ -74,6 +65,7 @@ class Stored:
         self.run = replace(run, results=replace(run.results, scores=scores))
 
     def pending(self, key: Key) -> list[Future[Reply]]:
+        """There is never anything to wait for."""
         return []
 
     def reply(self, key: Key) -> Reply:
@@ -84,6 +76,7 @@ class Stored:
 
 
 def replay_file(path: Path, plan: Plan) -> Stored:
+    """A file's replies to the plan's items. They are final, so no pipeline is run on them."""
     replies = read_replies(path, {name: list(suite.items.values()) for name, suite in plan.suites.items()})
     identity = Identity(name=shown(path), backend=REPLAY.name, hash=data_hash([path]))
     run = replace(planned_run(plan, Subject(model=identity)), results=Results(replies))
@@ -94,24 +87,25 @@ def replay_run(folder: Path, plan: Plan) -> Stored:
     """A stored run's replies, to be scored again. They keep the settings that they were made with."""
     stored = load_run(folder)
     run = planned_run(plan, stored.manifest.subject.model_copy(update={"replayed_from": shown(folder)}))
-    pairing = Pairing(stored, run, not_run(stored, plan))
+    pairing = Pairing(stored, run, not_asked_for(stored, plan))
     # Answer keys and categories may have been corrected since; what the model saw may not.
-    for found in differences(pairing, Comparison(shown(folder))):
-        if found.setting == "prompt":
+    for difference in differences(pairing, Circumstances(shown(folder))):
+        if difference.setting == "prompt":
             raise Misuse(
-                f"{shown(folder)}: its replies answer other prompts. {found.what}: {found.baseline} then, "
-                f"{found.candidate} now. Restore the suite, or run the model again."
+                f"{shown(folder)}: its replies answer other prompts. {difference.what}: "
+                f"{difference.baseline} then, {difference.candidate} now. "
+                "Restore the suite, or run the model again."
             )
-    today = pairing.as_today()
-    tags = {name: suite.record.decoding.reasoning_tags for name, suite in plan.suites.items()}
-    as_made = ("pipeline", "tool_schemas", "tokens", "seeded_as", "opens_reasoning")
-    kept = {
-        name: {key: getattr(suite, key) for key in as_made}
-        | {"decoding": suite.decoding.model_copy(update={"reasoning_tags": tags[name]})}
-        | ({} if suite.confidence else {"confidence": None})
-        for name, suite in today.manifest.suites.items()
-    }
-    return Stored(replace(with_suites(run, kept), results=today.results))
+
+    paired, as_made = pairing.as_today(), {}
+    for name, suite in paired.manifest.suites.items():
+        todays_tags = plan.suites[name].record.decoding.reasoning_tags
+        kept = ("pipeline", "tool_schemas", "tokens", "seeded_as", "opens_reasoning")
+        as_made[name] = {field: getattr(suite, field) for field in kept}
+        as_made[name]["decoding"] = suite.decoding.model_copy(update={"reasoning_tags": todays_tags})
+        if not suite.confidence:
+            as_made[name]["confidence"] = None
+    return Stored(replace(with_suites(run, as_made), results=paired.results))
 
 
 def check_replies(source: Stored, name: str, keys: Sequence[Key], plan: Plan) -> None:
@@ -123,27 +117,29 @@ def check_replies(source: Stored, name: str, keys: Sequence[Key], plan: Plan) ->
         ids = dict.fromkeys(brief(key.id) for key in missing if key.suite == suite)
         wanted = f"{trials} trials each" if trials > 1 else "one each"
         raise Misuse(f"{name}: lacks replies to these items of {suite} ({wanted}): {some(ids)}. Add them.")
-    if extra := next((key for key in keys if key._replace(trial=suites[key.suite].trials) in replies), None):
-        trials = sum(other[:2] == extra[:2] for other in replies)
-        raise Misuse(
-            f"{name}: has {trials} trials of {extra.suite}'s item {brief(extra.id)}, and the suite has "
-            f"{suites[extra.suite].trials}. Add --modeleval-trials {trials}, so that none is left out."
-        )
+    for key in keys:
+        one_trial_too_many = key._replace(trial=suites[key.suite].trials)
+        if one_trial_too_many in replies:
+            trials = sum((other.suite, other.id) == (key.suite, key.id) for other in replies)
+            raise Misuse(
+                f"{name}: has {trials} trials of {key.suite}'s item {brief(key.id)}, and the suite has "
+                f"{suites[key.suite].trials}. Add --modeleval-trials {trials}, so that none is left out."
+            )
     for key in keys:
         if plan.suites[key.suite].items[key.id].calls and not (replies[key].calls or replies[key].error):
             raise Misuse(
                 f"{name}: has only a reply's text, and {key.suite} needs log-probabilities or several "
                 f"replies for item {brief(key.id)}. Run the model."
             )
-    check_readings(source.run, name, keys, plan)
+    check_logprobs(source.run, name, keys, plan)
 
 
-def check_readings(run: Run, name: str, keys: Iterable[Key], plan: Plan) -> None:
+def check_logprobs(run: Run, name: str, keys: Iterable[Key], plan: Plan) -> None:
     """Refuse stored replies that lack the log-probabilities which today's metrics need."""
     for key in keys:
         reply = run.results.replies.get(key)
-        for reading in plan.suites[key.suite].readings[key.id]:
-            if reply and not reply.error and (text := reading.lacking(reply)):
+        for need in plan.suites[key.suite].texts_to_score[key.id]:
+            if reply and not reply.error and (text := need.first_missing(reply)):
                 raise Misuse(
                     f"{name}: has no log-probability of {brief(text)} in the form that {key.suite} needs for "
                     f"item {brief(key.id)}. It was stored before that metric or text was added, or by a "
@@ -153,14 +149,18 @@ def check_readings(run: Run, name: str, keys: Iterable[Key], plan: Plan) -> None
 
 
 def baseline_file(path: Path, plan: Plan, vary: Sequence[str]) -> Stored:
-    """A file as a baseline: the items that it has no reply to are new, unless it has replies to spare."""
+    """A file of replies as a baseline. The items that it has no reply to are taken to be new.
+
+    If it also has replies to items that are not in the run, ids have more likely been renamed, so it is
+    refused.
+    """
     run = replay_file(path, plan).run
 
-    def answered(suite: SuiteRecord, name: str, id_: str) -> bool:
+    def has_every_trial(suite: SuiteRecord, name: str, id_: str) -> bool:
         return all(Key(name, id_, trial) in run.results.replies for trial in range(suite.trials))
 
     items = {
-        name: {id_: item for id_, item in run.items[name].items() if answered(suite, name, id_)}
+        name: {id_: item for id_, item in run.items[name].items() if has_every_trial(suite, name, id_)}
         for name, suite in run.manifest.suites.items()
     }
     lacking = [

@@ -5,6 +5,8 @@ user's word, a revision, says that it has not. That word is not taken where it w
 that the run is there to find.
 """
 
+from collections.abc import Iterable
+
 from pytest_modeleval.models.backend import backend_of
 from pytest_modeleval.records import Identity
 
@@ -14,18 +16,21 @@ def may_have_changed(model: Identity) -> bool:
     return backend_of(model).weights_change_unseen and not model.revision
 
 
-def shares_replies(candidate: Identity, baseline: Identity | None) -> bool:
+def may_reuse_replies(candidate: Identity, baselines: Iterable[Identity]) -> bool:
     """Whether the model under test may be answered from what earlier runs left in the cache."""
-    if may_have_changed(candidate):
-        return False
-    if baseline is None or not backend_of(candidate).weights_change_unseen:
+    if not backend_of(candidate).weights_change_unseen:
         return True
+    if not candidate.revision:
+        return False
     # Gating a model against its own name asks whether it has changed. Unless the revision tells the two
     # apart, the cache may hold the baseline's own replies, and those would always say no.
-    return candidate.name != baseline.name or baseline.revision not in (None, candidate.revision)
+    return not any(
+        baseline.name == candidate.name and baseline.revision in (None, candidate.revision)
+        for baseline in baselines
+    )
 
 
-def shares_verdicts(judge: Identity, revision_is_default: bool, has_baseline: bool) -> bool:
+def may_reuse_verdicts(judge: Identity, revision_is_default: bool, has_baseline: bool) -> bool:
     """Whether a judge's earlier verdicts may stand beside today's. If not, it grades both runs today."""
     if may_have_changed(judge):
         return False

@@ -1,7 +1,19 @@
 """Collapses: drops so large that they fail, although too few units moved for a test to confirm them.
 
 No test can confirm anything on fewer than six units, and the correction for many tests asks for more. These
-rules keep a small suite or category from passing whatever happens to it.
+rules keep a small suite or category from passing whatever happens to it. Their sizes were set by simulation
+(`benchmarks/false_alarms.py`), so that equally good models seldom meet them. A point is a hundredth of the
+metric's scale, and *net* is units lost less units won.
+
+| what | collapses if it is down by | and |
+|---|---|---|
+| the whole run | 20 points | 4 are lost, net, and 5 for each one won |
+| a metric, category or class | 50 points | 6 are lost, net; or all are lost, of at least 4 |
+| a class | 50 points | it is never given any more, and 4 are lost |
+| a metric, if not a few plain numbers | 20 points | all are lost, of at least 4 |
+| a metric with under 6 units | over 50 points | 6 of its items are lost, net |
+| a perplexity | 50% | its losses are 5 times the size of its gains |
+| a perplexity with too few units to test | anything | all are lost |
 """
 
 from math import floor, inf, log
@@ -33,6 +45,7 @@ class Losses(NamedTuple):
     units: int
     lost: int
     won: int
+    """These three count units."""
     net_items_lost: int
     gained_for_each_lost: float = 0.0
     """The total size of the gains, over that of the losses."""
@@ -49,7 +62,8 @@ class Losses(NamedTuple):
 def has_collapsed(change: Change, losses: Losses, rule: Rule, *, looks: int, testable: bool) -> bool:
     """Whether `losses` are a collapse of this metric, by one rule.
 
-    `testable`: the metric has enough units for its test to confirm the loss of them all.
+    `looks` is how many times the rule is tried: for each checkpoint, and against each baseline.
+    `testable` says that the metric has enough units for its test to confirm the loss of them all.
     """
 
     def is_down(share: float) -> bool:
@@ -57,24 +71,26 @@ def has_collapsed(change: Change, losses: Losses, rule: Rule, *, looks: int, tes
 
     # Each further unit makes a collapse by chance at least four times rarer, which pays for more looks.
     further_units = floor(log(looks, 4) + 0.5)
-    net_lost, all_lost = losses.lost - losses.won, losses.lost == losses.units
+    net_lost = losses.lost - losses.won
+    all_lost = losses.lost == losses.units
+    all_of_enough_lost = all_lost and losses.units >= ALL_LOST
 
     if rule == "whole":
         is_one_sided = losses.lost >= LOST_FOR_EACH_WON * losses.won
         return is_down(LARGE_DROP) and net_lost >= WHOLE_RUN_UNITS + further_units and is_one_sided
-    if is_down(HUGE_DROP) and net_lost >= METRIC_UNITS + further_units:
+
+    # A metric, a category or a class.
+    if is_down(HUGE_DROP) and (net_lost >= METRIC_UNITS + further_units or all_of_enough_lost):
         return True
-    if is_down(HUGE_DROP) and all_lost and losses.units >= ALL_LOST:
-        return True
+    if rule == "category":
+        return False
     if rule == "class":
         # The model never gives this class any more. The baseline need not have been perfect on it.
         return is_down(HUGE_DROP) and change.worst.reached and losses.lost >= ALL_LOST
-    if rule == "category":
-        return False
 
-    # A few numbers or ratios are all lost by the least drop, so that says less of them than of these.
+    # Only a metric. Plain numbers all change from run to run, so a few of them are often all lost by chance.
     is_steady = change.true_or_false or change.relative or change.items >= STEADY_ITEMS
-    if is_steady and is_down(LARGE_DROP) and all_lost and losses.units >= ALL_LOST:
+    if is_steady and is_down(LARGE_DROP) and all_of_enough_lost:
         return True
     if change.is_perplexity:
         # It is a mean over many tokens, so even one text says much.

@@ -6,6 +6,9 @@ budget evenly, and within a level each p is corrected for the others' tests.
 Bonferroni's correction would multiply p by the number of tests. But a test in which three items changed can
 never give a p below 1/8, so it cannot raise a false alarm at 0.01, and need not be paid for. Each test adds
 only its real chance of giving a p as small as the one in question. One with no moves adds nothing.
+
+For example, one test gives p = 1/128, having lost 7 items of 7 that changed. Twenty others have three changed
+items each. Bonferroni's corrected p would be 21/128. Here it stays 1/128, as none of them could go so low.
 """
 
 from collections.abc import Collection, Sequence
@@ -25,7 +28,11 @@ _SLACK = 1 + 1e-8
 
 
 def alpha_for(levels: Collection[Level], looks: int) -> float:
-    """Each level's share of the budget, which so many `looks` share in turn."""
+    """The largest corrected p that confirms a drop, at each of these levels.
+
+    The levels split the budget, though none gets more than the `ALPHA` of a lone one-sided test. That is then
+    divided among the `looks`: every checkpoint and baseline for which such a set of tests is made.
+    """
     return min(ALPHA, ALL_LEVELS / max(1, len(levels))) / looks
 
 
@@ -38,14 +45,18 @@ class Possible(NamedTuple):
 
 
 class Correction:
-    """For the tests of one level in which something moved."""
+    """For the tests of one level in which something moved.
+
+    A test that can give only the listed values of p gives one as small as x with a chance equal to the
+    largest listed value up to x. As x grows, that chance is a staircase. The tests' chances are added up
+    ahead of time, into one staircase, so that correcting a p is a binary search however many tests there are.
+    """
 
     def __init__(self, tests: Sequence[Possible]) -> None:
         self.tests = len(tests)
         listed = [test.listed for test in tests if test.listed is not None]
-        # A listed test's chance of a p this small rises in steps. Their sum is one staircase.
         values = np.concatenate([[0.0], *listed])
-        rises = np.concatenate([[0.0], *(np.diff(own, prepend=0) for own in listed)])
+        rises = np.concatenate([[0.0], *(np.diff(of_one_test, prepend=0) for of_one_test in listed)])
         order = np.argsort(values)
         self._stair_edges, self._stair_heights = values[order], np.cumsum(rises[order])
         self._smallest_unlisted = np.sort([test.smallest for test in tests if test.listed is None])
@@ -53,6 +64,7 @@ class Correction:
     def chance_of(self, p: float) -> float:
         """A bound on the chance that any of the tests gives a p this small, were nothing changed."""
         stair = np.searchsorted(self._stair_edges, p * _SLACK, side="right") - 1
+        # Each unlisted test that can reach p does so with a chance of p, as in Bonferroni's correction.
         unlisted = np.searchsorted(self._smallest_unlisted, p * _SLACK, side="right")
         return float(self._stair_heights[stair] + unlisted * p)
 

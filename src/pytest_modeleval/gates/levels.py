@@ -1,144 +1,171 @@
-"""Which tests a run makes at each level: one for each pool, each metric and each category."""
+"""Lists the statistical tests of a run, has each decided, and puts the verdicts on its rows.
+
+Tests are made at three levels. A drop spread thinly over many metrics shows only in a *pool*, one that is
+confined to a topic only in a *category*, and the usual kind in a *metric*. A metric that applies to only some
+replies is tested twice: for its value, and for how often it applies.
+
+Every test has to be listed before any is decided, because they all share one budget of false alarms.
+"""
 
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval import figures
 from pytest_modeleval.analysis.changes import Change
 from pytest_modeleval.analysis.measure import Analysis, Measurement, by_metric
-from pytest_modeleval.analysis.pools import Pool, PoolKind, pooled, pools_of
+from pytest_modeleval.analysis.pools import Member, Pool, PoolKind, pooled, pools_of
+from pytest_modeleval.comparison.schema import Comparison, Terms
+from pytest_modeleval.gates.collapses import Rule
 from pytest_modeleval.gates.correction import Level
+from pytest_modeleval.gates.default_gates import tested_rows
 from pytest_modeleval.gates.limits import is_paired
 from pytest_modeleval.gates.regressions import Budget, Test
 from pytest_modeleval.gates.report import MetricResult, PoolResult, TestedChange
-from pytest_modeleval.runs.schema import Run
-
-Place = tuple[str, str, str | None, bool]
-"""A change's suite, metric and category, and whether it is the change in how often the metric applies."""
+from pytest_modeleval.runs.schema import SuiteRecord
 
 
-def with_verdicts(
-    run: Run, analysis: Analysis
-) -> tuple[list[PoolResult], list[MetricResult], list[MetricResult]]:
-    """The pools, the rows and the slices, once each change has been tested at its level."""
-    pools = pools_of(analysis.members)
-    tests = _row_tests(run, analysis, pools)
-    pools = [pool for pool in pools if len(pool.members) > 1]
+class _Place(NamedTuple):
+    """Names the test of one metric or category."""
+
+    suite: str
+    metric: str
+    category: str | None
+    is_applying: bool
+    """It tests how often the metric applies, and not its value."""
+
+
+class Tested(NamedTuple):
+    pools: list[PoolResult]
+    rows: list[MetricResult]
+    slices: list[MetricResult]
+
+
+def with_verdicts(comparison: Comparison, analysis: Analysis) -> Tested:
+    """The analysis's pools, rows and slices, with a verdict on each change."""
+    all_pools = pools_of(analysis.members)
+    row_tests = _row_tests(comparison, analysis, all_pools)
+    # A pool of one metric would be that metric's test over again.
+    pools = [pool for pool in all_pools if len(pool.members) > 1]
     pool_tests = [_pool_test(pool) for pool in pools]
-    budget = Budget([*pool_tests, *tests.values()], run.manifest.looks)
-    tested = {place: budget.decide(test) for place, test in tests.items()}
+    looks = comparison.terms.looks * comparison.budget_shares
+    budget = Budget([*pool_tests, *row_tests.values()], looks)
 
-    results = []
+    decided = {place: budget.decide(test) for place, test in row_tests.items()}
+    pool_results = []
     for number, (pool, test) in enumerate(zip(pools, pool_tests, strict=True), 1):
-        # A drop could come in any member, so all of them count toward what could be detected or fail.
-        all_members = test.change if len(pool.movers) in (0, len(pool.members)) else pooled(pool.members)
-        change = budget.decide(test, all_members)
-        if len(pool.movers) == 1:
-            mover = pool.movers[0]
-            own = tested[mover.suite, mover.metric, None, mover.is_applying]
-            change = replace(change, verdict=own.verdict, adjusted_p=own.adjusted_p, tests=own.tests)
-        names = tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in pool.members))
-        moved = {(member.suite, member.metric) for member in pool.movers}
-        results.append(PoolResult(number, _described(pool.kind), pool.kind, names, len(moved), change))
-    rows = [_tested_row(run, row, tested, budget) for row in analysis.rows]
-    return results, rows, [_tested_row(run, row, tested, budget) for row in analysis.slices]
+        pool_results.append(_pool_result(number, pool, test, budget, decided))
+    suites = comparison.run.manifest.suites
+    rows = [_tested_row(row, suites[row.suite], budget, decided) for row in analysis.rows]
+    slices = [_tested_row(row, suites[row.suite], budget, decided) for row in analysis.slices]
+    return Tested(pool_results, rows, slices)
+
+
+# Listing the tests.
 
 
 def _pool_test(pool: Pool) -> Test:
     """A pool in which one metric moved only repeats that metric's test, so it is not paid for again."""
     level: Level | None = None if len(pool.movers) == 1 else "whole"
-    return Test(pool.kind, pool.change(), level, ("whole",), frozenset(["whole", "metric"]))
+    return Test(
+        pool.kind, pool.change(), level, ("whole",), levels_it_would_move=frozenset(["whole", "metric"])
+    )
 
 
-def _places_in_pools(run: Run, pools: list[Pool]) -> tuple[set[Place], set[Place]]:
-    """The metrics beside which another in their pool moved, and those that stand for the whole run alone.
-
-    A metric that stands alone gets the whole run's rule for a collapse. Were that so in every pool, each
-    distinct tolerance would add false alarms. So outside the main pool, nothing else may have moved at all.
-    """
-    accompanied: set[Place] = set()
-    stand_for_the_run: set[Place] = set()
-    movers_in_run = sum(len(pool.movers) for pool in pools)
-    for pool in pools:
-        movers_in_pool = len(pool.movers)
-        for member in pool.members:
-            place = (member.suite, member.metric, None, member.is_applying)
-            own = 1 if member.change.moved else 0
-            if movers_in_pool > own:
-                accompanied.add(place)
-            elif _is_main(pool.kind, run) or movers_in_run == own:
-                stand_for_the_run.add(place)
-    return accompanied, stand_for_the_run
-
-
-def _row_tests(run: Run, analysis: Analysis, pools: list[Pool]) -> dict[Place, Test]:
-    accompanied, stand_for_the_run = _places_in_pools(run, pools)
-    tests: dict[Place, Test] = {}
-    for (suite, metric), rows in by_metric(analysis.rows).items():
-        # A lone category only repeats its metric.
-        has_categories = len(rows) > 2
-        replaced = _replaced_collapses(run, suite, metric, has_categories)
-        for row in rows if has_categories else rows[:1]:
+def _row_tests(comparison: Comparison, analysis: Analysis, pools: list[Pool]) -> dict[_Place, Test]:
+    beside_a_mover, standing_for_the_run = _places_in_pools(pools, comparison.terms)
+    tests: dict[_Place, Test] = {}
+    for (suite, metric), all_rows in by_metric(analysis.rows).items():
+        rows = tested_rows(all_rows)
+        has_categories = len(rows) > 1
+        replaced = _levels_with_own_limit(comparison.run.manifest.suites[suite], metric, has_categories)
+        for row in rows:
             level: Level = "metric" if row.category is None else "category"
             for change, is_applying in ((row.change, False), (row.applies, True)):
                 if change is None:
                     continue
-                place = (suite, metric, row.category, is_applying)
-                collapses: tuple[Level, ...] = (level,)
-                moves_with: set[Level] = {"metric", "category"} if has_categories else {"metric"}
-                if place in accompanied:
-                    moves_with.add("whole")
-                elif place in stand_for_the_run:
-                    collapses = (level, "whole")
+                place = _Place(suite, metric, row.category, is_applying)
+
+                collapses: tuple[Rule, ...] = (level,)
                 if level in replaced and not is_applying:
                     collapses = ()
+                elif place in standing_for_the_run:
+                    collapses = (level, "whole")
+
+                would_move: set[Level] = {"metric"}
+                if has_categories:
+                    would_move.add("category")
+                if place in beside_a_mover:
+                    would_move.add("whole")
+
                 paid_from = None if row.advisory else level
-                tests[place] = Test(place, change, paid_from, collapses, frozenset(moves_with))
+                tests[place] = Test(place, change, paid_from, collapses, frozenset(would_move))
     return tests
 
 
-def _is_main(kind: PoolKind, run: Run) -> bool:
+def _places_in_pools(pools: list[Pool], terms: Terms) -> tuple[set[_Place], set[_Place]]:
+    """The metrics beside which another in their pool moved, and those that stand for the whole run.
+
+    Where no other metric of its pool moved, a metric's drop is the pool's. It then gets the whole run's rule
+    for a collapse, which is the strictest, so that a run of one metric is guarded like a run of many. Were
+    that so in every pool, each distinct tolerance would add false alarms. So outside the main pool, nothing
+    else in the whole run may have moved.
+    """
+    beside_a_mover: set[_Place] = set()
+    standing_for_the_run: set[_Place] = set()
+    movers_in_run = sum(len(pool.movers) for pool in pools)
+    for pool in pools:
+        movers_in_pool = len(pool.movers)
+        for member in pool.members:
+            itself = 1 if member.change.moved else 0
+            if movers_in_pool > itself:
+                beside_a_mover.add(_place_of(member))
+            elif _is_main_pool(pool.kind, terms) or movers_in_run == itself:
+                standing_for_the_run.add(_place_of(member))
+    return beside_a_mover, standing_for_the_run
+
+
+def _place_of(member: Member) -> _Place:
+    return _Place(member.suite, member.metric, None, member.is_applying)
+
+
+def _is_main_pool(kind: PoolKind, terms: Terms) -> bool:
     """Whether this is the pool of the metrics that have no tolerance of their own."""
-    has_default_absolute = kind.absolute in (0, run.manifest.tolerance)
-    has_default_relative = kind.relative in (0, run.manifest.relative_tolerance)
-    return has_default_absolute and has_default_relative and not kind.of_guards
+    has_default_absolute = kind.absolute in (0, terms.tolerance)
+    has_default_relative = kind.relative in (0, terms.relative_tolerance)
+    return has_default_absolute and has_default_relative and not kind.of_presence
 
 
-def _replaced_collapses(run: Run, suite: str, metric: str, has_categories: bool) -> set[Level]:
-    """The levels at which a `max_drop` or a `margin` takes the place of the rule for a collapse."""
-    return {
-        "category" if gate.per_category and has_categories else "metric"
-        for gate in run.manifest.suites[suite].gates
-        if gate.metric == metric and is_paired(gate)
-    }
+def _levels_with_own_limit(suite: SuiteRecord, metric: str, has_categories: bool) -> set[Level]:
+    """The levels at which the suite's `max_drop` or `margin` takes the place of the rule for a collapse."""
+    levels: set[Level] = set()
+    for gate in suite.gates:
+        if gate.metric == metric and is_paired(gate):
+            levels.add("category" if gate.per_category and has_categories else "metric")
+    return levels
 
 
-def _tested_row(
-    run: Run, row: Measurement[Change], tested: dict[Place, TestedChange], budget: Budget
-) -> MetricResult:
-    def verdict(change: Change | None, is_applying: bool) -> TestedChange | None:
-        if change is None:
-            return None
-        if row.slice:
-            return budget.decide(Test(row.slice, change, None))
-        # A lone category was not tested, and has its metric's verdict.
-        own, overall = ((row.suite, row.metric, category, is_applying) for category in (row.category, None))
-        return tested.get(own) or tested[overall]
-
-    # A class has a rule for a collapse, and no test of its own. Only those that fail are kept.
-    collapsed = {}
-    if row.classes and not _replaced_collapses(run, row.suite, row.metric, has_categories=False):
-        for name, recall in row.classes.items():
-            test = Test((row.name, name), recall, None, ("class",))
-            if budget.has_collapsed(test):
-                collapsed[name] = replace(budget.decide(test), verdict="inconclusive")
-    change, applies = verdict(row.change, False), verdict(row.applies, True)
-    return cast(MetricResult, replace(row, change=change, applies=applies, classes=collapsed))
+# Putting the verdicts on the results.
 
 
-def _described(kind: PoolKind) -> str:
+def _pool_result(
+    number: int, pool: Pool, test: Test, budget: Budget, decided: dict[_Place, TestedChange]
+) -> PoolResult:
+    movers = pool.movers
+    # A drop could come in any member, so all of them count toward what could be detected or fail.
+    covers_every_member = len(movers) in (0, len(pool.members))
+    change = budget.decide(test, test.change if covers_every_member else pooled(pool.members))
+    if len(movers) == 1:
+        # The pool and its one mover are the same test, and must not disagree.
+        mover = decided[_place_of(movers[0])]
+        change = replace(change, verdict=mover.verdict, adjusted_p=mover.adjusted_p, tests=mover.tests)
+    names = tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in pool.members))
+    moved = {(member.suite, member.metric) for member in movers}
+    return PoolResult(number, _pool_label(pool.kind), pool.kind, names, len(moved), change)
+
+
+def _pool_label(kind: PoolKind) -> str:
     """What sets a pool apart from the others."""
-    if kind.of_guards:
+    if kind.of_presence:
         return "answered or applies"
     tolerances = []
     if kind.absolute:
@@ -147,3 +174,39 @@ def _described(kind: PoolKind) -> str:
     if kind.relative:
         tolerances.append(f"{100 * kind.relative:g}%")
     return f"tolerance {' or '.join(tolerances)}" if tolerances else "no tolerance"
+
+
+def _tested_row(
+    row: Measurement[Change], suite: SuiteRecord, budget: Budget, decided: dict[_Place, TestedChange]
+) -> MetricResult:
+    def with_verdict(change: Change | None, is_applying: bool) -> TestedChange | None:
+        if change is None:
+            return None
+        if row.slice:
+            # A slice gates nothing, so it is tested by itself.
+            return budget.decide(Test(row.slice, change, level=None))
+        place = _Place(row.suite, row.metric, row.category, is_applying)
+        # A lone category was not tested, and has its metric's verdict.
+        return decided.get(place) or decided[place._replace(category=None)]
+
+    tested = replace(
+        row,
+        change=with_verdict(row.change, is_applying=False),
+        applies=with_verdict(row.applies, is_applying=True),
+        classes=_collapsed_classes(row, suite, budget),
+    )
+    return cast(MetricResult, tested)
+
+
+def _collapsed_classes(
+    row: Measurement[Change], suite: SuiteRecord, budget: Budget
+) -> dict[str, TestedChange]:
+    """A class of a metric such as macro-F1 has no test of its own, only a rule for a collapse."""
+    if not row.classes or _levels_with_own_limit(suite, row.metric, has_categories=False):
+        return {}
+    collapsed = {}
+    for name, recall in row.classes.items():
+        test = Test((row.name, name), recall, level=None, collapses=("class",))
+        if budget.has_collapsed(test):
+            collapsed[name] = replace(budget.decide(test), verdict="inconclusive")
+    return collapsed

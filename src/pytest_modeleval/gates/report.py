@@ -1,13 +1,17 @@
-"""What `decide` finds in a run. Every report is written from this."""
+"""What `verdict` finds in a run. Every report is written from a `Decision`.
+
+A `Decision` has a `Report` for each baseline. A `Report` has its gates, and the rows and pools behind them.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from pytest_modeleval.analysis.changes import Change
 from pytest_modeleval.analysis.estimates import Calibration
 from pytest_modeleval.analysis.measure import Gains, Measurement
 from pytest_modeleval.analysis.pools import Member, PoolKind, pooled
+from pytest_modeleval.comparison.schema import ComparedRun, Comparison
 
 ChangeVerdict = Literal[
     "worse",
@@ -17,10 +21,15 @@ ChangeVerdict = Literal[
     "no detectable change",
     "better",
 ]
+"""The first two fail. `inconclusive` is a collapse: a very large drop on too few units to confirm it."""
+
 Verdict = Literal["pass", "fail", "incomplete", "ungated", "shard"]
+"""`fail` and `incomplete` exit with 1.
+
+An `ungated` run had no gate to decide, and a `shard` awaits its merge.
+"""
 
 WHOLE_RUN = "whole run"
-FEW_UNITS = 30
 WANTED_DROP = 0.05
 """A suite that cannot detect a drop of this size is underpowered."""
 
@@ -41,6 +50,7 @@ class TestedChange(Change):
     items_to_fail: int | None = None
     """Where it could not fail, how many items would let it. None if no number would."""
     detectable_drop: float | None = None
+    """The smallest drop that the test would usually find."""
     items_needed: int | None = None
     """To settle a large drop that is unconfirmed; else, in an underpowered test, to detect `WANTED_DROP`."""
     unsettled: bool = False
@@ -52,6 +62,7 @@ class TestedChange(Change):
 
 
 MetricResult: TypeAlias = Measurement[TestedChange]
+"""A row of the results, for a metric or one category of it, with a verdict on each change."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +81,23 @@ class PoolResult:
 
 
 @dataclass(frozen=True)
-class GateResult:
-    name: str
+class _NamedGate:
+    title: str
+    """`whole run`, `suite::metric`, or that followed by a limit."""
+    suffix: str = field(default="", kw_only=True)
+    """` vs NAME`, in a run with several baselines, unless the gate is the same against all of them."""
+    reads_baseline: bool = field(default=True, kw_only=True)
+    """False for a gate on the run alone, such as `above = 0.8`."""
+
+    @property
+    def name(self) -> str:
+        return self.title + self.suffix
+
+
+@dataclass(frozen=True)
+class GateResult(_NamedGate):
+    """A gate that passed or failed."""
+
     passed: bool
     finding: str
     examples: str = ""
@@ -82,31 +108,43 @@ class GateResult:
         return f"{self.finding} {self.examples}".rstrip()
 
 
-class Unjudged(NamedTuple):
-    """A gate that neither passed nor failed: it is advisory, had nothing to judge, or could not fail."""
+@dataclass(frozen=True)
+class SkippedGate(_NamedGate):
+    """A gate that neither passed nor failed: it is advisory, had nothing to decide, or could not fail."""
 
-    name: str
     why: str
+
+
+GateOutcome: TypeAlias = GateResult | SkippedGate
 
 
 @dataclass(frozen=True)
 class Report:
+    """The verdict against one baseline, or against none, with all that it rests on."""
+
+    comparison: Comparison = field(repr=False, compare=False)
+    """What was decided. It includes the metric `answered`."""
     verdict: Verdict
     metrics: list[MetricResult]
+    """For each metric, its overall row and then its categories'."""
     gates: list[GateResult]
-    errors: list[str] = field(default_factory=list)
+    skipped: list[SkippedGate]
+    errors: list[str]
     """The first few of each metric, and the run's own problems."""
-    unpaired: list[str] = field(default_factory=list)
+    unpaired: list[str]
     """Each `suite::metric` that has nothing in the baseline to be compared with."""
-    calibration: list[Calibration] = field(default_factory=list)
-    unjudged: list[Unjudged] = field(default_factory=list)
-    pools: list[PoolResult] = field(default_factory=list)
-    slices: list[MetricResult] = field(default_factory=list)
+    calibration: list[Calibration]
+    pools: list[PoolResult]
+    slices: list[MetricResult]
     """By the values of the suites' `slices` columns. They are never gated."""
-    gains: Mapping[tuple[str, str], Gains] = field(default_factory=dict, repr=False)
+    gains: Mapping[tuple[str, str], Gains] = field(repr=False)
     """By suite and metric, the replies that were lost or won."""
-    members: list[Member] = field(default_factory=list, repr=False)
+    members: list[Member] = field(repr=False)
     """Every pooled metric."""
+
+    @property
+    def exit_status(self) -> int:
+        return int(self.verdict in ("fail", "incomplete"))
 
     @property
     def deciding_pool(self) -> PoolResult | None:
@@ -123,20 +161,58 @@ class Report:
     @property
     def main_metric(self) -> MetricResult | None:
         """The first gated rate, else the first gated metric."""
-        rows = [row for row in self.metrics if row.category is None and row.change and not row.advisory]
-        return min(rows, key=lambda row: row.kind != "rate", default=None)
+        gated = [row for row in self.metrics if row.category is None and row.change and not row.advisory]
+        rates = [row for row in gated if row.kind == "rate"]
+        return next(iter(rates or gated), None)
 
     def overall(self) -> tuple[MetricResult | None, Change | None]:
         """The one change by which runs are ranked, and its metric if it is of only one.
 
         Unlike a pool it has every gated metric, moved or not, so that it means the same in each run.
         """
-        scoring = [member for member in self.members if not member.kind.of_guards]
+        scoring = [member for member in self.members if not member.kind.of_presence]
         if len(scoring) > 1:
             return None, pooled(scoring)
         row = self.main_metric
         return row, row.change if row else None
 
+
+@dataclass(frozen=True)
+class Decision:
+    """The verdict on a run, which must pass against each of its baselines."""
+
+    compared: ComparedRun
+    reports: list[Report]
+    """One for each baseline, in the order that they were named. With no baseline there is still one."""
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = {report.verdict for report in self.reports}
+        gravest_first: tuple[Verdict, ...] = ("incomplete", "fail", "pass", "shard", "ungated")
+        return next(verdict for verdict in gravest_first if verdict in verdicts)
+
     @property
     def exit_status(self) -> int:
-        return int(self.verdict in ("fail", "incomplete"))
+        return max(report.exit_status for report in self.reports)
+
+    @property
+    def gates(self) -> list[GateResult]:
+        """Those of all the reports. One that they share is listed once."""
+        return list(dict.fromkeys(gate for report in self.reports for gate in report.gates))
+
+    @property
+    def skipped(self) -> list[SkippedGate]:
+        return list(dict.fromkeys(gate for report in self.reports for gate in report.skipped))
+
+    @property
+    def errors(self) -> list[str]:
+        return list(dict.fromkeys(error for report in self.reports for error in report.errors))
+
+    @property
+    def leading_report(self) -> Report:
+        """The report to show first: against the first baseline that the run fails against, else the first."""
+        for report in self.reports:
+            suffix = report.comparison.suffix
+            if any(not gate.passed and gate.name.endswith(suffix) for gate in report.gates):
+                return report
+        return self.reports[0]

@@ -1,132 +1,167 @@
-"""Which gates one suite has, and whether each can be judged."""
+"""Which gates one suite has, and whether each can be decided at all.
 
-from collections.abc import Iterator, Mapping
+A suite has, in this order: each metric's default gate, if there is a baseline; each limit in its file; and
+for each *blocking* metric, such as a leaked secret, a limit of no bad outcome. A gate fails, without looking
+at any rate, if some of its replies were not scored or its judge has not been checked.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from pytest_modeleval.analysis import answered, figures
-from pytest_modeleval.analysis.allowances import allowance
-from pytest_modeleval.analysis.measure import gated_metrics
+from pytest_modeleval import figures
+from pytest_modeleval.comparison import answered
+from pytest_modeleval.comparison.allowances import allowance
+from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.errors import nearest
-from pytest_modeleval.gates.limits import gate_name, is_paired, limit_fault, limit_of
-from pytest_modeleval.gates.report import GateResult, MetricResult, Unjudged
-from pytest_modeleval.gates.rules import default_gate, limit_gate
-from pytest_modeleval.runs.schema import Run, SuiteRecord
+from pytest_modeleval.gates.default_gates import metric_gate
+from pytest_modeleval.gates.limits import fault_for_a_rate, gate_name, is_paired, limit_gate, limit_of
+from pytest_modeleval.gates.report import GateOutcome, GateResult, MetricResult, SkippedGate
+from pytest_modeleval.runs.schema import SuiteRecord, gated_metrics
 from pytest_modeleval.suites.schema import Gate
 
 
-def has_baseline(run: Run) -> bool:
-    return run.baseline is not None or run.manifest.baseline is not None
-
-
-def gates_of(name: str, suite: SuiteRecord) -> dict[str, Gate]:
-    """The suite's gates that are tests of their own, and one for each blocking metric that has no limit."""
+def limit_gates_of(name: str, suite: SuiteRecord) -> dict[str, Gate]:
+    """By name, the suite's limits, and one for each blocking metric whose block the suite has not lifted."""
     gates = {gate_name(name, gate): gate for gate in suite.gates if not gate.is_allowance}
     for metric in gated_metrics(suite):
-        record = suite.metrics[metric]
-        lifted = any(
-            record.lower_is_better in limit.caps if (limit := limit_of(gate)) else gate.advisory
-            for gate in suite.gates
-            if gate.metric == metric
-        )
-        if record.blocks and not lifted:
+        if suite.metrics[metric].blocks and not _is_block_lifted(suite, metric):
             gates[f"{name}::{metric} blocks"] = Gate(metric=metric, max_count=0)
     return gates
 
 
 def suite_gates(
-    run: Run, name: str, metrics: Mapping[tuple[str, str], list[MetricResult]]
-) -> Iterator[GateResult | Unjudged]:
-    """Each metric's default gate, then the suite's own."""
-    suite = run.manifest.suites[name]
+    comparison: Comparison, name: str, metrics: Mapping[tuple[str, str], list[MetricResult]]
+) -> Iterator[GateOutcome]:
+    """Decide every gate of one suite. `metrics` has each metric's overall row, and then its categories'."""
+    suite = comparison.run.manifest.suites[name]
     allowances = [gate for gate in suite.gates if gate.is_allowance]
     for metric in gated_metrics(suite):
-        if outcome := _default_gate(run, suite, metrics[name, metric]):
-            yield _with_reasons(outcome, *(gate for gate in allowances if gate.metric == metric))
+        if outcome := _default_gate(comparison, suite, metrics[name, metric]):
+            yield _with_reasons(outcome, [gate for gate in allowances if gate.metric == metric])
     for gate in allowances:
         if fault := _fault(suite, gate, metrics.get((name, gate.metric))):
-            yield GateResult(gate_name(name, gate), False, fault)
-    for label, gate in gates_of(name, suite).items():
-        yield _with_reasons(_own_gate(run, suite, label, gate, metrics.get((name, gate.metric))), gate)
+            yield GateResult(gate_name(name, gate), False, fault, reads_baseline=False)
+    for title, gate in limit_gates_of(name, suite).items():
+        outcome = _limit_gate(comparison, suite, title, gate, metrics.get((name, gate.metric)))
+        yield replace(_with_reasons(outcome, [gate]), reads_baseline=_needs_baseline(suite, gate))
 
 
-def _with_reasons(outcome: GateResult | Unjudged, *gates: Gate) -> GateResult | Unjudged:
+def _is_block_lifted(suite: SuiteRecord, metric: str) -> bool:
+    """A block gives way to `advisory`, and to a limit that itself bounds the bad outcomes."""
+    lower_is_better = suite.metrics[metric].lower_is_better
+    for gate in suite.gates:
+        limit = limit_of(gate)
+        caps_them = limit is not None and lower_is_better in limit.caps_bad_outcomes
+        if gate.metric == metric and (caps_them or gate.advisory):
+            return True
+    return False
+
+
+def _needs_baseline(suite: SuiteRecord, gate: Gate) -> bool:
+    record = suite.metrics.get(gate.metric)
+    return is_paired(gate) or (record is not None and record.needs_baseline)
+
+
+def _with_reasons(outcome: GateOutcome, gates: Iterable[Gate]) -> GateOutcome:
+    """Adds the reasons that the suite's author wrote for these gates."""
     reasons = "".join(f" Reason: {gate.reason.rstrip('.')}." for gate in gates if gate.reason)
-    if isinstance(outcome, Unjudged):
-        return outcome._replace(why=outcome.why + reasons)
+    if isinstance(outcome, SkippedGate):
+        return replace(outcome, why=outcome.why + reasons)
     return replace(outcome, finding=outcome.finding + reasons)
 
 
-def _default_gate(run: Run, suite: SuiteRecord, rows: list[MetricResult]) -> GateResult | Unjudged | None:
-    whole = rows[0]
-    if whole.estimate and not whole.advisory and _is_silent(run, suite, whole, whole.estimate.value):
-        text = f"Only {whole.estimate.total:.0f} of {whole.estimate.replies} replies hold an answer"
-        return GateResult(whole.name, False, f"{text}, so the suite's other figures say little.")
-    broken = whole.coverage.errors or whole.coverage.baseline_errors
-    if not (has_baseline(run) and (whole.change or whole.applies or broken)):
+def _default_gate(comparison: Comparison, suite: SuiteRecord, rows: list[MetricResult]) -> GateOutcome | None:
+    """None if the metric was not compared with anything."""
+    overall = rows[0]
+    if silence := _too_few_answers(comparison, suite, overall):
+        return silence
+    has_errors = overall.coverage.errors or overall.coverage.baseline_errors
+    if comparison.baseline is None or not (overall.change or overall.applies or has_errors):
         return None
-    if whole.advisory and allowance(run.manifest, whole.suite, whole.metric, rate=False).needs_tolerance:
-        why = "Times shift with the machine's load, so they are gated only past a tolerance."
-        return Unjudged(whole.name, f"{why} Give it one, such as relative_tolerance = 0.5.")
-    if whole.advisory:
-        limited = any(gate.metric == whole.metric for gate in gates_of(whole.suite, suite).values())
-        return Unjudged(
-            whole.name, "Its change is advisory; its limits hold." if limited else "It is advisory."
+    if overall.advisory:
+        return SkippedGate(overall.name, _why_advisory(comparison, suite, overall))
+    return _undecidable(overall.name, suite, overall, paired=True) or metric_gate(rows)
+
+
+def _why_advisory(comparison: Comparison, suite: SuiteRecord, row: MetricResult) -> str:
+    if allowance(comparison.terms, suite, row.metric, rate=False).needs_tolerance:
+        return (
+            "Times shift with the machine's load, so they are gated only past a tolerance. "
+            "Give it one, such as relative_tolerance = 0.5."
         )
-    return _cannot_judge(whole.name, suite, whole, paired=True) or default_gate(whole.name, rows)
+    if any(gate.metric == row.metric for gate in limit_gates_of(row.suite, suite).values()):
+        return "Its change is advisory; its limits hold."
+    return "It is advisory."
 
 
-def _is_silent(run: Run, suite: SuiteRecord, row: MetricResult, rate: float) -> bool:
-    """Whether `row` is the metric `answered`, and gates could pass for want of answers to judge."""
-    if suite.metrics[row.metric] is not answered.RECORD:
-        return False
-    limits = [gate for gate in gates_of(row.suite, suite).values() if not is_paired(gate)]
-    limited = {gate.metric for gate in limits}
+def _too_few_answers(comparison: Comparison, suite: SuiteRecord, row: MetricResult) -> GateResult | None:
+    """A failed gate, if `row` is the metric `answered` and other gates could pass for want of answers.
+
+    A limit on harm, such as "no leak", is passed by silence, so then half of the replies must hold an answer.
+    In any other gated suite, at least one must.
+    """
+    if suite.metrics[row.metric] is not answered.RECORD or row.estimate is None or row.advisory:
+        return None
+    limited = {gate.metric for gate in limit_gates_of(row.suite, suite).values() if not is_paired(gate)}
     if row.metric in limited:
-        return False
+        # The suite has set its own bar.
+        return None
     if any(record.lower_is_better for metric, record in suite.metrics.items() if metric in limited):
-        return rate < 0.5
-    return rate == 0 and bool(limits or has_baseline(run))
+        too_few = row.estimate.value < 0.5
+    else:
+        too_few = row.estimate.value == 0 and bool(limited or comparison.baseline)
+    if not too_few:
+        return None
+    text = f"Only {row.estimate.total:.0f} of {row.estimate.replies} replies hold an answer"
+    return GateResult(
+        row.name, False, f"{text}, so the suite's other figures say little.", reads_baseline=False
+    )
+
+
+def _limit_gate(
+    comparison: Comparison, suite: SuiteRecord, title: str, gate: Gate, rows: list[MetricResult] | None
+) -> GateOutcome:
+    limit = limit_of(gate)
+    assert limit
+    if fault := _fault(suite, gate, rows):
+        return GateResult(title, False, fault)
+    assert rows
+    if _needs_baseline(suite, gate) and comparison.baseline is None:
+        return SkippedGate(title, "There is no baseline.")
+    if failed := _undecidable(title, suite, rows[0], paired=limit.paired):
+        return failed
+    if gate in suite.gates:
+        return limit_gate(title, gate, limit, rows)
+
+    # It is a blocking metric's. Nobody asked for it, so it is no failure if the metric never applied.
+    if rows[0].estimate is None:
+        return SkippedGate(title, "The metric never applied.")
+    outcome = limit_gate(title, gate, limit, rows)
+    if isinstance(outcome, GateResult) and not outcome.passed:
+        return replace(outcome, finding=f"{outcome.finding} It blocks unless the suite gives it a limit.")
+    return outcome
 
 
 def _fault(suite: SuiteRecord, gate: Gate, rows: list[MetricResult] | None) -> str | None:
-    """What is wrong with the gate itself, as only the scores can show."""
+    """What is wrong with the gate as written, where only the scores could show it."""
     if rows is None:
         hint = nearest(gate.metric, gated_metrics(suite))
         return f"The suite has no metric {gate.metric!r} to gate. {hint}"
-    whole = rows[0]
-    is_rate = whole.kind == "rate" or (whole.share and not whole.lower_is_better)
-    return limit_fault(gate) if is_rate and whole.estimate else None
+    overall = rows[0]
+    # A count of harms out of a size may have stayed under 1 only in this run.
+    is_rate = overall.kind == "rate" or (overall.share and not overall.lower_is_better)
+    return fault_for_a_rate(gate) if is_rate and overall.estimate else None
 
 
-def _own_gate(
-    run: Run, suite: SuiteRecord, label: str, gate: Gate, rows: list[MetricResult] | None
-) -> GateResult | Unjudged:
-    limit = limit_of(gate)
-    assert limit
-    if (fault := _fault(suite, gate, rows)) or rows is None:
-        return GateResult(label, False, str(fault))
-    if (limit.paired or suite.metrics[gate.metric].needs_baseline) and not has_baseline(run):
-        return Unjudged(label, "There is no baseline.")
-    if failed := _cannot_judge(label, suite, rows[0], paired=limit.paired):
-        return failed
-    if gate in suite.gates:
-        return limit_gate(label, gate, limit, rows)
-    if rows[0].estimate is None:
-        return Unjudged(label, "The metric never applied.")
-    result = limit_gate(label, gate, limit, rows)
-    if isinstance(result, GateResult) and not result.passed:
-        return replace(result, finding=f"{result.finding} It blocks unless the suite gives it a limit.")
-    return result
-
-
-def _cannot_judge(label: str, suite: SuiteRecord, row: MetricResult, *, paired: bool) -> GateResult | None:
-    coverage = row.coverage
+def _undecidable(title: str, suite: SuiteRecord, row: MetricResult, *, paired: bool) -> GateResult | None:
+    """A failed gate, if the metric's scores are not all there or cannot be trusted."""
+    coverage, unchecked_judge = row.coverage, suite.metrics[row.metric].unchecked
     if coverage.scored < coverage.expected:
-        text = f"Not judged: {coverage.scored} of {coverage.expected} replies were scored."
+        text = f"Cannot be decided: {coverage.scored} of {coverage.expected} replies were scored."
     elif paired and coverage.baseline_errors:
-        text = f"Not judged: the baseline has {figures.count(coverage.baseline_errors, 'error')}."
-    elif (unchecked := suite.metrics[row.metric].unchecked) is not None:
-        text = unchecked
+        text = f"Cannot be decided: the baseline has {figures.count(coverage.baseline_errors, 'error')}."
+    elif unchecked_judge is not None:
+        text = unchecked_judge
     else:
         return None
-    return GateResult(label, False, text)
+    return GateResult(title, False, text)

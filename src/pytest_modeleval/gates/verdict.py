@@ -1,50 +1,98 @@
-"""From a run to its verdict. Whatever cannot be judged fails."""
+"""From a run to its verdict, as a pure function of what the run stores.
 
-from pytest_modeleval.analysis import figures
-from pytest_modeleval.analysis.answered import with_answered
-from pytest_modeleval.analysis.measure import analyse, by_metric, is_shard
+Two rules hold throughout. What cannot be decided fails, so an error never passes. And whenever the exit
+status is 1, a failed gate says why.
+
+With several baselines, the run is decided against each in turn, and must pass against all. They divide the
+budget of false alarms between them, so that naming another baseline makes a false alarm no likelier.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from pytest_modeleval import figures
+from pytest_modeleval.analysis.measure import analyse, by_metric
+from pytest_modeleval.comparison.answered import with_answered
+from pytest_modeleval.comparison.schema import BaselineRecord, ComparedRun, Comparison
 from pytest_modeleval.errors import excerpt, some
+from pytest_modeleval.gates.default_gates import whole_run_gate
 from pytest_modeleval.gates.levels import with_verdicts
-from pytest_modeleval.gates.paired_share import paired_share_gates
-from pytest_modeleval.gates.report import GateResult, MetricResult, PoolResult, Report, Unjudged, Verdict
-from pytest_modeleval.gates.rules import whole_gate
-from pytest_modeleval.gates.suite_gates import gates_of, has_baseline, suite_gates
-from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.gates.report import (
+    Decision,
+    GateOutcome,
+    GateResult,
+    MetricResult,
+    PoolResult,
+    Report,
+    SkippedGate,
+    Verdict,
+)
+from pytest_modeleval.gates.suite_gates import limit_gates_of, suite_gates
+
+LEAST_PAIRED_PERCENT = 90
+"""Of a baseline's items, how many must pair. Otherwise deleting the hard items would be a way to pass."""
+
+G = TypeVar("G", GateResult, SkippedGate)
 
 
-def decide(run: Run) -> Report:
-    """A pure function of the run. Whenever the exit status is 1, a failed gate says why."""
-    run = with_answered(run)
-    analysis = analyse(run)
-    pools, rows, slices = with_verdicts(run, analysis)
+def decide_run(compared: ComparedRun) -> Decision:
+    """Decide the run against each of its baselines, and end each gate's name with that baseline's."""
+    reports = [decide(comparison) for comparison in compared.comparisons()]
 
-    outcomes: list[GateResult | Unjudged]
-    unfinished: list[GateResult] = []
-    if run.manifest.stopped_early is not None:
-        outcomes = [_stopped(run.manifest.stopped_early, rows)]
+    # A gate on the run alone, such as `above = 0.8`, is about no baseline, and is not to fail once for each.
+    outcomes: list[set[GateOutcome]] = [{*report.gates, *report.skipped} for report in reports]
+    shared = {gate for gate in set.intersection(*outcomes) if not gate.reads_baseline}
+
+    def named(gates: Sequence[G], comparison: Comparison) -> list[G]:
+        return [gate if gate in shared else replace(gate, suffix=comparison.suffix) for gate in gates]
+
+    named_reports = []
+    for report in reports:
+        gates, skipped = named(report.gates, report.comparison), named(report.skipped, report.comparison)
+        named_reports.append(replace(report, gates=gates, skipped=skipped))
+    return Decision(compared, named_reports)
+
+
+def decide(comparison: Comparison) -> Report:
+    """Decide a run against one baseline, or against none."""
+    comparison = with_answered(comparison)
+    manifest = comparison.run.manifest
+    analysis = analyse(comparison)
+    pools, rows, slices = with_verdicts(comparison, analysis)
+
+    outcomes: list[GateOutcome] = []
+    is_incomplete = False
+    if manifest.stopped_early is not None:
+        outcomes.append(_stopped_early(manifest.stopped_early, rows))
     else:
-        unfinished = _unfinished(run, rows, analysis.errors)
-        pools = [] if unfinished else pools
-        outcomes = [*unfinished]
-        if not is_shard(run):
-            outcomes += _gates(run, pools, rows, bool(unfinished))
+        outcomes += _incomplete(comparison, rows, analysis.errors)
+        is_incomplete = bool(outcomes)
+        if is_incomplete:
+            # A pool that lacks some of its metrics would not be the whole run.
+            pools = []
+        if not manifest.is_shard:
+            outcomes += _gates(comparison, pools, rows)
+        if not (manifest.is_shard or is_incomplete):
+            outcomes += _compared_too_little(comparison, rows)
     gates = [outcome for outcome in outcomes if isinstance(outcome, GateResult)]
 
     verdict: Verdict
-    if unfinished:
+    if is_incomplete:
         verdict = "incomplete"
-    elif not gates:
-        verdict = "shard" if is_shard(run) else "ungated"
-    else:
+    elif gates:
         verdict = "pass" if all(gate.passed for gate in gates) else "fail"
+    else:
+        verdict = "shard" if manifest.is_shard else "ungated"
     return Report(
+        comparison=comparison,
         verdict=verdict,
         metrics=rows,
         gates=gates,
+        skipped=[outcome for outcome in outcomes if isinstance(outcome, SkippedGate)],
         errors=analysis.errors,
         unpaired=analysis.unpaired,
         calibration=analysis.calibration,
-        unjudged=[outcome for outcome in outcomes if isinstance(outcome, Unjudged)],
         pools=pools,
         slices=slices,
         gains=analysis.gains,
@@ -52,47 +100,108 @@ def decide(run: Run) -> Report:
     )
 
 
-def _stopped(name: str, rows: list[MetricResult]) -> GateResult:
-    done = [row.coverage for row in rows if row.category is None and f"{row.suite}::{row.metric}" == name]
-    after = f" after {done[0].scored} of {done[0].expected} replies" if done else ""
-    text = f"Stopped early{after}: far more was lost than won. Run without early stop for the rates."
-    return GateResult(name, False, text)
+def _stopped_early(name: str, rows: list[MetricResult]) -> GateResult:
+    """`name` is the gate that stopped the run, with its baseline's name if there are several."""
+    progress = ""
+    for row in rows:
+        if row.category is None and (name == row.name or name.startswith(f"{row.name} vs ")):
+            progress = f" after {row.coverage.scored} of {row.coverage.expected} replies"
+    text = f"Stopped early{progress}: far more was lost than won. Run without early stop for the rates."
+    return GateResult(name, False, text, reads_baseline=False)
 
 
-def _unfinished(run: Run, rows: list[MetricResult], errors: list[str]) -> list[GateResult]:
-    manifest, gates = run.manifest, []
-    unexplained = manifest.status == "partial" and not any(s.partial for s in manifest.suites.values())
-    if errors or unexplained or not rows or manifest.status in ("running", "incomplete"):
-        touched = [
-            f"{row.suite}::{row.metric}"
+def _incomplete(comparison: Comparison, rows: list[MetricResult], errors: list[str]) -> list[GateResult]:
+    """A failed gate if the run broke, and one for each gated suite that ran only in part."""
+    manifest, gates = comparison.run.manifest, []
+    is_partial_for_no_reason = manifest.status == "partial" and not any(
+        suite.partial for suite in manifest.suites.values()
+    )
+    if errors or not rows or manifest.status in ("running", "incomplete") or is_partial_for_no_reason:
+        with_errors = [
+            row.name
             for row in rows
             if row.category is None and (row.coverage.errors or row.coverage.baseline_errors)
         ]
-        why = "it did not finish, or its scores cannot be trusted" if rows else "it has no metric"
-        why = f"{some(touched)} had errors" if touched else why
+        if with_errors:
+            why = f"{some(with_errors)} had errors"
+        elif rows:
+            why = "it did not finish, or its scores cannot be trusted"
+        else:
+            why = "it has no metric"
         quoted = " ".join(f"{excerpt(error, 400).rstrip('.')}." for error in errors[:3])
-        gates.append(GateResult("run is incomplete", False, f"The run cannot pass: {why}.", quoted))
+        text = f"The run cannot pass: {why}."
+        gates.append(GateResult("run is incomplete", False, text, quoted, reads_baseline=False))
+
     for name, suite in sorted(manifest.suites.items()):
-        if suite.partial and not is_shard(run) and (has_baseline(run) or gates_of(name, suite)):
-            text = "Some of its tests were deselected, skipped or not reached, so its gates were not judged."
-            gates.append(GateResult(f"{name} ran only in part", False, text))
+        is_gated = comparison.baseline is not None or bool(limit_gates_of(name, suite))
+        if suite.partial and is_gated and not manifest.is_shard:
+            text = "Some of its tests were deselected, skipped or not reached, so its gates were not decided."
+            gates.append(GateResult(f"{name} ran only in part", False, text, reads_baseline=False))
     return gates
 
 
-def _gates(
-    run: Run, pools: list[PoolResult], rows: list[MetricResult], unfinished: bool
-) -> list[GateResult | Unjudged]:
-    metrics = by_metric(rows)
-    gates = [whole_gate(pools)] if pools else []
-    for name, suite in sorted(run.manifest.suites.items()):
+def _gates(comparison: Comparison, pools: list[PoolResult], rows: list[MetricResult]) -> list[GateOutcome]:
+    manifest, metrics = comparison.run.manifest, by_metric(rows)
+    gates = [whole_run_gate(pools)] if pools else []
+    for name, suite in sorted(manifest.suites.items()):
         if not suite.partial:
-            gates += suite_gates(run, name, metrics)
-    if run.manifest.failed_tests:
-        text = f"{figures.count(len(run.manifest.failed_tests), 'ordinary test')} failed beside the shards."
-        gates.append(GateResult("other tests failed", False, text, f"{some(run.manifest.failed_tests)}."))
-    if not has_baseline(run) or unfinished:
-        return gates
-    if any(row.change or (row.applies and row.applies.lost + row.applies.won) for row in rows):
-        return [*gates, *paired_share_gates(run, [own[0] for own in metrics.values() if not own[0].advisory])]
-    text = "No metric has a score for the same item in this run and its baseline."
-    return [*gates, GateResult("nothing was compared", False, text)]
+            gates += suite_gates(comparison, name, metrics)
+    if manifest.failed_tests:
+        text = f"{figures.count(len(manifest.failed_tests), 'ordinary test')} failed beside the shards."
+        listed = f"{some(manifest.failed_tests)}."
+        gates.append(GateResult("other tests failed", False, text, listed, reads_baseline=False))
+    return gates
+
+
+def _compared_too_little(comparison: Comparison, rows: list[MetricResult]) -> list[GateResult]:
+    """Failed gates where so little pairs with the baseline that a drop could go unseen."""
+    if comparison.baseline is None:
+        return []
+    if not any(row.change or (row.applies and row.applies.lost + row.applies.won) for row in rows):
+        text = "No metric has a score for the same item in this run and its baseline."
+        return [GateResult("nothing was compared", False, text)]
+
+    baseline, gates = comparison.baseline.record, []
+    gated_suites = {row.suite for row in rows if row.budget is None and not row.advisory}
+    for suite in sorted(baseline.sizes):
+        if suite in comparison.run.manifest.not_run or f"items:{suite}" in comparison.terms.vary:
+            continue
+        shortfall = _metrics_gone(comparison, baseline, suite)
+        if shortfall is None and suite in gated_suites:
+            shortfall = _items_gone(comparison, baseline, suite)
+        if shortfall:
+            way_out = f"Restore the suite or make the baseline again. To go without, vary items:{suite}."
+            text = f"{shortfall} A drop could go unseen. {way_out}"
+            gates.append(GateResult(f"{suite} pairs too few items", False, text))
+    return gates
+
+
+def _metrics_gone(comparison: Comparison, baseline: BaselineRecord, suite: str) -> str | None:
+    manifest = comparison.run.manifest
+    today = manifest.suites[suite].metrics if suite in manifest.suites else {}
+    gone = [
+        metric
+        for metric in baseline.applied.get(suite, ())
+        if metric not in today and f"{suite}::{metric}" not in manifest.not_run
+    ]
+    if not gone:
+        return None
+    size = _baselines_size(comparison, baseline, suite)
+    return f"The baseline's {size} items were scored on {some(gone)}, and none is now."
+
+
+def _items_gone(comparison: Comparison, baseline: BaselineRecord, suite: str) -> str | None:
+    size = _baselines_size(comparison, baseline, suite)
+    paired = len(comparison.run.items.get(suite, {}).keys() - set(baseline.unpaired.get(suite, ())))
+    if 100 * paired >= LEAST_PAIRED_PERCENT * size:
+        return None
+    return f"Only {paired} of the baseline's {size} items pair; it takes {LEAST_PAIRED_PERCENT}%."
+
+
+def _baselines_size(comparison: Comparison, baseline: BaselineRecord, suite: str) -> int:
+    size = baseline.sizes[suite]
+    is_stored_run = baseline.name != baseline.subject.model.name
+    if is_stored_run or size == 0:
+        return size
+    # A file of replies does not say which items it should hold, and may have been cut short.
+    return max(size, len(comparison.run.items.get(suite, ())))

@@ -2,20 +2,21 @@
 
 import argparse
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
+from pytest_modeleval.comparison.comparability import Circumstances, parse_vary
+from pytest_modeleval.comparison.compare import Folders, scored_alike
+from pytest_modeleval.comparison.pairing import Pairing
+from pytest_modeleval.comparison.schema import Terms
+from pytest_modeleval.comparison.stale_scores import Side, check_scored_alike, with_one_judges_verdicts
+from pytest_modeleval.comparison.store import load_finished_compared_run
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import read_bytes, shown, write_text
-from pytest_modeleval.gates.comparability import Comparison, parse_vary
-from pytest_modeleval.gates.pairing import Pairing
 from pytest_modeleval.history import report
 from pytest_modeleval.history.series import check_run, history
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.runs.rows import id_order
-from pytest_modeleval.runs.store import load_finished_run
-from pytest_modeleval.stored.comparing import scored_alike
-from pytest_modeleval.stored.stale import Side, check_scored_alike
-from pytest_modeleval.stored.verdicts import graded_together
 
 PLOT = Path("history.html")
 TITLE = b"<title>modeleval history</title>"
@@ -42,30 +43,32 @@ def run(args: argparse.Namespace) -> Outcome:
             "the runs are in a shell's order, not by number, which may not be oldest first. "
             f"Add --keep-order if it is, or run: {shlex.join(['modeleval', 'history', *counted])}"
         )
-    runs = {name: load_finished_run(Path(name)) for name in names}
+    stored = {name: load_finished_compared_run(Path(name)) for name in names}
+    runs, terms = {name: compared.run for name, compared in stored.items()}, Terms(vary=vary)
     options = ["--keep-order"] * args.keep_order + ["--json"] * args.json
     options += [] if args.out == PLOT else ["--out", str(args.out)]
     command = shlex.join(["modeleval", "history", *names, *options, "--vary"])
     *earlier, last = names
     edited = {
-        name: check_run(runs[name], runs[last], last, Comparison(name, vary, command)).edited
+        name: check_run(runs[name], runs[last], last, Circumstances(name, terms, command)).edited
         for name in earlier
     }
     runs |= {name: Pairing(runs[name], runs[last]).as_today() for name in earlier}
-    as_stored = runs[last]
     # Once the last run has been scored again, runs that matched it before no longer do.
     for name in earlier * 2:
         runs[name], runs[last] = scored_alike(
-            runs[name], runs[last], [name, last], vary, edited.pop(name, ())
+            runs[name], runs[last], Folders(name, last), terms, edited.pop(name, ())
         )
     way_out = (
         "In the project, score each run again, with a --modeleval-judge-revision for any judge: "
         "pytest --model RUN --modeleval-out NEW"
     )
     for name in earlier:
-        runs[name] = graded_together(runs[name], runs[last], [name, last], way_out)
+        runs[name] = with_one_judges_verdicts(
+            runs[name], replace(stored[last], run=runs[last]), [name, last], way_out
+        )
     *sides, last_side = (Side(name, runs[name].results) for name in names)
-    check_scored_alike(sides, last_side, runs[last], as_stored, way_out)
+    check_scored_alike(sides, last_side, runs[last], stored[last], way_out)
     found = history(runs)
     latest = runs[found[0].checkpoints[-1].runs[0] if found else last]
     args.out.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from math import ceil
 from pathlib import Path
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval import figures
+from pytest_modeleval.analysis import phrases
+from pytest_modeleval.comparison.schema import Comparison, Terms
 from pytest_modeleval.history.series import Band, Series
 from pytest_modeleval.reports.context import settings
 from pytest_modeleval.reports.data import JSON, estimate_data
@@ -75,15 +77,14 @@ def _table(series: Series, heading: str) -> Table:
         found, more = each.estimate, len(each.runs) - 1
         label = each.runs[0] + (f" and {figures.count(more, 'other seed')}" if more else "")
         if found:
-            table.append([label, figures.rate(found, series.share), figures.size(found, series.share)])
+            table.append([label, phrases.rate(found, series.share), phrases.size(found, series.share)])
         else:
             table.append([label, "never applied", "0"])
     return table
 
 
 def _settings(latest: Run, vary: Sequence[str]) -> list[tuple[str, str]]:
-    manifest = latest.manifest.model_copy(update={"baseline": None, "vary": tuple(vary)})
-    lines = settings(Run(manifest, latest.items, latest.results))
+    lines = settings(Comparison(latest, terms=Terms(vary=tuple(vary))))
     return [("latest" if label == "model" else label, text) for label, text in lines]
 
 

@@ -10,15 +10,15 @@ import numpy as np
 from scipy.special import stdtrit
 
 from pytest_modeleval.analysis.changes import exceeds
-from pytest_modeleval.analysis.columns import Column, Kind, Sheet
-from pytest_modeleval.analysis.counts import comparable, residuals
 from pytest_modeleval.analysis.estimates import Estimate, estimate
-from pytest_modeleval.analysis.measure import gated_metrics
+from pytest_modeleval.comparison.comparability import Circumstances, check_alike, differences
+from pytest_modeleval.comparison.pairing import Pairing
+from pytest_modeleval.comparison.schema import BaselineRecord, Terms
 from pytest_modeleval.errors import Misuse, some
-from pytest_modeleval.gates.comparability import Comparison, check_alike, differences
-from pytest_modeleval.gates.pairing import Pairing
+from pytest_modeleval.metrics.columns import Column, Kind, Sheet
+from pytest_modeleval.metrics.counts import comparable, residuals
 from pytest_modeleval.models.backend import backend_of
-from pytest_modeleval.runs.schema import BaselineRecord, Run
+from pytest_modeleval.runs.schema import Run, gated_metrics
 
 FEWEST_MOVES = 2
 MOST_MOVES = 10
@@ -66,20 +66,19 @@ class Series:
         return False if False in each else None if None in each else True
 
 
-def check_run(run: Run, latest: Run, last: str, comparison: Comparison) -> BaselineRecord:
+def check_run(run: Run, latest: Run, last: str, circumstances: Circumstances) -> BaselineRecord:
     """Raises `Misuse` unless `run` has the items of `latest`, and differs only in model, seed and `vary`."""
     pairing = Pairing(_unseeded(run), _unseeded(latest))
-    unlike = [found.what for found in differences(pairing, comparison) if found.setting == "items"]
+    unlike = [found.what for found in differences(pairing, circumstances) if found.setting == "items"]
     unlike += [f"{name}: items {some(ids)}" for name in latest.items if (ids := pairing.unpaired(name))]
     if unlike:
         raise Misuse(
-            f"{unlike[0]}: not in both {comparison.name} and {last}. "
+            f"{unlike[0]}: not in both {circumstances.baseline_name} and {last}. "
             "A history needs the same items throughout. Leave a run out, or make it again."
         )
+    vary = tuple(word for word in circumstances.terms.vary if word != "items")
     try:
-        return check_alike(
-            pairing, replace(comparison, vary=tuple(word for word in comparison.vary if word != "items"))
-        )
+        return check_alike(pairing, replace(circumstances, terms=Terms(vary=vary)))
     except Misuse as error:
         raise Misuse(f"{last}: {error}") from None
 
@@ -111,7 +110,7 @@ def _same_but_for_seed(one: Run, other: Run) -> bool:
         return model.hash or model.name, model.revision, subject.system_prompt, subject.pipeline
 
     return tested(one) == tested(other) and not any(
-        differences(Pairing(_unseeded(one), _unseeded(other)), Comparison(""))
+        differences(Pairing(_unseeded(one), _unseeded(other)), Circumstances(""))
     )
 
 
@@ -144,7 +143,7 @@ def _draws(runs: Sequence[Run], suite: str, metric: str) -> Column:
         decoding = run.manifest.suites[suite].decoding
         sampled = decoding.temperature and backend_of(run.manifest.subject.model).settings_known
         distinct.setdefault(decoding.seed if sampled else None, run)
-    columns = [Sheet(run, suite).column(run.results, metric, gaps=False) for run in distinct.values()]
+    columns = [Sheet(run, suite).column(run.results, metric, allow_gaps=False) for run in distinct.values()]
     cells: dict[str, Any] = {
         name: np.hstack([getattr(column, name) for column in columns])
         for name in ("values", "sizes", "scored", "broken", "unread")

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.saving import save_new_run
 from pytest_modeleval.files import shown
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> Outcome:
     imported, left_out = import_run(args.logs, _lower_is_better(args))
     manifest = imported.manifest
     folder = args.out or new_folder(manifest.subject.model.name)
-    save_new_run(imported, folder)
+    save_new_run(ComparedRun(imported), folder)
 
     lines, suites = [], {}
     for name, suite in manifest.suites.items():

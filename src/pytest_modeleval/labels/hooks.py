@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.evaluation.plan import Plan
-from pytest_modeleval.runs.schema import Run, SuiteRecord
+from pytest_modeleval.runs.schema import SuiteRecord
 from pytest_modeleval.scorers.declare import traits_named
 
 
@@ -15,14 +16,14 @@ def check(plan: Plan) -> None:
         read_labels(FOLDER)
 
 
-def amend(run: Run) -> Run:
+def amend(compared: ComparedRun) -> ComparedRun:
     """The run with today's labels brought to bear on it."""
-    if not _take_labels(run.manifest.suites.values()):
-        return run
+    if not _take_labels(compared.run.manifest.suites.values()):
+        return compared
     from pytest_modeleval.labels.judged import with_labels
     from pytest_modeleval.labels.store import FOLDER
 
-    return with_labels(run, FOLDER)
+    return with_labels(compared, FOLDER)
 
 
 def _take_labels(suites: Iterable[SuiteRecord]) -> bool:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_modeleval.analysis import figures
-from pytest_modeleval.analysis.columns import unit_of
+from pytest_modeleval import figures
 from pytest_modeleval.errors import brief, excerpt
 from pytest_modeleval.records import Item
 from pytest_modeleval.reports.tables import aligned
+from pytest_modeleval.runs.identity import unit_of
 from pytest_modeleval.stats import agreement as stats
 from pytest_modeleval.stats.agreement import Confusion, Figure
 

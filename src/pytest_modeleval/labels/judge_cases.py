@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.labels.store import Line, Verdict, item_hash, reply_hash, short_hash
 from pytest_modeleval.records import Item, Key, Reply, Score, column_name
+from pytest_modeleval.runs.identity import judge_identity
 from pytest_modeleval.runs.schema import MetricRecord, Results, Run
 from pytest_modeleval.scorers.judges.asking import PROMPT_TAG
 from pytest_modeleval.scorers.judges.rubric import shown_context
@@ -41,12 +43,17 @@ class JudgedReply(NamedTuple):
 
 @dataclass(frozen=True)
 class JudgedMetric:
-    run: Run
+    compared: ComparedRun
     suite: str
     metric: str
 
     def __str__(self) -> str:
         return f"{self.suite}::{self.metric}"
+
+    @cached_property
+    def run(self) -> Run:
+        """If the metric reads a baseline's reply, its scores are those against the first baseline."""
+        return self.compared.comparisons()[0].run
 
     @property
     def record(self) -> MetricRecord:
@@ -66,8 +73,7 @@ class JudgedMetric:
         # Other scorers keep their prompt in their code.
         ours = record.scorer in SCORERS.ours and PROMPT_TAG in (record.tools or "")
         prompt = record.tools if ours else record.fingerprint
-        template = model.tokenizer and model.tokenizer.probe
-        return short_hash(model.hash or model.name, model.revision, model.quantization, template, prompt)
+        return short_hash(*judge_identity(model), prompt)
 
     @cached_property
     def item_hashes(self) -> dict[str, str]:
@@ -97,10 +103,15 @@ class JudgedMetric:
             # The score has this error, and a rater may still label the reply.
             return ""
 
-    def cases(self, results: Results | None) -> list[JudgedReply]:
+    def baselines_cases(self) -> list[JudgedReply]:
+        """Those of every baseline's replies, and the run's own as scored against further baselines."""
+        all_results = [baseline.results for baseline in self.compared.baselines]
+        if self.record.needs_baseline:
+            all_results += [comparison.run.results for comparison in self.compared.comparisons()[1:]]
+        return [case for results in all_results for case in self.cases(results)]
+
+    def cases(self, results: Results) -> list[JudgedReply]:
         """The replies that the metric applies to, with or without a verdict."""
-        if results is None:
-            return []
         hashes, found = self.item_hashes, []
         for key, reply in results.replies.items():
             if key.suite != self.suite or key.id not in hashes or reply.error is not None:
@@ -140,10 +151,9 @@ class JudgedMetric:
         return {name: lead > 0 if lead else None for name, lead in leads.items()}
 
 
-def judged_metrics(run: Run) -> list[JudgedMetric]:
+def judged_metrics(compared: ComparedRun) -> list[JudgedMetric]:
     return [
-        JudgedMetric(run, suite, metric)
-        for suite, record in run.manifest.suites.items()
-        for metric, found in record.metrics.items()
-        if found.judge is not None
+        JudgedMetric(compared, suite, metric)
+        for suite, metric, record in compared.run.manifest.metrics()
+        if record.judge is not None
     ]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from shlex import quote
 from typing import Any
 
-from pytest_modeleval.analysis.figures import count
 from pytest_modeleval.errors import excerpt
+from pytest_modeleval.figures import count
 from pytest_modeleval.labels import judge_agreement as agreement
 from pytest_modeleval.labels.judge_agreement import Agreement, Pair, kappa_text, rate_data, rate_text, word
 from pytest_modeleval.labels.judge_cases import JudgedMetric, JudgedReply, ReplyName
@@ -50,7 +50,7 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> J
         cause = "The judge cannot be checked: it gives numbers, and labels are yes or no. "
         return JudgeCheck([], None, None, None, cause + "Make the scorer give true or false.", [])
     own = metric.cases(metric.run.results)
-    cases = own + metric.cases(metric.run.baseline)
+    cases = own + metric.baselines_cases()
     labels = metric.human_labels(lines)
     items = metric.item_hashes
     part = len(items) < metric.run.manifest.suites[metric.suite].size

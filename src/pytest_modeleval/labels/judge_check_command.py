@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 from shlex import quote
 
-from pytest_modeleval.analysis.figures import count
+from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, nearest
+from pytest_modeleval.figures import count
 from pytest_modeleval.files import shown
 from pytest_modeleval.labels import judge_agreement, judge_check
 from pytest_modeleval.labels.judge_cases import JudgedMetric, judged_metrics
@@ -13,7 +14,6 @@ from pytest_modeleval.labels.judge_columns import line_up, read_column
 from pytest_modeleval.labels.store import FOLDER, read_labels
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.outcome import Outcome
-from pytest_modeleval.runs.store import load_run
 
 _LEFT_OUT = {
     "unpaired": "with no partner in the other file",
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> Outcome:
         return _columns(args)
     if args.on or args.by_position or args.yes or (":" in args.first and not Path(args.first).exists()):
         raise Misuse("One column was given, and it takes two. Write FILE:COLUMN FILE:COLUMN, or a run alone.")
-    metrics = judged_metrics(load_run(Path(args.first)))
+    metrics = judged_metrics(load_compared_run(Path(args.first)))
     if not metrics:
         raise Misuse(f"{shown(args.first)}: has no judged metric. Name a run made with --modeleval-judge.")
     chosen = [metric for metric in metrics if args.metric in (None, metric.metric, str(metric))]

@@ -22,7 +22,7 @@ def verdicts_today(metric: JudgedMetric) -> dict[ReplyName, bool]:
     """This run's verdicts, if its judge is of a kind that can change. They supersede a sample's."""
     if not (metric.record.judge and backend_of(metric.record.judge).weights_change_unseen):
         return {}
-    cases = metric.cases(metric.run.baseline) + metric.cases(metric.run.results)
+    cases = metric.baselines_cases() + metric.cases(metric.run.results)
     return {case.name: case.verdict for case in cases if case.verdict is not None}
 
 
@@ -30,9 +30,9 @@ def has_changed(metric: JudgedMetric, drawn: Sequence[Drawn], today: Mapping[Rep
     """Whether the judge now leans otherwise than on the `drawn` replies, or than on the baseline's."""
     # By reply, so that trials with the same words count once. The value is today's verdict.
     flips = {name_of(one): not one.verdict for one in drawn if today.get(name_of(one)) == (not one.verdict)}
-    if baseline := metric.run.baseline:
-        for case in metric.cases(baseline):
-            score = baseline.scores.get(case.key, {}).get(metric.metric)
+    for baseline in metric.compared.baselines:
+        for case in metric.cases(baseline.results):
+            score = baseline.results.scores.get(case.key, {}).get(metric.metric)
             if score is not None and score.overturned and case.name in today:
                 flips[case.name] = bool(case.verdict)
     to_yes = sum(flips.values())

@@ -15,7 +15,7 @@ def draw(metric: JudgedMetric, count: int | None, seed: int) -> tuple[list[Judge
     Each verdict gets half of `count` where it can, with one reply of each category before any second.
     With no `count`, it takes every reply, the baseline's too, and those that have no verdict.
     """
-    found = metric.cases(metric.run.baseline if count is None else None) + metric.cases(metric.run.results)
+    found = (metric.baselines_cases() if count is None else []) + metric.cases(metric.run.results)
     # Of equal replies, one with a verdict speaks for the rest.
     cases = {case.name: case for case in sorted(found, key=lambda case: case.verdict is not None)}
     strata: dict[tuple[str | None, bool], list[JudgedReply]] = defaultdict(list)
@@ -70,7 +70,7 @@ def samples_of(metric: JudgedMetric, lines: Iterable[Line]) -> list[ReviewSample
     A hash of code by its bytes cannot be made again, so such a sample counts if today's verdicts repeat it.
     """
     wanted = (metric.suite, metric.rubric)
-    cases = metric.cases(metric.run.baseline) + metric.cases(metric.run.results)
+    cases = metric.baselines_cases() + metric.cases(metric.run.results)
     verdicts = {case.name: case.verdict for case in cases}
 
     def is_repeated(sample: ReviewSample) -> bool:

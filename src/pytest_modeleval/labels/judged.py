@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from pytest_modeleval.analysis.figures import count
+from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.errors import brief, some
+from pytest_modeleval.figures import count
 from pytest_modeleval.labels.judge_agreement import word
 from pytest_modeleval.labels.judge_cases import JudgedMetric, ReplyName, judged_metrics
 from pytest_modeleval.labels.judge_check import check
 from pytest_modeleval.labels.store import Line, Marks, item_hash, read_labels, reply_hash
 from pytest_modeleval.records import Score
-from pytest_modeleval.runs.schema import Results, Run
+from pytest_modeleval.runs.schema import Results, Run, with_metrics
 from pytest_modeleval.scorers.declare import traits_named
 
 
@@ -26,25 +28,20 @@ def marked_metrics(run: Run) -> list[tuple[str, str]]:
     ]
 
 
-def with_labels(run: Run, labels: Path) -> Run:
+def with_labels(compared: ComparedRun, labels: Path) -> ComparedRun:
     """The run with each judged metric's `unchecked` or `note`, and with labels as scores where they cover it.
 
     Only the judge's verdicts and today's labels count, so a stored result may be passed again.
     """
-    judged, marked = judged_metrics(run), marked_metrics(run)
     lines = read_labels(labels)
-    for metric in judged:
+    for metric in judged_metrics(compared):
         found = check(metric, lines)
-        run = replace(
-            run,
-            results=_rescored(run.results, metric, found.stand_ins),
-            baseline=run.baseline and _rescored(run.baseline, metric, found.stand_ins),
-        )
+        compared = compared.map_results(partial(_rescored, metric=metric, labels=found.stand_ins))
         unchecked, note = (None, found.summary) if found.can_gate else (found.summary, None)
-        run = _noted(run, metric.suite, metric.metric, unchecked=unchecked, note=note)
-    for suite, name in marked:
-        run = _noted(run, suite, name, note=marks_note(run, suite, lines))
-    return run
+        compared = _noted(compared, metric.suite, metric.metric, unchecked=unchecked, note=note)
+    for suite, name in marked_metrics(compared.run):
+        compared = _noted(compared, suite, name, note=marks_note(compared.run, suite, lines))
+    return compared
 
 
 def marks_note(run: Run, suite: str, lines: Sequence[Line]) -> str | None:
@@ -86,15 +83,15 @@ def _rescored(results: Results, metric: JudgedMetric, labels: dict[ReplyName, bo
     scores = dict(results.scores)
     for case in metric.cases(results):
         own = scores.get(case.key, {})
+        if metric.metric not in own:
+            continue
         if labels is not None:
             scores[case.key] = own | {metric.metric: _stand_in(labels[case.name], case.verdict)}
-        elif metric.metric in own:
+        else:
             scores[case.key] = own | {metric.metric: own[metric.metric].unlabelled()}
     return replace(results, scores=scores)
 
 
-def _noted(run: Run, suite: str, metric: str, **fields: str | None) -> Run:
-    record = run.manifest.suites[suite]
-    metrics = record.metrics | {metric: record.metrics[metric].model_copy(update=fields)}
-    suites = run.manifest.suites | {suite: record.model_copy(update={"metrics": metrics})}
-    return replace(run, manifest=run.manifest.model_copy(update={"suites": suites}))
+def _noted(compared: ComparedRun, suite: str, metric: str, **fields: str | None) -> ComparedRun:
+    record = compared.run.manifest.suites[suite].metrics[metric].model_copy(update=fields)
+    return replace(compared, run=with_metrics(compared.run, suite, {metric: record}))

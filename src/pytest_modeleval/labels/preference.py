@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from pytest_modeleval.analysis.figures import count, p_is, p_value
 from pytest_modeleval.errors import Misuse
+from pytest_modeleval.figures import count, p_is, p_value
 from pytest_modeleval.labels import judge_agreement as agreement
 from pytest_modeleval.labels.judge_agreement import Pair, kappa_data, kappa_text, rate_data, rate_text
 from pytest_modeleval.labels.store import Line, Preference, item_hash, reply_hash, short_hash

@@ -27,6 +27,7 @@ from pydantic import (
 from pytest_modeleval.errors import Misuse, brief
 from pytest_modeleval.files import read_text, shown
 from pytest_modeleval.records import Item, Reply, Schema, digest
+from pytest_modeleval.runs.identity import wording
 
 FOLDER = Path("labels")
 FORMAT = 1
@@ -41,7 +42,7 @@ def short_hash(*values: object) -> str:
 
 
 def item_hash(item: Item, *more: object) -> str:
-    return short_hash(item.system, item.prompt, item.turns, item.choices, *more)
+    return short_hash(*wording(item), *more)
 
 
 def reply_hash(reply: Reply) -> str:

@@ -17,7 +17,7 @@ OWN_SHORT_NAMES = pytest.StashKey[list[str]]()
 """Those of `SHORT` that are ours in this run, and not another plugin's."""
 OPTIONS: dict[str, tuple[str | None, type, str]] = {
     "model": ("X", str, "a checkpoint, adapter, hub id, URL#name, py:module:function, stored run or .jsonl"),
-    "baseline": ("X", str, "a stored run, anything that --model takes, or none"),
+    "baseline": ("X", str, "a stored run, anything that --model takes, or none; repeat it for several"),
     "out": ("DIR", str, "where the run is stored (default: runs/TIME-MODEL)"),
     "system": ("FILE", str, "a system prompt, as part of the thing under test"),
     "pipeline": ("F", str, "module:function around the model, or none to turn the suites' off"),
@@ -79,7 +79,11 @@ def typed_options(config: pytest.Config) -> dict[str, Any]:
     """The options that the command line gives, by the fields of `Options`."""
     names = (name.replace("-", "_") for name in OPTIONS)
     values = {name: getattr(config.option, f"modeleval_{name}") for name in names}
-    return {name: value for name, value in values.items() if value is not None and value is not False}
+    typed = {name: value for name, value in values.items() if value is not None and value is not False}
+    if "baseline" in typed:
+        # pytest keeps only the last. `repeats.py` finds the others.
+        typed["baseline"] = (typed["baseline"],)
+    return typed
 
 
 def project_start(config: pytest.Config) -> Path:

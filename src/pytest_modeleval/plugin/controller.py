@@ -14,9 +14,10 @@ import pytest
 
 from pytest_modeleval.errors import Misuse, describe, some
 from pytest_modeleval.evaluation.options import Options
-from pytest_modeleval.evaluation.plan import Delivery, Plan, Scored
+from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.running import Evaluation, FinishedRun
 from pytest_modeleval.evaluation.saving import REPORT
+from pytest_modeleval.evaluation.trials import Delivery, Scored
 from pytest_modeleval.files import shown
 from pytest_modeleval.plugin.collection import conftests
 from pytest_modeleval.plugin.link import CHANNEL, serve
@@ -41,6 +42,8 @@ class Controller:
         """`defaulted` names the options that `[tool.modeleval]` gave. `fault` refuses any eval item."""
         self._config, self._options, self._fault = config, options, fault
         used = {name.replace("_", "-"): getattr(options, name) for name in defaulted}
+        if "baseline" in used:
+            used["baseline"] = " and ".join(options.baseline)
         # An endpoint's address may hold a key.
         self._defaults = {n: n if "://" in str(v) else f"{n} = {v}" for n, v in used.items() if v}
         command = shlex.join(["pytest", *config.invocation_params.args])
@@ -96,7 +99,7 @@ class Controller:
             self._one_item = len({case.key[:2] for case in plan.cases}) == 1
         except Misuse as error:
             self._refusal = str(error)
-            if "baseline" in self._defaults and f"{self._options.baseline}" in self._refusal:
+            if "baseline" in self._defaults and any(name in str(error) for name in self._options.baseline):
                 self._refusal += "\nThe baseline is from [tool.modeleval]. --baseline none turns it off."
         except Exception:
             # A worker is waiting for the answer, so this thread must not just die.
@@ -152,14 +155,15 @@ class Controller:
 
     def _conclude(self, session: pytest.Session, cut_short: bool) -> None:
         self._finished = self._evaluation.finish(cut_short)
-        report, suites = self._finished.report, self._finished.run.manifest.suites.values()
+        decision = self._finished.decision
+        suites = decision.compared.run.manifest.suites.values()
         if self._one_item and not self._options.out and any(suite.partial for suite in suites):
             self._discard(self._finished)
-        session.testscollected += len(report.gates) + len(report.unjudged)
-        for gate in report.gates:
+        session.testscollected += len(decision.gates) + len(decision.skipped)
+        for gate in decision.gates:
             self._report_gate(gate.name, "passed" if gate.passed else "failed", gate.reason)
-        for name, why in report.unjudged:
-            self._report_gate(name, "skipped", why)
+        for skipped in decision.skipped:
+            self._report_gate(skipped.name, "skipped", skipped.why)
 
     def _discard(self, finished: FinishedRun) -> None:
         """Leave no folder behind a look at one item."""
@@ -173,9 +177,9 @@ class Controller:
         """Whether replies or a judge's verdicts are missing. Asking again mends no other score."""
         if not self._finished:
             return True
-        run = self._finished.run
-        sides = list(filter(None, (run.results, run.baseline)))
-        judged = {(n, m) for n, s in run.manifest.suites.items() for m, r in s.metrics.items() if r.judged}
+        compared = self._finished.decision.compared
+        run, sides = compared.run, list(compared.all_results())
+        judged = {(suite, name) for suite, name, record in run.manifest.metrics() if record.judged}
         return run.manifest.status == "incomplete" and (
             bool(self._evaluation.problems or not self._finished.folder)
             or any(reply.error for side in sides for reply in side.replies.values())
@@ -201,14 +205,14 @@ class Controller:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """A failed verdict fails, whatever other plugins did to its reports. An empty shard passes."""
         unfailed = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        if self._finished and unfailed and (self._finished.report.exit_status or self._options.shard):
-            session.exitstatus = self._finished.report.exit_status
+        if self._finished and unfailed and (self._finished.decision.exit_status or self._options.shard):
+            session.exitstatus = self._finished.decision.exit_status
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         if self._finished:
             terminalreporter.section("modeleval")
             finished, verbose = self._finished, self._config.option.verbose > 0
-            for line in summary(finished.run, finished.report, verbose=verbose, folder=finished.folder):
+            for line in summary(finished.decision, verbose=verbose, folder=finished.folder):
                 terminalreporter.write_line(line)
             if self._finished.folder:
                 terminalreporter.write_line(plain(f"report: {shown(self._finished.folder / REPORT)}"))

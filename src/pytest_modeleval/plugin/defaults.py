@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from pytest_modeleval.errors import Misuse, brief
-from pytest_modeleval.evaluation.options import OFF, project_defaults, without_none
+from pytest_modeleval.evaluation.options import OFF, is_off, project_defaults, without_none
 from pytest_modeleval.evaluation.project import project_folder
 from pytest_modeleval.evaluation.sources import is_stored
 from pytest_modeleval.files import shown
@@ -94,7 +94,7 @@ class ProjectDefaults:
         if "baseline" in self.values or "baseline" in self._typed:
             return
         outer = self._outer
-        if self._project.is_relative_to(outer) and project_defaults(outer).get("baseline", OFF) != OFF:
+        if self._project.is_relative_to(outer) and not is_off(project_defaults(outer).get("baseline", OFF)):
             raise Misuse(
                 f"{shown(self._project / 'pyproject.toml')}: its [tool.modeleval] names no baseline, and "
                 f"it replaces the table in {shown(outer / 'pyproject.toml')}, which does. "
@@ -108,4 +108,6 @@ def _setting(key: str, value: Any) -> str:
     if "://" in str(value):
         # An endpoint's address may hold a key.
         return f"an endpoint as {key}"
+    if isinstance(value, tuple):
+        value = value[0] if len(value) == 1 else list(value)
     return f"{key} = {brief(value)}"

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
-from pytest_modeleval.evaluation.plan import Delivery, Plan
+from pytest_modeleval.evaluation.plan import Plan
+from pytest_modeleval.evaluation.trials import Delivery
 from pytest_modeleval.records import Key
 
 CHANNEL = "modeleval_channel"

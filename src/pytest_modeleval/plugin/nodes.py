@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_modeleval.evaluation.plan import Answered, Case, Delivery
-from pytest_modeleval.evaluation.scoring import SuiteScoring, score_reply
-from pytest_modeleval.records import Item, Key, Score
+from pytest_modeleval.evaluation.plan import Case
+from pytest_modeleval.evaluation.scoring import SuiteScoring
+from pytest_modeleval.evaluation.trials import Delivery, score_trial
+from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.reports.escape import plain
 
 
@@ -18,7 +18,7 @@ from pytest_modeleval.reports.escape import plain
 class Attempt:
     """The scoring of one reply, as it goes on."""
 
-    answered: Answered
+    reply: Reply
     scores: dict[str, Score] = field(default_factory=dict)
     recorded: dict[str, bool] = field(default_factory=dict)
     began: bool = False
@@ -33,7 +33,10 @@ class Eval:
     case: Case
     delivery: Delivery | None = None
     attempt: Attempt | None = None
-    baseline: Attempt | None = None
+    """On the reply that the test is scoring now: each baseline's in turn, and last the candidate's."""
+    baselines: dict[str, Attempt] = field(default_factory=dict)
+    relative: dict[str, dict[str, Score]] = field(default_factory=dict)
+    """By each baseline's name, the candidate's scores against it."""
 
     @property
     def item(self) -> Item:
@@ -62,22 +65,22 @@ class SuiteItem(pytest.Item):
         found = self.stash[EVAL]
         assert found.attempt
         assert found.delivery
-        metrics, now = found.scoring.metrics.values(), found.attempt.answered
-        budgets = found.scoring.suite.spec.budgets
-        before = found.delivery.baseline
-        score = partial(score_reply, metrics, found.item, baseline=before.reply if before else None)
-        found.attempt.scores = score(now.reply, now.scores, budgets=budgets)
-        if before:
-            found.baseline = Attempt(before, score(before.reply, before.scores))
-        records = found.scoring.records
-        sides = (("", found.attempt), ("the baseline's ", found.baseline))
-        errors = [
-            f"{side}{name}: {score.error}"
-            for side, attempt in sides
-            for name, score in (attempt.scores if attempt else {}).items()
-            # A label may yet stand in for a judge's verdict. If none does, the run is incomplete.
-            if score.error and not (name in records and records[name].judged)
-        ]
+        scoring = found.scoring
+        budgets = scoring.suite.spec.budgets
+        scores = score_trial(scoring.metrics.values(), found.item, found.delivery, budgets=budgets)
+        found.attempt.scores, found.relative = scores.own, scores.relative
+        for name, reply in found.delivery.baselines.items():
+            found.baselines[name] = Attempt(reply, scores.baselines[name])
+
+        sides = [("", scores.own), *(("", relative) for relative in scores.relative.values())]
+        sides += [("the baseline's ", theirs) for theirs in scores.baselines.values()]
+        errors = []
+        for whose, by_metric in sides:
+            for name, score in by_metric.items():
+                # A label may yet stand in for a judge's verdict. If none does, the run is incomplete.
+                is_judged = name in scoring.records and scoring.records[name].judged
+                if score.error and not is_judged:
+                    errors.append(f"{whose}{name}: {score.error}")
         if errors:
             pytest.fail(plain(errors[0]), pytrace=False)
 

@@ -1,8 +1,10 @@
-"""Refuses an option that is given twice with different values, where argparse would keep only the last.
+"""Finds every value of an option that is given several times, where argparse would keep only the last.
+
+`--baseline` then has them all. Any other option is refused unless its values agree.
 
 pytest reads its arguments from three places. The command line overrides `PYTEST_ADDOPTS`, which overrides
 the ini file's `addopts`. That is how defaults are meant to be replaced, so only the values in the strongest
-place that names an option must agree.
+place that names an option count.
 """
 
 import argparse
@@ -13,12 +15,12 @@ from typing import Any
 
 import pytest
 
-from pytest_modeleval.evaluation.options import one_value
+from pytest_modeleval.evaluation.options import baseline_list, one_value
 from pytest_modeleval.plugin.arguments import OPTIONS, OWN_SHORT_NAMES, PREFIX
 
 
 def settle_repeats(config: pytest.Config) -> dict[str, Any]:
-    """The one value of each option that is repeated, by the fields of `Options`. Raises `Misuse`."""
+    """The value of each option that is repeated, by the fields of `Options`. Raises `Misuse`."""
     weakest_first = (
         config.getini("addopts"),
         shlex.split(os.environ.get("PYTEST_ADDOPTS", "")),
@@ -29,11 +31,12 @@ def settle_repeats(config: pytest.Config) -> dict[str, Any]:
     for words in weakest_first:
         given |= _all_values(words, short_names)
 
-    settled = {}
+    settled: dict[str, Any] = {}
     for name, values in given.items():
         if len(values) > 1:
             flag = f"--{name}" if name in short_names else PREFIX + name
-            settled[name.replace("-", "_")] = one_value(flag, values)
+            value = baseline_list(values, flag) if name == "baseline" else one_value(flag, values)
+            settled[name.replace("-", "_")] = value
     return settled
 
 

@@ -1,4 +1,4 @@
-"""A pytest plugin that scores stored replies for `stored/project_code.py`, which alone loads it.
+"""A pytest plugin that scores stored replies for `comparison/project_code.py`, which alone loads it.
 
 Each suite gets the stored run's items in place of its own, and its Python tests run on the stored replies
 as they would on a model's. No other test runs, no model or judge is opened, and no run is stored.
@@ -12,16 +12,17 @@ from typing import Any
 
 import pytest
 
+from pytest_modeleval.comparison.project_code import OPTION, Answer, Job, answer_file, sampled
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.evaluation.metrics import Metric
-from pytest_modeleval.evaluation.plan import Answered, Delivery, Plan, Scored
+from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.scoring import SuiteScoring
+from pytest_modeleval.evaluation.trials import Delivery, Scored
+from pytest_modeleval.metrics.metric import Metric
 from pytest_modeleval.plugin.collection import COLLECTION, Collection, conftests
 from pytest_modeleval.plugin.nodes import EVAL
 from pytest_modeleval.plugin.runner import SCORES, Runner
 from pytest_modeleval.records import Key, Score
 from pytest_modeleval.scorers.registry import Registry
-from pytest_modeleval.stored.project_code import OPTION, Answer, Job, answer_file, sampled
 from pytest_modeleval.suites.load import Suite
 
 TURNED_OFF: dict[str, Any] = {
@@ -91,14 +92,14 @@ class Rescoring(Collection):
         return True
 
     def deliver(self, key: Key) -> Delivery:
-        return Delivery(key, Answered(self._job.replies[key]), None)
+        return Delivery(key, self._job.replies[key])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if scores := vars(report).pop(SCORES, None):
             scored = Scored.from_json(scores)
             own = self._scores.setdefault(scored.case.key, {})
             # As in a run, the first outcome stands under a rerun plugin.
-            for name, score in scored.scores.items():
+            for name, score in scored.scores.own.items():
                 own.setdefault(name, score)
 
     @pytest.hookimpl(wrapper=True)

@@ -7,8 +7,9 @@ from typing import Any
 import pytest
 
 from pytest_modeleval.errors import Misuse, describe
-from pytest_modeleval.evaluation.plan import Plan, Scored
+from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.scoring import check_metric_name
+from pytest_modeleval.evaluation.trials import Scored, TrialScores
 from pytest_modeleval.plugin.collection import Collection
 from pytest_modeleval.plugin.link import Link
 from pytest_modeleval.plugin.nodes import EVAL, Attempt, Eval
@@ -53,18 +54,20 @@ class Runner:
             item.session.shouldfail = plain(delivery)
             return (yield)
         found.delivery = delivery
-        if delivery.baseline and found.case.test:
-            found.attempt = found.baseline = Attempt(delivery.baseline)
-            self._on_baseline = True
-            try:
-                item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
-            finally:
-                self._on_baseline = False
-        found.attempt = Attempt(delivery.candidate)
+        if found.case.test:
+            for name, reply in delivery.baselines.items():
+                found.attempt = found.baselines[name] = Attempt(reply)
+                self._on_baseline = True
+                try:
+                    item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
+                finally:
+                    self._on_baseline = False
+        found.attempt = Attempt(delivery.reply)
         try:
             return (yield)
         finally:
-            found.delivery = found.attempt = found.baseline = None
+            found.delivery = found.attempt = None
+            found.baselines, found.relative = {}, {}
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_runtest_protocol")
     def pytest_runtest_protocol_unreported(
@@ -80,7 +83,7 @@ class Runner:
         found = item.stash.get(EVAL, None)
         if found and found.attempt:
             found.attempt.began = True
-            if found.case.test and (error := found.attempt.answered.reply.error):
+            if found.case.test and (error := found.attempt.reply.error):
                 pytest.fail(plain(f"no reply: {error}"), pytrace=False)
 
     @pytest.hookimpl(wrapper=True)
@@ -94,8 +97,9 @@ class Runner:
             yield
         finally:
             item.obj = test
-        if found.baseline and found.baseline.error and not self._on_baseline:
-            pytest.fail(plain(f"on the baseline's reply: {found.baseline.error}"), pytrace=False)
+        errors = [attempt.error for attempt in found.baselines.values() if attempt.error]
+        if errors and not self._on_baseline:
+            pytest.fail(plain(f"on the baseline's reply: {errors[0]}"), pytrace=False)
         return None
 
     @pytest.hookimpl(wrapper=True)
@@ -111,14 +115,14 @@ class Runner:
         if call.excinfo and attempt.began:
             self._note(found, attempt, call.excinfo.value)
         if call.when == "call" and report.passed and found.case.test in (None, *attempt.scores):
-            good = found.scoring.is_good(attempt.scores, attempt.recorded)
-            outcome = {True: "right", False: "wrong", None: "does not apply"}[good]
-            setattr(report, OUTCOME, "unjudged" if any(s.error for s in attempt.scores.values()) else outcome)
+            setattr(report, OUTCOME, _outcome(found, attempt))
         if call.when == "teardown" and not self._on_baseline:
-            before = found.baseline
-            recorded = (before.recorded if before else {}) | attempt.recorded
-            scored = Scored(found.case, _final(found, attempt), _final(found, before), recorded)
-            setattr(report, SCORES, scored.to_json())
+            recorded: dict[str, bool] = {}
+            for one in (*found.baselines.values(), attempt):
+                recorded |= one.recorded
+            baselines = {name: _final(found, theirs) for name, theirs in found.baselines.items()}
+            scores = TrialScores(_final(found, attempt), baselines, found.relative)
+            setattr(report, SCORES, Scored(found.case, scores, recorded).to_json())
         return report
 
     def _note(self, found: Eval, attempt: Attempt, error: BaseException) -> None:
@@ -136,7 +140,7 @@ class Runner:
     @pytest.fixture
     def reply(self, request: pytest.FixtureRequest) -> Reply:
         """The model's reply to the item."""
-        return deepcopy(_current(request)[1].answered.reply)
+        return deepcopy(_current(request)[1].reply)
 
     @pytest.fixture
     def record(self, request: pytest.FixtureRequest) -> Callable[..., None]:
@@ -177,9 +181,21 @@ def _current(request: pytest.FixtureRequest) -> tuple[Eval, Attempt]:
     return found, found.attempt
 
 
-def _final(found: Eval, attempt: Attempt | None) -> dict[str, Score]:
-    if attempt is None:
-        return {}
+def _outcome(found: Eval, attempt: Attempt) -> str:
+    """The word for the candidate's reply in pytest's progress line.
+
+    It is wrong if so against any baseline.
+    """
+    views = [attempt.scores | relative for relative in found.relative.values()] or [attempt.scores]
+    if any(score.error for scores in views for score in scores.values()):
+        return "unjudged"
+    is_good = {found.scoring.is_good(scores, attempt.recorded) for scores in views}
+    if False in is_good:
+        return "wrong"
+    return "right" if True in is_good else "does not apply"
+
+
+def _final(found: Eval, attempt: Attempt) -> dict[str, Score]:
     names = [found.case.test] if found.case.test else list(found.scoring.metrics)
     if attempt.error is None and attempt.began and any(name not in attempt.scores for name in names):
         attempt.error = "the test did not run to a verdict"

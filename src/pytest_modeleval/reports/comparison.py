@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval import figures
+from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.changes import Change
 from pytest_modeleval.analysis.measure import Measurement
 from pytest_modeleval.analysis.side_by_side import SeenGap, Unpaired
+from pytest_modeleval.comparison.comparability import is_noise_check
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates.report import Report
-from pytest_modeleval.reports.context import is_noise_check, settings
+from pytest_modeleval.gates.report import Decision, Report
+from pytest_modeleval.reports.context import settings
 from pytest_modeleval.reports.data import JSON, estimate_data, interval_data
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.notes import notes, power, warnings
 from pytest_modeleval.reports.tables import FLUSH_RIGHT, TableLine, aligned, rate_cells, table_of
 from pytest_modeleval.reports.terminal import verdict_lines
-from pytest_modeleval.runs.schema import Run
 
 
 def ranking(baseline: str, ranked: Sequence[tuple[str, Report | None, Sequence[str]]]) -> list[str]:
@@ -24,26 +25,32 @@ def ranking(baseline: str, ranked: Sequence[tuple[str, Report | None, Sequence[s
     basis = "the whole run"
     for place, (name, report, level) in enumerate(ranked, 1):
         row, found = report.overall() if report else (None, None)
-        moved = figures.changed(found, row.share if row else True) if found else ""
+        moved = phrases.changed(found, row.share if row else True) if found else ""
         basis = row.name if row else basis
         table.append([str(place), name, moved, report.verdict if report else "baseline", ", ".join(level)])
     return [f"Ranked by {basis}, against {baseline}:", *aligned(table, right=(0, 2)), ""]
 
 
-def side_by_side(pairs: Sequence[tuple[str, Run, Report]], verbose: bool = False) -> list[str]:
+def side_by_side(pairs: Sequence[tuple[str, Decision]], verbose: bool = False) -> list[str]:
     """Named runs, the first being the baseline of the others. Its own gates are left out."""
     lines = []
-    for name, run, _ in pairs:
-        lines += [name, *(f"  {label:<9} {text}" for label, text in settings(run) if label != "baseline")]
+    for name, decision in pairs:
+        labelled = settings(decision.leading_report.comparison)
+        lines += [name, *(f"  {label:<9} {text}" for label, text in labelled if label != "baseline")]
     groups: dict[str, list[TableLine]] = {}
-    for name, _, report in pairs:
+    for name, decision in pairs:
+        report = decision.leading_report
         for row in (*(row for row in report.metrics if verbose or row.category is None), *report.slices):
             own = groups.setdefault(_title(row), [TableLine(_title(row), None, None)])
             own.append(TableLine(f"  {name}", row, row.change))
     lines += ["", *aligned(table_of("", chain.from_iterable(groups.values())), right=FLUSH_RIGHT)]
-    for name, run, report in pairs[1:]:
-        said = [*warnings(report), *notes(run, report), *verdict_lines(report), *power(report)]
-        heading = f"{name} against {pairs[0][0]}" + (", a noise check" if is_noise_check(run) else "")
+    for name, decision in pairs[1:]:
+        report, baseline = decision.leading_report, decision.compared.baselines[0].record
+        is_noise = is_noise_check(
+            decision.compared.run.manifest.subject, baseline.subject, baseline.differences
+        )
+        said = [*warnings(report), *notes(report), *verdict_lines(decision), *power(report)]
+        heading = f"{name} against {pairs[0][0]}" + (", a noise check" if is_noise else "")
         lines += ["", heading, *(f"  {line}" for line in said)]
     if len(pairs) > 2:
         lines += ["", "Each run is tested by itself: the more are compared, the likelier one looks changed."]

@@ -1,12 +1,18 @@
 """How a run's numbers were made: the settings that stand above every result. Not escaped."""
 
 from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import TypeVar
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval import figures
+from pytest_modeleval.comparison.comparability import is_noise_check
+from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.models.backend import backend_of
 from pytest_modeleval.records import Decoding, Identity, digest
-from pytest_modeleval.runs.schema import Results, Run, Subject, SuiteRecord
+from pytest_modeleval.runs.schema import Results, Subject, SuiteRecord
+
+T = TypeVar("T", bound=Hashable)
 
 
 def cut_off(results: Results) -> Counter[str]:
@@ -42,25 +48,12 @@ def _unknown(subject: Subject) -> bool:
     return not backend_of(subject.model).settings_known
 
 
-def is_noise_check(run: Run) -> bool:
-    """Whether the seed is all that sets the run apart from its baseline."""
-    baseline, subject = run.manifest.baseline, run.manifest.subject
-    if baseline is None or not baseline.differences:
-        return False
-    other = baseline.subject
-    same_model = all(getattr(subject.model, key) == getattr(other.model, key) for key in ("hash", "revision"))
-    return (
-        same_model
-        and (subject.model.hash is not None or subject.model.name == other.model.name)
-        and (subject.system_prompt, subject.pipeline) == (other.system_prompt, other.pipeline)
-        and all(found.setting == "decoding" and found.what.endswith("seed") for found in baseline.differences)
-    )
-
-
-def settings(run: Run, *, item_text: bool = True) -> list[tuple[str, str]]:
+def settings(comparison: Comparison, *, item_text: bool = True) -> list[tuple[str, str]]:
     """Labelled lines that stand above every result."""
+    run, terms = comparison.run, comparison.terms
     manifest = run.manifest
-    subject, baseline, model = manifest.subject, manifest.baseline, manifest.subject.model
+    subject, model = manifest.subject, manifest.subject.model
+    baseline = comparison.baseline.record if comparison.baseline else None
     decodings = {name: _suite_words(suite) for name, suite in sorted(manifest.suites.items())}
     shared = set(decodings.values())
     words = [*(shared if len(shared) == 1 else ()), model.dtype, model.quantization, model.device]
@@ -91,18 +84,20 @@ def settings(run: Run, *, item_text: bool = True) -> list[tuple[str, str]]:
         values = f"{excerpt(found.baseline, 80)} -> {excerpt(found.candidate, 80)}"
         public = item_text or found.setting == "pipeline"
         lines.append(("differs", f"{found.what}: {values}" if public else found.setting))
-    if manifest.vary:
-        lines.append(("may vary", ", ".join(manifest.vary)))
-    if is_noise_check(run):
+    if terms.vary:
+        lines.append(("may vary", ", ".join(terms.vary)))
+    if baseline and is_noise_check(subject, baseline.subject, baseline.differences):
         text = "A noise check: only the seed differs, so every change below is chance"
         unsure = backend_of(model).weights_change_unseen and not model.revision
         lines.append(("noise", text + ", if the model behind this name is unchanged" * unsure + "."))
-    if manifest.tolerance:
-        lines.append(("tolerance", f"{figures.amount(manifest.tolerance, True)} in any rate"))
-    if manifest.relative_tolerance:
-        lines.append(("tolerance", f"{100 * manifest.relative_tolerance:g}% of the baseline's value"))
-    if manifest.looks > 1:
-        lines.append(("looks", f"one of {manifest.looks} runs that share a budget of false alarms"))
+    if terms.tolerance:
+        lines.append(("tolerance", f"{figures.amount(terms.tolerance, True)} in any rate"))
+    if terms.relative_tolerance:
+        lines.append(("tolerance", f"{100 * terms.relative_tolerance:g}% of the baseline's value"))
+    if terms.looks > 1:
+        lines.append(("looks", f"one of {terms.looks} runs that share a budget of false alarms"))
+    if comparison.budget_shares > 1:
+        lines.append(("shared", f"{comparison.budget_shares} baselines share the budget of false alarms"))
     if not (_unknown(subject) or subject.replayed_from):
         lines.append(("reused", f"{figures.count(manifest.reused, 'reply', 'replies')} from the cache"))
     if manifest.promoted:
@@ -110,3 +105,10 @@ def settings(run: Run, *, item_text: bool = True) -> list[tuple[str, str]]:
     if manifest.shard:
         lines.append(("shard", "{} of {}".format(*manifest.shard)))
     return list(dict.fromkeys(lines))
+
+
+def shared_and_own(by_baseline: Sequence[Sequence[T]]) -> tuple[list[T], list[list[T]]]:
+    """The lines that are the same against every baseline, to be shown once, and then each one's others."""
+    in_all = set.intersection(*map(set, by_baseline))
+    own = [[line for line in lines if line not in in_all] for lines in by_baseline]
+    return [line for line in by_baseline[0] if line in in_all], own

@@ -4,11 +4,11 @@ from dataclasses import asdict
 from typing import Any
 
 from pytest_modeleval.analysis.changes import resampled_rises
-from pytest_modeleval.analysis.columns import Kind
 from pytest_modeleval.analysis.estimates import Calibration, Estimate, Trials
-from pytest_modeleval.gates.report import MetricResult, Report, TestedChange
+from pytest_modeleval.comparison.schema import Comparison
+from pytest_modeleval.gates.report import Decision, MetricResult, Report, TestedChange
+from pytest_modeleval.metrics.columns import Kind
 from pytest_modeleval.reports.context import cut_off
-from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.stats.intervals import Interval
 from pytest_modeleval.stats.resampling import percentiles
 
@@ -18,41 +18,57 @@ FORMAT = 1
 """It stays while fields are only added."""
 
 
-def report_data(run: Run, report: Report) -> JSON:
-    manifest = run.manifest
-    settings = manifest.model_dump(
-        mode="json",
-        include={
-            "subject",
-            "baseline",
-            "vary",
-            "shard",
-            "not_run",
-            "stopped_early",
-            "tolerance",
-            "relative_tolerance",
-            "looks",
-        },
-    )
-    kept = {"decoding", "trials", "size", "partial", "pipeline", "accepted_overlap"}
-    settings["suites"] = {
-        name: s.model_dump(mode="json", include=kept) for name, s in manifest.suites.items()
+def report_data(decision: Decision) -> JSON:
+    """With several baselines, `baselines` has the figures against each, and the top level has the first's."""
+    each = [_against_one(report) for report in decision.reports]
+    data = {"format": FORMAT, **each[0], **_verdict_data(decision)}
+    if len(each) > 1:
+        names = [baseline.name for baseline in decision.compared.baselines]
+        data["baselines"] = [{"name": name, **figures} for name, figures in zip(names, each, strict=True)]
+    return data
+
+
+def _verdict_data(decided: Decision | Report) -> JSON:
+    return {
+        "verdict": decided.verdict,
+        "gates": [
+            {"name": gate.name, "passed": gate.passed, "reason": gate.reason} for gate in decided.gates
+        ],
+        "unjudged": [{"name": gate.name, "reason": gate.why} for gate in decided.skipped],
+        "errors": decided.errors,
     }
+
+
+def _against_one(report: Report) -> JSON:
+    run, verdict = report.comparison.run, _verdict_data(report)
     pools = {pool.number: _change(pool.change, "rate") for pool in report.pools}
     return {
-        "format": FORMAT,
-        "verdict": report.verdict,
-        "settings": settings,
+        "verdict": verdict["verdict"],
+        "settings": _settings(report.comparison),
         "metrics": [metric_data(row) for row in report.metrics],
         "slices": [metric_data(row) for row in report.slices],
-        "gates": [{"name": g.name, "passed": g.passed, "reason": g.reason} for g in report.gates],
-        "unjudged": [{"name": name, "reason": why} for name, why in report.unjudged],
+        "gates": verdict["gates"],
+        "unjudged": verdict["unjudged"],
         "whole_run": pools[report.deciding_pool.number] if report.deciding_pool else None,
         "pools": [{"name": p.label, "metrics": p.metrics, **pools[p.number]} for p in report.pools],
         "calibration": [_calibration(found) for found in report.calibration],
         "cut_off": dict(cut_off(run.results)),
         "unpaired": report.unpaired,
-        "errors": report.errors,
+        "errors": verdict["errors"],
+    }
+
+
+def _settings(comparison: Comparison) -> JSON:
+    manifest, baseline = comparison.run.manifest, comparison.baseline
+    kept = {"decoding", "trials", "size", "partial", "pipeline", "accepted_overlap"}
+    return {
+        "subject": manifest.subject.model_dump(mode="json"),
+        "baseline": baseline.record.model_dump(mode="json") if baseline else None,
+        **comparison.terms.model_dump(mode="json"),
+        **manifest.model_dump(mode="json", include={"shard", "not_run", "stopped_early"}),
+        "suites": {
+            name: suite.model_dump(mode="json", include=kept) for name, suite in manifest.suites.items()
+        },
     }
 
 
@@ -113,7 +129,7 @@ def _change(found: TestedChange, kind: Kind) -> JSON:
         "tests": found.tests,
         "alpha": found.alpha,
         "tolerance": found.tolerance,
-        "bootstrap": interval_data(None if kind == "formula" else percentiles(resampled_rises(found.tally))),
+        "bootstrap": interval_data(None if kind == "formula" else percentiles(resampled_rises(found.tables))),
         "relative": found.delta / found.before.value if found.before and found.relative else None,
         "detectable_drop": found.detectable_drop,
         "items_needed": found.items_needed,
@@ -124,7 +140,7 @@ def _change(found: TestedChange, kind: Kind) -> JSON:
 
 def _trials(found: Trials) -> JSON:
     return {
-        "each": [estimate_data(trial) for trial in found.each],
+        "each": [estimate_data(trial) for trial in found.by_trial],
         "flipped": found.flipped,
         "pass_at_k": {str(row.k): estimate_data(row.any_good) for row in found.pass_k},
         "pass_hat_k": {str(row.k): estimate_data(row.all_good) for row in found.pass_k},

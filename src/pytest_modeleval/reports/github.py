@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import encode
-from pytest_modeleval.gates.report import Report
-from pytest_modeleval.gates.verdict import decide
+from pytest_modeleval.gates.report import Decision
+from pytest_modeleval.gates.verdict import decide_run
 from pytest_modeleval.reports import markdown
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.terminal import verdict_lines
-from pytest_modeleval.runs.schema import Run
-from pytest_modeleval.runs.store import load_run
 
 SUMMARY_BYTES = 1_000_000
 """GitHub drops a step's whole summary if it is over 1 MiB."""
@@ -45,7 +44,7 @@ class Notice:
 def notice(folder: Path, status: int, workspace: Path) -> Notice:
     """It fails if either the command or the stored run did, or if there is no run."""
     try:
-        run = load_run(folder)
+        compared = load_compared_run(folder)
     except Misuse:
         why = NO_RUN.get(status, f"No run was stored (exit status {status}). The job's log says why.")
         return Notice(
@@ -54,28 +53,27 @@ def notice(folder: Path, status: int, workspace: Path) -> Notice:
             [workflow_command("error", "no verdict", why)],
             True,
         )
-    report = decide(run)
-    summary = markdown.render(run, report, item_text=False)
-    annotations = list(_annotations(run, report, workspace))
-    if status and not report.exit_status:
+    decision = decide_run(compared)
+    summary = markdown.render(decision, item_text=False)
+    annotations = list(_annotations(decision, workspace))
+    if status and not decision.exit_status:
         why = f"No gate failed, but pytest ended with exit status {status}. The job's log says why."
         summary = f"**{why}**\n\n{summary}"
         annotations.append(workflow_command("error", "pytest failed", why))
     return Notice(
-        report.verdict, fitted(summary, SUMMARY_BYTES), annotations, bool(status or report.exit_status)
+        decision.verdict, fitted(summary, SUMMARY_BYTES), annotations, bool(status or decision.exit_status)
     )
 
 
-def _annotations(run: Run, report: Report, workspace: Path) -> Iterator[str]:
-    if report.verdict == "ungated":
-        yield workflow_command("warning", "not gated", verdict_lines(report)[0])
+def _annotations(decision: Decision, workspace: Path) -> Iterator[str]:
+    if decision.verdict == "ungated":
+        yield workflow_command("warning", "not gated", verdict_lines(decision)[0])
     files = {
         f"{name}::{metric}": Path(os.path.relpath(record.path, workspace)).as_posix()
-        for name, suite in run.manifest.suites.items()
-        for metric, record in suite.metrics.items()
+        for name, metric, record in decision.compared.run.manifest.metrics()
         if record.path
     }
-    failed = [gate for gate in report.gates if not gate.passed]
+    failed = [gate for gate in decision.gates if not gate.passed]
     listed = failed if len(failed) <= ANNOTATIONS else failed[: ANNOTATIONS - 1]
     for gate in listed:
         file = next((file for name, file in files.items() if f"{gate.name} ".startswith(f"{name} ")), "")

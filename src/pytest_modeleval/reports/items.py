@@ -4,11 +4,12 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval import figures
 from pytest_modeleval.analysis.measure import Gains
+from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.reports.exchange import asked, said
-from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.runs.schema import Results
 
 KINDS = ("lost", "won", "wrong", "cut-off", "error")
 NO_GAINS = Gains({}, {})
@@ -41,11 +42,13 @@ def applying_name(metric: str) -> str:
     return f"{metric} applies"
 
 
-def item_results(run: Run, gains: Mapping[tuple[str, str], Gains]) -> Iterator[ItemResult]:
+def item_results(comparison: Comparison, gains: Mapping[tuple[str, str], Gains]) -> Iterator[ItemResult]:
     """`gains` say which replies were lost or won. They are the ones that the gates count."""
+    run = comparison.run
+    baseline = comparison.baseline.results if comparison.baseline else Results()
     for key, reply in run.results.replies.items():
         scores = run.results.scores.get(key, {})
-        before = run.baseline.scores.get(key, {}) if run.baseline else {}
+        before = baseline.scores.get(key, {})
         findings = []
         for name, record in run.manifest.suites[key.suite].metrics.items():
             if name not in scores:
@@ -61,7 +64,7 @@ def item_results(run: Run, gains: Mapping[tuple[str, str], Gains]) -> Iterator[I
                 findings.append(
                     Finding(applying_name(name), False, kinds, Score(gain > 0), Score(gain < 0), gain)
                 )
-        earlier = run.baseline.replies.get(key) if run.baseline else None
+        earlier = baseline.replies.get(key)
         yield ItemResult(key, run.items[key.suite][key.id], reply, earlier, findings)
 
 

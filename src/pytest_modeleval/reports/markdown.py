@@ -4,14 +4,15 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from pytest_modeleval.analysis import figures
-from pytest_modeleval.analysis.answered import with_answered
+from pytest_modeleval import figures
+from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.estimates import Calibration
 from pytest_modeleval.analysis.measure import Gains
+from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.errors import excerpt, some
-from pytest_modeleval.gates.report import MetricResult, Report
+from pytest_modeleval.gates.report import Decision, MetricResult, Report
 from pytest_modeleval.records import Key
-from pytest_modeleval.reports.context import settings
+from pytest_modeleval.reports.context import settings, shared_and_own
 from pytest_modeleval.reports.escape import block, inline
 from pytest_modeleval.reports.notes import notes, power, warnings
 from pytest_modeleval.reports.tables import Table, slice_tables, suite_tables, trial_lines
@@ -23,36 +24,62 @@ LISTED = 50
 CHARACTERS = 1500
 
 
-def render(run: Run, report: Report, *, item_text: bool = True) -> str:
+def render(decision: Decision, *, item_text: bool = True) -> str:
     """Without `item_text` there is no prompt, reply, item id or error message."""
-    run = with_answered(run)
-    parts = [f"# modeleval: {report.verdict}", _bullets(warnings(report)), "## Settings"]
-    parts.append(_table([["setting", "value"], *map(list, settings(run, item_text=item_text))]))
+    reports = decision.reports
+    all_settings = [settings(report.comparison, item_text=item_text) for report in reports]
+    shared_settings, own_settings = shared_and_own(all_settings)
+    shared_warnings, own_warnings = shared_and_own([warnings(report) for report in reports])
+
+    parts = [f"# modeleval: {decision.verdict}", _bullets(shared_warnings), "## Settings"]
+    parts.append(_settings_table(shared_settings))
     if item_text:
-        parts += _method(run)
-    if report.gates:
+        parts += _method(reports[0].comparison.run)
+    if decision.gates:
         gates = [
             [gate.name, "passed" if gate.passed else "FAILED", gate.reason if item_text else gate.finding]
-            for gate in report.gates
+            for gate in decision.gates
         ]
         parts += ["## Gates", _table([["gate", "result", "why"], *gates])]
-    parts += ["## Results", *map(_table, [*suite_tables(report), *slice_tables(report)])]
-    parts.append(_bullets([*notes(run, report, item_text=item_text), *power(report)]))
+    for report, own, unconfirmed in zip(reports, own_settings, own_warnings, strict=True):
+        parts += [
+            f"## Results{inline(report.comparison.suffix)}",
+            _bullets(unconfirmed),
+            _settings_table(own),
+        ]
+        parts += _results(report, item_text)
+    if item_text:
+        if decision.errors:
+            parts += ["## Errors", _bullets(excerpt(e, CHARACTERS) for e in decision.errors[:LISTED])]
+        # What does not depend on the baseline comes out the same for each, and is given once.
+        sections = [section for report in reports for section in _item_sections(report)]
+        parts += dict.fromkeys(sections)
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _settings_table(lines: list[tuple[str, str]]) -> str:
+    return _table([["setting", "value"], *map(list, lines)]) if lines else ""
+
+
+def _results(report: Report, item_text: bool) -> Iterator[str]:
+    yield from map(_table, [*suite_tables(report), *slice_tables(report)])
+    yield _bullets([*notes(report, item_text=item_text), *power(report)])
     for row in report.metrics:
         if trials := trial_lines(row, LISTED):
-            parts += [f"### Trials of {_name(row)}", _bullets(trials)]
+            yield from (f"### Trials of {_name(row)}", _bullets(trials))
         for title, table in row.tables.items() if item_text else ():
-            parts += [f"### {inline(title)} of {_name(row)}", _table(table)]
-    for found in report.calibration:
-        parts += _calibration(found)
-    if item_text:
-        if report.errors:
-            parts += ["## Errors", _bullets(excerpt(e, CHARACTERS) for e in report.errors[:LISTED])]
-        parts += _left_out(run)
-        for row in report.metrics:
-            if row.category is None and row.budget is None:
-                parts += [*_tallied(run, row), *_examples(run, row, report.gains[row.suite, row.metric])]
-    return "\n\n".join(filter(None, parts)) + "\n"
+            yield from (f"### {inline(title)} of {_name(row)}", _table(table))
+    for calibration in report.calibration:
+        yield from _calibration(calibration)
+
+
+def _item_sections(report: Report) -> Iterator[str]:
+    comparison = report.comparison
+    yield from _left_out(comparison)
+    for row in report.metrics:
+        if row.category is None and row.budget is None:
+            yield "\n\n".join(_tallied(comparison.run, row))
+            yield "\n\n".join(_examples(comparison, row, report.gains[row.suite, row.metric]))
 
 
 def _name(row: MetricResult | Calibration) -> str:
@@ -95,7 +122,7 @@ def _calibration(found: Calibration) -> Iterator[str]:
             [
                 f"{b.index / 10:.1f} to {(b.index + 1) / 10:.1f}",
                 f"{b.confidence:.3f}",
-                figures.rate(b.accuracy, True),
+                phrases.rate(b.accuracy, True),
                 str(b.accuracy.replies),
             ]
             for b in found.bins
@@ -104,14 +131,15 @@ def _calibration(found: Calibration) -> Iterator[str]:
         yield _table([["bin", "mean confidence", "accuracy [95% interval]", "n"], *rows])
 
 
-def _left_out(run: Run) -> Iterator[str]:
-    baseline = run.manifest.baseline
-    for name, suite in sorted(run.manifest.suites.items()):
-        if ids := baseline.unpaired.get(name) if baseline else None:
-            yield from (f"## Not paired in {inline(name)}", inline(some(ids, 1000), starts_line=True))
+def _left_out(comparison: Comparison) -> Iterator[str]:
+    unpaired = comparison.baseline.record.unpaired if comparison.baseline else {}
+    for name, suite in sorted(comparison.run.manifest.suites.items()):
+        if ids := unpaired.get(name):
+            listed = inline(some(ids, 1000), starts_line=True)
+            yield f"## Not paired in {inline(name + comparison.suffix)}\n\n{listed}"
         if suite.accepted_overlap:
-            yield f"## Accepted overlap in {inline(name)}"
-            yield _table([["item", "reason"], *map(list, suite.accepted_overlap.items())])
+            table = _table([["item", "reason"], *map(list, suite.accepted_overlap.items())])
+            yield f"## Accepted overlap in {inline(name)}\n\n{table}"
 
 
 def _tallied(run: Run, row: MetricResult) -> Iterator[str]:
@@ -132,18 +160,24 @@ def _tallied(run: Run, row: MetricResult) -> Iterator[str]:
         yield _table([["term", "replies", "items"], *rows])
 
 
-def _examples(run: Run, row: MetricResult, gains: Gains) -> Iterator[str]:
+def _examples(comparison: Comparison, row: MetricResult, gains: Gains) -> Iterator[str]:
+    run = comparison.run
+    baseline = comparison.baseline.results if comparison.baseline and row.change else None
     ids = row.change.lost_ids if row.change else row.bad_ids
     if not ids:
         return
-    yield f"## {'Lost' if row.change else 'Bad outcomes'} in {_name(row)}"
+    yield (
+        f"## Lost in {_name(row)}{inline(comparison.suffix)}"
+        if row.change
+        else f"## Bad outcomes in {_name(row)}"
+    )
     yield f"{figures.count(len(ids), 'item')}: {inline(some(ids, LISTED))}. `modeleval show` prints them all."
     for item_id in ids[:EXAMPLES]:
         item = run.items[row.suite][item_id]
         prompt = item.prompt if isinstance(item.prompt, str) else json.dumps(item.prompt, ensure_ascii=False)
         yield from (f"### Item {inline(item_id)}", block(excerpt(prompt, CHARACTERS)))
         key = _worst_trial(run, row, item_id, gains)
-        for label, results in (("Baseline", run.baseline if row.change else None), ("Model", run.results)):
+        for label, results in (("Baseline", baseline), ("Model", run.results)):
             if results and key in results.replies and row.metric in results.scores.get(key, ()):
                 score = results.scores[key][row.metric]
                 why = f": {excerpt(score.why, 300)}" if score.why else ""

@@ -3,30 +3,38 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_modeleval.analysis import figures
-from pytest_modeleval.analysis.stretches import STRETCH_TOKENS
+from pytest_modeleval import figures
+from pytest_modeleval.analysis import phrases
+from pytest_modeleval.comparison.schema import Comparison
+from pytest_modeleval.comparison.stretches import STRETCH_TOKENS
 from pytest_modeleval.errors import excerpt, some
+from pytest_modeleval.gates.default_gates import describe_drop
 from pytest_modeleval.gates.limits import gate_name
-from pytest_modeleval.gates.report import FEW_UNITS, WANTED_DROP, MetricResult, Report
-from pytest_modeleval.gates.rules import regression
+from pytest_modeleval.gates.report import WANTED_DROP, MetricResult, Report
 from pytest_modeleval.reports.context import cut_off, signature
 from pytest_modeleval.reports.tables import pool_line
-from pytest_modeleval.runs.schema import Results, Run
+from pytest_modeleval.runs.schema import Results
 
 Note = tuple[str, str]
 """Its kind, and its text. A short summary keeps only a few of each kind."""
 
-UNJUDGED = "not judged: "
-"""Starts the kind of each note on gates that were not judged."""
+NOT_GATED = "not gated: "
+"""Starts the kind of each note on gates that were skipped."""
 LARGE_TOKEN_CHANGE = 1.5
+FEW_UNITS = 30
+"""On fewer, intervals are said to be rough."""
 
 
-def notes(run: Run, report: Report, *, item_text: bool = True) -> list[str]:
-    return [text for _, text in notes_by_kind(run, report, item_text)]
+def notes(report: Report, *, item_text: bool = True) -> list[str]:
+    return [text for _, text in notes_by_kind(report, item_text)]
 
 
-def notes_by_kind(run: Run, report: Report, item_text: bool = True) -> list[Note]:
-    found = [*_run_notes(run, report, item_text), *_suite_notes(run), *_token_notes(run)]
+def notes_by_kind(report: Report, item_text: bool = True) -> list[Note]:
+    found = [
+        *_run_notes(report, item_text),
+        *_suite_notes(report.comparison),
+        *_token_notes(report.comparison),
+    ]
     for row in report.metrics:
         found += _row_notes(row)
     for each in report.calibration:
@@ -35,16 +43,17 @@ def notes_by_kind(run: Run, report: Report, item_text: bool = True) -> list[Note
             gap = figures.number(each.reliability.gap, True, "+")
             text = (
                 f"ECE {each.reliability.ece:.3f}, confidence minus accuracy {gap} points, "
-                f"accuracy {figures.rate_of(each.accuracy, True)}; {text}"
+                f"accuracy {phrases.rate_of(each.accuracy, True)}; {text}"
             )
         found.append(("calibration", f"{each.suite}::{each.metric} calibration: {text}."))
     return list(dict.fromkeys(found))
 
 
-def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[Note]:
-    manifest, baseline = run.manifest, run.manifest.baseline
+def _run_notes(report: Report, item_text: bool) -> Iterator[Note]:
+    manifest = report.comparison.run.manifest
+    baseline = report.comparison.baseline.record if report.comparison.baseline else None
     if report.verdict == "shard":
-        yield "shard", "This is one shard: no gate is judged until `modeleval merge` joins them all."
+        yield "shard", "This is one shard: no gate is decided until `modeleval merge` joins them all."
     for pool in report.pools:
         if 0 < pool.moved < len(pool.metrics):
             name = pool_line(pool, report).label
@@ -52,12 +61,12 @@ def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[Note]:
                 "pool",
                 f"{name}: its figures are of the {pool.moved} of {len(pool.metrics)} metrics that moved.",
             )
-    unjudged: dict[str, list[str]] = {}
-    for name, why in report.unjudged:
-        unjudged.setdefault(why, []).append(name)
-    for why, names in unjudged.items():
+    skipped: dict[str, list[str]] = {}
+    for gate in report.skipped:
+        skipped.setdefault(gate.why, []).append(gate.title)
+    for why, names in skipped.items():
         # Reasons that differ only in their details, such as the items needed, are of one kind.
-        yield UNJUDGED + why.partition(":")[0], f"Not judged: {some(names, 10)}. {why}"
+        yield NOT_GATED + why.partition(":")[0], f"Not gated: {some(names, 10)}. {why}"
     yield from (("rescored", text) for text in (baseline.rescored if baseline else ()))
     allowed = [
         gate_name(name, gate)
@@ -78,14 +87,15 @@ def _run_notes(run: Run, report: Report, item_text: bool) -> Iterator[Note]:
             yield "unpaired", f"{name}: {items} added, removed or changed, so not paired{listed}."
 
 
-def _suite_notes(run: Run) -> Iterator[Note]:
-    now, was = cut_off(run.results), cut_off(run.baseline or Results())
+def _suite_notes(comparison: Comparison) -> Iterator[Note]:
+    run, baseline = comparison.run, comparison.baseline
+    now, was = cut_off(run.results), cut_off(baseline.results if baseline else Results())
     for name, suite in sorted(run.manifest.suites.items()):
         yield from (("reason", f"{gate_name(name, g)}: {g.reason}") for g in suite.gates if g.reason)
         if suite.partial:
             yield "partial", f"{name}: partial. Its rates cover only what ran."
         if now[name] or was[name]:
-            before = f" (baseline: {was[name]})" if run.baseline else ""
+            before = f" (baseline: {was[name]})" if baseline else ""
             replies = figures.count(now[name], "reply", "replies")
             yield "cut off", f"{name}: {replies} cut off by the token limit{before}."
         if suite.accepted_overlap:
@@ -97,11 +107,12 @@ def _suite_notes(run: Run) -> Iterator[Note]:
                 yield "judge", f"{name}::{metric}: {' '.join(said)}"
 
 
-def _token_notes(run: Run) -> Iterator[Note]:
+def _token_notes(comparison: Comparison) -> Iterator[Note]:
     """A system that is a little better at several times the tokens is not simply better."""
+    run, baseline = comparison.run, comparison.baseline
     for kind in ("prompt", "output"):
         was, now = Counter[str](), Counter[str]()
-        for key, before in run.baseline.replies.items() if run.baseline else ():
+        for key, before in baseline.results.replies.items() if baseline else ():
             counts = [
                 getattr(reply, f"{kind}_tokens", None) for reply in (before, run.results.replies.get(key))
             ]
@@ -162,7 +173,7 @@ def _figure(row: MetricResult, label: str) -> str:
 def warnings(report: Report) -> list[str]:
     """The metrics that are far down, and pass because the test cannot confirm it."""
     return [
-        f"Unconfirmed: {row.name} is {regression(row.change, row.share)}"
+        f"Unconfirmed: {row.name} is {describe_drop(row.change, row.share)}"
         for row in report.metrics
         if row.category is None
         and row.change
@@ -173,7 +184,7 @@ def warnings(report: Report) -> list[str]:
 
 def power(report: Report) -> list[str]:
     """What drop the run could have detected, where that means something."""
-    pool = next((pool for pool in report.pools if not pool.kind.of_guards), None)
+    pool = next((pool for pool in report.pools if not pool.kind.of_presence), None)
     row = None if pool else report.main_metric
     found = row.change if row else None
     if pool:
@@ -190,7 +201,7 @@ def power(report: Report) -> list[str]:
     name = "This suite" if alone else row.name if row else "The whole run"
     move = "rise" if row and row.lower_is_better else "drop"
     if found.detectable_drop is not None and not (share and found.detectable_drop >= 1):
-        text = f"{name} can detect a {move} of about {figures.part(found.detectable_drop, found, share)}."
+        text = f"{name} can detect a {move} of about {phrases.part(found.detectable_drop, found, share)}."
     elif share and found.verdict != "worse":
         text = f"{name} could miss a {move} of any size."
     else:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval import figures
+from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.changes import Change
 from pytest_modeleval.analysis.measure import Measurement
 from pytest_modeleval.errors import excerpt
@@ -45,7 +46,7 @@ class ReportColumn:
 def _rate(row: Measurement[Change]) -> str:
     coverage = row.coverage
     if row.estimate:
-        return figures.rate(row.estimate, row.share)
+        return phrases.rate(row.estimate, row.share)
     if coverage.not_applicable == coverage.expected > 0:
         return "needs a baseline" if row.awaits_baseline else "never applied"
     errors = f", {figures.count(coverage.errors, 'error')}" if coverage.errors else ""
@@ -58,7 +59,7 @@ def _size(row: Measurement[Change]) -> str:
     beside = [f"{row.coverage.unread} unread"] if row.coverage.unread else []
     if row.change and row.change.n < row.estimate.replies:
         beside.append(f"{row.change.n} paired")
-    return figures.size(row.estimate, row.share) + (f" ({', '.join(beside)})" if beside else "")
+    return phrases.size(row.estimate, row.share) + (f" ({', '.join(beside)})" if beside else "")
 
 
 def _verdict(found: TestedChange, line: TableLine) -> str:
@@ -73,7 +74,7 @@ def _verdict(found: TestedChange, line: TableLine) -> str:
 COLUMNS = [
     ReportColumn(SCORE_HEADING, _rate, flush_right=False),
     ReportColumn("n", _size, lambda found, _: str(found.n)),
-    ReportColumn("change [95% interval]", None, lambda found, line: figures.changed(found, line.share)),
+    ReportColumn("change [95% interval]", None, lambda found, line: phrases.changed(found, line.share)),
     ReportColumn("lost/won", None, lambda found, _: f"{found.lost}/{found.won}"),
     ReportColumn("p", None, lambda found, _: figures.p_value(found.p)),
     ReportColumn("", None, _verdict, flush_right=False),
@@ -140,12 +141,12 @@ def trial_lines(row: MetricResult, most: int) -> list[str]:
     if row.trials is None:
         return []
     lines = [
-        f"trial {index}: {figures.rate_of(found, True) if found else 'never applied'}"
-        for index, found in enumerate(row.trials.each[:most])
+        f"trial {index}: {phrases.rate_of(found, True) if found else 'never applied'}"
+        for index, found in enumerate(row.trials.by_trial[:most])
     ]
     for each in row.trials.pass_k:
-        lines.append(f"pass@{each.k}: {figures.rate_of(each.any_good, True)}")
-        lines.append(f"pass^{each.k}: {figures.rate_of(each.all_good, True)}")
+        lines.append(f"pass@{each.k}: {phrases.rate_of(each.any_good, True)}")
+        lines.append(f"pass^{each.k}: {phrases.rate_of(each.all_good, True)}")
     return [*lines, f"{figures.count(row.trials.flipped, 'item')} flipped between trials"]
 
 

@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval import figures
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates.report import WHOLE_RUN, MetricResult, Report
-from pytest_modeleval.reports.context import settings
+from pytest_modeleval.gates.report import WHOLE_RUN, Decision, MetricResult, Report
+from pytest_modeleval.reports.context import settings, shared_and_own
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.items import applying_name, item_lines, item_results
-from pytest_modeleval.reports.notes import notes_by_kind, power, warnings
+from pytest_modeleval.reports.notes import Note, notes_by_kind, power, warnings
 from pytest_modeleval.reports.tables import (
     FLUSH_RIGHT,
+    Table,
     aligned,
     lines_of,
     pool_line,
@@ -23,7 +24,6 @@ from pytest_modeleval.reports.tables import (
     table_of,
     trial_lines,
 )
-from pytest_modeleval.runs.schema import Run
 
 TRIALS_SHOWN = 10
 OF_A_KIND = 3
@@ -32,37 +32,83 @@ FEW_LINES = 12
 """It has so many lines at most of categories, of slices and of trials."""
 
 
-def summary(run: Run, report: Report, *, verbose: bool = False, folder: Path | None = None) -> list[str]:
-    """It ends with the verdict. Unless `verbose`, what did not move is left to the reports in `folder`."""
-    heads = [("unconfirmed", text) for text in warnings(report)]
-    heads += [(label, f"{label:<9} {text}") for label, text in settings(run)]
-    remarks = [note for note in notes_by_kind(run, report) if verbose or note[0] != "category"]
-    slices = [line for table in slice_tables(report) for line in ("", *aligned(table, right=FLUSH_RIGHT))]
-    trials = [line for row in report.metrics for line in _trials(row)]
-    if verbose:
-        tables = [line for table in suite_tables(report) for line in ("", *aligned(table, right=FLUSH_RIGHT))]
-        if len({key[:2] for key in run.results.replies}) == 1:
-            results = item_results(run, report.gains)
-            shown_items = "\n".join(line for result in results for line in item_lines(result))
-            tables = ["", *shown_items.expandtabs(4).splitlines(), *tables]
-        top, body, below = (
-            [text for _, text in heads],
-            tables + slices + trials,
-            [text for _, text in remarks],
-        )
-    else:
-        rows = _telling(report)
-        top, below = _few(heads), _few(remarks)
-        extras = [part for part in (slices, trials) if len(part) <= FEW_LINES + 2]
-        body = [*_short_table(report, rows), *(line for part in extras for line in part)]
-        if len(rows) < len(report.metrics) or len(extras) < 2 or len(top + below) < len(heads + remarks):
-            below.append("The rest is in the reports, or add -v.")
-    below += power(report)
-    ending = [
-        *verdict_lines(report),
-        *([_show_command(report, folder)] if folder and report.exit_status else []),
-    ]
-    return [plain(line) for line in (*top, *body, *([""] if below else []), *below, "", *ending)]
+def summary(decision: Decision, *, verbose: bool = False, folder: Path | None = None) -> list[str]:
+    """It ends with the verdict. Unless `verbose`, what did not move is left to the reports in `folder`.
+
+    With several baselines each has a section, and what is the same for all stands above and below those.
+    """
+    reports = decision.reports
+    shared_heads, own_heads = shared_and_own([_heads(report) for report in reports])
+    shared_remarks, own_remarks = shared_and_own([_remarks(report, verbose) for report in reports])
+    groups = [shared_heads, shared_remarks, *own_heads, *own_remarks]
+    is_abridged = not verbose and any(len(_few(group)) < len(group) for group in groups)
+
+    def texts(notes: list[Note]) -> list[str]:
+        return [text for _, text in notes] if verbose else _few(notes)
+
+    lines = texts(shared_heads)
+    for report, heads, remarks in zip(reports, own_heads, own_remarks, strict=True):
+        body, is_whole = (_all_tables(report), True) if verbose else _short_tables(report)
+        is_abridged |= not is_whole
+        if len(reports) == 1:
+            lines += body
+        else:
+            lines += ["", f"--{report.comparison.suffix} --", *texts(heads), *body]
+            lines += _paragraph([*texts(remarks), *power(report)])
+
+    below = texts(shared_remarks)
+    if is_abridged:
+        below.append("The rest is in the reports, or add -v.")
+    if len(reports) == 1:
+        below += power(reports[0])
+    lines += [*_paragraph(below), "", *verdict_lines(decision)]
+    if folder and decision.exit_status:
+        lines.append(_show_command(decision.leading_report, folder))
+    return [plain(line) for line in lines]
+
+
+def _paragraph(lines: list[str]) -> list[str]:
+    return ["", *lines] if lines else []
+
+
+def _heads(report: Report) -> list[Note]:
+    unconfirmed = [("unconfirmed", text) for text in warnings(report)]
+    return unconfirmed + [(label, f"{label:<9} {text}") for label, text in settings(report.comparison)]
+
+
+def _remarks(report: Report, verbose: bool) -> list[Note]:
+    return [(kind, text) for kind, text in notes_by_kind(report) if verbose or kind != "category"]
+
+
+def _spaced(tables: Iterable[Table]) -> list[str]:
+    return [line for table in tables for line in ("", *aligned(table, right=FLUSH_RIGHT))]
+
+
+def _all_trials(report: Report) -> list[str]:
+    return [line for row in report.metrics for line in _trials(row)]
+
+
+def _all_tables(report: Report) -> list[str]:
+    """Every row and, if the run is of a single item, that item in full."""
+    lines = []
+    if len({key[:2] for key in report.comparison.run.results.replies}) == 1:
+        results = item_results(report.comparison, report.gains)
+        item = "\n".join(line for result in results for line in item_lines(result))
+        lines = ["", *item.expandtabs(4).splitlines()]
+    return [*lines, *_spaced(suite_tables(report)), *_spaced(slice_tables(report)), *_all_trials(report)]
+
+
+def _short_tables(report: Report) -> tuple[list[str], bool]:
+    """The rows that say most, and whether those are all that there are."""
+    rows = _telling(report)
+    lines, is_whole = _short_table(report, rows), len(rows) == len(report.metrics)
+    for part in (_spaced(slice_tables(report)), _all_trials(report)):
+        # A part opens with a blank line and a heading.
+        if len(part) <= FEW_LINES + 2:
+            lines += part
+        else:
+            is_whole = False
+    return lines, is_whole
 
 
 def _few(lines: Iterable[tuple[str, str]]) -> list[str]:
@@ -109,9 +155,11 @@ def _trials(row: MetricResult) -> Iterator[str]:
 
 def _show_command(report: Report, folder: Path) -> str:
     """The command that shows the items behind the failures."""
-    names = {gate.name for gate in report.gates if not gate.passed}
+    names = {gate.title for gate in report.gates if not gate.passed}
     rows = [r for r in report.metrics if any(f"{name} ".startswith(f"{r.name} ") for name in names)]
     words = ["modeleval", "show", shown(folder)]
+    if report.comparison.suffix and report.comparison.baseline:
+        words.append(f"--baseline={report.comparison.baseline.name}")
     if report.verdict == "incomplete":
         words.append(
             "--error" if any(r.coverage.errors or r.coverage.baseline_errors for r in rows) else "--all"
@@ -137,14 +185,14 @@ def _metric_filters(row: MetricResult) -> list[str]:
     return [suite, f"--metric={row.metric}", "--wrong"]
 
 
-def verdict_lines(report: Report) -> list[str]:
-    if report.verdict == "pass":
-        rest = f" {len(report.unjudged)} more not judged." if report.unjudged else ""
-        return [f"PASSED {figures.count(len(report.gates), 'gate')}.{rest}"]
-    if report.verdict == "ungated" and any(row.change for row in report.metrics):
-        return ["Nothing was gated: every metric is advisory, or could not have failed."]
-    if report.verdict == "ungated":
+def verdict_lines(decision: Decision) -> list[str]:
+    if decision.verdict == "pass":
+        rest = f" {len(decision.skipped)} more not gated." if decision.skipped else ""
+        return [f"PASSED {figures.count(len(decision.gates), 'gate')}.{rest}"]
+    if decision.verdict == "ungated":
+        if any(row.change for report in decision.reports for row in report.metrics):
+            return ["Nothing was gated: every metric is advisory, or could not have failed."]
         return ["Nothing was gated: there is no --baseline, and no [[gate]] that works without one."]
-    if report.verdict == "shard":
+    if decision.verdict == "shard":
         return ["Nothing was gated: this is a shard."]
-    return [f"FAILED {gate.name}: {gate.reason}" for gate in report.gates if not gate.passed]
+    return [f"FAILED {gate.name}: {gate.reason}" for gate in decision.gates if not gate.passed]

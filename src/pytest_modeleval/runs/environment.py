@@ -11,19 +11,20 @@ PACKAGES = ("pytest-modeleval", "pytest", "torch", "transformers", "tokenizers",
 
 
 def environment() -> dict[str, str]:
-    found = {"python": platform.python_version()}
+    facts = {"python": platform.python_version()}
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    found["hardware"] = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+            facts[package] = metadata.version(package)
+    facts["hardware"] = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     if gpus := _output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"):
-        found["gpu"] = ", ".join(gpus.splitlines())
+        facts["gpu"] = ", ".join(gpus.splitlines())
     if commit := _output("git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"):
-        found["git"] = commit
-    return found
+        facts["git"] = commit
+    return facts
 
 
 def _output(*command: str) -> str:
+    """What a program prints. Nothing if it is not installed, or fails."""
     if not shutil.which(command[0]):
         return ""
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=False)

@@ -19,9 +19,10 @@ LOCK = ".lock"
 
 def new_folder(model: str) -> Path:
     """Make `runs/<time>-<model>`."""
-    name = re.sub(r"[^\w.]+", "-", re.split(r"[/\\#:]", model.partition("@")[0].rstrip("/\\"))[-1]).strip(
-        "-."
-    )
+    without_revision = model.partition("@")[0].rstrip("/\\")
+    # What follows the last separator of a path, a hub id, `URL#name` or `py:module:function`.
+    last_part = re.split(r"[/\\#:]", without_revision)[-1]
+    name = re.sub(r"[^\w.]+", "-", last_part).strip("-.")
     stem = f"{datetime.now():%Y-%m-%d-%H%M%S}-{name[:60] or 'model'}"
     for number in itertools.count(1):
         folder = Path("runs", stem if number == 1 else f"{stem}-{number}").absolute()
@@ -39,12 +40,12 @@ def unfinished_run(folder: Path) -> Manifest | None:
     if not folder.is_dir():
         raise Misuse(f"{shown(folder)}: is a file, so a run cannot be stored there. {another}")
     if not (folder / MANIFEST).exists():
-        if found := sorted(path.name for path in folder.iterdir() if not path.name.startswith(".")):
+        if others := sorted(path.name for path in folder.iterdir() if not path.name.startswith(".")):
             raise Misuse(
-                f"{shown(folder)}: holds {found[0]} and is not a run, so none is stored there. {another}"
+                f"{shown(folder)}: holds {others[0]} and is not a run, so none is stored there. {another}"
             )
         return None
-    manifest, _ = read_manifest(folder)
+    manifest = read_manifest(folder)
     if manifest.status not in ("running", "incomplete"):
         raise Misuse(
             f"{shown(folder)}: already holds a run ({manifest.status}), which is never overwritten. "
@@ -70,6 +71,7 @@ def claimed(folder: Path) -> Iterator[Manifest | None]:
         with suppress(OSError):
             (folder / LOCK).unlink()
         lock.release()
+        # This fails unless the folder is empty, as it is when no run was stored.
         with suppress(OSError):
             folder.rmdir()
 

@@ -10,9 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_modeleval.files import write_text
-from pytest_modeleval.runs import rows
 from pytest_modeleval.runs.folder import claimed, writing
-from pytest_modeleval.runs.store import PROMOTED
+from pytest_modeleval.runs.store import PROMOTED, remove_earlier_files
 
 _DRAFT = ".draft"
 
@@ -37,9 +36,10 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 
 def _settle(folder: Path) -> None:
-    new = {path.name: path for path in (folder / PROMOTED).iterdir() if path.name[0] != "."}
-    for name, path in new.items():
+    """Copy the new run's files into place, and drop the hidden folder that held them."""
+    new_files = {path.name: path for path in (folder / PROMOTED).iterdir() if not path.name.startswith(".")}
+    remove_earlier_files(folder, keep=new_files)
+    for name, path in new_files.items():
         write_text(folder / name, path.read_bytes().decode())
-    for name in set(rows.FILES) - set(new):
-        (folder / name).unlink(missing_ok=True)
+    # Renamed first, so that no reader meets it half removed.
     shutil.rmtree((folder / PROMOTED).rename(folder / _DRAFT))

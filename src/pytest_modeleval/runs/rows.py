@@ -6,21 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from pytest_modeleval.records import Item, Key, Reply, Row, Score, digest
-from pytest_modeleval.runs.schema import Confidence, Results, Run
+from pytest_modeleval.runs.schema import Confidence, Results, Run, Scores
 from pytest_modeleval.suites.rows import Written
 
-BASELINE = "baseline_"
-FILES = (
-    "items.jsonl",
-    "outputs.jsonl",
-    "scores.jsonl",
-    "confidence.jsonl",
-    f"{BASELINE}outputs.jsonl",
-    f"{BASELINE}scores.jsonl",
-    f"{BASELINE}confidence.jsonl",
-)
-_ALWAYS = ("output", "value")
-_IF_SET = ("meta", "unread", "labelled", "overturned")
+ITEMS, OUTPUTS, SCORES, CONFIDENCE = "items.jsonl", "outputs.jsonl", "scores.jsonl", "confidence.jsonl"
+_STORED_EVEN_IF_NONE = ("output", "value")
+_STORED_ONLY_IF_TRUE = ("meta", "unread", "labelled", "overturned")
 _RELEASED_LABELS = {
     "human label (judge: yes)": True,
     "human label (judge: no)": False,
@@ -33,8 +24,11 @@ _LINE_BREAKS = re.compile("[\x85\u2028\u2029]")
 
 
 def id_order(id_: str) -> tuple[list[str], str]:
-    """Sorts 2 before 10."""
-    return [part.zfill(20) if at % 2 else part for at, part in enumerate(re.split("([0-9]+)", id_))], id_
+    """A key that sorts ids as people count: 2 before 10."""
+    parts = re.split("([0-9]+)", id_)
+    # The split leaves each run of digits at an odd position.
+    parts[1::2] = [digits.zfill(20) for digits in parts[1::2]]
+    return parts, id_
 
 
 def key_order(key: Key) -> tuple[Any, ...]:
@@ -43,12 +37,13 @@ def key_order(key: Key) -> tuple[Any, ...]:
 
 def stored_fields(record: Item | Reply | Score | Confidence) -> dict[str, Any]:
     """A record's fields, without the empty ones."""
-    pairs = ((name, getattr(record, name)) for name in record.__dataclass_fields__)
-    return {
-        name: value
-        for name, value in pairs
-        if name in _ALWAYS or (value is not None and (name not in _IF_SET or value))
-    }
+    fields = {}
+    for name in record.__dataclass_fields__:
+        value = getattr(record, name)
+        is_empty = value is None or (name in _STORED_ONLY_IF_TRUE and not value)
+        if not is_empty or name in _STORED_EVEN_IF_NONE:
+            fields[name] = value
+    return fields
 
 
 def content_digest(results: Results) -> str:
@@ -60,78 +55,76 @@ def content_digest(results: Results) -> str:
     return digest(sorted(rows))
 
 
-def item_from(row: Mapping[str, Any]) -> Item:
-    return Item(**{**row, "row": Row(row["row"])})
-
-
-def in_order(run: Run) -> Run:
-    """The same run, ordered as it is stored, so that reports do not depend on who finished first."""
-
-    def ordered(results: Results) -> Results:
-        keys = sorted({*results.replies, *results.scores}, key=key_order)
-        return Results(
-            {key: results.replies[key] for key in keys if key in results.replies},
-            {key: dict(sorted(results.scores[key].items())) for key in keys if results.scores.get(key)},
-            {key: results.confidence[key] for key in keys if key in results.confidence},
-        )
-
-    items = {
-        name: {id_: found[id_] for id_ in sorted(found, key=id_order)} for name, found in run.items.items()
-    }
+def items_in_order(run: Run) -> Run:
+    """The same run, with its suites and items in the order that they are stored in."""
+    items = {}
+    for suite in sorted(run.items):
+        items[suite] = {id_: run.items[suite][id_] for id_ in sorted(run.items[suite], key=id_order)}
     suites = dict(sorted(run.manifest.suites.items()))
-    return Run(
-        run.manifest.model_copy(update={"suites": suites}),
-        dict(sorted(items.items())),
-        ordered(run.results),
-        run.baseline and ordered(run.baseline),
+    return Run(run.manifest.model_copy(update={"suites": suites}), items, run.results)
+
+
+def results_in_order(results: Results) -> Results:
+    keys = sorted({*results.replies, *results.scores}, key=key_order)
+    return Results(
+        {key: results.replies[key] for key in keys if key in results.replies},
+        {key: dict(sorted(results.scores[key].items())) for key in keys if results.scores.get(key)},
+        {key: results.confidence[key] for key in keys if key in results.confidence},
     )
 
 
-def to_files(run: Run) -> Iterator[tuple[str, str]]:
-    """The name and text of each file of rows."""
-    yield (
-        "items.jsonl",
-        _lines((stored_fields(item) for items in run.items.values() for item in items.values()), _as_written),
-    )
-    for prefix, results in (("", run.results), (BASELINE, run.baseline)):
-        if results is None:
-            continue
-        yield (
-            f"{prefix}outputs.jsonl",
-            _lines(key._asdict() | stored_fields(r) for key, r in results.replies.items()),
-        )
-        yield (
-            f"{prefix}scores.jsonl",
-            _lines(
-                key._asdict() | {"metric": metric} | stored_fields(score)
-                for key, scores in results.scores.items()
-                for metric, score in scores.items()
-            ),
-        )
-        if results.confidence:
-            yield (
-                f"{prefix}confidence.jsonl",
-                _lines(k._asdict() | stored_fields(c) for k, c in results.confidence.items()),
-            )
+def items_text(run: Run) -> str:
+    rows = (stored_fields(item) for items in run.items.values() for item in items.values())
+    return _lines(rows, _as_written)
 
 
 def items_from(text: str) -> Iterator[Item]:
-    return map(item_from, _rows(text, Written))
+    for fields in _rows(text, Written):
+        yield Item(**{**fields, "row": Row(fields["row"])})
 
 
-def results_from(texts: Mapping[str, str], prefix: str = "") -> Results:
-    def keyed(name: str) -> Iterator[tuple[Key, dict[str, Any]]]:
-        for row in _rows(texts.get(prefix + name, "")):
-            yield Key(row.pop("suite"), row.pop("id"), row.pop("trial")), row
+def results_files(results: Results, prefix: str = "") -> dict[str, str]:
+    """By name, the text of each file that holds these results. Each name starts with `prefix`."""
+    files = {prefix + OUTPUTS: _keyed_text(results.replies), prefix + SCORES: scores_text(results.scores)}
+    if results.confidence:
+        files[prefix + CONFIDENCE] = _keyed_text(results.confidence)
+    return files
 
-    results = Results(
-        replies={key: Reply(**row) for key, row in keyed("outputs.jsonl")},
-        confidence={key: Confidence(**row) for key, row in keyed("confidence.jsonl")},
+
+def results_from(files: Mapping[str, str], prefix: str = "") -> Results:
+    """The reverse of `results_files`."""
+    outputs, scores, confidence = (files.get(prefix + name, "") for name in (OUTPUTS, SCORES, CONFIDENCE))
+    return Results(
+        replies={key: Reply(**fields) for key, fields in _keyed_rows(outputs)},
+        scores=scores_from(scores),
+        confidence={key: Confidence(**fields) for key, fields in _keyed_rows(confidence)},
     )
-    for key, row in keyed("scores.jsonl"):
-        metric = row.pop("metric")
-        results.scores.setdefault(key, {})[metric] = _score_from(row)
-    return results
+
+
+def scores_text(scores: Scores) -> str:
+    rows = []
+    for key, by_metric in scores.items():
+        for metric, score in by_metric.items():
+            rows.append(key._asdict() | {"metric": metric} | stored_fields(score))
+    return _lines(rows)
+
+
+def scores_from(text: str) -> Scores:
+    scores: Scores = {}
+    for key, fields in _keyed_rows(text):
+        metric = fields.pop("metric")
+        scores.setdefault(key, {})[metric] = _score_from(fields)
+    return scores
+
+
+def _keyed_text(records: Mapping[Key, Reply] | Mapping[Key, Confidence]) -> str:
+    return _lines(key._asdict() | stored_fields(record) for key, record in records.items())
+
+
+def _keyed_rows(text: str) -> Iterator[tuple[Key, dict[str, Any]]]:
+    """Each row's key, and its other fields."""
+    for row in _rows(text):
+        yield Key(row.pop("suite"), row.pop("id"), row.pop("trial")), row
 
 
 def _score_from(row: dict[str, Any]) -> Score:
@@ -144,7 +137,8 @@ def _score_from(row: dict[str, Any]) -> Score:
 def _as_written(value: Any) -> str:
     """JSON in which a row's 2.50 stays 2.50, as a template that is scored again must see it."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_as_written(str(k))}: {_as_written(v)}" for k, v in value.items()) + "}"
+        members = [f"{_as_written(str(key))}: {_as_written(inner)}" for key, inner in value.items()]
+        return "{" + ", ".join(members) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_as_written, value)) + "]"
     return str(value) if isinstance(value, Written) else _ENCODER.encode(value)
@@ -152,7 +146,7 @@ def _as_written(value: Any) -> str:
 
 def _lines(rows: Iterable[Mapping[str, Any]], encode: Callable[[Any], str] = _ENCODER.encode) -> str:
     text = "".join(encode(row) + "\n" for row in rows)
-    return _LINE_BREAKS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _LINE_BREAKS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def _rows(text: str, number: type[float] = float) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,6 @@
-"""A run in memory. It holds all that its verdict and reports are derived from."""
+"""A run in memory: a `Manifest` of its settings, its items, and the `Results` of one model on them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ class MetricRecord(Schema):
     source: Literal["scorer", "test", "recorded", "imported"]
     lower_is_better: bool
     fingerprint: str
+    """A digest of the code and the options that make its scores."""
     scorer: str | None = None
     """None where each row names its own."""
     options: dict[str, Any] = {}
@@ -38,14 +39,19 @@ class MetricRecord(Schema):
     blocks: bool = False
     """Any bad outcome fails the run, unless the suite gives the metric a limit."""
     formula: str | None = None
+    """The name of the function of summed counts that the metric is, if it is no mean or ratio."""
     allows: dict[str, float] = {}
+    """The `tolerance`, `relative_tolerance` or `advisory` that holds until the user gives another."""
     spread: bool = False
+    """Its median and 95th percentile are shown beside its mean."""
     timed: bool = False
-    """These four are as its scorer declares them."""
+    """It reads how long a reply took."""
     needs_baseline: bool = False
-    """It scores a reply against the baseline's, and the baseline's against itself."""
+    """Its scorer reads a second model's reply too, so its scores belong to a comparison and not to a run."""
     costly: bool = False
+    """Its scores are slow to make, so stored ones are reused while the fingerprint holds."""
     judged: bool = False
+    """It needs a judge."""
     tools: str | None = None
     """What else the scores depend on: a toolchain's version, an index's hash."""
     judge: Identity | None = None
@@ -88,7 +94,7 @@ class SuiteRecord(Schema):
     tokens: str | None = None
     """A digest of the token ids of every prompt."""
     seeded_as: dict[str, str] = {}
-    """By id, the id that an item's seeds come from, where its row has moved since the baseline."""
+    """By id, the id that an item's seeds come from, where its row had another id in an earlier run."""
     partial: bool = False
     """Some of its tests were deselected or never reached."""
 
@@ -97,48 +103,10 @@ def budget_metric(metric: str, budget: int) -> str:
     return f"{metric}@{budget}"
 
 
-class Difference(Schema):
-    """One way in which a run is unlike its baseline."""
-
-    setting: str
-    """The word that `--modeleval-vary` takes for it, or `edited` where none is needed."""
-    what: str
-    baseline: str
-    candidate: str
-
-
-class FloorCounts(Schema):
-    """How many of the baseline's replies are above a metric's worst score, as stored and as scored today."""
-
-    replies: int = 0
-    scored_then: int = 0
-    """Those that the metric applied to."""
-    above_then: int = 0
-    scored_now: int = 0
-    above_now: int = 0
-
-
-class BaselineRecord(Schema):
-    name: str
-    subject: Subject
-    content: str | None = None
-    """A digest of its stored replies and scores, which tells two runs of one model apart."""
-    differences: tuple[Difference, ...] = ()
-    """Those that the user allowed, and the edits that need no leave."""
-    unpaired: dict[str, tuple[str, ...]] = {}
-    """By suite, the ids that were added, removed or reworded."""
-    recorded: dict[str, dict[str, str]] = {}
-    """By suite, each metric that the baseline's tests recorded, and its test."""
-    applied: dict[str, tuple[str, ...]] = {}
-    """By suite, the gated metrics that applied to some reply when the baseline was stored."""
-    sizes: dict[str, int] = {}
-    """By suite, under today's name where it has one, how many items the baseline has."""
-    edited: dict[str, tuple[str, ...]] = {}
-    """By suite, the paired items whose rows have changed since, so that their scores may."""
-    rescored: tuple[str, ...] = ()
-    """A sentence for each metric on which today's code gives the baseline another rate than it stored."""
-    floor_counts: dict[str, FloorCounts] = {}
-    """A shard's, by `suite::metric`. Only their sums show whether the baseline fell to the worst score."""
+def gated_metrics(suite: SuiteRecord) -> list[str]:
+    """The suite's metrics, less the copies of them at smaller token budgets."""
+    budgeted = {budget_metric(metric, budget) for metric in suite.metrics for budget in suite.budgets}
+    return [metric for metric in suite.metrics if metric not in budgeted]
 
 
 class Speed(Schema):
@@ -156,13 +124,6 @@ class Manifest(Schema):
     created: str
     subject: Subject
     suites: dict[str, SuiteRecord] = {}
-    baseline: BaselineRecord | None = None
-    vary: tuple[str, ...] = ()
-    tolerance: float | None = None
-    relative_tolerance: float | None = None
-    """Both are for the metrics that have no tolerance of their own."""
-    looks: int = 1
-    """How many runs share one budget of false alarms with this one, as a training's checkpoints do."""
     reused: int = 0
     """How many replies came from the cache, and not from the model."""
     failed_tests: tuple[str, ...] = ()
@@ -175,12 +136,28 @@ class Manifest(Schema):
     problems: tuple[str, ...] = ()
     """Why the run is incomplete, beyond the errors in its rows."""
     promoted: str | None = None
-    """Why it was made the baseline although it failed."""
+    """The reason that `modeleval promote` was given for accepting the run although it failed."""
     stopped_early: str | None = None
-    """The `suite::metric` whose losses stopped the run. The run fails."""
+    """The name of the gate whose failure stopped the run."""
     environment: dict[str, str] = {}
     tokens_per_second: Speed | None = None
     peak_memory_bytes: int | None = None
+
+    @property
+    def is_shard(self) -> bool:
+        """Whether the run is one part of a whole, finished or not."""
+        return self.status == "shard" or self.shard is not None
+
+    def metrics(self) -> Iterator[tuple[str, str, MetricRecord]]:
+        """Every metric of the run: its suite, its name and its record."""
+        for suite_name, suite in self.suites.items():
+            for name, record in suite.metrics.items():
+                yield suite_name, name, record
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether another harness made the run. Its scores then cannot be made again."""
+        return any(record.source == "imported" for _, _, record in self.metrics())
 
 
 @dataclass(frozen=True, slots=True)
@@ -190,13 +167,22 @@ class Confidence:
     """From 0 to 1; None if the output could not be read."""
 
 
+Scores = dict[Key, dict[str, Score]]
+"""By reply, then by metric. A score that is absent was never made, which is not "does not apply"."""
+
+
 @dataclass(frozen=True)
 class Results:
-    """One system's replies and scores. A score that is absent was never made; it is not "does not apply"."""
+    """One model's replies and their scores."""
 
     replies: dict[Key, Reply] = field(default_factory=dict)
-    scores: dict[Key, dict[str, Score]] = field(default_factory=dict)
+    scores: Scores = field(default_factory=dict)
     confidence: dict[Key, Confidence] = field(default_factory=dict)
+
+    def with_scores(self, scores: Mapping[Key, Mapping[str, Score]]) -> "Results":
+        """A copy with these scores added. Each replaces any of the same reply and metric."""
+        merged = {key: {**self.scores.get(key, {}), **added} for key, added in scores.items()}
+        return replace(self, scores=self.scores | merged)
 
 
 @dataclass(frozen=True)
@@ -205,8 +191,6 @@ class Run:
     items: dict[str, dict[str, Item]]
     """By suite, then by id."""
     results: Results
-    baseline: Results | None = None
-    """The baseline's replies to the paired items, scored by the same code as `results`."""
 
     def pipeline(self, suite: str) -> str | None:
         """The pipeline that a suite's replies go through: the command line's, else its own."""
@@ -220,6 +204,18 @@ def with_manifest(run: Run, **changes: Any) -> Run:
 
 
 def with_suites(run: Run, changes: Mapping[str, Mapping[str, Any]]) -> Run:
-    """A copy of `run` with some fields of its suites changed."""
-    suites = {name: s.model_copy(update=changes.get(name, {})) for name, s in run.manifest.suites.items()}
+    """A copy of `run` with some fields of its suites changed. `changes` is by suite, then by field."""
+    suites = {}
+    for name, suite in run.manifest.suites.items():
+        suites[name] = suite.model_copy(update=changes.get(name, {}))
     return with_manifest(run, suites=suites)
+
+
+def with_metrics(run: Run, suite: str, records: Mapping[str, MetricRecord]) -> Run:
+    """A copy of `run` in which one suite has these metrics. Each replaces any of the same name."""
+    return with_suites(run, {suite: {"metrics": {**run.manifest.suites[suite].metrics, **records}}})
+
+
+def with_scores(run: Run, scores: Mapping[Key, Mapping[str, Score]]) -> Run:
+    """A copy of `run` with these scores added. Each replaces any of the same reply and metric."""
+    return replace(run, results=run.results.with_scores(scores)) if scores else run

@@ -2,7 +2,7 @@
 
 The two get different tests, and lm-eval does not tell them apart: it gives 1.0 for a right answer, and also
 for a perfect token overlap. So the scorer gives true or false for every 1 or 0, and this step looks at all
-values before the verdict. A metric is a rate if all of them, the baseline's included, are 0 or 1.
+values before the verdict. A metric is a rate if all of them, every baseline's included, are 0 or 1.
 
 Every run imports this module, so it imports none of the rest of this package.
 """
@@ -10,40 +10,35 @@ Every run imports this module, so it imports none of the rest of this package.
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.records import Key, Score
-from pytest_modeleval.runs.schema import Results, Run, budget_metric, with_suites
+from pytest_modeleval.runs.schema import Results, budget_metric, with_metrics
 
 SCORER = "lm_eval"
 """The name of `scorer.lm_eval` in the table of scorers."""
 
 
-def settle_rates(run: Run) -> Run:
+def settle_rates(compared: ComparedRun) -> ComparedRun:
     """The run, with the values of each of lm-eval's means either all Booleans or all floats."""
-    for suite_name, suite in run.manifest.suites.items():
-        for metric, record in suite.metrics.items():
-            if record.scorer == SCORER and record.options["aggregation"] == "mean":
-                run = _settle(run, suite_name, metric)
-    return run
+    for suite_name, metric, record in compared.run.manifest.metrics():
+        if record.scorer == SCORER and record.options["aggregation"] == "mean":
+            compared = _settle(compared, suite_name, metric)
+    return compared
 
 
-def _settle(run: Run, suite_name: str, metric: str) -> Run:
-    suite = run.manifest.suites[suite_name]
+def _settle(compared: ComparedRun, suite_name: str, metric: str) -> ComparedRun:
+    suite = compared.run.manifest.suites[suite_name]
     # The metric at each token budget must be of the same kind as the metric itself.
     metrics = {metric, *(budget_metric(metric, budget) for budget in suite.budgets)}
-    is_rate = _are_all_0_or_1(run.results, suite_name, metrics)
-    if run.baseline and not _are_all_0_or_1(run.baseline, suite_name, metrics):
-        is_rate = False
+    is_rate = all(_are_all_0_or_1(results, suite_name, metrics) for results in compared.all_results())
 
     record = suite.metrics[metric]
     if record.formula:
         record = record.model_copy(update={"formula": "lm_eval_rate" if is_rate else "lm_eval_mean"})
-        run = with_suites(run, {suite_name: {"metrics": suite.metrics | {metric: record}}})
+        compared = replace(compared, run=with_metrics(compared.run, suite_name, {metric: record}))
 
     value_type = bool if is_rate else float
-    run = replace(run, results=_converted(run.results, suite_name, metrics, value_type))
-    if run.baseline:
-        run = replace(run, baseline=_converted(run.baseline, suite_name, metrics, value_type))
-    return run
+    return compared.map_results(lambda results: _converted(results, suite_name, metrics, value_type))
 
 
 def _are_all_0_or_1(results: Results, suite_name: str, metrics: set[str]) -> bool:

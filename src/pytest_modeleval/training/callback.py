@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import ceil
 from os import PathLike
 from pathlib import Path
@@ -18,7 +18,14 @@ from pytest_modeleval.errors import Misuse, RunStopped, describe, nearest, some
 from pytest_modeleval.files import shown
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.runs.store import is_run, load_finished_run
-from pytest_modeleval.training.evaluating import EvaluationResult, Name, evaluate, overall_rows, run_pytest
+from pytest_modeleval.training.evaluating import (
+    EvaluationResult,
+    Name,
+    baseline_names,
+    evaluate,
+    overall_rows,
+    run_pytest,
+)
 
 
 class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
@@ -32,7 +39,7 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
         self,
         paths: Name | Iterable[Name],
         *,
-        baseline: Name | None = None,
+        baseline: Name | Sequence[Name] | None = None,
         out: Name | None = None,
         stop_on_failure: bool = False,
         best_by: str | None = None,
@@ -117,10 +124,11 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
             raise Misuse("ModelevalCallback gates saved checkpoints, and none is saved. Set save_strategy.")
         later = ("args", "quiet", "tokenizer")
         options = {name: value for name, value in self._options.items() if name not in later}
-        baseline = Path(options["baseline"] or ".")
-        # A hub id's owner is no folder here.
-        if is_run(baseline) or (baseline.parent.name and baseline.parent.is_dir() and not baseline.exists()):
-            load_finished_run(baseline)
+        for baseline in map(Path, baseline_names(options["baseline"])):
+            # A hub id's owner is no folder here.
+            is_missing_run = baseline.parent.name and baseline.parent.is_dir() and not baseline.exists()
+            if is_run(baseline) or is_missing_run:
+                load_finished_run(baseline)
         status, said = run_pytest(self._paths, options | {"model": "model"}, ["--collect-only"], quiet=True)
         if status:
             raise Misuse(f"ModelevalCallback found no eval item to run:\n{said}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_modeleval.errors import Misuse, RunStopped, nearest
-from pytest_modeleval.evaluation.options import Options
+from pytest_modeleval.evaluation.options import Options, baseline_list
 from pytest_modeleval.files import read_text, shown
 from pytest_modeleval.runs.folder import new_folder, unfinished_run
 from pytest_modeleval.runs.store import REPORT_DATA
@@ -52,7 +52,7 @@ def evaluate(
     paths: Name | Iterable[Name],
     *,
     model: Any = None,
-    baseline: Name | None = None,
+    baseline: Name | Sequence[Name] | None = None,
     out: Name | None = None,
     tokenizer: Any = None,
     args: Sequence[str] = (),
@@ -61,6 +61,7 @@ def evaluate(
 ) -> EvaluationResult | None:
     """Run the suites in `paths`, as `pytest PATHS --model MODEL --baseline BASELINE` would.
 
+    `baseline` may be a list, and the model must then pass against each.
     `model` and `tokenizer` may be loaded ones. `options` are those of `--modeleval-NAME`, and `args` further
     words for pytest. Raises `Misuse` where pytest would refuse. Processes other than rank 0 get None at once.
     """
@@ -134,13 +135,23 @@ def run_pytest(
     return child.returncode, said
 
 
+def baseline_names(baseline: Name | Iterable[Name] | None) -> tuple[str, ...]:
+    """The argument `baseline`, which is one name, several or None. Raises `Misuse` for an empty list."""
+    if baseline is None:
+        return ()
+    listed = [baseline] if isinstance(baseline, str | os.PathLike) else baseline
+    return baseline_list([os.fspath(name) for name in listed], "baseline")
+
+
 def _flags(options: Mapping[str, Any]) -> list[str]:
     known, flags = [each.name for each in fields(Options)], []
     for name, value in options.items():
         if name not in known:
             raise Misuse(f"unknown option {name!r}. {nearest(name, known)}")
         flag = "--modeleval-" + name.replace("_", "-")
-        if value is True:
+        if name == "baseline":
+            flags += [f"{flag}={one}" for one in baseline_names(value)]
+        elif value is True:
             flags.append(flag)
         elif value is not None and value is not False:
             flags.append(f"{flag}={','.join(value) if isinstance(value, list | tuple) else value}")

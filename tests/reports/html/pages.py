@@ -3,10 +3,9 @@
 import pytest
 
 from pytest_modeleval.files import write_text
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Key, Reply, Score
 from pytest_modeleval.reports.html.report import render
-from tests.made_runs import flips, made_run
+from tests.made_runs import decision_of, flips, made_run
 
 
 @pytest.fixture
@@ -17,7 +16,7 @@ def show(page, tmp_path):
     page.on("request", lambda sent: sent.url.startswith(path.as_uri()) or complaints.append(sent.url))
 
     def opened(run, view=""):
-        write_text(path, render(run, decide(run)))
+        write_text(path, render(decision_of(run)))
         page.goto(path.as_uri() + view)
         return page
 

@@ -2,10 +2,9 @@ import math
 
 import pytest
 
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Score
 from pytest_modeleval.reports.html.forest import forest
-from tests.made_runs import made_run
+from tests.made_runs import made_run, report_of
 
 
 def test_perplexitys_change_is_drawn_in_percent_as_it_is_printed():
@@ -14,10 +13,15 @@ def test_perplexitys_change_is_drawn_in_percent_as_it_is_printed():
         return [Score(each, counts={"nats": math.log(each), "tokens": 1, "bytes": 4}) for each in values]
 
     run = made_run(texts(1.4), texts(1), metric={"formula": "perplexity", "lower_is_better": True})
-    [group] = forest(decide(run))
+    [group] = forest(report_of(run))
     assert group.lines[0].mark.at == pytest.approx({label: x for x, label in group.ticks}["+40%"])
 
 
 def test_long_labels_of_an_axis_are_thinned_out():
     run = made_run([0.11] * 20, [0.0] * 20, metric={"lower_is_better": True})
-    assert [label for _, label in forest(decide(run))[0].ticks if label] == ["0", "+0.04", "+0.08", "+0.12"]
+    assert [label for _, label in forest(report_of(run))[0].ticks if label] == [
+        "0",
+        "+0.04",
+        "+0.08",
+        "+0.12",
+    ]

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from pytest_modeleval.cli import main
 from pytest_modeleval.evaluation.saving import save_new_run
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Key, Reply, Row, Score
 from pytest_modeleval.reports.exchange import asked, said
 from pytest_modeleval.reports.html.moved import moved_texts
@@ -13,7 +12,7 @@ from pytest_modeleval.reports.html.report import render
 from pytest_modeleval.scorers.prose import slop
 from pytest_modeleval.stats.macro_f1 import class_counts
 from tests.browser import browser, page  # noqa: F401
-from tests.made_runs import flips, joined, made_run
+from tests.made_runs import decision_of, flips, joined, made_run
 from tests.reports.html.pages import counts, names, show, texts  # noqa: F401
 
 FIRST = Key("quiz", "1", 0)
@@ -137,15 +136,17 @@ def test_tokens_are_shaded_by_their_change_wherever_both_tokenizers_end_one(show
     assert tab.inner_text("#moved .text") == text
     assert tab.inner_text("#moved h3") == "quiz::1 -1.50 nats over 4 tokens"
     assert texts(tab, ".question .text") == [text]
-    assert "PACKED" not in render(run, decide(run))
+    assert "PACKED" not in render(decision_of(run))
 
 
 def test_of_a_long_text_the_stretch_that_moved_is_shown_and_of_an_unmoved_one_nothing():
     ends, level = list(range(1, 1001)), [-1.0] * 1000
     text = "." * 900 + "!" + "." * 99
-    [found] = moved_texts(reading(text, (ends, level), (ends, [*level[:900], -5.0, *level[901:]])))
+    [found] = moved_texts(
+        reading(text, (ends, level), (ends, [*level[:900], -5.0, *level[901:]])).comparison()
+    )
     assert (len(found.tokens), [token for token, shade, _ in found.tokens if shade]) == (200, ["!"])
-    assert moved_texts(reading(text, (ends, level), (ends, level))) == []
+    assert moved_texts(reading(text, (ends, level), (ends, level)).comparison()) == []
 
 
 def test_the_calls_of_another_harness_are_spelt_out():
@@ -161,7 +162,7 @@ def test_the_calls_of_another_harness_are_spelt_out():
 
 
 def test_show_rounds_numbers_and_lists_those_that_moved_most_first(tmp_path, capsys):
-    save_new_run(made_run([9.0, 1.23456789, 5.0], [10.0] * 3), tmp_path / "run")
+    save_new_run(made_run([9.0, 1.23456789, 5.0], [10.0] * 3).compared(), tmp_path / "run")
     assert main(["show", str(tmp_path / "run")]) == 0
     values = [line.split("= ")[1] for line in capsys.readouterr().out.splitlines() if "->" in line]
     assert values[1::2] == ["1.235", "5", "9"]

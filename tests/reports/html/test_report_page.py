@@ -9,14 +9,13 @@ from hypothesis import strategies as st
 
 from pytest_modeleval.evaluation.saving import REPORT, save_new_run
 from pytest_modeleval.files import write_text
-from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.records import Key, Reply, Score
 from pytest_modeleval.reports.html import rows
 from pytest_modeleval.reports.html.plots import scale_of
 from pytest_modeleval.reports.html.report import render
 from pytest_modeleval.runs.schema import Confidence
 from tests.browser import browser, page  # noqa: F401
-from tests.made_runs import flips, joined, made_run, with_manifest
+from tests.made_runs import decision_of, flips, joined, made_run, report_of, with_manifest
 from tests.reports.html.pages import centre, counts, names, regression, show  # noqa: F401
 
 MARKUP = "</script><!--<script>alert(1)</script><img src=x onerror=alert(1)>'\"&amp;{{7*7}}\\"
@@ -33,7 +32,7 @@ def large(size, characters=300):
 
 
 def test_a_stored_run_has_the_page(tmp_path):
-    save_new_run(regression(), tmp_path / "run")
+    save_new_run(regression().compared(), tmp_path / "run")
     assert "<title>modeleval fail: ckpt</title>" in (tmp_path / "run" / REPORT).read_text()
 
 
@@ -48,7 +47,7 @@ def test_the_verdict_and_settings_come_first_and_rates_have_interval_and_n(show)
 
 def test_the_forest_plot_draws_each_change_where_its_axis_says(show):
     run = regression()
-    tab, change = show(run), decide(run).metrics[0].change
+    tab, change = show(run), report_of(run).metrics[0].change
     zero, twenty = (centre(tab.locator("thead").get_by_text(text, exact=True))[0] for text in ("0", "-20"))
     bar = tab.locator("tr.whole .mark line").bounding_box()
     drawn = [bar["x"], centre(tab.locator("tr.whole circle"))[0], bar["x"] + bar["width"]]
@@ -143,7 +142,7 @@ def test_markup_and_control_characters_are_text_everywhere(show):
 
 def test_the_policy_stops_any_other_script(page, tmp_path):
     run, path = regression(), tmp_path / "edited.html"
-    write_text(path, render(run, decide(run)).replace("</body>", "<script>document.title = 'ran'</script>"))
+    write_text(path, render(decision_of(run)).replace("</body>", "<script>document.title = 'ran'</script>"))
     page.goto(path.as_uri())
     assert page.title() == "modeleval fail: ckpt"
 
@@ -194,13 +193,13 @@ def test_calibration_and_budget_plots_appear_where_there_are_data(show):
 )
 def test_unusual_runs_are_laid_out(run, text):
     run = run if run.manifest.suites else replace(run, results=type(run.results)())
-    assert text in render(run, decide(run))
+    assert text in render(decision_of(run))
 
 
 def test_of_very_many_categories_the_failed_ones_are_kept():
     categories = [f"c{n}" for n in range(300)] + ["zebras"] * 30
     run = made_run([True] * 300 + [False] * 30, [True] * 330, categories=categories)
-    text = render(run, decide(run))
+    text = render(decision_of(run))
     assert ">zebras</a>" in text
     assert "201 more rows" in text
 
@@ -217,7 +216,7 @@ def test_a_huge_reply_keeps_both_ends_and_points_to_the_whole(show):
 def test_long_replies_share_the_room_while_lost_and_short_ones_stay_whole(monkeypatch):
     monkeypatch.setattr(rows, "ROOM", 100_000)
     run = large(40, 4000)
-    texts = json.loads(rows.items_json(run, decide(run)))["texts"]
+    texts = json.loads(rows.items_json(run, report_of(run)))["texts"]
     assert 175_000 < sum(map(len, texts)) < 185_000
     assert "now #1# ".ljust(4000, "x") in texts
     assert "question 40" in texts
@@ -225,10 +224,10 @@ def test_long_replies_share_the_room_while_lost_and_short_ones_stay_whole(monkey
 
 def test_ten_thousand_items_take_little_memory_and_are_drawn_fifty_at_a_time(show):
     run = large(10_000)
-    report = decide(run)
-    text = render(run, report)
+    decision = decision_of(run)
+    text = render(decision)
     tracemalloc.start()
-    render(run, report)
+    render(decision)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6 * len(text)

@@ -61,7 +61,7 @@ def test_the_address_names_the_item_that_was_opened_however_far_down(show):
 
 def test_the_printed_command_runs_as_it_stands(page, tmp_path, capsys):
     folder = tmp_path / "Ann's runs" / "é 100%"
-    save_new_run(made_run([False, False], ids=["-a b", "2"]), folder)
+    save_new_run(made_run([False, False], ids=["-a b", "2"]).compared(), folder)
     page.goto((folder / REPORT).as_uri())
     _, *words = shlex.split(texts(page, ".item:has-text('quiz::-a b') code")[0])
     assert main(words) == 0

@@ -8,7 +8,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval import figures
+from pytest_modeleval.comparison.schema import ComparedRun
+from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.labels import preference
@@ -22,7 +24,6 @@ from pytest_modeleval.labels.review.server import ReviewServer
 from pytest_modeleval.labels.store import FOLDER, LabelWriter, Line, read_labels
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.outcome import Outcome
-from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import load_run
 
 Review = tuple[list[Card], Callable[[], Outcome]]
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> Outcome:
         )
     rater = args.rater if args.rater is not None else "model" if args.table else _login()
     writer = LabelWriter(FOLDER, rater, not args.rater_is_model)
-    stored = load_run(Path(args.first))
+    stored = load_compared_run(Path(args.first))
     cards, report = (_one_run if args.second is None else _two_runs)(stored, args, count, writer)
     if not args.report and args.table is None:
         if not cards:
@@ -85,9 +86,9 @@ def _login() -> str:
         raise Misuse("This account has no login name. Say who is labelling with --rater.") from None
 
 
-def _one_run(stored: Run, args: argparse.Namespace, count: int | None, writer: LabelWriter) -> Review:
+def _one_run(stored: ComparedRun, args: argparse.Namespace, count: int | None, writer: LabelWriter) -> Review:
     judged = [(metric.suite, metric.metric) for metric in judged_metrics(stored)]
-    known = {f"{suite}::{name}": (suite, name) for suite, name in judged + marked_metrics(stored)}
+    known = {f"{suite}::{name}": (suite, name) for suite, name in judged + marked_metrics(stored.run)}
     if not known:
         raise Misuse(
             f"{shown(args.first)}: has no judged metric and no slop metric to label. To choose between two "
@@ -104,13 +105,13 @@ def _one_run(stored: Run, args: argparse.Namespace, count: int | None, writer: L
     (suite, name), labels = chosen[0], read_labels(FOLDER)
 
     def marked() -> Outcome:
-        note = marks_note(stored, suite, read_labels(FOLDER)) or "No reply of this run has been read yet."
+        note = marks_note(stored.run, suite, read_labels(FOLDER)) or "No reply of this run has been read yet."
         return Outcome(plain(f"{suite}::{name}: {note}"), {"suite": suite, "metric": name, "summary": note})
 
     if (suite, name) not in judged:
         if args.table is not None:
             raise Misuse(f"{suite}::{name}: is not judged, so it takes no verdicts. Leave out --import.")
-        return marks_cards(stored, suite, count, args.seed, labels, writer), marked
+        return marks_cards(stored.run, suite, count, args.seed, labels, writer), marked
     metric = JudgedMetric(stored, suite, name)
     if metric.gives_numbers():
         raise Misuse(
@@ -165,15 +166,17 @@ def _import(
     return Outcome("\n".join([*said, "", found.text]), data)
 
 
-def _two_runs(stored: Run, args: argparse.Namespace, count: int | None, writer: LabelWriter) -> Review:
+def _two_runs(
+    stored: ComparedRun, args: argparse.Namespace, count: int | None, writer: LabelWriter
+) -> Review:
     if args.metric:
         raise Misuse("--metric is for one run, not for a choice between two. Leave it out.")
     other = load_run(Path(args.second))
 
     def report() -> Outcome:
         names = [shown(args.first), shown(args.second)]
-        lines, data = preference.describe(stored, other, names, read_labels(FOLDER))
+        lines, data = preference.describe(stored.run, other, names, read_labels(FOLDER))
         return Outcome("\n".join(map(plain, lines)), data)
 
-    found, _ = preference.contests(stored, other)
+    found, _ = preference.contests(stored.run, other)
     return choice_cards(found, count, args.seed, read_labels(FOLDER), writer), report

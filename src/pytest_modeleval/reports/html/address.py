@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from pytest_modeleval.analysis.measure import by_metric
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates.report import WHOLE_RUN, GateResult, MetricResult, PoolResult, Report, Unjudged
+from pytest_modeleval.gates.report import WHOLE_RUN, GateResult, MetricResult, PoolResult, Report, SkippedGate
 from pytest_modeleval.reports.items import applying_name
 
 Linked = tuple[str, str | None]
@@ -29,16 +29,16 @@ def pool_view(pool: PoolResult) -> dict[str, str]:
     return {"kind": "lost", "pool": str(pool.number)}
 
 
-def linked_gates(report: Report) -> dict[GateResult | Unjudged, tuple[Linked, list[Linked]]]:
+def linked_gates(report: Report) -> dict[GateResult | SkippedGate, tuple[Linked, list[Linked]]]:
     """For each gate, its name and its reason, with links to its items."""
     metrics = {rows[0].name: rows for rows in by_metric(report.metrics).values()}
-    gates: list[GateResult | Unjudged] = [*report.gates, *report.unjudged]
-    found: dict[GateResult | Unjudged, tuple[Linked, list[Linked]]] = {}
+    gates: list[GateResult | SkippedGate] = [*report.gates, *report.skipped]
+    found: dict[GateResult | SkippedGate, tuple[Linked, list[Linked]]] = {}
     for gate in gates:
         # A gate's name is its metric's, and then its limit.
         starts = (gate.name[: space.start()] for space in re.finditer(" |$", gate.name))
         rows = next((metrics[name] for name in reversed([*starts]) if name in metrics), [])
-        if isinstance(gate, Unjudged):
+        if isinstance(gate, SkippedGate):
             found[gate] = (gate.name, row_address(rows[0]) if rows else None), [(gate.why, None)]
         else:
             found[gate] = _linked(gate, rows, report)
@@ -48,7 +48,7 @@ def linked_gates(report: Report) -> dict[GateResult | Unjudged, tuple[Linked, li
 def _linked(gate: GateResult, rows: list[MetricResult], report: Report) -> tuple[Linked, list[Linked]]:
     view: dict[str, str] = {}
     names: dict[str, str] = {}
-    if gate.name == WHOLE_RUN and (pool := report.deciding_pool):
+    if gate.title == WHOLE_RUN and (pool := report.deciding_pool):
         view, names = pool_view(pool), {name: name for name in pool.change.lost_ids}
     elif rows:
         view = {"suite": rows[0].suite, "metric": rows[0].metric}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import log
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.estimates import Calibration
 from pytest_modeleval.gates.report import MetricResult, Report
 from pytest_modeleval.reports.html.plots import Chart, extent, point, scale_of
@@ -25,7 +25,7 @@ def charts(run: Run, report: Report) -> Iterator[Chart]:
 def _calibration(found: Calibration) -> Chart:
     scale = scale_of([0, 1], True)
     bins = {f"{10 * each.index} to {10 * each.index + 10}%": each for each in found.bins}
-    rows = [[name, figures.rate(b.accuracy, True), str(b.accuracy.replies)] for name, b in bins.items()]
+    rows = [[name, phrases.rate(b.accuracy, True), str(b.accuracy.replies)] for name, b in bins.items()]
     return Chart(
         f"Calibration of {found.suite}::{found.metric}",
         [point(scale.at(each.confidence), each.accuracy, scale, name) for name, each in bins.items()],

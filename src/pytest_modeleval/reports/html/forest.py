@@ -6,7 +6,7 @@ from itertools import groupby
 from math import ceil
 from typing import NamedTuple
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.measure import by_metric
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates.report import MetricResult, PoolResult, Report, TestedChange
@@ -82,7 +82,7 @@ def _most_telling(rows: list[MetricResult]) -> list[MetricResult]:
 
 
 def _reach(changes: Iterable[TestedChange | None]) -> list[float]:
-    shown = (figures.as_shown(found) for found in changes if found)
+    shown = (phrases.as_shown(found) for found in changes if found)
     return [0.0, *(value for delta, interval in shown for value in (delta, *(interval or ())))]
 
 
@@ -112,14 +112,14 @@ def _group(every: list[MetricResult], shares: Scale) -> Group:
 
 
 def _tolerance(found: TestedChange | None, share: bool) -> list[str]:
-    return [f"tolerance {figures.part(found.tolerance, found, share)}"] if found and found.tolerance else []
+    return [f"tolerance {phrases.part(found.tolerance, found, share)}"] if found and found.tolerance else []
 
 
 def _bars(row: MetricResult, scale: Scale, paired: bool) -> Iterator[Bar]:
     for line in lines_of(row, row.name if row.category is None else excerpt(row.category, 60)):
         mark = None
         if line.row and row.change:
-            mark = scale.mark(*figures.as_shown(row.change))
+            mark = scale.mark(*phrases.as_shown(row.change))
         elif row.estimate and not paired:
             mark = scale.mark(row.estimate.value, row.estimate.interval)
         yield Bar(

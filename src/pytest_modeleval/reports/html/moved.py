@@ -6,9 +6,9 @@ from heapq import nlargest
 
 import numpy as np
 
+from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.records import Key
 from pytest_modeleval.reports.html.address import address
-from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.stats.intervals import Floats
 from pytest_modeleval.tokens import TokenScores
 
@@ -28,15 +28,15 @@ class MovedText:
     """Each one's text, class and change."""
 
 
-def moved_texts(run: Run) -> list[MovedText]:
+def moved_texts(comparison: Comparison) -> list[MovedText]:
     """By the mean size of their tokens' changes."""
-    ranked = nlargest(MOST_TEXTS, _scored_by_both(run), key=lambda found: np.abs(found[3]).mean())
+    ranked = nlargest(MOST_TEXTS, _scored_by_both(comparison), key=lambda found: np.abs(found[3]).mean())
     return [_shaded(*found) for found in ranked]
 
 
-def _scored_by_both(run: Run) -> Iterator[tuple[Key, str, Floats, Floats]]:
-    for key, earlier in run.baseline.replies.items() if run.baseline else ():
-        reply = run.results.replies.get(key)
+def _scored_by_both(comparison: Comparison) -> Iterator[tuple[Key, str, Floats, Floats]]:
+    for key, earlier in comparison.baseline.results.replies.items() if comparison.baseline else ():
+        reply = comparison.run.results.replies.get(key)
         for text, before in (earlier.tokens or {}).items() if reply and not key.trial else ():
             if reply and (after := (reply.tokens or {}).get(text)):
                 ends, changes = _changes(before, after)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
 
-from pytest_modeleval.analysis import figures
+from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.estimates import Estimate
 from pytest_modeleval.reports.tables import Table
 from pytest_modeleval.stats.intervals import Interval
@@ -63,7 +63,7 @@ class Point:
 
 
 def point(x: float, found: Estimate, scale: Scale, label: str) -> Point:
-    title = f"{label}: {figures.rate_of(found, scale.share)}"
+    title = f"{label}: {phrases.rate_of(found, scale.share)}"
     return Point(x, scale.mark(found.value, found.interval), title)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from markupsafe import Markup
 
 from pytest_modeleval.analysis.changes import Change
-from pytest_modeleval.analysis.columns import NO_CATEGORY, Sheet
 from pytest_modeleval.gates.report import Report
+from pytest_modeleval.metrics.columns import NO_CATEGORY, Sheet
 from pytest_modeleval.records import Score
 from pytest_modeleval.reports.exchange import Part, asked, said
 from pytest_modeleval.reports.items import KINDS, ItemResult, applying_name, item_results, value_of
@@ -31,13 +31,14 @@ class _Texts(dict[str | None, int]):
         return tuple([self[text] for part in parts for text in part])
 
 
-def items_json(run: Run, report: Report) -> Markup:
+def items_json(report: Report) -> Markup:
     """For the inside of a script element."""
-    return Markup(json.dumps(_data(run, report), separators=(",", ":")).replace("<", "\\u003c"))
+    return Markup(json.dumps(_data(report), separators=(",", ":")).replace("<", "\\u003c"))
 
 
-def _data(run: Run, report: Report) -> dict[str, Any]:
-    results, groups = list(item_results(run, report.gains)), _groups(run)
+def _data(report: Report) -> dict[str, Any]:
+    run = report.comparison.run
+    results, groups = list(item_results(report.comparison, report.gains)), _groups(run)
     texts = _Texts({None: 0})
     # What was lost is what gets read, so its texts come first and have a room of their own.
     rows = {result.key: _row(run, result, groups, texts) for result in results if _is_lost(result)}
@@ -46,7 +47,7 @@ def _data(run: Run, report: Report) -> dict[str, Any]:
     listed = [text or "" for text in texts]
     return {
         "kinds": KINDS,
-        "paired": run.baseline is not None,
+        "paired": report.comparison.baseline is not None,
         "opensOn": ["error"] if report.verdict == "incomplete" else ["lost", "error", "wrong"],
         "advisory": _advisory(report, texts),
         "pools": [_moved_rows(pool.change, results) for pool in report.pools],

@@ -1,0 +1,322 @@
+"""Refuses to compare runs that differ in more than the thing under test.
+
+The thing under test is the model's weights, with its system prompt and pipeline. If anything else differs,
+such as the dtype or the decoding, a change in the scores may come from that. `differences` lists all that
+differs, each under the name of a *setting*. `check_alike` then refuses the runs, unless the user has named
+each of those settings in `--modeleval-vary`.
+"""
+
+import os.path
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_modeleval.comparison.allowances import allowance
+from pytest_modeleval.comparison.pairing import Pairing, asked, scored_content
+from pytest_modeleval.comparison.schema import BaselineRecord, Difference, Terms
+from pytest_modeleval.errors import Misuse, brief, nearest, some
+from pytest_modeleval.models.backend import backend_of
+from pytest_modeleval.records import Identity
+from pytest_modeleval.runs.rows import content_digest
+from pytest_modeleval.runs.schema import Run, Subject, SuiteRecord
+
+VARIABLE = (
+    "dtype",
+    "device",
+    "tokenizer",
+    "prompt",
+    "decoding",
+    "backend",
+    "items",
+    "revision",
+    "quantization",
+)
+"""The settings that `--modeleval-vary` takes. `trials` is a setting too, and may never differ."""
+PIPELINE = "pipeline"
+"""Always allowed, as it is part of the thing under test."""
+EDITED = "edited"
+"""Always allowed, as it changes no reply: a corrected key, say, by which both models are then scored."""
+
+_START_TOKEN = "start token"
+"""Stands in `Identity.unsent` where a server puts no start token before a document."""
+_SHOWN_LENGTH, _SHOWN_LEAD = 100, 30
+"""Of two long values, so many characters are shown, starting so many before the place where they part."""
+
+
+def parse_vary(text: str | None, option: str) -> tuple[str, ...]:
+    """The settings that are named, then each `items:SUITE`, which also counts as `items`."""
+    settings, suites = set(), set()
+    for part in (text or "").split(","):
+        if not part.strip():
+            continue
+        word, colon, suite = map(str.strip, part.partition(":"))
+        if word.lower() not in VARIABLE:
+            raise Misuse(f"{option}: unknown setting {word!r}. {nearest(word, VARIABLE)}")
+        if colon and not (suite and word.lower() == "items"):
+            raise Misuse(f"{option}: {part.strip()!r}. Only items takes a suite's name, as in items:billing.")
+        settings.add(word.lower())
+        if suite:
+            suites.add(f"items:{suite}")
+    return (*(setting for setting in VARIABLE if setting in settings), *sorted(suites))
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What the check needs to know, beyond the two runs."""
+
+    baseline_name: str
+    terms: Terms = field(default_factory=Terms)
+    command: str = "--modeleval-vary"
+    """For a refusal to quote: what the user would type, up to the list of settings."""
+    not_run: Collection[str] = ()
+    """The baseline's suites and `suite::metric`s that were not asked for today, and so are not missing."""
+    tests_have_run: bool = True
+    """Until the candidate's Python tests have run, nobody knows which metrics they will record."""
+    tokens: Mapping[str, str | None] = field(default_factory=dict)
+    """By suite, the digest of the baseline's prompts under the candidate's tokenizer, if it is at hand."""
+
+
+def check_alike(pairing: Pairing, circumstances: Circumstances) -> BaselineRecord:
+    """Describes the baseline for the manifest. Raises `Misuse` if any difference is not allowed.
+
+    Where items may vary and prompts may not, the items that were rewritten are first unpaired, in `pairing`.
+    """
+    vary = circumstances.terms.vary
+    if "items" in vary and "prompt" not in vary:
+        pairing.leave_out_rewritten()
+    all_differences = tuple(differences(pairing, circumstances))
+    allowed = (*vary, PIPELINE, EDITED)
+    refused = [difference for difference in all_differences if difference.setting not in allowed]
+    if refused:
+        raise Misuse("\n".join(_refusal(refused, pairing, circumstances)))
+
+    baseline = pairing.baseline
+    recorded: dict[str, dict[str, str]] = {}
+    for suite, metric, record in baseline.manifest.metrics():
+        if record.test:
+            recorded.setdefault(suite, {})[metric] = record.test
+    unpaired = {suite: pairing.unpaired(suite) for suite in pairing.candidate.items}
+    edited = {suite: tuple(pairing.edited(suite)) for suite in pairing.pairs}
+    return BaselineRecord(
+        name=circumstances.baseline_name,
+        subject=baseline.manifest.subject,
+        content=content_digest(baseline.results),
+        differences=all_differences,
+        unpaired={suite: ids for suite, ids in unpaired.items() if ids},
+        recorded=recorded,
+        applied=_gated_metrics_that_applied(baseline, circumstances.terms),
+        sizes={suite: len(items) for suite, items in baseline.items.items()},
+        edited={suite: ids for suite, ids in edited.items() if ids},
+    )
+
+
+def is_noise_check(ours: Subject, baseline: Subject, all_differences: Collection[Difference]) -> bool:
+    """Whether the seed is all that sets a run apart from its baseline, so that any change is chance."""
+    same_weights = (ours.model.hash, ours.model.revision) == (baseline.model.hash, baseline.model.revision)
+    # Without a hash, only the name tells which model it is.
+    same_model = same_weights and (ours.model.hash is not None or ours.model.name == baseline.model.name)
+    same_around_it = (ours.system_prompt, ours.pipeline) == (baseline.system_prompt, baseline.pipeline)
+    only_seeds = all(one.setting == "decoding" and one.what.endswith("seed") for one in all_differences)
+    return same_model and same_around_it and only_seeds and bool(all_differences)
+
+
+def differences(pairing: Pairing, circumstances: Circumstances) -> Iterator[Difference]:
+    """Every way in which the runs differ, allowed or not. A suite or metric that is new is no difference."""
+    baseline, candidate = pairing.baseline, pairing.candidate
+    yield from _in_models(baseline, candidate, circumstances)
+    before, after = baseline.manifest.suites, candidate.manifest.suites
+    for name in sorted(before.keys() - set(circumstances.not_run)):
+        if name not in after:
+            yield from _if_unlike("items", f"suite {name}", "present", "absent")
+            continue
+        yield from _if_unlike(EDITED, f"{name}: the suite's name", pairing.renamed.get(name, name), name)
+        yield from _in_settings(name, before[name], after[name])
+        yield from _if_unlike(
+            PIPELINE, f"{name}: pipeline", baseline.pipeline(name), candidate.pipeline(name)
+        )
+        yield from _in_metrics(name, before[name], after[name], circumstances)
+        yield from _in_items(name, pairing)
+
+
+def _in_models(baseline: Run, candidate: Run, circumstances: Circumstances) -> Iterator[Difference]:
+    before, after = baseline.manifest.subject.model, candidate.manifest.subject.model
+    if not (backend_of(before).settings_known and backend_of(after).settings_known):
+        # A file of replies does not say how they were made.
+        return
+    if before.backend != after.backend:
+        yield from _if_unlike("backend", "backend", before.backend, after.backend)
+        return
+
+    yield from _if_unlike("device", "device", before.device, after.device)
+    yield from _if_unlike("dtype", "dtype", before.dtype, after.dtype)
+    # A baseline that is run alongside the candidate has no options with which to state these two.
+    if baseline.manifest.status != "running":
+        yield from _if_unlike("revision", "revision", before.revision, after.revision)
+        yield from _if_unlike("quantization", "quantization", before.quantization, after.quantization)
+    yield from _if_unlike(EDITED, "fields that the server would not take", _unsent(before), _unsent(after))
+    if _scores_documents(baseline) and _scores_documents(candidate):
+        adds_before, adds_after = _START_TOKEN not in before.unsent, _START_TOKEN not in after.unsent
+        yield from _if_unlike("tokenizer", "the server adds a start token", adds_before, adds_after)
+    yield from _in_tokenizers(baseline, candidate, circumstances)
+
+
+def _in_tokenizers(baseline: Run, candidate: Run, circumstances: Circumstances) -> Iterator[Difference]:
+    """Two tokenizers, with their chat templates, are alike if they give the same ids for the same prompts."""
+    before, after = baseline.manifest.subject.model.tokenizer, candidate.manifest.subject.model.tokenizer
+    if not (before and after):
+        return
+    yield from _if_unlike("tokenizer", "end-of-sequence ids", sorted(before.end_ids), sorted(after.end_ids))
+    for name in sorted(baseline.manifest.suites.keys() & candidate.manifest.suites.keys()):
+        old, new = baseline.manifest.suites[name].tokens, circumstances.tokens.get(name)
+        if new is None and _prompts_of(baseline, name) == _prompts_of(candidate, name):
+            new = candidate.manifest.suites[name].tokens
+        if old is None or new is None:
+            # No digests of the same prompts are to be had. Each run has one of a few fixed prompts.
+            old, new = before.probe, after.probe
+        what = f"{name}: token ids of the prompts (tokenizer or chat template)"
+        yield from _if_unlike("tokenizer", what, f"digest {old[:8]}", f"digest {new[:8]}")
+
+
+def _in_settings(name: str, before: SuiteRecord, after: SuiteRecord) -> Iterator[Difference]:
+    yield from _if_unlike("trials", f"{name}: trials", before.trials, after.trials)
+    for key, value in before.decoding:
+        if key == "reasoning_tags" and not after.decoding.stop:
+            # Both sides are read with today's tags, which steer generation only through stop strings.
+            continue
+        yield from _if_unlike("decoding", f"{name}: decoding.{key}", value, getattr(after.decoding, key))
+    for key in ("chat", "tools", "max_steps", "task"):
+        yield from _if_unlike("prompt", f"{name}: {key}", getattr(before, key), getattr(after, key))
+    if before.tool_schemas and after.tool_schemas:
+        yield from _if_unlike(
+            "prompt", f"{name}: the tools' schemas", before.tool_schemas, after.tool_schemas
+        )
+    yield from _if_unlike("prompt", f"{name}: few-shot examples", _examples_of(before), _examples_of(after))
+    # The baseline may hold more than today's metrics need, and never less.
+    if not set(after.asks) <= set(before.asks):
+        gave, must_give = ", ".join(before.asks), ", ".join(after.asks)
+        yield from _if_unlike("prompt", f"{name}: the model gives", gave, must_give)
+
+
+def _in_metrics(
+    name: str, before: SuiteRecord, after: SuiteRecord, circumstances: Circumstances
+) -> Iterator[Difference]:
+    for metric, record in before.metrics.items():
+        if metric in after.metrics or f"{name}::{metric}" in circumstances.not_run:
+            continue
+        may_yet_be_recorded = not circumstances.tests_have_run and record.test in after.metrics
+        if not may_yet_be_recorded:
+            yield from _if_unlike("items", f"metric {name}::{metric}", "present", "absent")
+
+
+def _in_items(name: str, pairing: Pairing) -> Iterator[Difference]:
+    if gone := pairing.gone(name):
+        yield from _if_unlike("items", f"{name}: items {some(gone)}", "present", "absent or reworded")
+    old_items, new_items = pairing.pairs[name], pairing.candidate.items[name]
+    reworded = {
+        id_: (asked(old_items[id_], pairing.baseline), asked(new_items[id_], pairing.candidate))
+        for id_ in pairing.reworded(name)
+    }
+    yield from _in_parts("prompt", name, reworded)
+    edited = {
+        id_: (scored_content(old_items[id_]), scored_content(new_items[id_])) for id_ in pairing.edited(name)
+    }
+    yield from _in_parts(EDITED, name, edited)
+
+
+def _in_parts(
+    setting: str, suite: str, items: Mapping[str, tuple[dict[str, Any], dict[str, Any]]]
+) -> Iterator[Difference]:
+    """One difference for each part that has changed, shown by its first item.
+
+    `items` has old and new parts.
+    """
+    ids_by_part: dict[str, list[str]] = {}
+    for id_, (old, new) in items.items():
+        changed = [part for part in old | new if old.get(part) != new.get(part)]
+        # "answer" and "column answer" are one edit.
+        repeats = {f"column {part}" for part in changed}
+        for part in changed:
+            if part not in repeats:
+                ids_by_part.setdefault(part, []).append(id_)
+    for part, (first, *others) in ids_by_part.items():
+        old, new = items[first]
+        more = f" (and {len(others)} more items)" if others else ""
+        what = f"{suite}: {part} of item {brief(first)}{more}"
+        yield from _if_unlike(setting, what, repr(old.get(part)), repr(new.get(part)))
+
+
+def _if_unlike(setting: str, what: str, before: Any, after: Any) -> Iterator[Difference]:
+    """One difference, or none if the values are equal."""
+    if before == after:
+        return
+    old, new = _in_words(before), _in_words(after)
+    shared = len(os.path.commonprefix([old, new]))  # noqa: RUF071
+    start = shared - _SHOWN_LEAD if shared > 2 * _SHOWN_LEAD else 0
+    yield Difference(setting=setting, what=what, baseline=_window(old, start), candidate=_window(new, start))
+
+
+def _in_words(value: Any) -> str:
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else repr(value)
+
+
+def _window(text: str, start: int) -> str:
+    end = start + _SHOWN_LENGTH
+    opening = "..." if start else ""
+    closing = "..." if len(text) > end else ""
+    return opening + text[start:end] + closing
+
+
+def _unsent(model: Identity) -> str | None:
+    return ", ".join(model.unsent) or None
+
+
+def _examples_of(suite: SuiteRecord) -> list[Any]:
+    return [(example.prompt, example.answer) for example in suite.examples]
+
+
+def _scores_documents(run: Run) -> bool:
+    """Whether any item is a bare text, with no prompt before it."""
+    return any(not item.prompt for items in run.items.values() for item in items.values())
+
+
+def _prompts_of(run: Run, name: str) -> Any:
+    """All that goes into the digest `SuiteRecord.tokens`, apart from the tokenizer."""
+    suite = run.manifest.suites[name]
+    settings = (run.manifest.subject.system_prompt, suite.chat, suite.examples, suite.decoding.thinking)
+    return settings, {id_: (item.prompt, item.system) for id_, item in run.items[name].items()}
+
+
+def _refusal(refused: list[Difference], pairing: Pairing, circumstances: Circumstances) -> Iterator[str]:
+    """The lines of the message.
+
+    It never suggests `items:SUITE`, which would let most of a suite go unpaired.
+    """
+    settings, vary = {difference.setting for difference in refused}, circumstances.terms.vary
+    yield f"the baseline {circumstances.baseline_name} cannot be compared with this run:"
+    for difference in refused:
+        yield f"  {difference.what}: {difference.baseline} in the baseline, {difference.candidate} now"
+    if "trials" in settings:
+        yield "Trials cannot be paired unless their number is the same: set it with --modeleval-trials."
+    if "prompt" in settings and any(pairing.reworded(suite) for suite in pairing.pairs):
+        yield "Varying prompt compares reworded items. Varying items leaves out those reworded in the data."
+    if settings != {"trials"}:
+        needed = [setting for setting in VARIABLE if setting in settings or setting in vary]
+        words = ",".join(dict.fromkeys([*needed, *vary]))
+        command = f"{circumstances.command} {shlex.quote(words)}"
+        yield f"Make the baseline again or, if that is on purpose, run: {command}"
+
+
+def _gated_metrics_that_applied(baseline: Run, terms: Terms) -> dict[str, tuple[str, ...]]:
+    applied: set[tuple[str, str]] = set()
+    for key, scores in baseline.results.scores.items():
+        applied.update((key.suite, metric) for metric, score in scores.items() if score.value is not None)
+
+    by_suite: dict[str, list[str]] = {}
+    for suite, metric, record in baseline.manifest.metrics():
+        is_advisory = allowance(terms, baseline.manifest.suites[suite], metric, rate=False).advisory
+        if (suite, metric) in applied and not (is_advisory or record.needs_baseline):
+            by_suite.setdefault(suite, []).append(metric)
+    return {suite: tuple(sorted(metrics)) for suite, metrics in by_suite.items()}

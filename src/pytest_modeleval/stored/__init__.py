@@ -1,1 +1,0 @@
-"""Comparing and merging stored runs, without pytest."""
