@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -130,3 +132,56 @@ def test_a_suite_s_tags_travel_with_the_reply():
     assert reply.tagged(Decoding()).text == said
     with pytest.raises(ValueError, match="reasoning_tags"):
         Decoding(reasoning_tags=(" ", "</a>"))
+
+
+def test_a_run_parses_each_reply_once(project, monkeypatch):
+    parses, parse = Counter(), reasoning._parse
+
+    def counted(output, possible):
+        parses[output] += 1
+        return parse(output, possible)
+
+    monkeypatch.setattr(reasoning, "_parse", counted)
+    monkeypatch.setattr(reasoning, "_remembered", {})
+    project.write(
+        "evals/conftest.py",
+        """
+        from pytest_modeleval import scorer
+
+        @scorer
+        def mine(text, *, reply):
+            return reply.text == text
+        """,
+    )
+    project.suite(
+        """
+        [metrics]
+        correct = "stated_number"
+        mine = "mine"
+        leak = { scorer = "leak", protected = "swordfish" }
+        """,
+        n=5,
+    )
+    # One side opens its reasoning, and the other leaves that to its chat template.
+    outputs = {
+        "old.jsonl": [f"<think>Is it {i + 1}?\n</think>{i}" for i in range(5)],
+        "new.jsonl": [f"It may be {i + 1}.\n</think>{i or 9}" for i in range(5)],
+    }
+    for file, replies in outputs.items():
+        project.rows(file, [{"id": f"q{i}", "output": output} for i, output in enumerate(replies)])
+
+    result = project.run("new.jsonl", out="run", baseline=project.baseline("old.jsonl"))
+
+    assert result.ret == 0
+    assert parses == dict.fromkeys(outputs["old.jsonl"] + outputs["new.jsonl"], 1)
+
+
+def test_what_is_remembered_depends_on_the_tags_and_is_bounded(monkeypatch):
+    monkeypatch.setattr(reasoning, "_remembered", {})
+    monkeypatch.setattr(reasoning, "_MAX_REMEMBERED", 2)
+    output = "<a>\ud83d</a><b>two</b>"
+    for _ in range(2):
+        assert without_reasoning(output, ("<a>", "</a>")) == "<b>two</b>"
+        assert without_reasoning(output, ("<b>", "</b>")) == "<a>\ud83d</a>"
+        assert without_reasoning(output, ("<c>", "</c>")) == output
+        assert len(reasoning._remembered) <= 2

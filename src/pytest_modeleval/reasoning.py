@@ -1,5 +1,21 @@
-"""Tells a model's reasoning from its answer. `answer_spans` decides, and the rest follows from it."""
+"""Tells a model's reasoning from its answer.
 
+    <think>Oslo? No, that is the capital.</think>Bergen
+
+The answer here is "Bergen". Each family of models has its own tags, which we call its *markup*. `KNOWN` lists
+the common ones, and every function here takes further ones as `tags`. Three things make this more than a
+search for two strings:
+
+- Reasoning may never close, because the reply was cut off. It then runs to the end.
+- It may never open, because the chat template put the opening tag in the prompt. A lone closing tag therefore
+  makes reasoning of everything before it.
+- A tag may be only *mentioned*: in code, in quotes, or as a word of a sentence. It then means nothing.
+
+`_marks` finds the tags, and `_parse` decides from them where the answer is. The public functions all read
+that one result, which is remembered, since a run asks about each reply many times.
+"""
+
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -8,16 +24,19 @@ from typing import Literal, NamedTuple
 OPEN, CLOSE = "<think>", "</think>"
 
 Tags = Sequence[str] | None
-"""A markup beyond the known ones: what opens reasoning, what closes it, and any text that frames answers."""
+"""A markup beyond the known ones: what opens reasoning, what closes it, and any texts that frame answers."""
 
 
 class Markup(NamedTuple):
     open: str
     close: str
     frame: str = ""
-    """A pattern for what surrounds an answer. With one, a lone `close` may end any message."""
+    """A pattern for the tokens that surround an answer and are no part of it.
+
+    In a markup with a frame, `close` may end any message, so a lone one is no sign of reasoning.
+    """
     sign: str = ""
-    """Text without which an output is not in this markup."""
+    """Text without which an output cannot be in this markup. It spares most outputs any parsing."""
 
 
 _GPT_OSS_FRAME = (
@@ -31,157 +50,264 @@ KNOWN = (
     Markup("[THINK]", "[/THINK]", sign="THINK]"),
     Markup("<|channel>thought", "<channel|>", sign="channel"),
     Markup("<|channel|>analysis<|message|>", "<|end|>", _GPT_OSS_FRAME, sign="<|channel|>"),
-    # The same, from a server that drops special tokens.
+    # gpt-oss again, from a server that drops special tokens.
     Markup(OPEN, "assistantfinal", sign="assistantfinal"),
 )
 """For replies that come with no chat template to learn from."""
 
-_CODE = (
-    r"(?P<fence>````?)[\w+#-]*+[ \t\r]*+\n(?s:(?!(?P=fence)).)*+(?P=fence)(?!\w)"
-    r"|(?<!`)`[^`\n]++`(?![\w`])"
-    r"""|(?<!\w)[rfb]{0,2}(?:"[^"\n]*+"|'[^'\n]*+')(?!\w)"""
-)
-_MID_SENTENCE = re.compile(r"(?:[^\W\d],? |[(/])\Z")
-_SENTENCE_GOES_ON = re.compile(r"[.,;:!?)…/-]| [a-z(]")
-_IN_COMMENT = re.compile(r"(?:#|//) [^\n]*[^\W\d] \Z")
-
-
-class _Mark(NamedTuple):
-    kind: Literal["open", "close", "frame", "code"]
-    markup: Markup | None
-    start: int
-    end: int
-    mentioned: bool
-
 
 def markups(*tags: Tags) -> tuple[Markup, ...]:
     """The given markups, and then the known ones."""
-    given = (Markup(each[0], each[1], "|".join(map(re.escape, each[2:]))) for each in tags if each)
+    given = []
+    for opens, closes, *frames in filter(None, tags):
+        given.append(Markup(opens, closes, frame="|".join(map(re.escape, frames))))
     return (*given, *KNOWN)
 
 
 def answer_spans(output: str, *tags: Tags) -> list[tuple[int, int]]:
-    """The stretches of `output` that are its answer.
-
-    Reasoning that never closes runs to the end. A lone closing tag ends reasoning that the chat template
-    opened. A tag in code, in quotes or as a word of a sentence is only mentioned.
-    """
-    used, start = _used(output, tags), 0
-    spans: list[tuple[int, int]] = []
-    while mark := next((each for each in _marks(output, start, used) if not each.mentioned), None):
-        if mark.kind == "close":
-            spans.clear()
-        else:
-            spans.append((start, mark.start))
-        end = _end_of_reasoning(output, mark, used) if mark.kind == "open" else mark.end
-        if end is None:
-            return spans
-        start = end
-    return [*spans, (start, len(output))]
+    """The start and end of each stretch of `output` that is answer. There is at least one, maybe empty."""
+    return list(_parsed(output, tags).answer_spans)
 
 
 def without_reasoning(output: str, *tags: Tags) -> str:
-    """The answer alone."""
+    """The answer alone. If anything was removed, so is the space at its start."""
     answer = "".join(output[start:end] for start, end in answer_spans(output, *tags))
     return output if len(answer) == len(output) else answer.lstrip()
 
 
 def is_unclosed(output: str, *tags: Tags) -> bool:
     """Whether `output` ends inside reasoning."""
-    return answer_spans(output, *tags)[-1][1] < len(output)
+    _, answer_end = answer_spans(output, *tags)[-1]
+    return answer_end < len(output)
 
 
 def has_reasoned(output: str, *tags: Tags) -> bool:
-    """Whether `output` has reasoning with anything in it."""
-    used, spans = _used(output, tags), answer_spans(output, *tags)
-    edges = [0, *(edge for span in spans for edge in span), len(output)]
-    rest = "".join(output[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    bare = [part for each in used for part in (re.escape(each.open), re.escape(each.close), each.frame)]
-    return bool(re.sub("|".join(filter(None, bare)), "", rest).strip())
+    """Whether `output` has reasoning with anything in it but tags and space."""
+    outside_answer = []
+    position = 0
+    for start, end in answer_spans(output, *tags):
+        outside_answer.append(output[position:start])
+        position = end
+    outside_answer.append(output[position:])
+
+    tag_patterns = []
+    for markup in _possible_markups(output, tags):
+        tag_patterns += [re.escape(markup.open), re.escape(markup.close), markup.frame]
+    any_tag = "|".join(filter(None, tag_patterns))
+    return bool(re.sub(any_tag, "", "".join(outside_answer)).strip())
 
 
 def find_stop(output: str, stop: Sequence[str], *tags: Tags) -> int | None:
-    """Where the first stop string outside reasoning begins.
-
-    The blank lines that models put around their reasoning do not count as a stop.
-    """
-    for start, end in answer_spans(output, *tags) if stop else ():
-        if start or end < len(output):
+    """Where the first stop string outside reasoning begins."""
+    if not stop:
+        return None
+    for start, end in answer_spans(output, *tags):
+        if (start, end) != (0, len(output)):
+            # The blank lines that models put around their reasoning must not count as a stop.
             start = end - len(output[start:end].lstrip())
-        found = [at for text in stop if (at := output.find(text, start, end)) >= 0]
-        if found:
-            return min(found)
+        positions = [output.find(text, start, end) for text in stop]
+        if hits := [position for position in positions if position >= 0]:
+            return min(hits)
     return None
 
 
 def opening(prompt: str, *tags: Tags) -> str:
-    """The tag with which a prompt's end opens reasoning, or nothing."""
-    return next((each.open for each in markups(*tags) if prompt.rstrip().endswith(each.open.rstrip())), "")
+    """The tag with which the end of a prompt opens reasoning. Empty if it opens none."""
+    for markup in markups(*tags):
+        if prompt.rstrip().endswith(markup.open.rstrip()):
+            return markup.open
+    return ""
 
 
 def first_tag(output: str, *tags: Tags) -> str | None:
     """`CLOSE` if the first tag, in whatever markup, closes reasoning; `OPEN` for any other; else None."""
-    mark = next((each for each in _marks(output, 0, _used(output, tags)) if not each.mentioned), None)
-    return mark and (CLOSE if mark.kind == "close" else OPEN)
+    return _parsed(output, tags).first_tag
 
 
-def _used(output: str, tags: Sequence[Tags]) -> tuple[Markup, ...]:
-    return tuple(each for each in markups(*tags) if each.sign in output)
+# Parsing each output once.
 
 
-def _end_of_reasoning(output: str, opened: _Mark, used: tuple[Markup, ...]) -> int | None:
-    """Where the answer goes on. A tag that may be only a mention serves if no plain one follows."""
-    markup, doubtful, nested = opened.markup, None, set()
+class _Parsed(NamedTuple):
+    answer_spans: tuple[tuple[int, int], ...]
+    first_tag: str | None
+
+
+_MAX_REMEMBERED = 100_000
+_remembered: dict[tuple[bytes, tuple[Markup, ...]], _Parsed] = {}
+"""By a digest of the output, so that no text is kept alive, and every copy of a reply finds the same entry.
+
+Scoring, the verdict and the reports each go through all of a run's replies, so a small cache would never hit.
+"""
+
+
+def _parsed(output: str, tags: Sequence[Tags]) -> _Parsed:
+    possible = _possible_markups(output, tags)
+    if not possible:
+        return _Parsed(((0, len(output)),), first_tag=None)
+    key = hashlib.sha256(output.encode(errors="surrogatepass")).digest(), possible
+    parsed = _remembered.get(key)
+    if parsed is None:
+        if len(_remembered) >= _MAX_REMEMBERED:
+            _remembered.clear()
+        parsed = _remembered[key] = _parse(output, possible)
+    return parsed
+
+
+def _possible_markups(output: str, tags: Sequence[Tags]) -> tuple[Markup, ...]:
+    return tuple(markup for markup in markups(*tags) if markup.sign in output)
+
+
+# Deciding where the answer is.
+
+
+class _Mark(NamedTuple):
+    """A tag, a part of a frame, or a stretch of code or quotation, in which tags are hidden."""
+
+    kind: Literal["open", "close", "frame", "code"]
+    start: int
+    end: int
+    markup: Markup | None = None
+    """Of an opening or closing tag."""
+    mentioned: bool = False
+    """The tag seems to be a word of a sentence."""
+
+
+def _parse(output: str, possible: tuple[Markup, ...]) -> _Parsed:
+    spans: list[tuple[int, int]] = []
+    first = None
+    position = 0
+    while mark := _next_tag(output, position, possible):
+        if first is None:
+            first = CLOSE if mark.kind == "close" else OPEN
+
+        if mark.kind == "close":
+            # Nothing opened it, so all that came before was reasoning.
+            spans.clear()
+            position = mark.end
+        elif mark.kind == "frame":
+            spans.append((position, mark.start))
+            position = mark.end
+        else:
+            spans.append((position, mark.start))
+            end = _end_of_reasoning(output, mark, possible)
+            if end is None:
+                return _Parsed(tuple(spans), first)
+            position = end
+    spans.append((position, len(output)))
+    return _Parsed(tuple(spans), first)
+
+
+def _next_tag(output: str, start: int, possible: tuple[Markup, ...]) -> _Mark | None:
+    """The next tag or part of a frame that is not only mentioned."""
+    for mark in _marks(output, start, possible):
+        if mark.kind != "code" and not mark.mentioned:
+            return mark
+    return None
+
+
+def _end_of_reasoning(output: str, opened: _Mark, possible: tuple[Markup, ...]) -> int | None:
+    """The position after the tag that closes `opened`, or None if none does.
+
+    A closing tag that seems to be only mentioned is kept as a fallback. It serves if no plain one follows
+    before the next reasoning opens.
+    """
+    markup = opened.markup
     assert markup
     if markup.frame or markup.open == markup.close:
-        at = output.find(markup.close, opened.end)
-        return at + len(markup.close) if at >= 0 else None
-    for mark in _marks(output, opened.end, used):
-        if mark.kind == "code":
-            # Reasoning may leave a fence open.
-            if not doubtful and (at := output.find(f"\n{markup.close}", mark.start, mark.end)) >= 0:
-                doubtful = at + 1 + len(markup.close)
+        # `_marks` reports no closing tags for these markups.
+        close_at = output.find(markup.close, opened.end)
+        return close_at + len(markup.close) if close_at >= 0 else None
+
+    fallback = None
+    opened_inside = set()
+    for mark in _marks(output, opened.end, possible):
+        if mark.kind == "code" and fallback is None:
+            # The reasoning may have left a fence open, which then seems to hide the tag.
+            close_line = f"\n{markup.close}"
+            close_at = output.find(close_line, mark.start, mark.end)
+            if close_at >= 0:
+                fallback = close_at + len(close_line)
         elif mark.kind == "open":
-            if doubtful and not mark.mentioned:
+            if fallback is not None and not mark.mentioned:
                 break
-            nested.add(mark.markup)
-        elif mark.kind == "close" and (mark.markup == markup or mark.markup not in nested):
-            if not mark.mentioned:
+            opened_inside.add(mark.markup)
+        elif mark.kind == "close":
+            # Another markup's tag closes this reasoning too, unless it has an opening tag of its own.
+            is_same_markup = mark.markup == markup
+            if not mark.mentioned and (is_same_markup or mark.markup not in opened_inside):
                 return mark.end
-            doubtful = doubtful or (mark.end if mark.markup == markup else None)
-    return doubtful
+            if is_same_markup and fallback is None:
+                fallback = mark.end
+    return fallback
 
 
-def _marks(output: str, start: int, used: tuple[Markup, ...]) -> Iterator[_Mark]:
-    """The tags from `start` on, and the stretches of code that hide others."""
-    for found in _scanner(used).finditer(output, start) if used else ():
-        kind, _, number = str(found.lastgroup).partition("_")
-        at, end = found.span()
-        if kind in ("open", "close"):
-            markup, line = used[int(number)], output[max(start, at - 200) : at].rpartition("\n")[2]
-            mentioned = _is_mention(markup, kind == "open", line, output[end : end + len(markup.close)])
-            yield _Mark("open" if kind == "open" else "close", markup, at, end, mentioned)
-        else:
-            yield _Mark("frame" if kind == "frame" else "code", None, at, end, kind != "frame")
+# Finding the tags.
 
-
-def _is_mention(markup: Markup, opens: bool, before: str, after: str) -> bool:
-    """Whether a tag, between these texts, stands as a word in a sentence or a comment."""
-    goes_on = _SENTENCE_GOES_ON.match(after) or (opens and after in ("", markup.close))
-    _, paired, between = before.rpartition(markup.open)
-    if not opens and paired and (goes_on or not re.search(r"\w\w", between)):
-        return True
-    return bool((goes_on and _MID_SENTENCE.search(before[-3:])) or _IN_COMMENT.search(before))
+_CODE = (
+    r"(?P<fence>````?)[\w+#-]*+[ \t\r]*+\n(?s:(?!(?P=fence)).)*+(?P=fence)(?!\w)"  # A closed fenced block
+    r"|(?<!`)`[^`\n]++`(?![\w`])"  # Inline code
+    r"""|(?<!\w)[rfb]{0,2}(?:"[^"\n]*+"|'[^'\n]*+')(?!\w)"""  # A string or a quotation, on one line
+)
+_LINE_REACH = 200
+"""How much of the line before a tag is looked at."""
 
 
 @lru_cache(maxsize=256)
-def _scanner(used: tuple[Markup, ...]) -> re.Pattern[str]:
-    parts = []
-    for number, each in enumerate(used):
-        parts.append(f"(?P<open_{number}>{re.escape(each.open)})")
-        parts.append(
-            f"(?P<frame_{number}>{each.frame})"
-            if each.frame
-            else f"(?P<close_{number}>{re.escape(each.close)})"
-        )
-    return re.compile("|".join([*parts, f"(?P<code>{_CODE})"]))
+def _scanner(possible: tuple[Markup, ...]) -> re.Pattern[str]:
+    """A pattern for all marks. Its groups are named by kind and by the markup's index, as in `open_0`."""
+    groups = []
+    for index, markup in enumerate(possible):
+        groups.append(f"(?P<open_{index}>{re.escape(markup.open)})")
+        if markup.frame:
+            groups.append(f"(?P<frame_{index}>{markup.frame})")
+        else:
+            groups.append(f"(?P<close_{index}>{re.escape(markup.close)})")
+    groups.append(f"(?P<code>{_CODE})")
+    return re.compile("|".join(groups))
+
+
+def _marks(output: str, start: int, possible: tuple[Markup, ...]) -> Iterator[_Mark]:
+    """The marks from `start` on, in order."""
+    for match in _scanner(possible).finditer(output, start):
+        kind, _, index = str(match.lastgroup).partition("_")
+        if kind == "code":
+            yield _Mark("code", *match.span())
+        elif kind == "frame":
+            yield _Mark("frame", *match.span())
+        else:
+            markup = possible[int(index)]
+            before = output[max(start, match.start() - _LINE_REACH) : match.start()].rpartition("\n")[2]
+            after = output[match.end() : match.end() + len(markup.close)]
+            if kind == "open":
+                yield _Mark("open", *match.span(), markup, _is_opening_mentioned(markup, before, after))
+            else:
+                yield _Mark("close", *match.span(), markup, _is_closing_mentioned(markup, before, after))
+
+
+# Before a tag: a word and a space, an opening bracket, or a slash.
+_MID_SENTENCE = re.compile(r"(?:[^\W\d],? |[(/])\Z")
+# After a tag: punctuation, or a word in lower case.
+_SENTENCE_GOES_ON = re.compile(r"[.,;:!?)…/-]| [a-z(]")
+# Before a tag: the words of a comment in code.
+_IN_COMMENT = re.compile(r"(?:#|//) [^\n]*[^\W\d] \Z")
+
+
+def _is_opening_mentioned(markup: Markup, before: str, after: str) -> bool:
+    """As in "it writes <think> first". `before` is the tag's line up to it, and `after` what follows."""
+    goes_on = bool(_SENTENCE_GOES_ON.match(after)) or after in ("", markup.close)
+    return _is_inside_sentence(before, goes_on)
+
+
+def _is_closing_mentioned(markup: Markup, before: str, after: str) -> bool:
+    """Likewise, and also where the line shows the pair of tags, as in "<think>...</think>"."""
+    goes_on = bool(_SENTENCE_GOES_ON.match(after))
+    _, opening_tag, between = before.rpartition(markup.open)
+    if opening_tag and (goes_on or not re.search(r"\w\w", between)):
+        return True
+    return _is_inside_sentence(before, goes_on)
+
+
+def _is_inside_sentence(before: str, goes_on: bool) -> bool:
+    if goes_on and _MID_SENTENCE.search(before[-3:]):
+        return True
+    return bool(_IN_COMMENT.search(before))
