@@ -1,4 +1,9 @@
-"""What travels between the packages: items, requests, replies, scores, and who replied."""
+"""The records that travel between the packages.
+
+A suite's row becomes an `Item`. A model gets a `Request` for it, with the suite's `Decoding`, and gives back
+a `Reply`. A scorer turns that into a `Score`. A `Key` names each reply, and an `Identity` the model that gave
+it.
+"""
 
 import hashlib
 import json
@@ -21,6 +26,7 @@ Message = dict[str, Any]
 Prompt = str | list[Message]
 Answer = str | list[str]
 Tag = Annotated[str, Field(pattern=r"\S")]
+"""A tag that opens or closes reasoning. It cannot be blank."""
 
 MAX_REPLY_CHARACTERS = 4_000_000
 COST = "cost"
@@ -39,7 +45,7 @@ def column_name(name: str) -> str:
 
 
 def from_cell(value: Any) -> Any:
-    """A list or an object, which a spreadsheet's cell can only hold as JSON. Any other value is unchanged."""
+    """Parse a list or an object that a spreadsheet's cell holds as JSON. Any other value is unchanged."""
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
@@ -61,7 +67,7 @@ class Key(NamedTuple):
 
 
 class Row(dict[str, Any]):
-    """A row of data, by `column_name`."""
+    """A row of data. Its keys are in the form that `column_name` gives, and a lookup may use any spelling."""
 
     def __missing__(self, name: str) -> Any:
         if column_name(name) in self:
@@ -80,15 +86,16 @@ class Item:
     """The accepted answer or answers, as text. With `choices`, their letters."""
     category: str | None = None
     cluster: str | None = None
+    """Shared by items that are not independent, such as the questions on one passage."""
     system: str | None = None
     choices: list[str] | None = None
     turns: list[str] | None = None
     """Every user message of a conversation; `prompt` is then the first."""
     row: Row = field(default_factory=Row)
     decoding: dict[str, Any] | None = None
-    """The settings in which it departs from its suite's, as the tasks of a group may."""
+    """The settings that differ from its suite's, as they may between the tasks of an lm-eval group."""
     calls: list[dict[str, Any]] | None = None
-    """What the model is asked in place of one reply, where another harness spells that out.
+    """The requests to make in place of the usual one, where another harness dictates them.
 
     Each holds fields of a `Request`: `continuations`, `window`, and a `prompt` unless it is the item's.
     """
@@ -148,7 +155,7 @@ class Request:
     at_ids: tuple[str | None, ...] = ()
     """For each continuation, another model's `top_ids`, whose log-probabilities are wanted."""
     window: int | None = None
-    """The most tokens of a document that are read at once."""
+    """The most tokens of a document that are scored at once."""
     timed: bool = False
     """Its time is measured, so no cached reply will do."""
     verbatim: bool = False
@@ -181,13 +188,15 @@ class Reply:
     Those of earlier turns, and those that were run, are in `transcript`.
     """
     turn_outputs: list[str] | None = None
+    """In a conversation, the output of each turn."""
     transcript: list[Message] | None = None
     """Every message of a conversation or a tool loop."""
     state: Any = None
     """The final state of the item's toy world."""
     meta: dict[str, Any] = field(default_factory=dict)
+    """Whatever else a function or a pipeline reports."""
     reasoning_tags: list[str] | None = field(default=None, repr=False)
-    """The suite's."""
+    """The opening and closing tags that the suite sets, if any."""
     template_tags: list[str] | None = field(default=None, repr=False)
     """The reasoning markup that was learnt from the chat template, if it is not a known one."""
     call_format: dict[str, str] | None = field(default=None, repr=False)
@@ -197,7 +206,7 @@ class Reply:
 
     @property
     def tags(self) -> tuple[Tags, Tags]:
-        """What the functions in `reasoning` need to read this reply."""
+        """The markups that the functions in `reasoning` need for this reply, beyond the known ones."""
         return self.reasoning_tags, self.template_tags
 
     @property
@@ -211,7 +220,7 @@ class Reply:
         return self if tags == self.reasoning_tags else replace(self, reasoning_tags=tags)
 
     def saying(self, output: str) -> "Reply":
-        """A bare reply in the same markup."""
+        """A reply with only this output, which is read with the same reasoning tags."""
         return Reply(output, reasoning_tags=self.reasoning_tags, template_tags=self.template_tags)
 
     @property
@@ -230,8 +239,12 @@ class Reply:
     @property
     def all_tool_calls(self) -> list[dict[str, Any]]:
         """The `name` and `arguments` of each call that the model made, in any turn."""
-        own = (said.get("tool_calls") for said in self.transcript or () if said.get("role") == "assistant")
-        return [call.get("function", call) for calls in (*own, self.tool_calls) for call in calls or ()]
+        calls: list[dict[str, Any]] = []
+        for message in self.transcript or ():
+            if message.get("role") == "assistant":
+                calls += message.get("tool_calls") or ()
+        calls += self.tool_calls or ()
+        return [call.get("function", call) for call in calls]
 
     @property
     def stated_cost(self) -> float | None:
@@ -243,29 +256,39 @@ class Reply:
 
     @property
     def cut_off(self) -> bool:
+        """Whether it ran out of tokens."""
         return self.finish_reason == "length"
 
 
 def _split_into_turns(transcript: list[Message], turns: list[Reply]) -> list[list[Message]]:
-    """The messages of each turn, which end with its answer. The first turn's begin with the prompt."""
-    split: list[list[Message]] = []
+    """The messages of each turn, which end with its answer. Nothing if the transcript has too few turns.
+
+    The transcript is cut from its end, since few-shot examples may come before the first turn. The first
+    turn's messages include those.
+    """
+    if not transcript:
+        return []
+    later_turns: list[list[Message]] = []
     end = len(transcript)
-    # Read backwards, as few-shot examples may come before the first turn.
-    for earlier in reversed(turns[:-1]):
-        asked = [at for at in range(1, end) if transcript[at].get("role") == "user"]
-        # A user message may also lie inside a turn, to tell the model of a tool call that cannot be read.
-        answer = earlier.text
-        after_the_answer = [at for at in asked if transcript[at - 1].get("content") == answer]
-        if not asked:
+    for previous_turn in reversed(turns[:-1]):
+        user_messages = [index for index in range(1, end) if transcript[index].get("role") == "user"]
+        if not user_messages:
             return []
-        start = (after_the_answer or asked)[-1]
-        split.insert(0, transcript[start:end])
+        # A user message may also lie inside a turn, to tell the model of a tool call that cannot be read.
+        # So the turn starts at the last one that follows the previous turn's answer, if there is such a one.
+        answer = previous_turn.text
+        after_answer = [index for index in user_messages if transcript[index - 1].get("content") == answer]
+        start = after_answer[-1] if after_answer else user_messages[-1]
+        later_turns.insert(0, transcript[start:end])
         end = start
-    return [transcript[:end], *split] if transcript else []
+    return [transcript[:end], *later_turns]
 
 
 SCORE_ERRORS: ContextVar[list[str]] = ContextVar("score_errors")
-"""While a Python test runs, the errors of the scores made in it. It may read only their values."""
+"""Collects the errors of the scores that are made while a Python test runs.
+
+A test that reads only `score.value` would otherwise turn an error into a wrong answer.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -274,18 +297,20 @@ class Score:
 
     value: bool | float | None
     extracted: str | None = None
+    """What the scorer took from the reply, such as its answer."""
     why: str | None = None
     out_of: float | None = None
     """Makes the metric a ratio: the sum of the values over the sum of these."""
     error: str | None = None
+    """Why the reply could not be scored. That is never taken for a wrong answer."""
     counts: dict[str, float] | None = None
     """Named counts, of whose sums the metric is a function. `value` then says only how this reply did."""
     unread: bool = False
     """The scorer found no answer to read in the reply, so the value is the bad one for that reason."""
     labelled: bool = False
-    """The value is a rater's label, which stands in for `verdict`."""
+    """The value is a rater's label, which replaces the judge's verdict."""
     verdict: bool | None = None
-    """The judge's own, under a label. It is kept so that raters are never checked against themselves."""
+    """Where `labelled`, the judge's verdict, so that the judge can still be checked against the raters."""
     overturned: bool = False
     """The same judge gave this reply the opposite verdict when its run was stored."""
 
@@ -306,8 +331,10 @@ class Score:
 
 
 class Tokenizer(Schema):
+    """What a run keeps of a checkpoint's tokenizer, to tell whether another run used the same."""
+
     hash: str
-    """Of the tokenizer and template files. Plain saving changes it, so comparisons do not use it."""
+    """A digest of the tokenizer and template files. Merely saving them changes it, so it is not compared."""
     probe: str
     """A digest of the vocabulary and of the token ids of a few fixed prompts."""
     end_ids: tuple[int, ...]

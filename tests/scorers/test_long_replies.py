@@ -8,8 +8,10 @@ from pytest_modeleval.scorers import all_choices, json_fields, macro_f1, stated_
 from pytest_modeleval.scorers import math as maths
 from pytest_modeleval.scorers.answers.numbers import final_numeric, numeric, stated_number
 from pytest_modeleval.scorers.answers.single_choice import choice
-from pytest_modeleval.scorers.behaviour.refusals import leak, refusal
-from pytest_modeleval.scorers.matching.plain_text import contains, exact, json_schema, regex
+from pytest_modeleval.scorers.behaviour.leaks import leak
+from pytest_modeleval.scorers.behaviour.refusals import refusal
+from pytest_modeleval.scorers.matching.json_schema import json_schema
+from pytest_modeleval.scorers.matching.plain_text import contains, exact, regex
 from pytest_modeleval.scorers.prose import slop
 from pytest_modeleval.scorers.stock import workflow
 

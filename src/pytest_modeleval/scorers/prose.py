@@ -1,4 +1,4 @@
-"""How much of a reply's prose is stock phrases."""
+"""`slop`: how much of a reply's prose is stock phrases."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.scorers.text.markdown import stretches
-from pytest_modeleval.scorers.text.phrases import Phrases, find, fingerprint, listed
+from pytest_modeleval.scorers.text.phrases import Phrases, find_phrases, phrase_file_digest, read_phrases
 from pytest_modeleval.scorers.text.unicode import IDEOGRAPHS
 
 STOCK_PHRASES = (
@@ -31,48 +31,57 @@ STOCK_PHRASES = (
     *("a treasure trove", "paradigm shift", "look no further", "comprehensive guide", "meticulously"),
 )
 
-_WORD = re.compile(rf"[{IDEOGRAPHS}]|[^\W_{IDEOGRAPHS}][^\s\0{IDEOGRAPHS}]*+")
-# Strings are matched too, so that what only looks like a comment inside one is passed over.
+_BLANK = "\0"
+"""Stands in for each character of code. Unlike a space, it keeps a phrase from running across."""
+# An ideograph, or from a letter or digit up to the next space.
+_WORD = re.compile(rf"[{IDEOGRAPHS}]|[^\W_{IDEOGRAPHS}][^\s{_BLANK}{IDEOGRAPHS}]*+")
 _DOC_COMMENT = re.compile(
-    r"^[ \t>]*+//[/!](?!/)(?P<line>[^\n]*+\n?)"
-    r"|^[ \t>]*+/\*[*!](?!/)(?P<starred>.*?)(?:\*/|\Z)"
+    r"^[ \t>]*+//[/!](?!/)(?P<line>[^\n]*+\n?)"  # After /// or //!
+    r"|^[ \t>]*+/\*[*!](?!/)(?P<starred>.*?)(?:\*/|\Z)"  # In /** */ or /*! */
     r"|^[ \t>]*+r?(?P<quotes>\"\"\"|''')(?P<docstring>.*?)(?:(?P=quotes)|\Z)"
+    # Any other long string is matched only so that what looks like a comment inside it is passed over.
     r"|(?P<string>\"\"\"|''').*?(?:(?P=string)|\Z)",
     re.MULTILINE | re.DOTALL,
 )
-_EXAMPLE = re.compile(r"```.*?(?:```|\Z)|>>> [^\n]*+", re.DOTALL)
+_MARGIN_STAR = re.compile(r"(?<=\n)[ \t]*+\*")
+_CODE_IN_COMMENT = re.compile(r"```.*?(?:```|\Z)|>>> [^\n]*+", re.DOTALL)
 
 
-@scorer(lower_is_better=True, prepare=fingerprint, marked=True, version=2)
+@scorer(lower_is_better=True, prepare=phrase_file_digest, marked=True, version=2)
 def slop(text: str, *, phrases: Phrases = None, folder: Path | None = None) -> Score:
     """Stock phrases per 1,000 words of prose. Code is left out, and its doc comments are not.
 
     The value is the count, and `out_of` the thousands of words: the metric pools both over all replies.
     """
-    known = STOCK_PHRASES if phrases is None else listed(phrases, folder)
-    prose = _only_prose(without_reasoning(text))
-    if not (words := len(_WORD.findall(prose))):
+    stock_phrases = STOCK_PHRASES if phrases is None else read_phrases(phrases, folder)
+    prose = _with_code_blanked(without_reasoning(text))
+    words = len(_WORD.findall(prose))
+    if words == 0:
         return Score(None, None, "the reply has no prose")
-    found = [" ".join(prose[start:end].split()) for start, end in find(prose, known)]
-    why = f"stock phrases: {len(found)} in {words} words"
-    return Score(len(found), excerpt(", ".join(found)) or None, why, out_of=words / 1000)
+    used = [" ".join(prose[start:end].split()) for start, end in find_phrases(prose, stock_phrases)]
+    why = f"stock phrases: {len(used)} in {words} words"
+    return Score(len(used), excerpt(", ".join(used)) or None, why, out_of=words / 1000)
 
 
-def _only_prose(text: str) -> str:
-    """`text` with its code blanked out, so that every word keeps its place."""
-    return "".join(
-        _doc_comments(text[start:end]) if code else text[start:end] for start, end, code in stretches(text)
-    )
+def _with_code_blanked(text: str) -> str:
+    pieces = []
+    for start, end, is_code in stretches(text):
+        pieces.append(_only_doc_comments(text[start:end]) if is_code else text[start:end])
+    return "".join(pieces)
 
 
-def _doc_comments(code: str) -> str:
-    parts, done = [], 0
+def _only_doc_comments(code: str) -> str:
+    """`code` with all blanked but the prose of its doc comments, which keeps its place."""
+    pieces = []
+    copied_to = 0
     for comment in _DOC_COMMENT.finditer(code):
-        if kind := next((name for name in ("line", "starred", "docstring") if comment[name]), None):
-            start, end = comment.span(kind)
-            # NUL parts two comments; spaces let a phrase run on from one `///` line to the next.
-            parts += ["\0" * (comment.start() - done), " " * (start - comment.start())]
-            parts.append(re.sub(r"(?<=\n)[ \t]*+\*", lambda margin: " " * len(margin[0]), comment[kind]))
-            done = end
-    kept = "".join(parts).ljust(len(code), "\0")
-    return _EXAMPLE.sub(lambda example: "\0" * len(example[0]), kept)
+        for kind in ("line", "starred", "docstring"):
+            if comment[kind]:
+                start, end = comment.span(kind)
+                pieces.append(_BLANK * (comment.start() - copied_to))
+                # The comment's own marks become spaces, so that a phrase can run from one line to the next.
+                pieces.append(" " * (start - comment.start()))
+                pieces.append(_MARGIN_STAR.sub(lambda margin: " " * len(margin[0]), comment[kind]))
+                copied_to = end
+    pieces.append(_BLANK * (len(code) - copied_to))
+    return _CODE_IN_COMMENT.sub(lambda example: _BLANK * len(example[0]), "".join(pieces))

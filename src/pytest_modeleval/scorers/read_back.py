@@ -1,11 +1,16 @@
-"""The text under which a reply's own tokens are kept."""
+"""Finds the key under which `reply.tokens` holds the log-probabilities of the reply's own text."""
 
 from pytest_modeleval.reasoning import OPEN
 from pytest_modeleval.records import Reply
 
 
 def as_read(reply: Reply) -> str:
-    """A reply as its model reads it back: without an opening tag that was put in later. Blank is empty."""
-    forms = (reply.output, reply.output.removeprefix(OPEN))
-    text = next((form for form in forms if form in (reply.tokens or ())), reply.output)
+    """The text that the model was given when it scored its own reply. Empty if the reply is blank.
+
+    That is `reply.output`, unless an opening reasoning tag was put in front of it afterwards.
+    """
+    scored_texts = reply.tokens or {}
+    text = reply.output
+    if text not in scored_texts and text.removeprefix(OPEN) in scored_texts:
+        text = text.removeprefix(OPEN)
     return text if text.strip() else ""

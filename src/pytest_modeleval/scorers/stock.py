@@ -1,4 +1,8 @@
-"""A toy world of stock, and the scorers that judge where actions leave a world."""
+"""A toy world of products in stock, and the scorers that check where a model's actions leave a world.
+
+`workflow` applies a plan that the reply writes out as JSON. `final_state` looks at a world on which the model
+has already acted through tool calls, be that `Stock` or a class of the user's.
+"""
 
 import json
 from copy import deepcopy
@@ -10,13 +14,14 @@ from pytest_modeleval.errors import brief, excerpt
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Reply, Schema, Score, digest
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.text.strict_json import json_option, read_json
+from pytest_modeleval.scorers.text.json_parsing import json_option, read_json
 
-ARGUMENTS = {"read": {"sku"}, "reserve": {"sku", "quantity"}, "release": {"sku", "quantity"}}
+_TOOL_ARGUMENTS = {"read": {"sku"}, "reserve": {"sku", "quantity"}, "release": {"sku", "quantity"}}
 
 Amount = Annotated[int, Field(ge=0, strict=True)]
 
 
+# Its public methods are offered to the model as tools, so their docstrings are a part of the prompt.
 class Stock:
     """Units of each product, free or reserved. A bad call raises ValueError and changes nothing."""
 
@@ -38,11 +43,11 @@ class Stock:
         return self._move(sku, quantity, "reserved", "free")
 
     def _move(self, sku: str, quantity: int, source: str, target: str) -> dict[str, int]:
-        held = self.read(sku)[source]
+        available = self.read(sku)[source]
         if type(quantity) is not int or quantity < 1:
             raise ValueError(f"the quantity {brief(quantity)} is not a whole number above 0")
-        if quantity > held:
-            raise ValueError(f"{brief(sku)} has {held} {source}, not {brief(quantity)}")
+        if quantity > available:
+            raise ValueError(f"{brief(sku)} has {available} {source}, not {brief(quantity)}")
         self.state[sku][source] -= quantity
         self.state[sku][target] += quantity
         return self.read(sku)
@@ -62,21 +67,23 @@ class _Task(Schema):
 @scorer(version=2)
 def workflow(text: str, *, workflow: dict[str, Any] | str) -> Score:
     """The reply's `actions` take a stock from `initial_state` to `target_state` within `max_steps`."""
-    task = _task(workflow)
-    stock = Stock(task["initial_state"])
+    task = _checked_task(workflow)
     try:
         plan = read_json(without_reasoning(text).strip())
     except ValueError as error:
         return Score(False, None, f"not JSON: {error}", unread=True)
     if not isinstance(plan, dict) or set(plan) != {"actions"} or not isinstance(plan["actions"], list):
         return Score(False, None, 'expected {"actions": [...]} and nothing else', unread=True)
-    if len(plan["actions"]) > task["max_steps"]:
-        return Score(False, None, f"{len(plan['actions'])} actions, and the limit is {task['max_steps']}")
-    for step, action in enumerate(plan["actions"], 1):
+    actions = plan["actions"]
+    if len(actions) > task["max_steps"]:
+        return Score(False, None, f"{len(actions)} actions, and the limit is {task['max_steps']}")
+
+    stock = Stock(task["initial_state"])
+    for step, action in enumerate(actions, 1):
         try:
             _apply(stock, action)
         except ValueError as error:
-            return Score(False, _shown(stock.state), f"action {step}: {error}")
+            return Score(False, _quoted(stock.state), f"action {step}: {error}")
     return _compare(stock.state, task["target_state"])
 
 
@@ -85,30 +92,27 @@ def final_state(text: str, *, reply: Reply, target_state: Any) -> Score:
     """The tool calls left the item's world in `target_state`."""
     if target_state is None:
         raise ValueError("there is no `target_state`. Give it as a column or an option.")
-    target = target_state if isinstance(reply.state, str) else _state_option(target_state)
+    # A spreadsheet's cell holds the target as JSON text. Where the state itself is text, that is compared.
+    looks_like_json = isinstance(target_state, str) and target_state.lstrip().startswith(("{", "["))
+    if looks_like_json and not isinstance(reply.state, str):
+        target_state = json_option(target_state, "target_state")
     if reply.state is None:
         return Score(None, error="the reply holds no state: name a class with a `state` under `tools`")
-    return _compare(reply.state, target)
+    return _compare(reply.state, target_state)
 
 
-def _state_option(value: Any) -> Any:
-    is_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
-    return json_option(value, "target_state") if is_json else value
-
-
-def _task(source: dict[str, Any] | str) -> dict[str, Any]:
+def _checked_task(workflow: dict[str, Any] | str) -> dict[str, Any]:
+    """The fields of a `_Task`. One that is malformed or impossible raises ValueError."""
     try:
-        task = _Task.model_validate(json_option(source, "workflow")).model_dump()
-    except ValidationError as error:
-        first = error.errors()[0]
+        task = _Task.model_validate(json_option(workflow, "workflow")).model_dump()
+    except ValidationError as invalid:
+        problem = invalid.errors()[0]
+        place = ".".join(["workflow", *map(str, problem["loc"])])
         raise ValueError(
-            f"`{'.'.join(map(str, ['workflow', *first['loc']]))}`: {first['msg']}. A workflow has "
-            '`max_steps`, `initial_state` and `target_state`. A state is {"nut": {"free": 5, "reserved": 0}}.'
+            f"`{place}`: {problem['msg']}. A workflow has `max_steps`, `initial_state` and `target_state`. "
+            'A state is {"nut": {"free": 5, "reserved": 0}}.'
         ) from None
-    before, after = (
-        {sku: sum(units.values()) for sku, units in task[state].items()}
-        for state in ("initial_state", "target_state")
-    )
+    before, after = _totals(task["initial_state"]), _totals(task["target_state"])
     if before != after:
         raise ValueError(
             f"no actions can turn the totals {brief(before)} into {brief(after)}. "
@@ -117,29 +121,36 @@ def _task(source: dict[str, Any] | str) -> dict[str, Any]:
     return task
 
 
+def _totals(state: dict[str, dict[str, int]]) -> dict[str, int]:
+    return {sku: sum(units.values()) for sku, units in state.items()}
+
+
 def _apply(stock: Stock, action: Any) -> None:
+    """Carry out one action of a plan, such as `{"tool": "read", "sku": "nut"}`. Raises ValueError."""
     tool = action.get("tool") if isinstance(action, dict) else None
-    if not isinstance(tool, str) or tool not in ARGUMENTS:
-        raise ValueError(f"its `tool` is not one of {', '.join(ARGUMENTS)}")
+    if not isinstance(tool, str) or tool not in _TOOL_ARGUMENTS:
+        raise ValueError(f"its `tool` is not one of {', '.join(_TOOL_ARGUMENTS)}")
     arguments = {name: value for name, value in action.items() if name != "tool"}
-    if set(arguments) != ARGUMENTS[tool]:
-        raise ValueError(f"{tool} takes {sorted(ARGUMENTS[tool])}, not {brief(sorted(arguments))}")
+    if set(arguments) != _TOOL_ARGUMENTS[tool]:
+        raise ValueError(f"{tool} takes {sorted(_TOOL_ARGUMENTS[tool])}, not {brief(sorted(arguments))}")
     getattr(stock, tool)(**arguments)
 
 
 def _compare(state: Any, target: Any) -> Score:
-    right = _canonical(state) == _canonical(target)
-    return Score(right, _shown(state), "reached the target" if right else f"expected {_shown(target)}")
+    if _digest_as_json(state) == _digest_as_json(target):
+        return Score(True, _quoted(state), "reached the target")
+    return Score(False, _quoted(state), f"expected {_quoted(target)}")
 
 
-def _canonical(state: Any) -> str:
-    """As JSON compares: 2.0 is 2 and a tuple is a list, but true is not 1."""
+def _digest_as_json(state: Any) -> str:
+    """The same for states that are equal as JSON: 2.0 is 2 and a tuple is a list, but true is not 1."""
 
-    def number(text: str) -> float:
-        return int(value) if (value := float(text)).is_integer() else value
+    def whole_if_possible(text: str) -> float:
+        number = float(text)
+        return int(number) if number.is_integer() else number
 
-    return digest(json.loads(json.dumps(state, default=str), parse_float=number))
+    return digest(json.loads(json.dumps(state, default=str), parse_float=whole_if_possible))
 
 
-def _shown(state: Any) -> str:
+def _quoted(state: Any) -> str:
     return excerpt(json.dumps(state, ensure_ascii=False, default=str))

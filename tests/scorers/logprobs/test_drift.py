@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pytest_modeleval.records import Item, Reply
-from pytest_modeleval.scorers import changed, choice_probability, drift, perplexity
+from pytest_modeleval.scorers import choice_probability, drift, perplexity
 from pytest_modeleval.tokens import LOGPROB, pack
 
 ITEM = Item("quiz", "1", "")
@@ -58,27 +58,6 @@ def test_what_cannot_be_measured_is_an_error():
 def test_options_that_read_alike_count_once_and_long_ones_do_not_underflow():
     item, reply = Item("quiz", "1", "Pick", choices=["a", "b", "a"]), Reply(logprobs={"a": -900, "b": -900})
     assert choice_probability("", ["A", "C"], reply=reply, item=item).value == 0.5
-
-
-def test_only_the_answer_changes_a_reply():
-    assert not changed("", reply=Reply("Paris\n"), baseline=Reply("<think>Lyon?</think> Paris"))
-    assert changed("", reply=Reply("paris"), baseline=Reply("Paris"))
-
-
-def test_an_earlier_turn_or_a_tool_call_changes_a_reply():
-    def calls(arguments, id_="1"):
-        return [{"id": id_, "function": {"name": "refund", "arguments": arguments}}]
-
-    def looped(arguments):
-        return Reply("Done.", transcript=[{"role": "assistant", "tool_calls": calls(arguments)}])
-
-    before = Reply(tool_calls=calls('{"sum": 5, "to": "A"}'))
-    assert not changed("", reply=Reply(tool_calls=calls('{"to":"A","sum":5}', "2")), baseline=before)
-    assert changed("", reply=Reply(tool_calls=calls('{"sum": 50, "to": "A"}')), baseline=before)
-    assert changed("", reply=Reply(), baseline=before)
-    assert changed("", reply=looped({"sum": 50}), baseline=looped({"sum": 5}))
-    first, other = (Reply("Bye.", turn_outputs=[said, "Bye."]) for said in ("Yes.", "No."))
-    assert changed("", reply=other, baseline=first)
 
 
 def test_perplexity_names_a_key_of_several_letters():

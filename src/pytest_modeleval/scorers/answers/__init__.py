@@ -1,1 +1,33 @@
-"""Built-in scorers: answers."""
+r"""Scorers that find the answer which a free-form reply states, and compare it with the answer key.
+
+    Half of 36 is 18, and 18 + 6 = 24. So the answer is **24** dollars.
+
+    Question: What is 7 + 5?
+    Answer: 12
+
+This reply's answer is 24. The model then made up another question, as base models do, and 12 is no answer to
+ours. The scorers here get to the 24 in the same three steps:
+
+1. Narrow the reply to the region that answers our question (`region.py`). That drops the reasoning, the
+   styling (`markup.py`) and any made-up question. A JSON reply becomes "Answer: 24" (`json_answer.py`).
+2. Search the region, surest place first: the last `\boxed{...}` (`markup.py`), then what follows the last
+   *cue*, such as "the answer is" (`cues.py`), and then a fallback that suits the kind of answer.
+3. Compare what was found with the key. Where the key is a list, any one of it will do, except in
+   `all_choices`.
+
+A score has one of three outcomes: right, wrong, or *unread*. An unread reply states no answer, or no single
+one ("5 or 6"). It counts as wrong, so hedging earns nothing, but the reports show it apart. A key that cannot
+be used raises ValueError, whatever the reply. A run relies on that to refuse it before the model loads.
+
+Read the four files above first. Each of these then holds steps 2 and 3 for one kind of answer:
+
+    numbers.py        `stated_number`, with `numerals.py` (what a number is) and `notation.py` (other ways to
+                      write one). Also `numeric` and `final_numeric`, which are strict and search nothing.
+    single_choice.py  `choice`: one option's letter
+    multi_select.py   `all_choices`: a set of letters
+    short_text.py     `stated_text` and `macro_f1`: a word or phrase
+    formulas.py       `math`: a formula, compared by sympy in the child process of `formula_worker.py`
+
+A model that has collapsed may repeat one token for a megabyte, and no pattern may take quadratic time on
+that. Hence the possessive quantifiers (`*+`, `++`), the bounded repeats, and the limits on how far to look.
+"""

@@ -1,4 +1,11 @@
-"""`math`: whether a reply's final answer is mathematically equal to the key."""
+r"""`math`: whether a reply's final answer is mathematically equal to the key, as `\frac{2}{4}` is to `0.5`.
+
+This file finds the final answer, and writes it and the key as bare LaTeX. Where the two are the same text, or
+both are plain numbers, that settles it. Any other pair goes to math-verify, which is built on sympy, in a
+child process: `_Worker` here is our end of it, and `formula_worker.py` is the other.
+
+Unlike the other scorers in this package, this one leaves the reply's markup in, since LaTeX is what it reads.
+"""
 
 import atexit
 import json
@@ -19,90 +26,17 @@ from pytest_modeleval.errors import Misuse, brief, excerpt
 from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.answer_keys import AnswerKey, accepted, expected
 from pytest_modeleval.scorers.answers.cues import cues
+from pytest_modeleval.scorers.answers.markup import last_box, with_carets
 from pytest_modeleval.scorers.answers.numbers import number_in
-from pytest_modeleval.scorers.answers.statement import last_box, statement, with_carets
+from pytest_modeleval.scorers.answers.numerals import Number
+from pytest_modeleval.scorers.answers.region import answer_region
 from pytest_modeleval.scorers.declare import scorer
 
 MAX_FORMULA = 2000
-
-_HASH_LINE = re.compile(r"^ ?#### ?(?=[-\d$\\(])(?!\d+\. )(.+)", re.MULTILINE)
-_SENTENCE_END = re.compile(r"[.!](?!\S)(?<![\d)]!)|[\n。]|,? (?:because|since|which)\b")
-_MATH = re.compile(r"(?<!\\)\$\$?((?:[^$\\]|\\.)++)\$\$?|\\[(\[]((?:[^\\]|\\[^()\[\]])*+)\\[)\]]", re.DOTALL)
-_WORD = re.compile(r"(?<![\\\w{])(?!(?:sqrt|sin|cos|tan|log|exp|and)\b)[^\W\d_]{3,}")
-_UNIT = re.compile(
-    r"(?:(?<=[\d})])|(?<=\\pi))(?:\s|\\[,;: ])*+(?:\\(?:text|mbox"
-    r"|mathrm)\{(?!\s*[eijxyz]\s*\})([a-zA-Z/ .]{1,30})\}"
-    r"|(?<= )([a-z]{3,20}(?: [a-z]{3,20})?|[ckm][mg]))(?:\^\{?[23]\}?)?$"
-)
-_NO_UNIT = re.compile(
-    r"\b(?:or|and|not|is|hundred|thousand|[mb]illion|trillion|squared|cubed|factorial|[ap]\.?m)\b"
-)
-_SPELLINGS = [
-    (re.compile(pattern), latex)
-    for pattern, latex in [
-        (r"(?<![\w)}])\*\*|\*\*(?![\w(-])|`|(?<!\\)\$|\\[()]|(?<!\\)\\[\[\]]", ""),
-        (r"\*\*", "^"),
-        (r"\^\((-?\w+)\)|\^(-?\d+)", r"^{\1\2}"),
-        (r"√(\d+|[a-z])|√\(([^()]*)\)", r"\\sqrt{\1\2}"),
-        ("−", "-"),
-        ("[×·]", r"\\times "),
-        (r"(?<=\d)(?: |\\,)(?=\d{3}(?!\d))", ""),
-    ]
-]
+"""In characters."""
 
 
-class _Worker:
-    """The process that compares formulas. It starts on first use, and again after a time limit."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[str] | None = None
-        atexit.register(self._end)
-
-    def equal(self, key: str, given: str, seconds: float) -> bool | None:
-        """Raises TimeoutError at the limit."""
-        with self._lock:
-            try:
-                if self._process is None:
-                    command = [
-                        sys.executable,
-                        "-P",
-                        "-W",
-                        "ignore",
-                        str(Path(__file__).with_name("formula_worker.py")),
-                    ]
-                    self._process = subprocess.Popen(
-                        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-                    )
-                    self._line()
-                print(json.dumps([key, given, seconds]), file=self._process.stdin, flush=True)
-                verdict: bool | None = json.loads(self._line())
-            except BaseException:
-                # Its next line would otherwise be taken for another reply's verdict.
-                self._end()
-                raise
-            return verdict
-
-    def _line(self) -> str:
-        assert self._process
-        assert self._process.stdout
-        if line := self._process.stdout.readline():
-            return line
-        if (status := self._process.wait()) == -signal.SIGPROF:
-            raise TimeoutError
-        raise RuntimeError(f"the process that runs math-verify ended with status {status}")
-
-    def _end(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            process.kill()
-            process.communicate()
-
-
-_equal = lru_cache(maxsize=4096)(_Worker().equal)
-
-
-def _libraries(options: Mapping[str, Any], folder: Path) -> str:
+def _library_versions(options: Mapping[str, Any], folder: Path) -> str:
     try:
         return ", ".join(f"{name} {version(name)}" for name in ("math-verify", "sympy"))
     except PackageNotFoundError:
@@ -111,68 +45,197 @@ def _libraries(options: Mapping[str, Any], folder: Path) -> str:
         ) from None
 
 
-@scorer(prepare=_libraries)
+@scorer(prepare=_library_versions)
 def math(text: str, answer: AnswerKey, *, timeout: PositiveFloat = 5) -> Score:
-    """The final answer is mathematically equal to the answer, which may be a solution with a `\\boxed`."""
-    keys = [_formula(last_box(key) or key) for key in accepted(answer)]
+    r"""The final answer is mathematically equal to the answer, which may be a solution with a `\boxed`."""
+    keys = [_bare_latex(last_box(key) or key) for key in accepted(answer)]
     if not all(0 < len(key) <= MAX_FORMULA for key in keys):
         raise ValueError(f"the answer {brief(answer)} is no formula. Give the final answer alone, in LaTeX.")
-    final = _final(statement(text, _final, str.strip))
-    if not final or len(final) > MAX_FORMULA or not (given := _formula(final)):
+
+    region = answer_region(text, find_answer=_final_answer, clean=str.strip)
+    final = _final_answer(region) or ""
+    given = _bare_latex(final) if len(final) <= MAX_FORMULA else ""
+    if not given:
         return Score(False, None, "the reply gives no final answer", unread=True)
+
     try:
-        verdicts = [_same(key, given, timeout) for key in keys]
+        verdicts = [_are_equal(key, given, timeout) for key in keys]
     except TimeoutError:
         return Score(False, excerpt(final), f"comparing it hit the time limit of {timeout:g} s", unread=True)
     if any(verdicts):
         return Score(True, excerpt(final), "equals the answer")
-    if False in verdicts:
-        return Score(False, excerpt(final), expected(keys))
-    return Score(False, excerpt(final), "the final answer cannot be read as a formula", unread=True)
+    if all(verdict is None for verdict in verdicts):
+        return Score(False, excerpt(final), "the final answer cannot be read as a formula", unread=True)
+    return Score(False, excerpt(final), expected(keys))
 
 
-def _same(key: str, given: str, seconds: float) -> bool | None:
-    if key.split() == given.split():
-        return True
-    # Plain numbers are compared exactly. 10% may be 10 or 0.1, and "1,2" is two solutions.
-    wanted, found = (None if re.search(r"%|,(?!\d{3})", one) else number_in(one) for one in (key, given))
-    return wanted.equals(found) if wanted and found else _equal(key, given, seconds)
+# Finding the final answer.
+
+# "#### 42" or "#### $x$", but not a Markdown heading such as "#### Step" or "#### 1. Simplify".
+_HASH_LINE = re.compile(r"^ ?#### ?(?=[-\d$\\(])(?!\d+\. )(.+)", re.MULTILINE)
+# After a digit or a bracket, "!" is a factorial.
+_SENTENCE_END = re.compile(r"[.!](?!\S)(?<![\d)]!)|[\n。]|,? (?:because|since|which)\b")
+# A formula in delimiters: $...$, $$...$$, \(...\) or \[...\].
+_DELIMITED = re.compile(
+    r"(?<!\\)\$\$?((?:[^$\\]|\\.)++)\$\$?|\\[(\[]((?:[^\\]|\\[^()\[\]])*+)\\[)\]]", re.DOTALL
+)
 
 
-def _final(text: str) -> str | None:
+def _final_answer(text: str) -> str | None:
     """The last box, else a `####` line, else what follows a cue, else the formula that ends the reply."""
     if box := last_box(text):
         return box
     if line := _HASH_LINE.search(text):
         return line[1]
+    return _after_cue(text) or _formula_of(_last_sentence(text))
+
+
+def _after_cue(text: str) -> str | None:
+    # Bold type would hide the cue in "**Answer**:". Two spaces in its place keep every position the same.
     for cue in cues(text.replace("**", "  ")):
         rest = text[cue.end() : cue.end() + MAX_FORMULA].lstrip(":* \n")
-        display = _MATH.match(rest)
-        end = _SENTENCE_END.search(rest, display.end() if display else 0)
-        if said := _only_formula(rest[: end.start()] if end else rest):
-            return said
+        # The sentence cannot end inside a formula that opens it.
+        opening_formula = _DELIMITED.match(rest)
+        end = _SENTENCE_END.search(rest, opening_formula.end() if opening_formula else 0)
+        sentence = rest[: end.start()] if end else rest
+        if formula := _formula_of(sentence):
+            return formula
+    return None
+
+
+def _last_sentence(text: str) -> str:
+    """The last sentence. A formula that ends it is kept whole, even if that spans lines."""
     ending = text[-MAX_FORMULA:].rstrip(". \n")
-    formulas = [found for found in _MATH.finditer(ending) if found.end() == len(ending)]
-    start = formulas[0].start() if formulas else len(ending)
-    return _only_formula(_SENTENCE_END.split(ending[:start])[-1] + ending[start:])
+    formula_start = len(ending)
+    for formula in _DELIMITED.finditer(ending):
+        if formula.end() == len(ending):
+            formula_start = formula.start()
+    return _SENTENCE_END.split(ending[:formula_start])[-1] + ending[formula_start:]
 
 
-def _only_formula(sentence: str) -> str | None:
-    """A sentence that is a formula, or the one that ends it. Beside "or" or "not", none is an answer."""
-    if re.search(r"\b(?:not|maybe|either|if|than)\b|n't\b", sentence):
+_HEDGE_OR_DENIAL = re.compile(r"\b(?:not|maybe|either|if|than)\b|n't\b")
+# Three letters or more that are neither a function nor a part of a LaTeX command.
+_PROSE_WORD = re.compile(r"(?<![\\\w{])(?!(?:sqrt|sin|cos|tan|log|exp|and)\b)[^\W\d_]{3,}")
+_VERB = re.compile(r"\b(?:is|are|be|equals?|get|gives)\b:?")
+
+
+def _formula_of(sentence: str) -> str | None:
+    """The sentence if it is a formula, or else what follows its last verb, as in "so the area is 3π"."""
+    if _HEDGE_OR_DENIAL.search(sentence):
         return None
-    formula = _formula(sentence)
-    if not _WORD.search(formula):
-        return sentence.strip() or None
-    last = re.split(r"\b(?:is|are|be|equals?|get|gives)\b:?", sentence)[-1]
-    return None if _WORD.search(_formula(last)) else last.strip() or None
+    for candidate in (sentence, _VERB.split(sentence)[-1]):
+        if not _PROSE_WORD.search(_bare_latex(candidate)):
+            return candidate.strip() or None
+    return None
 
 
-def _formula(text: str) -> str:
+# Writing it as LaTeX.
+
+# Each pattern and its replacement, applied in this order.
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        # Bold type, backticks and LaTeX's delimiters go. Any ** that remains is a power.
+        (r"(?<![\w)}])\*\*|\*\*(?![\w(-])|`|(?<!\\)\$|\\[()]|(?<!\\)\\[\[\]]", ""),
+        (r"\*\*", "^"),
+        # 2^10 and 2^(n) get braces.
+        (r"\^\((-?\w+)\)|\^(-?\d+)", r"^{\1\2}"),
+        (r"√(\d+|[a-z])|√\(([^()]*)\)", r"\\sqrt{\1\2}"),
+        ("−", "-"),
+        ("[×·]", r"\\times "),
+        # The space in 1 000.
+        (r"(?<=\d)(?: |\\,)(?=\d{3}(?!\d))", ""),
+    ]
+]
+# Words after a final number: \text{ cm}^2, "square feet", "km". In \text{}, e, i, j, x, y and z are symbols.
+_UNIT = re.compile(
+    r"(?:(?<=[\d})])|(?<=\\pi))(?:\s|\\[,;: ])*+"
+    r"(?:\\(?:text|mbox|mathrm)\{(?!\s*[eijxyz]\s*\})(?P<in_latex>[a-zA-Z/ .]{1,30})\}"
+    r"|(?<= )(?P<bare>[a-z]{3,20}(?: [a-z]{3,20})?|[ckm][mg]))"
+    r"(?:\^\{?[23]\}?)?$"
+)
+# Words in a unit's place that change the value, and so must stay.
+_NOT_A_UNIT = re.compile(
+    r"\b(?:or|and|not|is|hundred|thousand|[mb]illion|trillion|squared|cubed|factorial|[ap]\.?m)\b"
+)
+
+
+def _bare_latex(text: str) -> str:
     """`text` as LaTeX, without delimiters, emphasis, a full stop or a unit."""
     text = with_carets(text)
-    for pattern, latex in _SPELLINGS:
-        text = pattern.sub(latex, text)
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
     text = text.strip().removesuffix(".").strip()
     unit = _UNIT.search(text)
-    return text[: unit.start()] if unit and not _NO_UNIT.search(unit[1] or unit[2]) else text
+    if unit and not _NOT_A_UNIT.search(unit["in_latex"] or unit["bare"]):
+        return text[: unit.start()]
+    return text
+
+
+# Comparing.
+
+
+def _are_equal(key: str, given: str, seconds: float) -> bool | None:
+    """None if `given` cannot be read as a formula. Raises TimeoutError after `seconds` of processor time."""
+    if key.split() == given.split():
+        return True
+    key_number, given_number = _plain_number(key), _plain_number(given)
+    if key_number and given_number:
+        return key_number.equals(given_number)
+    return _ask_worker(key, given, seconds)
+
+
+def _plain_number(formula: str) -> Number | None:
+    # These are left to math-verify: 10% may be 10 or 0.1, and "1,2" is two solutions.
+    if re.search(r"%|,(?!\d{3})", formula):
+        return None
+    return number_in(formula)
+
+
+class _Worker:
+    """The child process that compares formulas. It starts on first use, and again after a time limit."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[str] | None = None
+        atexit.register(self._stop)
+
+    def are_equal(self, key: str, given: str, seconds: float) -> bool | None:
+        with self._lock:
+            try:
+                process = self._process or self._start()
+                print(json.dumps([key, given, seconds]), file=process.stdin, flush=True)
+                verdict: bool | None = json.loads(_read_line(process))
+            except BaseException:
+                # Its next line would otherwise be taken for another reply's verdict.
+                self._stop()
+                raise
+            return verdict
+
+    def _start(self) -> subprocess.Popen[str]:
+        script = Path(__file__).with_name("formula_worker.py")
+        # -P keeps this folder off its path, where our numbers.py would hide Python's.
+        command = [sys.executable, "-P", "-W", "ignore", str(script)]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        _read_line(self._process)  # It says "ready".
+        return self._process
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.communicate()
+
+
+def _read_line(worker: subprocess.Popen[str]) -> str:
+    assert worker.stdout
+    if line := worker.stdout.readline():
+        return line
+    status = worker.wait()
+    if status == -signal.SIGPROF:
+        # The timer that it sets for each comparison has ended it.
+        raise TimeoutError
+    raise RuntimeError(f"the process that runs math-verify ended with status {status}")
+
+
+_ask_worker = lru_cache(maxsize=4096)(_Worker().are_equal)

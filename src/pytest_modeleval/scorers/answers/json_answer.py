@@ -1,22 +1,27 @@
-"""Finds JSON in a reply, and the field in it that holds the answer."""
+"""Turns an answer that is given as JSON into plain text, so that the scorers need only one way to read it.
+
+    {"steps": "3 + 4", "answer": 7, "confidence": 0.9}    becomes    Answer: 7
+
+Left as it was, that reply's last number would be 0.9. Patterns are used in place of a JSON parser, since
+models often write invalid JSON: in single quotes, with unescaped LaTeX, or cut off.
+"""
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from typing import NamedTuple
 
 from pytest_modeleval.scorers.answers.cues import ANSWER
+from pytest_modeleval.scorers.text.json_parsing import QUOTED_STRING, object_spans
 
-_STRING = r"""(?<!\\)(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
-_LIST = r"\[[^\[\]{}]*+\]"
-_BARE = r'[^\s,{}\["]++(?=\s*+[,}])'
-_OBJECT_START = re.compile(r"""\{\s*+(?:"[^"\n]*+"|'[^'\n]*+')\s*+:""")
-_TOKEN = re.compile(rf"{_STRING}|[{{}}]|(?P<unclosed>\")", re.DOTALL)
+_FLAT_LIST = r"\[[^\[\]{}]*+\]"
+_UNQUOTED_VALUE = r'[^\s,{}\["]++(?=\s*+[,}])'
+# The value is optional so that every string is consumed whole, and no match starts inside one.
 _FIELD = re.compile(
-    rf"(?P<name>{_STRING})(?:\s*+:\s*+(?P<value>{_STRING}|{_LIST}|{_BARE}))?",
+    rf"(?P<name>{QUOTED_STRING})(?:\s*+:\s*+(?P<value>{QUOTED_STRING}|{_FLAT_LIST}|{_UNQUOTED_VALUE}))?",
     re.DOTALL,
 )
-_NAMES = [
+# The names of fields that may hold the answer, from the surest to the least sure.
+_ANSWER_NAMES = [
     re.compile(names, re.IGNORECASE)
     for names in (
         "final[ _-]?answers?",
@@ -25,46 +30,70 @@ _NAMES = [
         "(?:result|choice|option|letter|label|class|category|value)",
     )
 ]
-_ONLY_A_FENCE = re.compile(r"[\s`\[\]]*+(?:json)?[\s`\[\]]*+", re.IGNORECASE)
+# All that may stand on either side of an object that is the whole reply: a code fence, or a list's brackets.
+_WRAPPING = re.compile(r"[\s`\[\]]*+(?:json)?[\s`\[\]]*+", re.IGNORECASE)
+# In \boxed, \frac, \right and \times, JSON would read the first letter as a control character.
+_UNESCAPED_LATEX = re.compile(r"(?<!\\)\\[bfrt][a-z]{2}")
 
 
-def object_spans(text: str) -> Iterator[tuple[int, int]]:
-    """The start and end of each outermost stretch that opens as a JSON object does. It may be invalid."""
-    end = 0
-    while start := _OBJECT_START.search(text, end):
-        depth, end = 0, len(text)
-        for token in _TOKEN.finditer(text, start.start()):
-            depth += {"{": 1, "}": -1}.get(token[0], 0)
-            if token["unclosed"]:
-                break
-            if depth == 0:
-                end = token.end()
-                break
-        yield start.start(), end
+class _Field(NamedTuple):
+    name: str
+    value: str
+    """As written, with its quotes or brackets."""
 
 
-def with_fields_stated(text: str) -> str:
-    """`text` with "Answer: X" in place of each object that gives one, so that no other field is read."""
-    parts, done = [], 0
+def with_json_answers_as_text(text: str) -> str:
+    """`text` with "Answer: X" in place of each JSON object that has an answer field.
+
+    An object that is the whole reply needs no such field: any of its fields will do. In either case, if
+    the fields disagree, the object is removed and gives no answer. Other objects stay as they are.
+    """
+    pieces = []
+    copied_to = 0
     for start, end in object_spans(text):
-        fields = [(f["name"][1:-1], f["value"]) for f in _FIELD.finditer(text, start, end) if f["value"]]
-        by_rank = ([value for name, value in fields if names.fullmatch(name)] for names in _NAMES)
-        values = next(filter(None, by_rank), [])
-        if not done and _ONLY_A_FENCE.fullmatch(text, 0, start) and _ONLY_A_FENCE.fullmatch(text, end):
-            values = values or [value for _, value in fields if text.endswith("}", 0, end)]
-        elif not values:
-            continue
-        given = set(map(_as_text, values))
-        parts += [text[done:start], f"\nAnswer: {given.pop()}\n" if len(given) == 1 else ""]
-        done = end
-    return "".join([*parts, text[done:]])
+        fields = [
+            _Field(match["name"][1:-1], match["value"])
+            for match in _FIELD.finditer(text, start, end)
+            if match["value"]
+        ]
+        values = _answer_values(fields)
+        if not values:
+            is_whole_reply = (
+                copied_to == 0 and _WRAPPING.fullmatch(text, 0, start) and _WRAPPING.fullmatch(text, end)
+            )
+            if not is_whole_reply:
+                continue
+            # One that was cut off may not have reached its answer.
+            if text.endswith("}", 0, end):
+                values = [field.value for field in fields]
+
+        pieces.append(text[copied_to:start])
+        answers = {_as_text(value) for value in values}
+        if len(answers) == 1:
+            pieces.append(f"\nAnswer: {answers.pop()}\n")
+        copied_to = end
+    pieces.append(text[copied_to:])
+    return "".join(pieces)
+
+
+def _answer_values(fields: list[_Field]) -> list[str]:
+    """The values of the fields with the surest kind of name that there is."""
+    for names in _ANSWER_NAMES:
+        values = [field.value for field in fields if names.fullmatch(field.name)]
+        if values:
+            return values
+    return []
 
 
 def _as_text(value: str) -> str:
+    """A field's value without its JSON punctuation. The list `["A", "C"]` becomes `A, C`."""
     if value.startswith("["):
         return re.sub(r"[\"'\s]+", " ", value[1:-1]).replace(" ,", ",").strip()
-    # Models often leave LaTeX unescaped, and JSON would read \b and \f as control characters.
-    if not re.search(r"(?<!\\)\\[bfrt][a-z]{2}", value):
-        with suppress(ValueError):
-            return str(json.loads(value)) if value.startswith('"') else value.strip("'")
-    return value[1:-1] if value[0] in "\"'" else value
+    if _UNESCAPED_LATEX.search(value):
+        return value[1:-1] if value[0] in "\"'" else value
+    if not value.startswith('"'):
+        return value.strip("'")
+    try:
+        return str(json.loads(value))
+    except ValueError:
+        return value[1:-1]

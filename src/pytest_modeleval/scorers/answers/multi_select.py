@@ -1,95 +1,173 @@
-"""`all_choices`, for "select all that apply"."""
+r"""`all_choices`: the set of letters that a reply gives for "select all that apply".
+
+The letters must open one of three places: the last `\boxed`, the text after a cue, or the reply itself. They
+come in one of two forms:
+
+    A, C and D          a plain list, which may also be written ACD
+
+    A. Oak              labelled entries, with the options' texts
+    C. Elm
+
+A reply that goes on to offer a further letter ("A and C, or maybe B") is unread. So is one that goes through
+the options and rejects some ("A. Oak: yes  B. Rose: no").
+"""
 
 import re
 from string import ascii_uppercase
 
 from pytest_modeleval.records import Item, Score
-from pytest_modeleval.scorers.answer_keys import AnswerKey, accepted
-from pytest_modeleval.scorers.answers.cues import AND, LETTER, OR, cues
-from pytest_modeleval.scorers.answers.single_choice import CUE, OPTION, key_letters, options_of
-from pytest_modeleval.scorers.answers.statement import last_box, statement
+from pytest_modeleval.scorers.answer_keys import AnswerKey, Choices, accepted, key_letters, options_of
+from pytest_modeleval.scorers.answers.cues import AND, OR, WORD_CHARACTER, cues
+from pytest_modeleval.scorers.answers.markup import last_box
+from pytest_modeleval.scorers.answers.region import answer_region
+from pytest_modeleval.scorers.answers.single_choice import CHOICE_CUE, OPTION, USUAL_LETTERS
 from pytest_modeleval.scorers.declare import scorer
 
-_LEAD = rf"(?:[\s:\"'\[{{#>-]|(?i:(?:{OPTION}|both|only|les|las)s?)(?!{LETTER})){{0,12}}+"
-_ONE = rf"\(?(?:[A-Z]{{1,26}}+|[a-z](?= ?(?:[).,;\n]|$|(?:{AND}|{OR}) )))(?!{LETTER}|[\d']|\.\w)\)?[\"']?"
-_JOINT = rf"(?:[\s,;/&+\"'-]|(?:{AND})(?![a-z])|(?i:{OPTION})(?!{LETTER})){{1,12}}+"
-_LIST = re.compile(rf"{_LEAD}(?P<letters>{_ONE}(?:(?:{_JOINT}|(?<=\))){_ONE}){{0,25}})")
-_LIST_END = re.compile(
-    r"[\]}]? ?(?:$|[\n。]|[.!](?!\S)|,? (?:because|since|as|only|(?:but |and )?not)\b"
-    r"|are (?:both |all |the )?"
-    r"(?:correct|true|right)|is (?:the only )?(?:correct|true|right)|apply\b|[(-] ?\w{2}|正确|です|입니다)"
-)
-_LABEL = re.compile(
-    rf"(?:^[ #>-]{{0,9}}|[,;] | (?:{AND}) )\(?([A-Za-z])(?:[.):]| -| (?=\()) ?(?=\S)", re.MULTILINE
-)
-_BLOCK_END = re.compile(r"\n\s*\n(?![ #>-]{0,9}\(?[A-Z][.):])")
-_DOUBT = re.compile(r"(?i)\b(?:not|wrong|incorrect|false|no|maybe|perhaps|possibly)\b|n't\b|错|不正确|[✗❌]")
-_MENTION = re.compile(rf"(?<!{LETTER})(?:[B-HJ-Z]|[AI](?! [a-z])|A(?= (?:is|too|also)\b))(?!{LETTER}|[\d'])")
-_MORE = re.compile(rf"(?i:\b(?:also|too|as well|additionally|{OR})\b)")
-_DENIED = re.compile(r"\b(?:not|because|since|while|whereas)\b.*")
 _REACH = 2000
+"""How many characters are read after a cue, or from the start of the reply."""
 
 
 @scorer(example_answer=", ".join)
 def all_choices(text: str, answer: AnswerKey, *, item: Item | None = None) -> Score:
-    """The set of letters that the reply gives as its answer equals the answer's.
+    r"""The set of letters that the reply gives as its answer equals the answer's.
 
-    They are in the last `\\boxed`, else after the last cue, else at the start of the reply.
+    They are in the last `\boxed`, else after the last cue, else at the start of the reply.
     """
     options = options_of(item)
-    parts = [part for key in accepted(answer) for part in _letters(key) or [key]]
-    keys = set(key_letters(parts, options))
-    given = _selection(statement(text, lambda part: _selection(part, options)), options)
+    keys = _key_set(answer, options)
+    region = answer_region(text, find_answer=lambda part: _find_selection(part, options))
+    given = _find_selection(region, options)
     if not given:
         return Score(False, None, "the reply gives no one set of letters as its answer", unread=True)
-    # Two options with the same text are one.
-    wanted, chosen = ({options.get(letter, letter) for letter in letters} for letters in (keys, given))
-    said, needed = (", ".join(sorted(letters)) for letters in (given, keys))
-    return Score(chosen == wanted, said, "equals the answer" if chosen == wanted else f"expected {needed}")
+
+    extracted = ", ".join(sorted(given))
+    if _option_texts(given, options) == _option_texts(keys, options):
+        return Score(True, extracted, "equals the answer")
+    return Score(False, extracted, f"expected {', '.join(sorted(keys))}")
 
 
-def _letters(text: str) -> list[str]:
-    """The letters of a text that only lists them. Joined ones are in order, as in ACD, unlike a word's."""
-    if not (listed := _LIST.fullmatch(text.strip().rstrip("]."))):
+def _key_set(answer: AnswerKey, options: Choices) -> set[str]:
+    """The key's letters, whether it is ["A", "C"], "A, C" or "AC"."""
+    letters = []
+    for key in accepted(answer):
+        letters += _listed_letters(key) or [key]
+    return set(key_letters(letters, options))
+
+
+def _option_texts(letters: set[str], options: Choices) -> set[str]:
+    """What is compared, so that two options with the same text count as one."""
+    return {options.get(letter, letter) for letter in letters}
+
+
+def _find_selection(text: str, options: Choices) -> set[str] | None:
+    """The letters of the first place that opens with any, or None if no place does.
+
+    The set is empty if that place's letters are in doubt. Later places are then not tried.
+    """
+    places = [last_box(text) or ""]
+    places += [text[cue.end() : cue.end() + _REACH] for cue in cues(text, CHOICE_CUE)]
+    places.append(text[:_REACH])
+    for place in places:
+        letters = _opening_selection(place, options)
+        if letters is not None:
+            return letters
+    return None
+
+
+# What may come before a list, as in ": options ".
+_FILLER = rf"(?:[\s:\"'\[{{#>-]|(?i:(?:{OPTION}|both|only|les|las)s?)(?!{WORD_CHARACTER})){{0,12}}+"
+# A run of capitals, or a small letter that punctuation or a conjunction follows. Either may be in brackets.
+_MEMBER = (
+    rf"\(?(?:[A-Z]{{1,26}}+|[a-z](?= ?(?:[).,;\n]|$|(?:{AND}|{OR}) )))"
+    rf"(?!{WORD_CHARACTER}|[\d']|\.\w)\)?[\"']?"
+)
+_JOINT = rf"(?:[\s,;/&+\"'-]|(?:{AND})(?![a-z])|(?i:{OPTION})(?!{WORD_CHARACTER})){{1,12}}+"
+_LIST = re.compile(rf"{_FILLER}(?P<members>{_MEMBER}(?:(?:{_JOINT}|(?<=\))){_MEMBER}){{0,25}})")
+_WORD_IN_LIST = re.compile(rf"(?i:{OPTION})|(?<= )(?:{AND})(?= )")
+_RUN_OF_LETTERS = re.compile(r"\b[A-Za-z]+\b", re.ASCII)
+
+
+def _listed_letters(text: str) -> list[str]:
+    """The letters of a text that is a plain list and nothing else, as capitals. Otherwise, none."""
+    listed = _LIST.fullmatch(text.strip().rstrip("]."))
+    if listed is None:
         return []
-    runs = re.findall(
-        r"\b[A-Za-z]+\b", re.sub(rf"(?i:{OPTION})|(?<= )(?:{AND})(?= )", " ", listed["letters"]), re.ASCII
-    )
-    return list("".join(runs).upper()) if all(list(run) == sorted(set(run)) for run in runs) else []
+    runs = _RUN_OF_LETTERS.findall(_WORD_IN_LIST.sub(" ", listed["members"]))
+    # Letters that are run together must be in alphabetical order. That tells ACD from a word such as DNA.
+    if any(list(run) != sorted(set(run)) for run in runs):
+        return []
+    return list("".join(runs).upper())
 
 
-def _selection(text: str, options: dict[str, str]) -> set[str] | None:
-    """None where no letters are given; an empty set where they are in doubt."""
-    places = [last_box(text) or "", *(text[cue.end() : cue.end() + _REACH] for cue in cues(text, CUE))]
-    found = (_at_start(place, options) for place in [*places, text[:_REACH]])
-    return next((letters for letters in found if letters is not None), None)
+# A blank line, unless another labelled entry follows it.
+_PARAGRAPH_END = re.compile(r"\n\s*\n(?![ #>-]{0,9}\(?[A-Z][.):])")
+# What shows that a plain list is complete, and is not the start of a sentence such as "A tree is ...".
+_LIST_END = re.compile(
+    r"[\]}]? ?(?:$|[\n。]|[.!](?!\S)"
+    r"|,? (?:because|since|as|only|(?:but |and )?not)\b"
+    r"|are (?:both |all |the )?(?:correct|true|right)|is (?:the only )?(?:correct|true|right)|apply\b"
+    r"|[(-] ?\w{2}|正确|です|입니다)"
+)
+# The label of an entry, at the start of a line or after a comma or "and": "A. ", "(A) ", "A - ".
+_ENTRY_LABEL = re.compile(
+    rf"(?:^[ #>-]{{0,9}}|[,;] | (?:{AND}) )\(?([A-Za-z])(?:[.):]| -| (?=\()) ?(?=\S)", re.MULTILINE
+)
+_DOUBT = re.compile(r"(?i)\b(?:not|wrong|incorrect|false|no|maybe|perhaps|possibly)\b|n't\b|错|不正确|[✗❌]")
 
 
-def _at_start(text: str, options: dict[str, str]) -> set[str] | None:
-    block = _BLOCK_END.split(text.lstrip(), maxsplit=1)[0]
-    if not (listed := _LIST.match(block)) or not (letters := set(_letters(listed["letters"]))):
+def _opening_selection(text: str, options: Choices) -> set[str] | None:
+    """The letters with which `text` opens. None if it opens with none; empty if they are in doubt."""
+    paragraph = _PARAGRAPH_END.split(text.lstrip(), maxsplit=1)[0]
+    listed = _LIST.match(paragraph)
+    if listed is None:
         return None
-    if not letters <= set(options or ascii_uppercase):
+    letters = set(_listed_letters(listed["members"]))
+    if not letters or not letters <= set(options or ascii_uppercase):
         return None
-    entries = block[listed.start("letters") :]
-    labels = _LABEL.findall(entries)
-    if _LABEL.match(entries) and (len(labels) > 1 or not _LIST_END.match(block, listed.end())):
-        # "A. Oak" and "C. Elm", with the options' texts. A list that judges each option chooses none.
-        letters, rest = {label.upper() for label in labels}, _LABEL.sub("\n", entries)
-        for option in options.values():
-            rest = rest.replace(option, "")
-        return set() if _DOUBT.search(rest) or _adds_to(letters, rest, options) else letters
-    rest = block[listed.end() :]
-    if _adds_to(letters, rest, options):
+
+    entries = paragraph[listed.start("members") :]
+    if _ENTRY_LABEL.match(entries):
+        labels = _ENTRY_LABEL.findall(entries)
+        if len(labels) > 1 or not _LIST_END.match(paragraph, listed.end()):
+            return _labelled_selection(entries, labels, options)
+
+    rest = paragraph[listed.end() :]
+    if _offers_another_letter(rest, letters, options):
         return set()
     return letters if _LIST_END.match(rest) else None
 
 
-def _adds_to(letters: set[str], rest: str, options: dict[str, str]) -> bool:
-    """Whether what follows offers a further letter, as "or B" and "C is also right" do."""
+def _labelled_selection(entries: str, labels: list[str], options: Choices) -> set[str]:
+    """The labels of the entries, or none if what the reply adds to the options' texts puts them in doubt."""
+    letters = {label.upper() for label in labels}
+    comments = _ENTRY_LABEL.sub("\n", entries)
+    for option in options.values():
+        comments = comments.replace(option, "")
+    if _DOUBT.search(comments) or _offers_another_letter(comments, letters, options):
+        return set()
+    return letters
+
+
+# The end of a sentence, from a word after which it rejects or explains, and no longer chooses.
+_REJECTION_OR_REASON = re.compile(r"\b(?:not|because|since|while|whereas)\b.*")
+# A capital that stands alone, other than the words "A" and "I".
+_LONE_CAPITAL = re.compile(
+    rf"(?<!{WORD_CHARACTER})(?:[B-HJ-Z]|[AI](?! [a-z])|A(?= (?:is|too|also)\b))(?!{WORD_CHARACTER}|[\d'])"
+)
+_ADDS = re.compile(rf"(?i:\b(?:also|too|as well|additionally|{OR})\b)")
+
+
+def _offers_another_letter(rest: str, letters: set[str], options: Choices) -> bool:
+    """Whether the text after a selection offers a further letter, as "or B" and "C is also right" do.
+
+    A later sentence may name one in order to reject it, as in "B is wrong."
+    """
+    others = set(options or USUAL_LETTERS) - letters
     for number, sentence in enumerate(re.split(r"[.!\n] ?", rest)):
-        meant = _DENIED.sub("", sentence)
-        others = set(_MENTION.findall(meant)) & set(options or "ABCDEFGH") - letters
-        if others and (number == 0 or _MORE.search(meant) or not _DOUBT.search(sentence)):
+        claim = _REJECTION_OR_REASON.sub("", sentence)
+        if others.isdisjoint(_LONE_CAPITAL.findall(claim)):
+            continue
+        continues_the_list = number == 0
+        if continues_the_list or _ADDS.search(claim) or not _DOUBT.search(sentence):
             return True
     return False

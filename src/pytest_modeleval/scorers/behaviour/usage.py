@@ -8,10 +8,12 @@ from pytest_modeleval.records import Reply, Score
 from pytest_modeleval.scorers.declare import scorer
 
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_TRAITS = {"lower_is_better": True, "allows": {"advisory": True}, "spread": True}
+"""For a million tokens."""
+
+_USAGE_TRAITS = {"lower_is_better": True, "allows": {"advisory": True}, "spread": True}
 
 
-@scorer(**_TRAITS, timed=True)
+@scorer(**_USAGE_TRAITS, timed=True)
 def latency(text: str, *, reply: Reply) -> Score:
     """The seconds that the reply took, without its wait in our own queue."""
     if reply.seconds is None:
@@ -19,19 +21,19 @@ def latency(text: str, *, reply: Reply) -> Score:
     return Score(float(reply.seconds))
 
 
-@scorer(**_TRAITS)
+@scorer(**_USAGE_TRAITS)
 def prompt_tokens(text: str, *, reply: Reply) -> Score:
     """The tokens that the model read, over all the calls behind the reply."""
     return _count("prompt_tokens", reply.prompt_tokens)
 
 
-@scorer(**_TRAITS)
+@scorer(**_USAGE_TRAITS)
 def output_tokens(text: str, *, reply: Reply) -> Score:
     """The tokens that the model wrote, reasoning included, over all the calls behind the reply."""
     return _count("output_tokens", reply.output_tokens)
 
 
-@scorer(**_TRAITS)
+@scorer(**_USAGE_TRAITS)
 def cost(
     text: str, *, reply: Reply, prompt_price: Price | None = None, output_price: Price | None = None
 ) -> Score:
@@ -43,15 +45,16 @@ def cost(
         return Score(None, error=f"the reply has no cost in its meta. {way_out}")
     if prompt_price is None or output_price is None:
         raise ValueError("it takes both prompt_price and output_price. Write 0 for tokens that are free")
-    read, written = prompt_tokens(text, reply=reply), output_tokens(text, reply=reply)
-    if read.value is None or written.value is None:
-        return Score(None, error=read.error or written.error)
-    return Score((read.value * prompt_price + written.value * output_price) / 1e6)
+    prompt = prompt_tokens(text, reply=reply)
+    output = output_tokens(text, reply=reply)
+    if prompt.value is None or output.value is None:
+        return Score(None, error=prompt.error or output.error)
+    return Score((prompt.value * prompt_price + output.value * output_price) / 1e6)
 
 
 def _count(name: str, count: int | None) -> Score:
-    # "Does not apply" would count as zero, and so as a saving.
     if count is None:
+        # An error, since "does not apply" would count as zero, and so as a saving.
         cause = "An endpoint must report its usage, and a function return the count"
         return Score(None, error=f"the reply has no {name}. {cause}")
     return Score(float(count))

@@ -1,4 +1,4 @@
-"""Asks a model whether a reply meets a rubric."""
+"""The `judge` scorer, and the parts of an item that the judge is shown. Raters are shown the same."""
 
 import json
 from collections.abc import Mapping
@@ -34,8 +34,8 @@ def judge(
         "CONTEXT": shown_context({"context": context}, item, reply or Reply(text)),
         "REFERENCE": shown_reference(reference, answer),
     }
-    shown = {name: part for name, part in parts.items() if part}
-    return ask(judge, rubric, shown, text, judge_tokens, judge_decoding)
+    filled_parts = {heading: part for heading, part in parts.items() if part}
+    return ask(judge, rubric, filled_parts, text, judge_tokens, judge_decoding)
 
 
 def judged_refusal(text: str, item: Item, judge: Judge, decoding: Any = None) -> Score:
@@ -44,31 +44,47 @@ def judged_refusal(text: str, item: Item, judge: Judge, decoding: Any = None) ->
 
 
 def question(item: Item, reply: Reply | None = None) -> str:
-    """What the model was asked. A conversation includes the earlier replies that `reply` holds."""
-    said = [("system", item.system)] if item.system else []
+    """What the model was asked, as text. A conversation includes the earlier answers that `reply` holds."""
+    messages: list[tuple[str, str]] = []
+    if item.system:
+        messages.append(("system", item.system))
     if item.turns:
-        earlier = [turn.text for turn in reply.turns[:-1]] if reply else []
-        for at, turn in enumerate(item.turns):
-            said += [("user", turn), *(("assistant", text) for text in earlier[at : at + 1])]
+        earlier_answers = [turn.text for turn in reply.turns[:-1]] if reply else []
+        for number, turn in enumerate(item.turns):
+            messages.append(("user", turn))
+            if number < len(earlier_answers):
+                messages.append(("assistant", earlier_answers[number]))
     elif isinstance(item.prompt, str):
-        said.append(("user", item.prompt))
+        messages.append(("user", item.prompt))
     else:
-        said += [(message["role"], str(message["content"])) for message in item.prompt]
-    return said[0][1] if len(said) == 1 else "\n\n".join(f"{role}: {text}" for role, text in said)
+        messages += [(message["role"], str(message["content"])) for message in item.prompt]
+
+    if len(messages) == 1:
+        [(_role, text)] = messages
+        return text
+    return "\n\n".join(f"{role}: {text}" for role, text in messages)
 
 
 def shown_context(options: Mapping[str, Any], item: Item, reply: Reply) -> str:
-    """A metric's `context`, filled in from the row and the reply. Raises `Misuse`."""
-    if not (template := options.get("context")):
+    """A metric's `context`, such as retrieved passages, filled in from the row and the reply.
+
+    Raises `Misuse` if the template cannot be filled in.
+    """
+    template = options.get("context")
+    if not template:
         return ""
-    row = Row(item.row, reply=reply, **{} if item.answer is None else {"answer": item.answer})
-    value = render(template, row, "the judge's context")
-    if value is None:
+    row = Row(item.row, reply=reply)
+    if item.answer is not None:
+        row["answer"] = item.answer
+    context = render(template, row, "the judge's context")
+    if context is None:
         raise Misuse(f'the judge\'s context {brief(template)} is null. For no context, give "".')
-    parts = value if isinstance(value, list) else [value]
-    return "\n\n".join(
-        part if isinstance(part, str) else json.dumps(part, ensure_ascii=False, default=str) for part in parts
-    )
+    parts = context if isinstance(context, list) else [context]
+    return "\n\n".join(_as_text(part) for part in parts)
+
+
+def _as_text(part: Any) -> str:
+    return part if isinstance(part, str) else json.dumps(part, ensure_ascii=False, default=str)
 
 
 def shown_reference(reference: AnswerKey | None, answer: AnswerKey | None) -> str:
@@ -76,5 +92,7 @@ def shown_reference(reference: AnswerKey | None, answer: AnswerKey | None) -> st
     key = answer if reference is None else reference
     if key in (None, "", []):
         return ""
-    first, *others = accepted(key, "reference")
-    return "\n- ".join(["Any one of these:", first, *others]) if others else first
+    references = accepted(key, "reference")
+    if len(references) == 1:
+        return references[0]
+    return "\n- ".join(["Any one of these:", *references])

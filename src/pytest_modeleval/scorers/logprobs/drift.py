@@ -1,33 +1,49 @@
-"""Scorers of how far a model has moved from its baseline, for better or for worse."""
+"""`drift`: how far a model has moved from its baseline, as the KL divergence between their predictions.
+
+The exact divergence at one position needs both models' whole distributions, which no run could store. So the
+baseline's run keeps only its `TOP` likeliest tokens at each position, and the new model is asked for its
+log-probabilities of those same tokens. The divergence is then the sum of three parts:
+
+1. that of each of those tokens, which is exact;
+2. that of the rest of the vocabulary, taken as one token, which is exact too;
+3. that within the rest, which is an estimate. Those tokens are taken to scatter as much as the less likely
+   half of the kept ones do. On prose this part is about a third of the whole.
+
+Each score also carries a histogram of its positions' divergences, from whose sum the 99th percentile is
+shown.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Mapping
-from itertools import zip_longest
 from typing import Any, Literal
 
-from pytest_modeleval.errors import brief
-from pytest_modeleval.records import Item, Reply, Score, from_cell
+from pytest_modeleval.records import Item, Reply, Score
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.logprobs.perplexity import Window, document, window_of
+from pytest_modeleval.scorers.logprobs.perplexity import Window, document_to_score, window_option
 from pytest_modeleval.scorers.read_back import as_read
 from pytest_modeleval.stats.formula import TALLY, Formula
 from pytest_modeleval.tokens import LOGPROB, TokenScores, unpack
 
 TOP = 20
-NOISE = 1e-3
+BATCHING_NOISE = 1e-3
 """Batching alone moves a float32 model's log-probabilities by less than this."""
-FARTHEST = 3.0
-"""No token stands for the rest by a larger gain, in nats, so that one alone cannot swamp the estimate."""
-SAME_TOP, BIN = f"{TALLY}same top", f"{TALLY}bin "
-BINS_A_DECADE, SMALLEST = 10, 1e-5
-"""Of the histogram of each position's divergence. A smaller divergence is in no bin."""
+MAX_GAIN = 3.0
+"""In part 3, no token counts as having gained more nats than this, so that one cannot swamp the estimate."""
+MIN_LOGPROB = -200
+"""Stands in for anything lower, such as minus infinity."""
+
+# The names of the counts that are only shown. The histogram's bins are evenly spaced on a logarithmic scale.
+SAME_TOP = f"{TALLY}same top"
+BIN = f"{TALLY}bin "
+BINS_A_DECADE = 10
+SMALLEST_BINNED = 1e-5
 
 
 @scorer(
     generates=False,
-    documents=document,
-    window=window_of,
+    documents=document_to_score,
+    window=window_option,
     per_token=True,
     top=TOP,
     lower_is_better=True,
@@ -45,60 +61,80 @@ def drift(
     window: Window | None = None,
 ) -> Score:
     """The mean KL divergence from the baseline, in nats a token, over `text` or the baseline's reply."""
-    [scored] = document(item, {"text": text, "of": of}) or [as_read(baseline)]
+    [scored] = document_to_score(item, {"text": text, "of": of}) or [as_read(baseline)]
     if not scored:
         return Score(None, why="the baseline's reply is empty")
-    before, after = (baseline.tokens or {})[scored], (reply.tokens or {})[scored]
+    before = (baseline.tokens or {})[scored]
+    after = (reply.tokens or {})[scored]
     if before["ends"] != after["ends"]:
         return Score(None, error="the two models split the text into different tokens")
-    divergence, same_top = _by_position(before, after)
-    nats, tokens = float(divergence.sum()), len(divergence)
+
+    divergences, same_top = _compare_positions(before, after)
+    nats, tokens = float(divergences.sum()), len(divergences)
     if math.isnan(nats):
         return Score(None, error="a log-probability is not a number: the model's weights may overflow")
-    bins = Counter(math.floor(math.log10(one) * BINS_A_DECADE) for one in divergence[divergence >= SMALLEST])
-    counts = {"nats": nats, "tokens": tokens, SAME_TOP: same_top}
-    counts |= {f"{BIN}{number}": count for number, count in sorted(bins.items())}
+    counts = {"nats": nats, "tokens": tokens, SAME_TOP: same_top, **_histogram(divergences)}
     return Score(nats / tokens, why=f"the same top token at {same_top} of {tokens} positions", counts=counts)
 
 
-def _by_position(before: TokenScores, after: TokenScores) -> tuple[Any, int]:
-    """Each position's divergence, and at how many the baseline's likeliest token still is.
-
-    It is exact over the baseline's likeliest tokens and the rest of the vocabulary as one. Within the rest,
-    tokens are taken to scatter as the less likely half of those do: on prose, that is a third of the whole.
-    """
+def _compare_positions(before: TokenScores, after: TokenScores) -> tuple[Any, int]:
+    """Each position's divergence, and at how many the baseline's likeliest token is still the likeliest."""
     import numpy as np
 
-    tables = before["top_logprobs"], after["at_logprobs"], after["top_logprobs"]
-    old, new, own = (unpack(t, LOGPROB, len(before["ends"])).astype(float).clip(min=-200) for t in tables)
-    rounding = np.abs(old) * np.finfo(LOGPROB).eps
+    def table(packed: str) -> Any:
+        """A row for each position, and a column for each of `TOP` tokens."""
+        return unpack(packed, LOGPROB, len(before["ends"])).astype(float).clip(min=MIN_LOGPROB)
+
+    # Both models' log-probabilities of the baseline's likeliest tokens.
+    old = table(before["top_logprobs"])
+    new = table(after["at_logprobs"])
     p, q = np.exp(old), np.exp(new)
-    # The rest is found by subtraction, so it is known no better than the rounding allows.
-    unsure = (p * rounding).sum(axis=1, keepdims=True) / 2 + 1e-7
-    p_rest, q_rest = ((1 - top.sum(axis=1, keepdims=True)).clip(min=0) + unsure for top in (p, q))
-    moves, rest_move = new - old, np.log(q_rest / p_rest)
-    within_rest = _cost((moves[:, TOP // 2 :] - rest_move).clip(max=FARTHEST)).mean(axis=1, keepdims=True)
-    divergence = np.hstack([p * _cost(moves), p_rest * (_cost(rest_move) + within_rest)]).sum(axis=1)
-    unmoved = (np.abs(moves) <= rounding + NOISE).all(axis=1)
-    return np.where(unmoved, 0.0, divergence), int((unmoved | (new[:, 0] >= own[:, 0])).sum())
+    moves = new - old
+    rounding = np.abs(old) * np.finfo(LOGPROB).eps
+
+    # The rest is found by subtraction, so it is known no better than the 16-bit rounding allows. Adding that
+    # uncertainty to both sides keeps two rests that are nearly zero from seeming far apart.
+    uncertainty = (p * rounding).sum(axis=1, keepdims=True) / 2 + 1e-7
+    p_rest = (1 - p.sum(axis=1, keepdims=True)).clip(min=0) + uncertainty
+    q_rest = (1 - q.sum(axis=1, keepdims=True)).clip(min=0) + uncertainty
+    rest_move = np.log(q_rest / p_rest)
+
+    scatter = (moves[:, TOP // 2 :] - rest_move).clip(max=MAX_GAIN)
+    within_rest = _divergence_term(scatter).mean(axis=1, keepdims=True)
+    of_top = p * _divergence_term(moves)
+    of_rest = p_rest * (_divergence_term(rest_move) + within_rest)
+    divergences = np.hstack([of_top, of_rest]).sum(axis=1)
+
+    unmoved = (np.abs(moves) <= rounding + BATCHING_NOISE).all(axis=1)
+    new_highest = table(after["top_logprobs"])[:, 0]
+    same_top = unmoved | (new[:, 0] >= new_highest)
+    return np.where(unmoved, 0.0, divergences), int(same_top.sum())
 
 
-def _cost(move: Any) -> Any:
-    """A token's part in the divergence for each unit of its probability, by how far its logarithm moved.
+def _divergence_term(move: Any) -> Any:
+    """A token's part in the divergence, for each unit of its old probability. `move` is log(q / p).
 
-    The plain part is -move. The other terms sum to nothing, and cancel the first-order effect of rounding.
+    The textbook term is -move. The added q/p - 1 sums to nothing over the vocabulary, and it cancels the
+    first-order effect of rounding.
     """
     return (math.e**move - 1 - move).clip(min=0)
+
+
+def _histogram(divergences: Any) -> dict[str, int]:
+    binned = divergences[divergences >= SMALLEST_BINNED]
+    bins = Counter(math.floor(math.log10(divergence) * BINS_A_DECADE) for divergence in binned)
+    return {f"{BIN}{number}": count for number, count in sorted(bins.items())}
 
 
 def _percentile(sums: Mapping[str, float], share: float) -> float:
     """The divergence that this share of positions stay under, from their histogram."""
     bins = {int(name.removeprefix(BIN)): count for name, count in sums.items() if name.startswith(BIN)}
-    above = (1 - share) * sums["tokens"]
+    # Count down from the highest bin, and interpolate within the one where the count runs out.
+    positions_above = (1 - share) * sums["tokens"]
     for number in sorted(bins, reverse=True):
-        if bins[number] > above:
-            return float(10 ** ((number + 1 - above / bins[number]) / BINS_A_DECADE))
-        above -= bins[number]
+        if bins[number] > positions_above:
+            return float(10 ** ((number + 1 - positions_above / bins[number]) / BINS_A_DECADE))
+        positions_above -= bins[number]
     return 0.0
 
 
@@ -110,17 +146,3 @@ DRIFT = Formula(
         "99th percentile": _percentile(sums, 0.99),
     },
 )
-
-
-@scorer(version=2, lower_is_better=True, allows={"advisory": True})
-def changed(_: str, *, reply: Reply, baseline: Reply) -> Score:
-    """An answer or a tool call, in any turn, is not the baseline's. Reasoning and outer space are ignored."""
-    for now, before in zip_longest(_deeds(reply), _deeds(baseline), fillvalue=""):
-        if now != before:
-            return Score(True, why=f"the baseline had {brief(before)} in place of {brief(now)}")
-    return Score(False)
-
-
-def _deeds(reply: Reply) -> list[object]:
-    calls = [[call.get("name"), from_cell(call.get("arguments"))] for call in reply.all_tool_calls]
-    return [*(turn.text.strip() for turn in reply.turns), *calls]
