@@ -15,7 +15,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pytest_modeleval.labels.judge_agreement import Pair, describe, kappa_text, measure, word
+from pytest_modeleval.labels.agreement import Pair, describe, kappa_text, measure, word
 from pytest_modeleval.models.backend import ModelOptions, open_model
 from pytest_modeleval.records import Item, Score
 from pytest_modeleval.scorers.judges.rubric import judge

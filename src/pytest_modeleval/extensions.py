@@ -135,7 +135,7 @@ COMMANDS = Table(
         "history": "history.command",
         "import": "importing.command",
         "init": "cli.init",
-        "judge-check": "labels.judge_check_command",
+        "judge-check": "labels.judge_check.command",
         "merge": "cli.merge",
         "overlap": "overlap.command",
         "promote": "cli.promote",

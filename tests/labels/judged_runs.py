@@ -4,9 +4,9 @@ import argparse
 from dataclasses import replace
 
 from pytest_modeleval.comparison.store import write_compared_run
-from pytest_modeleval.labels.judge_cases import judged_metrics
-from pytest_modeleval.labels.judge_sample import draw
-from pytest_modeleval.labels.judged import with_labels
+from pytest_modeleval.labels.applying import with_labels
+from pytest_modeleval.labels.judge_check.judged_metric import judged_metrics
+from pytest_modeleval.labels.judge_check.sampling import draw
 from pytest_modeleval.labels.review.cards import verdict_cards
 from pytest_modeleval.labels.store import LabelWriter
 from pytest_modeleval.records import Identity, Reply

@@ -20,7 +20,7 @@ def amend(compared: ComparedRun) -> ComparedRun:
     """The run with today's labels brought to bear on it."""
     if not _take_labels(compared.run.manifest.suites.values()):
         return compared
-    from pytest_modeleval.labels.judged import with_labels
+    from pytest_modeleval.labels.applying import with_labels
     from pytest_modeleval.labels.store import FOLDER
 
     return with_labels(compared, FOLDER)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.figures import count, p_is, p_value
-from pytest_modeleval.labels import judge_agreement as agreement
-from pytest_modeleval.labels.judge_agreement import Pair, kappa_data, kappa_text, rate_data, rate_text
+from pytest_modeleval.labels import agreement
+from pytest_modeleval.labels.agreement import Pair, kappa_data, kappa_text, rate_data, rate_text
 from pytest_modeleval.labels.store import Line, Preference, item_hash, reply_hash, short_hash
 from pytest_modeleval.records import Item, Reply, from_cell
 from pytest_modeleval.reports.exchange import Part, said

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from pytest_modeleval.labels.judge_cases import JudgedMetric, JudgedReply, ReplyName
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply, ReplyName
 from pytest_modeleval.labels.preference import Contest, exchange
 from pytest_modeleval.labels.store import (
     LabelWriter,

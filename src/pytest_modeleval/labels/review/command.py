@@ -14,10 +14,10 @@ from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.labels import preference
-from pytest_modeleval.labels.judge_cases import JudgedMetric, judged_metrics
-from pytest_modeleval.labels.judge_check_command import checked
-from pytest_modeleval.labels.judge_sample import draw, is_stored, name_of
-from pytest_modeleval.labels.judged import marked_metrics, marks_note
+from pytest_modeleval.labels.applying import marked_metrics, marks_note
+from pytest_modeleval.labels.judge_check.command import checked
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, judged_metrics
+from pytest_modeleval.labels.judge_check.sampling import draw, is_stored, name_of
 from pytest_modeleval.labels.review.cards import Card, choice_cards, marks_cards, verdict_cards
 from pytest_modeleval.labels.review.importing import read_verdicts
 from pytest_modeleval.labels.review.server import ReviewServer

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pytest_modeleval.errors import Misuse, brief, some
 from pytest_modeleval.files import shown
-from pytest_modeleval.labels.judge_agreement import NO, YES
-from pytest_modeleval.labels.judge_cases import JudgedMetric, ReplyName
-from pytest_modeleval.labels.judge_columns import LabelColumn, cell, classes_of, identity, read_column
+from pytest_modeleval.labels.agreement import NO, YES
+from pytest_modeleval.labels.columns import LabelColumn, cell, classes_of, identity, read_column
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, ReplyName
 from pytest_modeleval.labels.store import Verdict, rater_name
 from pytest_modeleval.records import Key
 from pytest_modeleval.suites.rows import Located

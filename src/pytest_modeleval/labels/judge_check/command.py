@@ -8,9 +8,10 @@ from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.figures import count
 from pytest_modeleval.files import shown
-from pytest_modeleval.labels import judge_agreement, judge_check
-from pytest_modeleval.labels.judge_cases import JudgedMetric, judged_metrics
-from pytest_modeleval.labels.judge_columns import line_up, read_column
+from pytest_modeleval.labels import agreement
+from pytest_modeleval.labels.columns import line_up, read_column
+from pytest_modeleval.labels.judge_check import check
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, judged_metrics
 from pytest_modeleval.labels.store import FOLDER, read_labels
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.outcome import Outcome
@@ -55,8 +56,8 @@ def checked(metrics: list[JudgedMetric], folder: str) -> Outcome:
     labels = read_labels(FOLDER)
     text, entries, status = [], [], 0
     for metric in metrics:
-        found = judge_check.check(metric, labels, quote(folder))
-        lines, data = judge_check.describe(found)
+        found = check.check(metric, labels, quote(folder))
+        lines, data = check.describe(found)
         judge = metric.record.judge and metric.record.judge.name
         text += ["", f"{metric}, judged by {judge}", "", *lines]
         entries.append({"suite": metric.suite, "metric": metric.metric, "judge": judge} | data)
@@ -67,7 +68,7 @@ def checked(metrics: list[JudgedMetric], folder: str) -> Outcome:
 def _columns(args: argparse.Namespace) -> Outcome:
     on = args.on.split(",") if args.on else []
     lined = line_up(read_column(args.first), read_column(args.second), on, args.by_position, args.yes)
-    lines, data = judge_agreement.describe(lined.pairs, "reference", "judge")
+    lines, data = agreement.describe(lined.pairs, "reference", "judge")
     text = [f"reference  {args.first}", f"judge      {args.second}", f"paired on  {lined.paired_on}"]
     for reason, places in lined.left_out.items():
         if places:

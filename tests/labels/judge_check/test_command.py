@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.labels import judge_check_command as judge_check
+from pytest_modeleval.labels.judge_check import command as judge_check
 from tests.labels.judged_runs import command, judged_run, label, stored
 
 

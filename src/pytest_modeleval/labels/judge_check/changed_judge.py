@@ -8,8 +8,8 @@ flips lean one way by more than a fair coin's would.
 
 from collections.abc import Mapping, Sequence
 
-from pytest_modeleval.labels.judge_cases import JudgedMetric, ReplyName
-from pytest_modeleval.labels.judge_sample import name_of
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, ReplyName
+from pytest_modeleval.labels.judge_check.sampling import name_of
 from pytest_modeleval.labels.store import Drawn
 from pytest_modeleval.models.backend import backend_of
 from pytest_modeleval.stats.paired import mcnemar

@@ -7,11 +7,11 @@ from typing import Any
 
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.figures import count
-from pytest_modeleval.labels import judge_agreement as agreement
-from pytest_modeleval.labels.judge_agreement import Agreement, Pair, kappa_text, rate_data, rate_text, word
-from pytest_modeleval.labels.judge_cases import JudgedMetric, JudgedReply, ReplyName
-from pytest_modeleval.labels.judge_drift import has_changed, verdicts_today
-from pytest_modeleval.labels.judge_sample import is_fair, name_of, samples_of, weighted
+from pytest_modeleval.labels import agreement
+from pytest_modeleval.labels.agreement import Agreement, Pair, kappa_text, rate_data, rate_text, word
+from pytest_modeleval.labels.judge_check.changed_judge import has_changed, verdicts_today
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply, ReplyName
+from pytest_modeleval.labels.judge_check.sampling import is_fair, name_of, samples_of, weighted
 from pytest_modeleval.labels.store import Line, ReviewSample
 from pytest_modeleval.stats.agreement import ENOUGH_KAPPA, ENOUGH_LABELS, Corrected, corrected_rate, is_enough
 

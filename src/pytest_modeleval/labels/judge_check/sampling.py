@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Sequence
 from itertools import chain, zip_longest
 
-from pytest_modeleval.labels.judge_cases import JudgedMetric, JudgedReply, ReplyName
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply, ReplyName
 from pytest_modeleval.labels.store import Drawn, Line, ReviewSample, short_hash
 from pytest_modeleval.stats.agreement import ENOUGH_LABELS
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_modeleval.labels.judge_cases import judged_metrics
-from pytest_modeleval.labels.judge_check import check
-from pytest_modeleval.labels.judge_sample import draw
+from pytest_modeleval.labels.judge_check.check import check
+from pytest_modeleval.labels.judge_check.judged_metric import judged_metrics
+from pytest_modeleval.labels.judge_check.sampling import draw
 from pytest_modeleval.labels.store import read_labels
 from pytest_modeleval.records import Row, Score
 from tests.labels.judged_runs import JUDGE, judged_run, label, labelled, stored

@@ -12,7 +12,7 @@ from pytest_modeleval.labels.store import FOLDER, read_labels
 from pytest_modeleval.records import Reply
 from tests.browser import PHONE, back, browser, in_both_browsers, page  # noqa: F401
 from tests.labels.judged_runs import command, judged_run, replying, stored
-from tests.labels.test_review import _elsewhere, result, serve  # noqa: F401
+from tests.labels.review.test_command import _elsewhere, result, serve  # noqa: F401
 
 pytestmark = in_both_browsers
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_modeleval.errors import Misuse, brief, nearest, some
 from pytest_modeleval.files import shown
-from pytest_modeleval.labels.judge_agreement import NO, YES, Pair, word
+from pytest_modeleval.labels.agreement import NO, YES, Pair, word
 from pytest_modeleval.records import column_name
 from pytest_modeleval.scorers.judges.asking import opening_verdict
 from pytest_modeleval.suites.rows import Located

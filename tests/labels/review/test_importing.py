@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.labels.judge_cases import judged_metrics
-from pytest_modeleval.labels.judge_check import check
-from pytest_modeleval.labels.judge_sample import draw
+from pytest_modeleval.labels.judge_check.check import check
+from pytest_modeleval.labels.judge_check.judged_metric import judged_metrics
+from pytest_modeleval.labels.judge_check.sampling import draw
 from pytest_modeleval.labels.review import command as review
 from pytest_modeleval.labels.review.cards import verdict_cards
 from pytest_modeleval.labels.store import FOLDER, LabelWriter, read_labels

@@ -9,9 +9,9 @@ from pathlib import Path
 from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.errors import brief, some
 from pytest_modeleval.figures import count
-from pytest_modeleval.labels.judge_agreement import word
-from pytest_modeleval.labels.judge_cases import JudgedMetric, ReplyName, judged_metrics
-from pytest_modeleval.labels.judge_check import check
+from pytest_modeleval.labels.agreement import word
+from pytest_modeleval.labels.judge_check.check import check
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, ReplyName, judged_metrics
 from pytest_modeleval.labels.store import Line, Marks, item_hash, read_labels, reply_hash
 from pytest_modeleval.records import Score
 from pytest_modeleval.runs.schema import Results, Run, with_metrics

@@ -1,0 +1,1 @@
+"""Checks a judge against the labels that people gave."""
