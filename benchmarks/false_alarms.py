@@ -1,6 +1,6 @@
 """How often a run fails, for any reason, with an equally good model and with a worse one.
 
-Every simulated run goes through `decide`. From the repository's root: python -m benchmarks.false_alarms
+Every simulated run goes through `decide_run`. From the repository's root: python -m benchmarks.false_alarms
 """
 
 import argparse
@@ -13,15 +13,16 @@ from unittest import mock
 import numpy as np
 
 from pytest_modeleval.gates.early_stop import EarlyStop, unit_order
+from pytest_modeleval.gates.verdict import decide_run
 from pytest_modeleval.records import Key, Score
 from pytest_modeleval.stats import resampling
 from tests.made_runs import (
     MACRO_F1,
     PERPLEXITY,
+    against_all,
     classified,
     joined,
     made_run,
-    report_of,
     text_score,
     with_terms,
 )
@@ -45,11 +46,13 @@ class Design:
     tolerance: float | None = None
     checkpoints: int = 1
     """So many models are gated against one baseline, as the Trainer callback gates them."""
+    baselines: int = 1
+    """Each model is gated against so many. A `drop` is from the last, and it is level with the rest."""
     drop: float = 0.0
     where: str = "everywhere"
 
     def details(self):
-        changed = (f for f in fields(self)[3:9] if getattr(self, f.name) != f.default)
+        changed = (f for f in fields(self)[3:10] if getattr(self, f.name) != f.default)
         return ", ".join(f"{f.name}: {getattr(self, f.name)}" for f in changed)
 
 
@@ -98,6 +101,16 @@ DESIGNS = [
     Design(1, 1, 20, checkpoints=20),
     Design(1, 1, 300, checkpoints=20),
     Design(3, 3, 12, checkpoints=20),
+    Design(1, 1, 20, baselines=3),
+    Design(1, 1, 300, baselines=3),
+    Design(20, 1, 50, baselines=3),
+    Design(12, 5, 12, baselines=3),
+    Design(20, 10, 12, baselines=3),
+    Design(40, 1, 1, baselines=3),
+    Design(10, 1, 100, values="mixed", baselines=3),
+    Design(1, 1, 600, drop=0.06),
+    Design(1, 1, 600, baselines=2, drop=0.06),
+    Design(1, 1, 600, baselines=3, drop=0.06),
 ]
 
 
@@ -161,6 +174,10 @@ def perplexities(drops, rng):
     return *(list(map(text_score, side.tolist(), tokens)) for side in (after, before)), PERPLEXITY
 
 
+def kind_of(design, metric_number):
+    return KINDS[metric_number % len(KINDS)] if design.values == "mixed" else design.values
+
+
 def simulated_metrics(design, suite_number, drops, rng):
     """For each metric: its scores, the baseline's, and its record."""
     if design.values == "perplexity":
@@ -168,7 +185,7 @@ def simulated_metrics(design, suite_number, drops, rng):
     make = {"numbers": numbers, "ratios": ratios}.get(design.values, true_or_false)
     metrics = []
     for number, (after, before) in enumerate(zip(*make(design, drops, rng), strict=True), suite_number):
-        kind = KINDS[number % len(KINDS)] if design.values == "mixed" else design.values
+        kind = kind_of(design, number)
         metrics.append(scored_as(kind, after, before, rng) if kind in KINDS[1:] else (after, before, {}))
     return metrics
 
@@ -200,15 +217,28 @@ def simulated_run(design, rng):
     return with_terms(joined(*suites), tolerance=design.tolerance)
 
 
-def simulated_training(design, rng):
-    """A run for each checkpoint, all against one baseline. On some items, every model tosses a coin."""
+def simulated_models(design, rng):
+    """Each checkpoint's run, with all of its baselines. On some items, every model tosses a coin."""
     shape = (design.suites, design.categories * design.items)
     chances = rng.choice([0, 0.5, 1], shape, p=[0.4 - CHURN, 2 * CHURN, 0.6 - CHURN])
-    baseline = (rng.random(shape) < chances).tolist()
+    baselines = [rng.random(shape) < chances for _ in range(design.baselines)]
+    if design.drop:
+        baselines[-1] |= (chances == 0) & (rng.random(shape) < design.drop / (0.4 - CHURN))
+
+    def against(baseline, answers, seed):
+        suites = []
+        for number in range(design.suites):
+            metric = (answers[number].tolist(), baseline[number].tolist(), {})
+            if (kind := kind_of(design, number)) in KINDS[1:]:
+                # With one seed, the model has the same scores against every baseline.
+                metric = scored_as(kind, *metric[:2], np.random.default_rng([seed, number]))
+            suites.append(suite_of(design, number, [metric]))
+        return with_terms(joined(*suites), looks=design.checkpoints)
+
     for _ in range(design.checkpoints):
-        answers = (rng.random(shape) < chances).tolist()
-        suites = (suite_of(design, n, [(answers[n], baseline[n], {})]) for n in range(design.suites))
-        yield with_terms(joined(*suites), looks=design.checkpoints)
+        answers = rng.random(shape) < chances
+        seed = rng.integers(2**32) if design.values != "true/false" else 0
+        yield against_all([against(baseline, answers, seed) for baseline in baselines])
 
 
 def simulate(design, runs, seed=0):
@@ -217,10 +247,11 @@ def simulate(design, runs, seed=0):
     # Intervals take most of the time, and no default gate reads one.
     with mock.patch.object(resampling, "RESAMPLES", 20):
         for _ in range(runs):
-            gated = (
-                simulated_training(design, rng) if design.checkpoints > 1 else [simulated_run(design, rng)]
-            )
-            reports = [report_of(run) for run in gated]
+            if design.checkpoints > 1 or design.baselines > 1:
+                gated = simulated_models(design, rng)
+            else:
+                gated = [simulated_run(design, rng).compared()]
+            reports = [report for run in gated for report in decide_run(run).reports]
             rows = [row for report in reports for row in (*report.pools, *report.metrics)]
             changes = [row.change for row in rows if row.change]
             fails = any(report.exit_status for report in reports)

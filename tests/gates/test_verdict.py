@@ -299,6 +299,7 @@ def test_the_report_does_not_depend_on_the_order_of_items(rows, random):
         Design(1, 10, 10),
         Design(1, 4, 15, trials=3, cluster=5, metrics=2),
         Design(2, 1, 30, metrics=4, values="mixed"),
+        Design(3, 1, 40, baselines=3),
     ],
 )
 def test_an_equally_good_model_seldom_fails(design):
