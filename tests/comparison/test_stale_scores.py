@@ -162,3 +162,13 @@ def test_a_scorer_that_reads_the_baselines_reply_is_run_again_too(project, monke
     ban(project, monkeypatch, "no")
     status, printed = project.cli("compare", "base", "new")
     assert (status, "was stored as True in new" in printed) == (4, True)
+
+
+def test_compare_does_not_pass_a_metric_that_has_stopped_applying(project):
+    metrics = '[metrics]\ncorrect = "exact"\nkept = "keeps_constraints"'
+    project.suite(metrics, rules=[{"turn": 1, "scorer": "regex", "pattern": "[0-9]"}])
+    project.baseline(project.replies("a.jsonl"))
+    project.suite(metrics, rules=[])
+    project.baseline("a.jsonl", out="new")
+    status, printed = project.cli("compare", "base", "new")
+    assert (status, "quiz::kept applied to the baseline's replies" in printed) == (1, True)

@@ -128,6 +128,11 @@ def test_a_limit_on_the_drop_takes_the_place_of_a_class_s_collapse():
     assert not failed(rare_class(5, gates=[{"max_drop": 0.6}]))
 
 
+def test_a_limit_on_each_category_leaves_a_class_s_collapse_in_force():
+    run = joined(rare_class(5, gates=[{"max_drop": 0.6, "per_category": True}]), noisy())
+    assert "In class 'rare'" in failed(run)["quiz::correct"]
+
+
 def test_a_rare_class_counts_in_the_drop_that_can_be_detected():
     run = rare_class(0)
     # Three of the five rare items can be lost unseen, which is over 20 points.

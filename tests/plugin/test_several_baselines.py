@@ -271,3 +271,22 @@ def test_a_users_relative_scores_are_kept_for_each_baseline(project):
     assert means["far"] > means["same"] == 0
     project.cli("compare", "far", "run", "--out", "compared")
     assert project.metric("compared", "moved")["mean"] == means["far"]
+
+
+def test_a_live_baseline_follows_the_stored_runs_seeds_as_the_candidate_does(project):
+    def ask(numbers):
+        project.suite(
+            "[decoding]\ntemperature = 1", rows=[{"prompt": f"say {n}", "answer": "0"} for n in numbers]
+        )
+
+    def outputs(name):
+        return [row["output"] for row in project.read(name)]
+
+    project.write("dice.py", "def roll(messages, seed): return str(seed)")
+    ask([1, 2])
+    project.baseline("py:dice:roll")
+    ask([0, 1, 2])
+    project.rows("file.jsonl", [{"id": str(n), "output": "0"} for n in (1, 2, 3)])
+    project.run("py:dice:roll", *against("file.jsonl", "base", "py:dice:roll"), out="run")
+    assert outputs("run/outputs.jsonl")[1:] == outputs("base/outputs.jsonl")
+    assert outputs("run/outputs.jsonl") == outputs("run/baseline3_outputs.jsonl")

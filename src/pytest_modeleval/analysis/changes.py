@@ -1,16 +1,16 @@
 """How one metric changed from the baseline: by how much, how surely, and how much worse it could have got.
 
 The p values come from the sign-flip test on the moves, for every kind of metric. The interval is only
-reported, or held against a `margin`, and its method depends on the kind:
+reported, or held against a limit of the user's, and its method depends on the kind:
 
 | kind | interval for the change |
 |---|---|
-| true or false | Tango's score interval, on counts that are reduced for clusters and trials |
+| true or false | Tango's score interval, on counts that are adjusted for clusters and trials |
 | a mean or a ratio | a bootstrap over units |
 | a formula | a bootstrap over units, of the formula on their summed counts |
 
 A bootstrap can only repeat what it has seen. Where hardly any unit differs from the rest, its interval is
-widened to allow for a few that would.
+widened to allow for a few that would. That is not done for a formula with no bounds, such as perplexity.
 """
 
 from dataclasses import dataclass, field
@@ -57,19 +57,21 @@ class Churn(NamedTuple):
 
     @classmethod
     def of(cls, moves: Moves, least_step: float = 0.0) -> "Churn":
-        """If k items each move by `step`, their sizes add up to k × step and their squares to k × step².
+        """If k items each move by ±`step`, the magnitudes add up to k × step, and the squares to k × step².
 
-        Solving those two for the real moves gives `step` and k. k is then split as the moves' sizes are.
+        Solving those two for the real moves gives `step` and k, and k is split into lost and won as the
+        magnitudes are. Where `least_step` is larger it is used instead. That keeps the variance, which is
+        what power depends on, and understates the mean.
         """
         units = len(moves.units)
         # Moves grow with a unit's number of items. These are as if an average unit had one.
         values = moves.values * units / moves.items.sum()
         if not values.any():
             return cls(0, 0, units, least_step or 1.0)
-        sum_of_squares, sum_of_sizes = float((values**2).sum()), float(np.abs(values).sum())
-        step = max(sum_of_squares / sum_of_sizes, least_step)
+        sum_of_squares, sum_of_magnitudes = float((values**2).sum()), float(np.abs(values).sum())
+        step = max(sum_of_squares / sum_of_magnitudes, least_step)
         changed = sum_of_squares / step**2
-        lost = changed * float(-values[values < 0].sum()) / sum_of_sizes
+        lost = changed * float(-values[values < 0].sum()) / sum_of_magnitudes
         return cls(lost, max(0.0, changed - lost), units, step)
 
 
@@ -103,7 +105,10 @@ class Change:
     """The replies that got worse."""
     won_keys: tuple[Key, ...]
     lost_ids: tuple[str, ...]
-    """The items that got worse over all their trials, with the largest falls first."""
+    """The items that got worse over all their trials, with the largest falls first.
+
+    A pool lists `suite::id` of each item with any lost reply, in order. An item may then be in `won_ids` too.
+    """
     won_ids: tuple[str, ...]
     delta: float
     """The rise in the metric's value."""
@@ -241,6 +246,7 @@ def _churn_of_true_or_false(pair: PairedScores, tables: CountTables) -> Churn:
     replies, items = int(pair.compared.sum()), int(pair.compared.any(axis=1).sum())
     variance_if_independent = lost + won - (won - lost) ** 2 / replies
     unit_rises, unit_sizes = tables.after[:, 0] - tables.before[:, 0], tables.after[:, 1]
+    # Trials whose changes cancel out lower the variance. `least` is how far they are believed to.
     effect = design_effect(unit_rises, unit_sizes, variance_if_independent, least=items / replies)
     return Churn(lost / effect, won / effect, replies / effect)
 
@@ -262,6 +268,7 @@ def _resampled_interval(pair: PairedScores, tables: CountTables, scale: float) -
     units, delta = len(tables.before), tables.rise()
     if units == 1:
         return None
+    # `widened` is Student's correction, for a bootstrap being too narrow on few units.
     low, high = widened(percentiles(resampled_rises(tables)), delta, units)
     unseen = _reach_of_unseen_units(pair, tables, scale)
     if unseen is not None:
@@ -344,7 +351,8 @@ def _worst_case(pair: PairedScores, moves: Moves, baseline_value: float) -> Wors
 def _worst_value(pair: PairedScores, baseline_value: float) -> float | None:
     """The worst value that the metric can take, or None if it has none.
 
-    Plain numbers declare no range, so their values must tell.
+    Plain numbers declare no range, so it is guessed from their values. A wrong guess never hides a drop. It
+    changes only whether a gate that did not fail is shown as passed, or as one that could not have failed.
     """
     if pair.share:
         return 1.0 if pair.lower_is_better else 0.0

@@ -1,8 +1,13 @@
 """What one model's scores say by themselves: a metric's value, its trials, and the model's calibration.
 
-A value's 95% interval is Wilson's for a share, with its n reduced where replies share a unit. Any other
-value's is a bootstrap over units. A bootstrap cannot show what it never saw, such as a rare mistake, so it is
-widened by the share of units that a sample of this size may miss: the upper end of Wilson's interval for 0.
+| kind | 95% interval | where hardly any unit differs from the rest |
+|---|---|---|
+| a share | Wilson's, with n reduced where replies share a unit | nothing more is needed |
+| a mean or a ratio | a bootstrap over units | it is widened to allow for some at each extreme |
+| a formula | a bootstrap over units | it is widened likewise, if the formula is a share |
+
+That widening is because a bootstrap cannot show what it never saw, such as a rare mistake. The share of units
+that a sample may have missed is taken to be the upper end of Wilson's interval for 0 in n.
 """
 
 from dataclasses import dataclass, replace
@@ -114,6 +119,7 @@ def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
     if len(sizes) == 1:
         return None
     total, size = float(sums.sum()), float(sizes.sum())
+    # `widened` is Student's correction, for a bootstrap being too narrow on few units.
     low, high = widened(bootstrap_ratio(sums, sizes), total / size, len(sizes))
     means = sums / sizes
     distinct, times = np.unique(means, return_counts=True)
@@ -135,7 +141,11 @@ def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
 
 
 def bad_outcomes(column: Column, share: bool, lower_is_better: bool) -> Flags | None:
-    """Which replies are bad: any harm above 0, or any share short of full. None for other numbers."""
+    """Which replies count toward a gate's `max_count`. None where the values do not say.
+
+    Where lower is better, that is each value above 0, whatever it measures. Otherwise it is each share that
+    is short of full.
+    """
     if lower_is_better:
         return None if (column.values < 0).any() else column.values > 0
     return column.values < column.sizes if share else None

@@ -68,7 +68,7 @@ class Measurement(Generic[C]):
     category: str | None
     kind: Kind
     share: bool
-    """It is a count out of a count, and is shown in percent."""
+    """It is shown in percent. Plain numbers never are, even if all are 0 or 1 and so tested as a share."""
     lower_is_better: bool
     coverage: Coverage
     estimate: Estimate | None
@@ -81,6 +81,11 @@ class Measurement(Generic[C]):
     budget: int | None = None
     """Set in a row of the same replies, cut to so many tokens."""
     change: C | None = None
+    """None if errors or an early stop withhold the value, or the baseline has an error in the metric.
+
+    It is also None where there is nothing to compare: with no baseline or no paired reply, in a shard, and at
+    a smaller token budget.
+    """
     applies: C | None = None
     """The change in how often the metric applies, where that is not always: a check of code needs code."""
     classes: Mapping[str, C] = field(default_factory=dict)
@@ -401,7 +406,9 @@ def _pool_members(
         return
     value_change = row.change
     if value_change and metric.pair and row.lower_is_better and silent_in_one_run is not None:
-        # Silence does no harm, but that is no gain to set against losses elsewhere.
+        # Silence does no harm, but that is no gain to set against losses elsewhere. Replies that stopped
+        # being silent are left out too, since dropping only gains would bias the sign-flip test. The
+        # metric's own test has them all.
         value_change = measure_change(metric.pair.only(~silent_in_one_run), metric.allowed)
 
     # A check of presence joins its pool only if it moved. In most runs that pool then does not exist.

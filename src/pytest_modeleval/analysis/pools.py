@@ -1,12 +1,20 @@
 """The whole run: many metrics tested as one, to find a drop that is too small to show in any of them.
 
-Metrics with the same tolerance form a pool, whatever their kind, so that no metric's tolerance excuses
-another's drop. In a pool, each unit's moves are added up over all metrics and suites, and the sum is what the
-sign-flip test flips. Flipping each metric's move apart would count three alike metrics on the same items as
-three times the evidence.
+Which metrics share a pool:
 
-A metric in which nothing moved is left out of its pool's figures. Otherwise adding a suite that never
-changes would water a drop down.
+- They have the same tolerance, so that no metric's tolerance excuses another's drop. Rates, numbers and
+  formulas may be mixed. But an absolute tolerance of 2 means something else for each sort of number, so
+  numbers that have one must also have the same scorer.
+- `answered`, and how often each metric applies, are pooled apart from the rest.
+- Advisory metrics are in no pool, since they are not to fail a run. Nor is usage, which is not about quality,
+  nor a suite that ran only in part.
+
+In a pool, each unit's moves are added up over all metrics and suites, and the sum is what the sign-flip test
+flips. Flipping each metric's move apart would count three alike metrics on the same items as three times the
+evidence.
+
+A metric in which nothing moved is left out of its pool's figures. Otherwise adding a suite that never changes
+would water a drop down. Once a single reply of it moves, it counts with all its items.
 """
 
 from collections.abc import Sequence
@@ -24,7 +32,7 @@ from pytest_modeleval.stats.paired import sign_flip
 
 
 class PoolKind(NamedTuple):
-    """What the members of a pool have in common."""
+    """What the members of a pool have in common. It has nothing to do with a metric's `Kind`."""
 
     of_presence: bool
     """They only check that there is something to score: `answered`, and how often a metric applies.
@@ -66,7 +74,7 @@ class Pool:
 
 
 def pools_of(members: Sequence[Member]) -> list[Pool]:
-    """The pool with no tolerance comes first. A metric that is alone of its kind is a pool of one."""
+    """The pool with no tolerance comes first. A metric that shares its `PoolKind` with none is alone."""
     by_kind: dict[PoolKind, list[Member]] = {}
     for member in members:
         by_kind.setdefault(member.kind, []).append(member)
@@ -79,14 +87,17 @@ def pooled(members: Sequence[Member]) -> Change:
     weights = [change.moves.items.sum() for change in changes]
 
     def mean_share(amounts: list[float]) -> float:
-        """The mean over all items of one amount for each metric, as a share of that metric's scale."""
+        """The mean over all items of one amount for each metric, as a share of that metric's scale.
+
+        No metric counts for more than 100 points, not even one whose worst case is infinite.
+        """
         shares = [amount / (change.scale or 1.0) for amount, change in zip(amounts, changes, strict=True)]
         mean = float(np.average(np.clip(shares, -1, 1), weights=weights))
         return round(mean, 15) + 0.0  # Without floating-point dust, and never -0.0.
 
     drop = mean_share([change.drop for change in changes])
     totals, capped = _summed_by_unit(members)
-    # The test reads the capped moves. The interval is of the real change, so it reads the others.
+    # The test reads the capped moves. The interval's width comes from the moves as they are.
     tails, churn = sign_flip(capped.values), Churn.of(totals)
     # The same moves as a plain mean that rose from zero, which is the form that the bootstrap takes.
     tables = CountTables(
@@ -100,7 +111,7 @@ def pooled(members: Sequence[Member]) -> Change:
     worst = WorstCase(
         drop=mean_share([change.worst.drop for change in changes]),
         units=frozenset().union(*(change.worst.units for change in changes)),
-        items=sum(change.worst.items for change in changes),
+        items=min(items, sum(change.worst.items for change in changes)),
         reached=all(change.worst.reached for change in changes),
     )
     return Change(

@@ -96,7 +96,7 @@ def _gap_interval(seen: Change, unseen: Change, kind: Kind) -> Interval | None:
     if kind == "formula":
         return joined
     low, high = percentiles(resampled_rises(seen.tables, seed=0) - resampled_rises(unseen.tables, seed=1))
-    if any(min(change.lost + change.won, change.units) < FEW_DIFFERENT for change in (seen, unseen)):
-        # With so few changes the bootstrap is too narrow, and would make much of one item.
+    if any(change.moves.lost + change.moves.won < FEW_DIFFERENT for change in (seen, unseen)):
+        # With so few units that moved, the bootstrap is too narrow, and would make much of one item.
         low, high = min(low, joined.low), max(high, joined.high)
     return Interval(low, high)

@@ -28,7 +28,7 @@ def allowance(terms: Terms, suite: SuiteRecord, metric: str, *, rate: bool) -> A
     """What one metric is allowed. The suite's gates come first, then the command line, then the scorer.
 
     The first of these that gives either kind of tolerance gives both. The command line's absolute tolerance
-    is in points, so it holds only if the metric is a `rate`.
+    is a fraction, such as 0.02, so it holds only if the metric is a `rate`.
     """
     record = suite.metrics.get(metric)
     from_suite = {
@@ -46,10 +46,12 @@ def allowance(terms: Terms, suite: SuiteRecord, metric: str, *, rate: bool) -> A
         if source.get("tolerance") is not None or source.get("relative_tolerance") is not None:
             absolute, relative = source.get("tolerance") or 0.0, source.get("relative_tolerance") or 0.0
             break
-    # A suite that gives a metric any tolerance thereby gates it, even if its scorer would only report.
+    # `advisory` is kept beside the tolerances, as 1 or 0. A suite that gives a metric any tolerance thereby
+    # gates it, even if its scorer would only report.
     advisory = bool((from_suite or from_scorer).get("advisory"))
     if record and is_timed(record) and not (advisory or absolute or relative):
         # The load on a machine moves all replies' times together, which any paired test would confirm.
+        # So a tolerance of 0 counts as none: it would fail on that alone.
         return Allowance(advisory=True, needs_tolerance=True)
     return Allowance(absolute, relative, advisory)
 

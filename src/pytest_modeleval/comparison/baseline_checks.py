@@ -5,10 +5,12 @@ scorer that has broken, and marks every reply wrong, then shows no change betwee
 would pass. The baseline's stored scores are the only witness. Each of these makes a run incomplete:
 
 - A score has changed, although its code, its row and its reply have not (`check_rescored`).
-- Every reply now gets the worst score, and did not when it was stored (`floor_problems`).
+- Every reply now gets the worst score, and did not when it was stored (`floor_problems`). The worst is
+  0 or false, and true where lower is better. Plain numbers declare no other floor, so none is looked for.
 - A metric applied to some replies, and now applies to none (`vanished_metrics`).
 
-Any other change is explained by an edit, and is only reported.
+Any other change is explained by an edit, and is only reported. That includes an edited scorer which now marks
+every reply right, as an intended one may.
 """
 
 from collections import Counter
@@ -27,7 +29,7 @@ from pytest_modeleval.records import Key, Score
 from pytest_modeleval.runs.schema import MetricRecord, Run
 
 FEWEST_TO_FALL = 4
-"""On fewer replies, one corrected key may leave the baseline with none right."""
+"""In replies. On fewer, an honest edit too easily leaves the baseline with none right."""
 
 _FLOOR_ADVICE = (
     "No model could do worse, so its scorer or its answer keys may be broken. "

@@ -36,7 +36,7 @@ VARIABLE = (
 PIPELINE = "pipeline"
 """Always allowed, as it is part of the thing under test."""
 EDITED = "edited"
-"""Always allowed, as it changes no reply: a corrected key, say, by which both models are then scored."""
+"""Always allowed, and only reported. Mostly it changes no reply: a corrected key, say, or a suite's name."""
 
 _START_TOKEN = "start token"
 """Stands in `Identity.unsent` where a server puts no start token before a document."""
@@ -45,7 +45,11 @@ _SHOWN_LENGTH, _SHOWN_LEAD = 100, 30
 
 
 def parse_vary(text: str | None, option: str) -> tuple[str, ...]:
-    """The settings that are named, then each `items:SUITE`, which also counts as `items`."""
+    """The settings that are named, then each `items:SUITE`.
+
+    `items` lets any suite lose items, as long as most of them still pair. `items:billing` allows that too,
+    and also lets the suite billing lose any number of items, or whole metrics.
+    """
     settings, suites = set(), set()
     for part in (text or "").split(","):
         if not part.strip():
@@ -145,6 +149,7 @@ def _in_models(baseline: Run, candidate: Run, circumstances: Circumstances) -> I
         # A file of replies does not say how they were made.
         return
     if before.backend != after.backend:
+        # Their other settings cannot be set side by side: an endpoint has no known dtype or tokenizer.
         yield from _if_unlike("backend", "backend", before.backend, after.backend)
         return
 
@@ -154,6 +159,7 @@ def _in_models(baseline: Run, candidate: Run, circumstances: Circumstances) -> I
     if baseline.manifest.status != "running":
         yield from _if_unlike("revision", "revision", before.revision, after.revision)
         yield from _if_unlike("quantization", "quantization", before.quantization, after.quantization)
+    # Both were asked alike. Which fields a server takes is part of what is served, so it is under test.
     yield from _if_unlike(EDITED, "fields that the server would not take", _unsent(before), _unsent(after))
     if _scores_documents(baseline) and _scores_documents(candidate):
         adds_before, adds_after = _START_TOKEN not in before.unsent, _START_TOKEN not in after.unsent

@@ -1,11 +1,14 @@
-"""Compares two stored runs, with no model and no pytest session. `modeleval compare` is built on this.
+"""Compares two stored runs, with no model. `modeleval compare` is built on this.
 
 The two runs may have been scored months apart, by other code or against other keys. So for each metric:
 
-- if both runs were scored by the same code against the same rows, the stored scores are kept, once
-  `stale_scores` has checked them;
-- otherwise both runs' replies are scored again here, which works for built-in and installed scorers;
-- otherwise the runs are refused, with the pytest command that scores both at one time.
+- If both runs were scored alike, the stored scores are kept. Alike means by the same code, against the same
+  rows, and with the same reasoning tags. `stale_scores` first checks them.
+- If they were not, both runs' replies are scored again here. So are two runs that agree with each other, if
+  the suite is in the working directory and today's scorer has changed since.
+- That works for built-in and installed scorers. For any other metric the runs are refused, with the pytest
+  command that scores both at one time. `stale_scores` does start a child pytest, but only to check scores: it
+  has no judge, samples costly scorers, and cannot describe a changed metric for the manifest.
 """
 
 import shlex
@@ -14,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_modeleval.comparison.baseline_checks import floor_counts, floor_problems
+from pytest_modeleval.comparison.baseline_checks import floor_counts, floor_problems, vanished_metrics
 from pytest_modeleval.comparison.comparability import Circumstances, check_alike, differences, is_noise_check
 from pytest_modeleval.comparison.pairing import Pairing
 from pytest_modeleval.comparison.relative import (
@@ -76,6 +79,7 @@ def compare(
 
     The baselines that the candidate was stored with serve only as witnesses of how it was scored.
     `command` is for a refusal to quote. `verify` runs the user's code again, to see that stored scores hold.
+    It also gives the baseline the verdicts of the candidate's judge, where that judge may have changed.
     """
     run, terms = candidate.run, candidate.terms
     pairing = Pairing(baseline, run, run.manifest.not_run)
@@ -83,6 +87,7 @@ def compare(
     if is_noise_check(
         run.manifest.subject, baseline.manifest.subject, [*differences(pairing, circumstances)]
     ):
+        # Two seeds of one model are compared to see the noise, and need no leave. Nothing else differs.
         terms = terms.model_copy(update={"vary": ("decoding",)})
     record = check_alike(pairing, replace(circumstances, terms=terms))
 
@@ -101,7 +106,10 @@ def compare(
 
     kept = Baseline(record, _as_a_run_keeps_it(baseline.results, run), relative_scores)
     comparison = Comparison(run, kept, terms)
-    if problems := floor_problems(comparison, [floor_counts(as_stored, comparison)]):
+    problems = vanished_metrics(comparison) + floor_problems(
+        comparison, [floor_counts(as_stored, comparison)]
+    )
+    if problems:
         run = with_manifest(run, status="incomplete", problems=tuple(problems))
     return StoredComparison(without_partly_measured(ComparedRun(run, (kept,), terms)), baseline)
 

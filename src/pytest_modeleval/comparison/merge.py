@@ -28,7 +28,10 @@ _OWN_TO_A_SHARDS_BASELINE = {"rescored", "floor_counts"}
 _INCIDENTAL = ("name", "base", "replayed_from", "path", "note", "unchecked")
 """Fields that say where something was mounted, or what labels there were. Shards may differ in them."""
 _MARKS_OF_A_RECORD = {"backend", "subject", "model", "fingerprint", "metrics"}
-"""Keys that show a dict to be one of our records. In a user's options, `name` or `path` is a real setting."""
+"""Keys that mark a dict as one of our records. In a user's options, `path` may be a real setting.
+
+A metric's options that look like a record do no harm, as its fingerprint covers them too.
+"""
 
 
 def merge(shards: Mapping[str, ComparedRun]) -> ComparedRun:
@@ -158,6 +161,8 @@ def _check_scores(shards: Mapping[str, ComparedRun], whole: Run) -> None:
             # A shard's copy of a baseline lacks the tables of likeliest tokens, which a scorer may read.
             if baseline and not any(reply.tokens for reply in baseline.replies.values()):
                 sides.append(Side(f"{folder}, for the baseline", baseline))
+    # Code that cannot be run here is no obstacle. The shards come from one command, and a merge often has no
+    # checkout.
     score_again(sides, whole, "Run every shard, and the merge, with the same files and variables.")
 
 

@@ -7,7 +7,8 @@ runs' sums, and d the change in one unit's counts. The part of the change that i
     f(S + d/2) - f(S - d/2)
 
 Swapping the unit's two replies turns d into -d and leaves S as it is. That flips the sign of this part and
-changes no other, which is what makes the sign-flip test exact.
+changes no other, which is what makes the sign-flip test exact. Unless f is linear, the parts add up to the
+real change only roughly, so reports and tolerances use `rise`.
 
 The move is that part as a share of the metric's scale, times the number of items, and above zero for a
 gain. So one lost true/false item moves by -1, a lost cluster of five by -5, and one lost trial of three by
@@ -16,8 +17,9 @@ gain. So one lost true/false item moves by -1, a lost cluster of five by -5, and
 The *scale* is what counts as 100 points: 1 for a rate, the metric's own level for a perplexity, and otherwise
 the range of the values seen, stretched to include 0.
 
-The sign-flip test is in `stats.paired`. If the models are equally good, each move is as likely to have the
-other sign, and the test asks how rarely such flips give a sum as low as the real one.
+The sign-flip test is in `stats.paired`. It supposes that a unit's two replies could as well have come
+from each other's model. Each move is then as likely to have the other sign, and the test asks how rarely such
+flips give a sum as low as the real one.
 """
 
 from dataclasses import dataclass, replace
@@ -154,7 +156,8 @@ def _by_unit(pair: PairedScores) -> tuple[Units, Floats, CountTables]:
         tables = _by_reply(pair)
     else:
         tables, reply_of_row, number_in_text = _by_stretch(pair)
-        # The same stretch of two copies of a text is one unit.
+        # Units' numbers are digests, far apart, so adding a small offset gives a new one. The nth stretches
+        # of all the texts in one unit, whether copies or a cluster, stay one unit.
         units, weights = units[reply_of_row] + number_in_text, weights[reply_of_row]
 
     names, unit_of_row = np.unique(units, return_inverse=True)

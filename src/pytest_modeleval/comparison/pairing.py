@@ -8,9 +8,11 @@ missed pair hides a loss. So items are paired by what they hold, in three steps:
    rows. Failing that, it keeps its name.
 2. **Items.** Within a suite, items are paired in rounds, from the closest likeness to the loosest. Each
    round pairs only what is left. Where both runs' rows have ids of their own, a pair also has the same id.
-   Where ids are only row numbers they are ignored, as one inserted row changes them all.
+   Where ids are only row numbers they are ignored, as one inserted row changes them all. The exception is a
+   suite in which nothing else paired: rows with the same number and key are then taken for reworded.
 3. **Items that changed suite.** An item that is gone from one suite and new in another, in the same words,
-   is moved there in the baseline too, if both suites are run alike. Step 2 is then repeated.
+   is moved there in the baseline too, if both suites are run alike. Step 2 is then repeated. If the
+   baseline's suite has another item under that id, it is not moved, and counts as gone.
 
 An item is *reworded* if the model is given something else for it, and *edited* if only what scorers read
 has changed, such as its key. Whether either is allowed is for `comparability` to say.
@@ -158,16 +160,16 @@ class Pairing:
     def _pair_items(self, suite: str) -> dict[str, Item]:
         """Step 2. Of several items that are alike, the first pairs with the first."""
         before, after = self.baseline.items[suite], self.candidate.items[suite]
-        ids_count = _has_own_ids(before) and _has_own_ids(after)
+        match_on_id = _has_own_ids(before) and _has_own_ids(after)
 
         def signature(item: Item, run: Run, likeness: Likeness) -> str:
-            return _as_text([item.id if ids_count else None, likeness(item, run)])
+            return _as_text([item.id if match_on_id else None, likeness(item, run)])
 
         pairs: dict[str, Item] = {}
         unpaired = list(before.values())
         likenesses = _likenesses(self.baseline, suite)
         for likeness in likenesses:
-            if likeness is likenesses[-1] and pairs and not ids_count:
+            if likeness is likenesses[-1] and pairs and not match_on_id:
                 # The last round goes by id. A row's number can be trusted only if every row was reworded.
                 break
             waiting: dict[str, deque[Item]] = defaultdict(deque)

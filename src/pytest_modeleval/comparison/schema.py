@@ -15,7 +15,7 @@ class Terms(Schema):
     """The settings that may differ from the baseline's."""
     tolerance: float | None = None
     relative_tolerance: float | None = None
-    """Both are for the metrics that have no tolerance of their own."""
+    """Both are for the metrics to which the suite gives none. They are fractions: 2 points is 0.02."""
     looks: int = 1
     """How many runs share one budget of false alarms, as a training's checkpoints do."""
 
@@ -74,7 +74,7 @@ class Baseline:
     results: Results = field(default_factory=Results)
     """Its replies to the paired items, under today's ids, and scored by the same code as the run's."""
     relative_scores: Scores = field(default_factory=dict)
-    """The run's scores on the metrics that read a baseline's reply, as made against this baseline."""
+    """The candidate's scores against this baseline, on the metrics that read a baseline's reply."""
 
     @property
     def name(self) -> str:
@@ -103,6 +103,7 @@ class ComparedRun:
     """A run with every baseline that it must pass against. There may be none."""
 
     run: Run
+    """Its relative scores are blank, since each baseline has its own. `comparisons` puts them in."""
     baselines: tuple[Baseline, ...] = ()
     terms: Terms = field(default_factory=Terms)
 

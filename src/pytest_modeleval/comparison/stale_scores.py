@@ -4,13 +4,14 @@ A fingerprint shows that the same code made two scores. It cannot show that the 
 scorer or a Python test may read a data file, a variable or a service. Built-in scorers declare all that
 they read, so their fingerprints are enough. For any other metric there are two ways to know:
 
-1. Run its code now on the stored replies of every run. If each score comes out as it was stored, they were
-   all made alike. If one does not, the runs are refused.
+1. Run its code now on the stored replies of every run, or on a sample if it is costly. If each score comes
+   out as it was stored, they were all made alike. If one does not, the runs are refused.
 2. Where the code cannot be run, the later run may hold the earlier one's replies, as its baseline. It then
    scored both at one time, and its copy must agree with what the earlier run stored.
 
-A judge is not asked again here. A checkpoint, or a judge with a stated revision, is known by its fingerprint.
-Any other may have changed behind its name, so only the second way will do, or people's labels of every reply.
+A judge is not asked again here. One whose weights we hashed, or that has a stated revision, is known by its
+fingerprint. Any other may have changed behind its name, so only the second way will do, or people's labels of
+every reply.
 """
 
 from collections import Counter
@@ -94,6 +95,8 @@ def score_again(sides: Sequence[Side], run: Run, way_out: str) -> list[Unverifie
         replies[key] = origin.side.results.replies[origin.key]
         baseline = origin.side.baseline.replies.get(origin.key) if origin.side.baseline else None
         # A run's copy of its baseline lacks the tables of likeliest tokens, which the scorer may have read.
+        # Such relative scores are not checked here. `compare` takes them only from a run that made both
+        # sides.
         if baseline and not baseline.tokens:
             baselines[key] = baseline
     job = Job(run.items, metrics, replies, baselines)

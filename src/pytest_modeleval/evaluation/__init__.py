@@ -1,12 +1,13 @@
 """One run, from its plan to its stored verdict.
 
-pytest runs one test at a time, and a model is fast only in batches. So tests do not generate. Every request
-is sent at the start to a *host*, a child process that holds one model, and each test only waits for its reply
-and scores it. Under xdist the tests run in workers, and everything else here in pytest's main process.
-`running.Evaluation` drives it all, so start there.
+pytest runs one test at a time, and a model is fast only in batches. So tests do not generate. All the
+items are sent at the start to a *host*, a child process that holds one model, and each test only waits for
+its reply and scores it. A baseline that is a model has finished before the first test. Under xdist, each
+worker makes the plan and scores replies, and all else happens in pytest's main process. `running.Evaluation`
+drives it all, so start there.
 
-1. **Plan.** The plugin collects the suites. `scoring` checks each one's metrics, and the result is a
-   `plan.Plan`. `options` is what the user asked for, on the command line or in the `project`'s defaults.
+1. **Plan.** The plugin collects the suites. `scoring` makes and checks each one's metrics, and the result is
+   a `plan.Plan`. `options` is what the user asked for, on the command line or in the `project`'s defaults.
 2. **Checks.** `preflight` opens a source of replies for the model and for each baseline: `live` for a model
    that replies now, `sources` for replies that were stored. It pairs the items with each baseline's, and
    refuses what cannot work, before any weights load.
@@ -22,5 +23,6 @@ and scores it. Under xdist the tests run in workers, and everything else here in
 
 Some words. An *item* is one question, and a *trial* one reply to it, named by a `Key`. A *case* is one pytest
 test: a trial, scored by the suite's metrics or by one Python test. The *candidate* is the model under test. A
-*relative* score, such as drift, is of the candidate's reply against one baseline's.
+*relative* score, such as drift, is of the candidate's reply against one baseline's. A judge's *verdict* is
+its score of one reply, and the run's is whether it passes.
 """

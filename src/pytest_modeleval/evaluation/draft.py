@@ -140,11 +140,12 @@ class Draft:
 
         Those that only a whole run can show are left to a shard's merge.
         """
-        is_whole_and_sound = not (self._shard or self._problems)
+        # After a crash, a metric may have no scores only because its tests never ran.
+        may_miss_metrics = bool(self._shard or self._problems)
         columns = {name: suite.columns for name, suite in self._plan.suites.items()}
         # With no baseline there is one comparison, and nothing to check.
         for baseline, comparison in zip(self.baselines.values(), self.so_far().comparisons(), strict=False):
-            if is_whole_and_sound:
+            if not may_miss_metrics:
                 self._problems += vanished_metrics(comparison)
             rescored = check_rescored(comparison, baseline.pairing, columns)
             self._problems += rescored.problems

@@ -57,6 +57,7 @@ def _refuse_what_would_differ(suite: Suite, metrics: list[Metric], records: Iter
         "log-likelihood scoring": any(any(metric.texts_to_score.values()) for metric in metrics),
         "the baseline's replies": any(metric.needs_baseline for metric in metrics),
         "a metric of summed counts": any(record.formula for record in records),
+        "items with decoding of their own": any(item.decoding for item in suite.items),
         "min_p": suite.spec.decoding.min_p,
         "thinking": suite.spec.decoding.thinking is not None,
     }

@@ -18,8 +18,19 @@ from pytest_modeleval.runs.rows import id_order
 from pytest_modeleval.runs.schema import Confidence, Run
 from pytest_modeleval.suites.prompts import full_prompt, trial_seed
 
-REPLY, CONFIDENCE = "reply", "confidence"
-"""Two purposes. The others are `call_purpose(N)`, and each kind of `TextsToScore`."""
+# The purposes, beside `call_purpose(N)`.
+WRITE_REPLY = "write the reply"
+STATE_CONFIDENCE = "state its confidence"
+SCORE_OWN_REPLY = "score its own reply"
+SCORE_TEXTS = {
+    "continuations": "score continuations",
+    "documents": "score documents",
+    "replies": SCORE_OWN_REPLY,
+}
+"""By the kind of `TextsToScore`."""
+SCORE_BASELINES_REPLY = "score a baseline's reply"
+SCORE_TEXTS_AGAIN = "score the item's texts at a further baseline's tokens"
+"""`live` adds these two."""
 
 CONFIDENCE_QUESTION = (
     "Do not answer the question above. How likely is it that you would answer it correctly? "
@@ -54,7 +65,7 @@ def jobs_for(run: Run, key: Key, planned: PlannedSuite) -> Iterator[tuple[str, J
         opens_reasoning=bool(suite.opens_reasoning),
     )
     if "reply" in suite.asks and not item.calls:
-        yield REPLY, replace(job, request=replace(job.request, timed=planned.timed))
+        yield WRITE_REPLY, replace(job, request=replace(job.request, timed=planned.timed))
 
     for number, call in enumerate(item.calls or ()):
         prompt = call.get("prompt", item.prompt)
@@ -80,12 +91,12 @@ def jobs_for(run: Run, key: Key, planned: PlannedSuite) -> Iterator[tuple[str, J
             top=need.top,
             window=need.window,
         )
-        yield need.kind, replace(base, request=request)
+        yield SCORE_TEXTS[need.kind], replace(base, request=request)
 
     if suite.confidence:
         # A call of its own, so the model does not see its reply.
         asking = _asking_confidence(item)
-        yield CONFIDENCE, replace(job, request=_request(run, asking, key.trial), prompt=asking.prompt)
+        yield STATE_CONFIDENCE, replace(job, request=_request(run, asking, key.trial), prompt=asking.prompt)
 
 
 def bare_jobs(run: Run, suite: str) -> list[Job]:

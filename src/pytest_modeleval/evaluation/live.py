@@ -4,9 +4,13 @@ A `Live` is opened, `check`ed before its weights load, `prepare`d once its host 
 `start`ed, which sends every job at once. `reply` waits for one trial's jobs and joins their answers into one
 `Reply`.
 
-A metric such as drift compares two models' distributions over the same tokens. For it, the candidate also
-scores the texts that each baseline scored, at that baseline's likeliest tokens. And where the text is the
-model's own reply, that job can only be sent once the reply is there.
+A metric such as drift compares two models' distributions over the same tokens, so the candidate gets further
+jobs. They only score texts; it generates once. With baselines A and B:
+
+- If the texts are the item's own, such as a document, it scores them at A's likeliest tokens, and again at
+  B's.
+- If the text is the reply, it scores A's reply at A's tokens, and B's reply at B's. It also scores its own
+  reply, so that this run can be a baseline later. That job can only be sent once the reply is there.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +20,17 @@ from typing import Any, NamedTuple
 
 from pytest_modeleval.comparison.stretches import FEW_TEXTS
 from pytest_modeleval.errors import Misuse, brief, some
-from pytest_modeleval.evaluation.jobs import CONFIDENCE, bare_jobs, call_purpose, jobs_for, read_confidence
+from pytest_modeleval.evaluation.jobs import (
+    SCORE_BASELINES_REPLY,
+    SCORE_OWN_REPLY,
+    SCORE_TEXTS,
+    SCORE_TEXTS_AGAIN,
+    STATE_CONFIDENCE,
+    bare_jobs,
+    call_purpose,
+    jobs_for,
+    read_confidence,
+)
 from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.probing import probe, written_by_the_model
 from pytest_modeleval.evaluation.sources import Wait, planned_run
@@ -31,13 +45,7 @@ from pytest_modeleval.runs.schema import Confidence, Run, Subject, with_manifest
 from pytest_modeleval.scorers.read_back import as_read
 from pytest_modeleval.tokens import TokenScores
 
-OWN_REPLY = "replies"
-"""The purpose of the job in which the model scores its own reply."""
-BASELINES_REPLY = "a baseline's reply"
-"""The purpose of each job in which it scores a baseline's reply."""
-FURTHER_BASELINE = "for a further baseline"
-"""The purpose of each job in which it scores the item's texts again, at the tokens of a second baseline."""
-_ONLY_FOR_TOKENS = (OWN_REPLY, BASELINES_REPLY, FURTHER_BASELINE)
+_ONLY_FOR_TOKENS = (SCORE_OWN_REPLY, SCORE_BASELINES_REPLY, SCORE_TEXTS_AGAIN)
 """These jobs add to `Reply.tokens`, and not to `Reply.logprobs`."""
 
 
@@ -152,30 +160,30 @@ class Live:
     def start(self, keys: Sequence[Key], baselines: Mapping[Key, Sequence[Reply]]) -> None:
         """Send every job. `baselines` has, for each trial, the replies that it is paired with."""
         jobs = [pair for key in keys for pair in self._jobs_against(key, baselines.get(key, ()))]
-        at_once = [(purpose, job) for purpose, job in jobs if purpose != OWN_REPLY]
+        at_once = [(purpose, job) for purpose, job in jobs if purpose != SCORE_OWN_REPLY]
         for (purpose, job), future in zip(at_once, self._submit([job for _, job in at_once]), strict=True):
             self._sent.setdefault(job.key, []).append(_Sent(purpose, job.request, future))
         for purpose, job in jobs:
-            if purpose == OWN_REPLY:
+            if purpose == SCORE_OWN_REPLY:
                 self._sent[job.key].append(_Sent(purpose, job.request, self._score_own_reply(job)))
 
     def _jobs_against(self, key: Key, baselines: Sequence[Reply]) -> Iterator[tuple[str, Job]]:
         """A trial's jobs, with those that a metric needs in order to compare it with each baseline."""
         planned = self._planned[key.suite]
         needs = planned.texts_to_score[key.id]
-        compared: dict[str, TextsToScore] = {need.kind: need for need in needs if need.at_baselines_tokens}
+        compared = {SCORE_TEXTS[need.kind]: need for need in needs if need.at_baselines_tokens}
         for purpose, job in jobs_for(self.run, key, planned):
             need = compared.get(purpose)
             for_baselines = _at_each_baselines_tokens(job, need, baselines) if need else []
-            if purpose == OWN_REPLY:
-                yield from ((BASELINES_REPLY, theirs) for theirs in for_baselines)
+            if purpose == SCORE_OWN_REPLY:
+                yield from ((SCORE_BASELINES_REPLY, theirs) for theirs in for_baselines)
                 yield purpose, job
             else:
                 # The texts are the item's own, so the first baseline's job gives all that the plain one
                 # would.
                 first, *further = for_baselines or [job]
                 yield purpose, first
-                yield from ((FURTHER_BASELINE, again) for again in further)
+                yield from ((SCORE_TEXTS_AGAIN, again) for again in further)
 
     def _submit(self, jobs: Sequence[Job]) -> list[Future[Reply]]:
         """A future for each job. One that served as a probe is not run twice."""
@@ -204,9 +212,13 @@ class Live:
 
         A baseline's same words need no second job.
         """
+        # `jobs_for` gives the job that writes the reply first.
         written, *others = self._sent[job.key]
         already_scored = {
-            text for sent in others if sent.purpose == BASELINES_REPLY for text in sent.request.continuations
+            text
+            for sent in others
+            if sent.purpose == SCORE_BASELINES_REPLY
+            for text in sent.request.continuations
         }
         scored = Future[Reply]()
 
@@ -215,6 +227,13 @@ class Live:
                 scored.set_exception(error)
             else:
                 scored.set_result(done.result())
+
+        def send_or_fail() -> None:
+            try:
+                send()
+            except Exception as error:
+                # Nothing reads this thread's own result, and a test is waiting for `scored`.
+                scored.set_exception(error)
 
         def send() -> None:
             text = "" if written.future.exception() else as_read(written.future.result())
@@ -227,7 +246,7 @@ class Live:
                 future.add_done_callback(pass_on)
 
         # Callbacks run in the thread that reads the host's answers, which must never wait for the host.
-        written.future.add_done_callback(lambda _: self._late_sender.submit(send))
+        written.future.add_done_callback(lambda _: self._late_sender.submit(send_or_fail))
         return scored
 
     # Receiving.
@@ -236,7 +255,11 @@ class Live:
         return [sent.future for sent in self._sent[key]]
 
     def reply(self, key: Key) -> Reply:
-        """The trial's first answer, with what its other jobs add. It blocks, and may raise `RunStopped`."""
+        """The trial's first answer, with what its other jobs add. It blocks, and may raise `RunStopped`.
+
+        An error in any job is the trial's. The run is then incomplete, and resuming it asks for only that
+        job.
+        """
         answers = [(sent, sent.future.result()) for sent in self._sent[key]]
         for _, answer in answers:
             if answer.error is not None:
@@ -255,9 +278,9 @@ class Live:
 
         logprobs: dict[str, float] = {}
         # A reply may be the same text as a choice. The job that scored it as a reply has the fuller tables.
-        # It comes later, and so replaces the other.
+        # It comes later, so its tables are kept, along with whatever the other had at a baseline's tokens.
         for sent, answer in sorted(answers, key=lambda pair: pair[0].purpose in _ONLY_FOR_TOKENS):
-            if sent.purpose in call_purposes or sent.purpose == CONFIDENCE:
+            if sent.purpose in call_purposes or sent.purpose == STATE_CONFIDENCE:
                 continue
             if sent.purpose not in _ONLY_FOR_TOKENS:
                 logprobs |= answer.logprobs or {}
@@ -269,7 +292,8 @@ class Live:
 
     def confidence(self, key: Key) -> Confidence | None:
         for sent in self._sent[key]:
-            if sent.purpose == CONFIDENCE and sent.future.result().error is None:
+            # If it has an error, so has the trial's reply.
+            if sent.purpose == STATE_CONFIDENCE and sent.future.result().error is None:
                 return read_confidence(sent.future.result())
         return None
 

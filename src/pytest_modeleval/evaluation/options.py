@@ -112,7 +112,10 @@ class Options:
             # `--baseline "$UNSET"` must not quietly turn the gate off.
             values = value if isinstance(value, tuple) else (value,)
             if any(isinstance(one, str) and not one.strip() for one in values):
-                raise Misuse(f"--modeleval-{name} is empty. Give it a value, or leave it out.")
+                raise Misuse(
+                    f"--modeleval-{name.replace('_', '-')} is empty. Give it a value, or leave it out."
+                )
+        # The limit on trials serves for the other two as well, since no sensible value comes near it.
         for name in ("trials", "concurrency", "timeout"):
             value = getattr(self, name)
             if value is not None and not 0 < value <= MAX_TRIALS:

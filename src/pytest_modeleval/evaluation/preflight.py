@@ -6,15 +6,17 @@ reads its tokenizer or probes its server. Whatever is wrong raises `Misuse`, and
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from pytest_modeleval.comparison.comparability import Circumstances, check_alike, parse_vary
 from pytest_modeleval.comparison.pairing import Pairing
 from pytest_modeleval.comparison.schema import Terms
-from pytest_modeleval.errors import Misuse
+from pytest_modeleval.errors import Misuse, RunStopped
 from pytest_modeleval.evaluation import sources
 from pytest_modeleval.evaluation.draft import Draft, DraftBaseline
 from pytest_modeleval.evaluation.judging import judged_metrics, with_judge
@@ -31,7 +33,7 @@ from pytest_modeleval.metrics.budgets import token_end_marker
 from pytest_modeleval.models.backend import ModelOptions, backend_for, backend_of
 from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.folder import unfinished_run
-from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.runs.schema import Run, with_suites
 from pytest_modeleval.runs.store import is_run, load_finished_run
 from pytest_modeleval.scorers.judges.asking import PROMPT_TAG, trial_request
 
@@ -76,7 +78,9 @@ class Preflight:
         stored = {
             name: self._stored_baseline(name, terms) for name in options.baseline if sources.is_stored(name)
         }
-        candidate = self._candidate(keys, [source.run.manifest.subject.model for source in stored.values()])
+        stored_models = [source.run.manifest.subject.model for source in stored.values()]
+        with _opening(options.model):
+            candidate = self._candidate(keys, stored_models)
         draft = Draft(self.plan, candidate.run, terms, options.shard_numbers)
         baselines = {
             name: stored.get(name) or self._live_baseline(name, candidate) for name in options.baseline
@@ -85,17 +89,20 @@ class Preflight:
 
         for name, source in baselines.items():
             if isinstance(source, Live):
-                source.check(self._keys_to_check(keys))
-            baseline = self._paired_with(name, source, draft, candidate, keys)
-            # One baseline that is named twice, in two spellings, counts once.
+                with _opening(name):
+                    source.check(self._keys_to_check(keys))
+            with _opening(options.model):
+                baseline = self._paired_with(name, source, draft, candidate, keys)
+            # A name holds a path or a server's address. So equal names are one baseline, typed in two ways.
             draft.baselines.setdefault(baseline.record.name, baseline)
         if isinstance(candidate, Live):
-            _follow_baselines_seeds(draft)
-            candidate.run = draft.run_so_far()
+            _follow_baselines_seeds(draft, candidate)
 
         self._check_one_call_a_reply(draft.run_so_far())
         mark_token_ends = self._token_end_marker(draft.run_so_far(), candidate, keys)
-        return ReadyRun(draft, keys, candidate, self._judge(draft), mark_token_ends)
+        with _opening(str(options.judge)):
+            judge = self._judge(draft)
+        return ReadyRun(draft, keys, candidate, judge, mark_token_ends)
 
     def _check_suites(self) -> None:
         for name, suite in self.plan.suites.items():
@@ -138,7 +145,10 @@ class Preflight:
         return live
 
     def _live_baseline(self, name: str, candidate: Live | Stored) -> Live:
-        """It runs as the candidate does, and borrows its tokenizer or base model only if it has none."""
+        """It gets the candidate's device and dtype, and its tokenizer or base model if it has none.
+
+        It gets no system prompt, pipeline, revision or quantization: those describe the thing under test.
+        """
         model = ModelOptions(name, "baseline")
         if backend_for(name).runs_here:
             folder = Path(name)
@@ -149,7 +159,8 @@ class Preflight:
             model = self._run_like(model, [candidate.run.manifest.subject.model])
         else:
             model = replace(model, concurrency=self.options.concurrency, timeout=self.options.timeout)
-        return Live(self.new_host(), model, self.plan, self.wait)
+        with _opening(name):
+            return Live(self.new_host(), model, self.plan, self.wait)
 
     def _run_like(self, model: ModelOptions, others: Sequence[Identity]) -> ModelOptions:
         """`model`, run as the command line says, and otherwise as the first checkpoint among `others` was."""
@@ -228,6 +239,8 @@ class Preflight:
             keys = [key for key in paired.results.replies if key.suite in suites and key[:2] not in reworded]
             sources.check_logprobs(paired, typed, keys, self.plan)
 
+        # Two unknown tokenizers pass. A backend that cannot give likeliest tokens was refused by its own
+        # check.
         if _tokenizer_of(pairing.candidate) != _tokenizer_of(pairing.baseline):
             record = self.plan.suites[min(suites)].record
             metric = next(name for name, metric in record.metrics.items() if metric.needs_baseline)
@@ -332,12 +345,29 @@ def _check_one_server_for_the_key(baselines: Iterable[str]) -> None:
         )
 
 
-def _follow_baselines_seeds(draft: Draft) -> None:
-    """Give each suite the seeds of the first stored baseline that has it, in case ids have changed."""
-    for baseline in reversed(draft.baselines.values()):
-        if isinstance(baseline.source, Stored):
-            for name, suite in baseline.source.run.manifest.suites.items():
-                draft.change_suite(name, seeded_as=suite.seeded_as)
+def _follow_baselines_seeds(draft: Draft, candidate: Live) -> None:
+    """Where items' ids have changed, sample with the seeds of the first stored run that has their suite."""
+    all_sources = [baseline.source for baseline in draft.baselines.values()]
+    seeds: dict[str, dict[str, Any]] = {}
+    for source in all_sources:
+        # A file of replies does not say what its seeds were.
+        if isinstance(source, Stored) and backend_of(source.run.manifest.subject.model).settings_known:
+            for name, suite in source.run.manifest.suites.items():
+                seeds.setdefault(name, {"seeded_as": suite.seeded_as})
+    for name, fields in seeds.items():
+        draft.change_suite(name, **fields)
+    for source in (candidate, *all_sources):
+        if isinstance(source, Live):
+            source.run = with_suites(source.run, seeds)
+
+
+@contextmanager
+def _opening(name: str) -> Iterator[None]:
+    """Names the model whose host stops while it is being opened or checked."""
+    try:
+        yield
+    except RunStopped as error:
+        raise Misuse(f"{name}: cannot be opened: {error}") from None
 
 
 def _tokenizer_of(run: Run) -> str | None:

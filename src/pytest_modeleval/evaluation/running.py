@@ -83,11 +83,8 @@ class Evaluation:
     def start(self, plan: Plan, registry: Registry) -> None:
         """Check the plan, claim the folder, and set the models to work. Raises `Misuse`."""
         self.problems += plan.problems
-        try:
-            ready = Preflight(plan, self._options, self._command, self._new_host, self._progress.wait).check()
-        except RunStopped as error:
-            raise Misuse(f"{self._options.model}: cannot be opened: {error}") from None
-        self._ready = ready
+        preflight = Preflight(plan, self._options, self._command, self._new_host, self._progress.wait)
+        ready = self._ready = preflight.check()
         judging = Judging(ready.judge, ready.draft.run_so_far(), registry) if ready.judge else None
         self._untrusted = self._untrusted_models()
         self._claim_folder()
@@ -209,7 +206,10 @@ class Evaluation:
             begin_run(self.folder, draft.run_so_far().manifest)
 
     def _forget_untrusted_replies(self) -> None:
-        """Drop from the cache what this run will not use, so that it cannot make the next baseline either."""
+        """Drop from the cache what this run will not use, so that it cannot make the next baseline either.
+
+        This touches only what all runs share. What is cached under a run's own id stays, for resuming.
+        """
         for host in self._hosts:
             if self._options.fresh or host in self._untrusted:
                 self._progress.wait(host.forget())
@@ -220,7 +220,8 @@ class Evaluation:
     def _run_baselines(self) -> None:
         """Get every baseline's replies.
 
-        Each live one ends before the next model loads, so only one needs to fit.
+        Each live one ends before the next model loads, so it needs no memory beside the
+        candidate. The judge does: it runs while the candidate generates.
         """
         draft, keys = self._ready.draft, self._ready.keys
         for name, baseline in draft.baselines.items():
@@ -281,8 +282,10 @@ class Evaluation:
         for name, record in self._ready.draft.suites[key.suite].metrics.items():
             if name not in stored or record.needs_baseline:
                 continue
-            is_worth_keeping = self._ready.judge not in self._untrusted if record.judged else record.costly
-            if is_worth_keeping and records_then[name].fingerprint == record.fingerprint:
+            if record.judged and self._ready.judge in self._untrusted:
+                continue
+            same_code = name in records_then and records_then[name].fingerprint == record.fingerprint
+            if same_code and (record.judged or record.costly):
                 reusable[name] = stored[name]
         return reusable
 

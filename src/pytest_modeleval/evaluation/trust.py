@@ -3,6 +3,10 @@
 A checkpoint is known by its files. An endpoint or a function can change behind its name, and only the
 user's word, a revision, says that it has not. That word is not taken where it would hide the very change
 that the run is there to find.
+
+A trusted model's replies are cached for all runs to share. An untrusted one's are cached under the run's own
+id, where only `--modeleval-resume` finds them. A request whose time is measured is never answered from
+either.
 """
 
 from collections.abc import Iterable

@@ -1,19 +1,24 @@
 """Collapses: drops so large that they fail, although too few units moved for a test to confirm them.
 
 No test can confirm anything on fewer than six units, and the correction for many tests asks for more. These
-rules keep a small suite or category from passing whatever happens to it. Their sizes were set by simulation
-(`benchmarks/false_alarms.py`), so that equally good models seldom meet them. A point is a hundredth of the
-metric's scale, and *net* is units lost less units won.
+rules keep a small suite or category from passing whatever happens to it.
 
-| what | collapses if it is down by | and |
+They are rules of thumb, outside the tests' bound on false alarms. They matter only where suites are so small
+that the tests spend little of that bound. `benchmarks/false_alarms.py` measures the two together, and
+`docs/measurements.md` has its figures.
+
+A point is a hundredth of the metric's scale, and *net* is units lost less units won. Each net count grows
+with the number of looks and baselines. The other conditions do not.
+
+| what | collapses if it is worse by | and |
 |---|---|---|
-| the whole run | 20 points | 4 are lost, net, and 5 for each one won |
-| a metric, category or class | 50 points | 6 are lost, net; or all are lost, of at least 4 |
-| a class | 50 points | it is never given any more, and 4 are lost |
-| a metric, if not a few plain numbers | 20 points | all are lost, of at least 4 |
-| a metric with under 6 units | over 50 points | 6 of its items are lost, net |
-| a perplexity | 50% | its losses are 5 times the size of its gains |
-| a perplexity with too few units to test | anything | all are lost |
+| the whole run | 20 points | net is 4, and at least 5 units are lost for each that is won |
+| a metric, category or class | 50 points | net is 6; or every unit is lost, of at least 4 |
+| a class | 50 points | the model never gives it any more, and 4 units are lost |
+| a true/false or relative metric, or any of 20 items | 20 points | every unit is lost, of at least 4 |
+| a metric with under 6 units | over 50 points | net is 6, counted in items |
+| a perplexity | 50 points | its losses are 5 times the size of its gains |
+| a perplexity with too few units to test | anything | every unit is lost |
 """
 
 from math import floor, inf, log
@@ -59,18 +64,19 @@ class Losses(NamedTuple):
         return cls(change.drop, change.units, change.moves.lost, change.moves.won, net_items, balance)
 
 
-def has_collapsed(change: Change, losses: Losses, rule: Rule, *, looks: int, testable: bool) -> bool:
+def has_collapsed(change: Change, losses: Losses, rule: Rule, *, repeats: int, testable: bool) -> bool:
     """Whether `losses` are a collapse of this metric, by one rule.
 
-    `looks` is how many times the rule is tried: for each checkpoint, and against each baseline.
+    `repeats` is how many times the rule is tried: for each checkpoint, and against each baseline.
     `testable` says that the metric has enough units for its test to confirm the loss of them all.
     """
 
     def is_down(share: float) -> bool:
         return losses.drop > 0 and not exceeds(share * change.scale, losses.drop)
 
-    # Each further unit makes a collapse by chance at least four times rarer, which pays for more looks.
-    further_units = floor(log(looks, 4) + 0.5)
+    # A further unit must both change and change for the worse. If at most half of all units change by chance,
+    # that makes a collapse about four times rarer. So one unit is added for each fourfold, to the nearest.
+    further_units = floor(log(repeats, 4) + 0.5)
     net_lost = losses.lost - losses.won
     all_lost = losses.lost == losses.units
     all_of_enough_lost = all_lost and losses.units >= ALL_LOST

@@ -1,7 +1,8 @@
 """The multiple-comparison correction: a run makes many tests, and they share one budget of false alarms.
 
-Tests are made at three levels: the whole run's pools, each metric, and each category. The levels split the
-budget evenly, and within a level each p is corrected for the others' tests.
+Tests are made at three levels: the whole run's pools, each metric, and each category. The levels in which
+anything moved split the budget evenly, and within a level each p is corrected for the others' tests. With
+three levels and three baselines, a corrected p must be at most 0.045 / 3 / 3 = 0.005.
 
 Bonferroni's correction would multiply p by the number of tests. But a test in which three items changed can
 never give a p below 1/8, so it cannot raise a false alarm at 0.01, and need not be paid for. Each test adds
@@ -22,18 +23,21 @@ from pytest_modeleval.stats.paired import ALPHA
 Level = Literal["whole", "metric", "category"]
 
 ALL_LEVELS = 0.045
-"""What the levels may spend on false alarms together. Early stop has the rest of 5%."""
+"""What the levels may spend on false alarms together. Early stop has the rest of 5%.
+
+Collapses are not tests, and have no share of it: see `collapses`.
+"""
 _SLACK = 1 + 1e-8
 """A test's own p, reached by other arithmetic, must count as attained."""
 
 
-def alpha_for(levels: Collection[Level], looks: int) -> float:
+def alpha_for(levels: Collection[Level], repeats: int) -> float:
     """The largest corrected p that confirms a drop, at each of these levels.
 
-    The levels split the budget, though none gets more than the `ALPHA` of a lone one-sided test. That is then
-    divided among the `looks`: every checkpoint and baseline for which such a set of tests is made.
+    The levels split the budget, though none gets more than the `ALPHA` (0.025) of a lone test. That is then
+    divided among the `repeats`: every checkpoint and baseline for which such a set of tests is made.
     """
-    return min(ALPHA, ALL_LEVELS / max(1, len(levels))) / looks
+    return min(ALPHA, ALL_LEVELS / max(1, len(levels))) / repeats
 
 
 class Possible(NamedTuple):

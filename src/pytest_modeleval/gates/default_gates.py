@@ -1,4 +1,4 @@
-"""The gates that every run with a baseline has: `whole run`, and one for each metric.
+"""The gates that a run gets without asking: one for each compared metric, and `whole run` for its pools.
 
 `regressions` has already given each change its verdict. This module gathers those into gates, and words them.
 A gate that the worst possible candidate would pass too has shown nothing, so it is skipped and not passed.
@@ -75,6 +75,8 @@ def metric_gate(rows: list[MetricResult]) -> GateOutcome:
         return SkippedGate(
             overall.name, "It applies to no reply in both runs, and not detectably less often."
         )
+    # Only the value counts here. A gate that could notice no drop in it has not passed, whatever else it
+    # watched.
     if not any(row.change and row.change.could_fail for row in tested):
         return SkippedGate(overall.name, _why_it_cannot_fail(overall.change))
     return GateResult(overall.name, True, _describe_pass(overall.change, overall.share))

@@ -1,8 +1,10 @@
-"""Stopping a run that has already lost, by a test that stays valid however often it is looked at.
+"""Stopping a run that has already lost, by a test that may be checked after every unit at no cost.
 
-Think of a gambler who bets, unit after unit, that the next move is a loss. If the models are equally good,
-each move is as likely to be a gain, so the bets are fair. By Ville's inequality, the chance that the
-gambler's wealth ever grows 200-fold is then at most 1 in 200. So the run may stop as soon as it has.
+Think of a gambler who bets, unit after unit, that the next move is a loss. If swapping the two models
+would change nothing, each move is as likely to be a gain of the same size, so the bets are fair. The full
+gate's sign-flip test rests on the same. By Ville's inequality, the chance that the gambler's wealth ever
+grows 200-fold is then at most 1 in 200. So the run may stop as soon as it has. Where several metrics,
+baselines or checkpoints are watched, the wealth must grow so many times more.
 
 Units are counted in a fixed shuffled order, whenever their replies finish. Short replies finish first, and
 may be the wrong ones.
@@ -119,7 +121,7 @@ class _Watch:
             if move == 0:
                 continue
             self._bet_on(move)
-            # The bets alone would do. The other conditions keep a stop from contradicting the full gate.
+            # The bets alone would do. The other conditions make sure that the units counted so far are down.
             if move < 0 and self._total_move < 0 and self._wealth() >= wealth_needed and self._is_down():
                 return True
         return False

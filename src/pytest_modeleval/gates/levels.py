@@ -47,8 +47,8 @@ def with_verdicts(comparison: Comparison, analysis: Analysis) -> Tested:
     # A pool of one metric would be that metric's test over again.
     pools = [pool for pool in all_pools if len(pool.members) > 1]
     pool_tests = [_pool_test(pool) for pool in pools]
-    looks = comparison.terms.looks * comparison.budget_shares
-    budget = Budget([*pool_tests, *row_tests.values()], looks)
+    repeats = comparison.terms.looks * comparison.budget_shares
+    budget = Budget([*pool_tests, *row_tests.values()], repeats)
 
     decided = {place: budget.decide(test) for place, test in row_tests.items()}
     pool_results = []
@@ -103,12 +103,18 @@ def _row_tests(comparison: Comparison, analysis: Analysis, pools: list[Pool]) ->
 
 
 def _places_in_pools(pools: list[Pool], terms: Terms) -> tuple[set[_Place], set[_Place]]:
-    """The metrics beside which another in their pool moved, and those that stand for the whole run.
+    """Sorts the pooled metrics by whether anything else moved. A metric may be in neither set.
 
-    Where no other metric of its pool moved, a metric's drop is the pool's. It then gets the whole run's rule
-    for a collapse, which is the strictest, so that a run of one metric is guarded like a run of many. Were
-    that so in every pool, each distinct tolerance would add false alarms. So outside the main pool, nothing
-    else in the whole run may have moved.
+    The first set has each metric beside which another of its pool moved. Its losses would then be tested at
+    the level of the whole run too.
+
+    The second has each metric that *stands for the whole run*, and so also gets the whole run's rule for a
+    collapse, which is the easiest to meet. Say that A and B share a pool, A falls by 20 points, and B does
+    not move. The pool's drop is just A's, so A collapses as the pool would, and as it would if B did not
+    exist.
+
+    That holds in the main pool. If it held in every pool, each distinct tolerance would add false alarms. So
+    a metric of another pool stands for the run only if nothing else in the whole run moved.
     """
     beside_a_mover: set[_Place] = set()
     standing_for_the_run: set[_Place] = set()
@@ -155,7 +161,7 @@ def _pool_result(
     covers_every_member = len(movers) in (0, len(pool.members))
     change = budget.decide(test, test.change if covers_every_member else pooled(pool.members))
     if len(movers) == 1:
-        # The pool and its one mover are the same test, and must not disagree.
+        # The pool and its one mover are the same test, and must not disagree. Its power stays the pool's.
         mover = decided[_place_of(movers[0])]
         change = replace(change, verdict=mover.verdict, adjusted_p=mover.adjusted_p, tests=mover.tests)
     names = tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in pool.members))
@@ -202,7 +208,11 @@ def _collapsed_classes(
     row: Measurement[Change], suite: SuiteRecord, budget: Budget
 ) -> dict[str, TestedChange]:
     """A class of a metric such as macro-F1 has no test of its own, only a rule for a collapse."""
-    if not row.classes or _levels_with_own_limit(suite, row.metric, has_categories=False):
+    # A limit on each category says nothing of classes, so only one on the whole metric replaces their rule.
+    has_own_limit = any(
+        gate.metric == row.metric and is_paired(gate) and not gate.per_category for gate in suite.gates
+    )
+    if has_own_limit:
         return {}
     collapsed = {}
     for name, recall in row.classes.items():

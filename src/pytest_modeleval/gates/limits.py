@@ -128,6 +128,7 @@ def _items_behind(failed: list[tuple[MetricResult, Ruling]], limit: Limit) -> st
 
 
 def _bound(gate: Gate, row: MetricResult) -> Ruling | None:
+    """A bound must be shown to hold, so a row with no rate fails it. That row breaks no `max_count`."""
     estimate = row.estimate
     if estimate is None:
         return Ruling(False, "The metric never applied, so it has no rate to hold against the limit.")

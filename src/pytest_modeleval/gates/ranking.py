@@ -15,6 +15,8 @@ def rank(
     """The runs' names, the baseline's too, best first. Each has the names of those that it is level with.
 
     `reports` has each run's report against the baseline. `compare` gives that of one run against another.
+    A run that shares no metric with the baseline cannot be placed, and is left out. Two runs are level unless
+    their two-sided p tells them apart, so two that share no metric are level too.
     """
     changes = {name: report.overall()[1] for name, report in reports.items()}
     drops = {baseline: 0.0} | {name: change.drop for name, change in changes.items() if change}

@@ -8,7 +8,8 @@ A change fails in one of two ways, and in neither while its drop is within its t
 A pass means little unless a failure was possible, so two more things are worked out:
 
 - The same two rules are applied to the worst that could have happened. If that would pass too, the gate has
-  shown nothing, and is not reported as passed.
+  shown nothing, and is not reported as passed. The further t-test of a category under a tolerance is left out
+  here, as the worst case has no known scatter.
 - The test's power: what drop it would usually detect, and how many items it would take to say more.
 """
 
@@ -62,9 +63,9 @@ class Test:
 class Budget:
     """One run's budget of false alarms. It is made from all of the run's tests, and then decides each."""
 
-    def __init__(self, tests: Sequence[Test], looks: int) -> None:
-        """`looks` is among how many such sets of tests the budget is divided: checkpoints times baselines."""
-        self._looks = looks
+    def __init__(self, tests: Sequence[Test], repeats: int) -> None:
+        """`repeats` is how many times such a set of tests is made: the looks times the baselines."""
+        self._repeats = repeats
         self._all_levels = {test.level for test in tests if test.level}
         # A test in which nothing moved counts for nothing, so adding one cannot excuse another.
         moved = [test for test in tests if test.level and test.change.moved]
@@ -79,12 +80,13 @@ class Budget:
     def decide(self, test: Test, whole_pool: Change | None = None) -> TestedChange:
         """A pool is tested on the members that moved. `whole_pool` has all, for what might have happened."""
         change = test.change
-        alpha = alpha_for(self._levels_that_moved, self._looks)
+        alpha = alpha_for(self._levels_that_moved, self._repeats)
         verdict, adjusted_p = self._verdict(test, alpha)
 
         potential = replace(test, change=whole_pool) if whole_pool else test
         worst = potential.change.worst
-        # Where this run is itself the worst case, a pass shows that the worst case passes.
+        # If this run is as bad as can be and did not fail, then nothing could. If it did fail, this is not
+        # read.
         could_fail = not worst.reached and self._worst_case_fails(potential, len(worst.units))
         tested = TestedChange(
             **{field.name: getattr(change, field.name) for field in fields(change)},
@@ -96,8 +98,8 @@ class Budget:
         )
         if not (could_fail or tested.fails):
             tested = replace(tested, items_to_fail=self._items_to_fail(potential))
-        # A drop that is to be detected would move every level, so each would take its share.
-        return _with_power(tested, potential.change, alpha_for(self._all_levels, self._looks))
+        # Power is for a drop that would move every level that has a test, so each of those takes its share.
+        return _with_power(tested, potential.change, alpha_for(self._all_levels, self._repeats))
 
     def has_collapsed(self, test: Test) -> bool:
         return not test.change.is_tolerated and self._is_collapse(test, Losses.of(test.change))
@@ -133,7 +135,7 @@ class Budget:
         # Only perplexity has a rule that turns on this, so it is not worked out for other metrics.
         testable = not test.change.is_perplexity or self._would_confirm(test, losses.units)
         return any(
-            has_collapsed(test.change, losses, rule, looks=self._looks, testable=testable)
+            has_collapsed(test.change, losses, rule, repeats=self._repeats, testable=testable)
             for rule in test.collapses
         )
 
@@ -150,7 +152,7 @@ class Budget:
         levels = self._levels_that_moved | test.levels_it_would_move
         if test.level:
             levels.add(test.level)
-        return not exceeds(others + p, alpha_for(levels, self._looks))
+        return not exceeds(others + p, alpha_for(levels, self._repeats))
 
     def _worst_case_fails(self, test: Test, lost: int) -> bool:
         """Whether the worst candidate would fail, on a suite grown until it has so many units to lose."""

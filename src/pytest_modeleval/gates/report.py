@@ -46,7 +46,7 @@ class TestedChange(Change):
     adjusted_p: float
     """One-sided, in the direction of the change, corrected for the tests of its level."""
     could_fail: bool
-    """False if the worst possible candidate would pass too."""
+    """For a change that did not fail: False if the worst possible candidate would pass too."""
     items_to_fail: int | None = None
     """Where it could not fail, how many items would let it. None if no number would."""
     detectable_drop: float | None = None
@@ -85,7 +85,10 @@ class _NamedGate:
     title: str
     """`whole run`, `suite::metric`, or that followed by a limit."""
     suffix: str = field(default="", kw_only=True)
-    """` vs NAME`, in a run with several baselines, unless the gate is the same against all of them."""
+    """` vs NAME`, in a run with several baselines.
+
+    It is left off a gate that reads no baseline and comes out the same in every report.
+    """
     reads_baseline: bool = field(default=True, kw_only=True)
     """False for a gate on the run alone, such as `above = 0.8`."""
 

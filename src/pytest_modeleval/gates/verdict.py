@@ -4,7 +4,7 @@ Two rules hold throughout. What cannot be decided fails, so an error never passe
 status is 1, a failed gate says why.
 
 With several baselines, the run is decided against each in turn, and must pass against all. They divide the
-budget of false alarms between them, so that naming another baseline makes a false alarm no likelier.
+budget of false alarms between them, so the bound on the tests' false alarms holds for any number of them.
 """
 
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ G = TypeVar("G", GateResult, SkippedGate)
 
 
 def decide_run(compared: ComparedRun) -> Decision:
-    """Decide the run against each of its baselines, and end each gate's name with that baseline's."""
+    """Decide the run against each of its baselines, and say in each gate's name which it is about."""
     reports = [decide(comparison) for comparison in compared.comparisons()]
 
     # A gate on the run alone, such as `above = 0.8`, is about no baseline, and is not to fail once for each.
@@ -200,6 +200,7 @@ def _items_gone(comparison: Comparison, baseline: BaselineRecord, suite: str) ->
 
 def _baselines_size(comparison: Comparison, baseline: BaselineRecord, suite: str) -> int:
     size = baseline.sizes[suite]
+    # A stored run is named by its folder. A file of replies, or a live model, is named as its model is.
     is_stored_run = baseline.name != baseline.subject.model.name
     if is_stored_run or size == 0:
         return size
