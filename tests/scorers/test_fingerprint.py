@@ -5,9 +5,10 @@ import json
 import pytest
 
 from pytest_modeleval import scorers
-from pytest_modeleval.runs.store import load_run
+from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.scorers.declare import Traits
 from tests.labels.judged_runs import label
+from tests.made_runs import MadeRun
 
 FILES = {
     "evals/conftest.py": '''
@@ -145,7 +146,7 @@ def test_a_judge_s_check_outlasts_a_comment_and_ends_with_its_code(project):
     project.suite('[metrics]\nfair = "fair"', n=120)
     first, later = project.replies("1.jsonl", range(60), 120), project.replies("2.jsonl", range(60, 120), 120)
     assert unchecked("a", first)
-    label(load_run(project.path / "a"), project.path / "labels")
+    label(MadeRun.of(load_compared_run(project.path / "a")), project.path / "labels")
     assert not unchecked("b", later, OWN_JUDGE + "# Note\n", "# Note\n" + JUDGE)
     assert unchecked("c", first, OWN_JUDGE.replace("a number", "a numeral"))
 

@@ -12,8 +12,8 @@ ours. The scorers here get to the 24 in the same three steps:
    styling (`markup.py`) and any made-up question. A JSON reply becomes "Answer: 24" (`json_answer.py`).
 2. Search the region, surest place first: the last `\boxed{...}` (`markup.py`), then what follows the last
    *cue*, such as "the answer is" (`cues.py`), and then a fallback that suits the kind of answer.
-3. Compare what was found with the key. Where the key is a list, any one of it will do, except in
-   `all_choices`.
+3. Compare what was found with the key, which `scorers/answer_keys.py` has checked and made a list of texts.
+   Any one of that list will do, except in `all_choices`, which wants them all.
 
 A score has one of three outcomes: right, wrong, or *unread*. An unread reply states no answer, or no single
 one ("5 or 6"). It counts as wrong, so hedging earns nothing, but the reports show it apart. A key that cannot
