@@ -12,12 +12,18 @@ ours. The scorers here get to the 24 in the same three steps:
    styling (`markup.py`) and any made-up question. A JSON reply becomes "Answer: 24" (`json_answer.py`).
 2. Search the region, surest place first: the last `\boxed{...}` (`markup.py`), then what follows the last
    *cue*, such as "the answer is" (`cues.py`), and then a fallback that suits the kind of answer.
+   `stated_number` and `math` also read a line such as `#### 24`, which is how GSM8K ends a solution.
 3. Compare what was found with the key, which `scorers/answer_keys.py` has checked and made a list of texts.
    Any one of that list will do, except in `all_choices`, which wants them all.
 
-A score has one of three outcomes: right, wrong, or *unread*. An unread reply states no answer, or no single
-one ("5 or 6"). It counts as wrong, so hedging earns nothing, but the reports show it apart. A key that cannot
-be used raises ValueError, whatever the reply. A run relies on that to refuse it before the model loads.
+A score has one of three outcomes: right, wrong, or *unread*. A reply is unread if the scorer finds no answer
+in it, or finds two ("the answer is 5 or 6"). That counts as wrong, but the reports show it apart.
+
+The search is by patterns, which know common wordings and not what a reply means. So a hedged or withdrawn
+answer can be credited: "It is 5 or 6" is read as 6. Such limits are stated beside each rule.
+
+A key of the wrong form raises ValueError, whatever the reply. A run relies on that to refuse it before the
+model loads. The exception is `math`, which refuses only a key that is empty or too long.
 
 Read the four files above first. Each of these then holds steps 2 and 3 for one kind of answer:
 

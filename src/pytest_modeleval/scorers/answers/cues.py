@@ -80,8 +80,11 @@ _CONDITION_REACH = 160
 def cues(text: str, pattern: re.Pattern[str] = CUE) -> Iterator[re.Match[str]]:
     """The cues in `text`, in the order in which to try them.
 
-    That is from the last to the first, since a reply may correct itself. Cues in a conditional sentence are
-    put off until the others have been tried, and cancelled ones are left out.
+    That is from the last to the first, so that a later answer replaces an earlier one. Cues in a conditional
+    sentence are put off until the others have been tried, and cancelled ones are left out.
+
+    A scorer moves on to the next cue if it can read nothing after this one. A denial therefore withdraws
+    nothing: in "The answer is 5. No, the answer is not 5.", the first cue still gives 5.
     """
     conditional = []
     last_cues = deque(pattern.finditer(text), maxlen=MAX_CUES)

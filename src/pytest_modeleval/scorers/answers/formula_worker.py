@@ -21,7 +21,10 @@ _HARMLESS_SOURCE = re.compile(
     rb"from sympy import \*|[-+ ]*(?:(?:Integer|Float) \('?[\d.]+(?:[eE][-+]?\d+)?'? \)|[\d.]+)"
 )
 _RELATIVE_TOLERANCE = 1e-5
-"""math-verify rounds to 6 places, which makes all tiny numbers equal. So they must also be this close."""
+"""How close two numbers must be, relative to their size, after math-verify has found them equal.
+
+It rounds to 6 places, which alone would make all tiny numbers equal.
+"""
 
 
 def refuse_code(event: str, details: tuple[Any, ...]) -> None:

@@ -47,7 +47,17 @@ def _library_versions(options: Mapping[str, Any], folder: Path) -> str:
 
 @scorer(prepare=_library_versions)
 def math(text: str, answer: AnswerKey, *, timeout: PositiveFloat = 5) -> Score:
-    r"""The final answer is mathematically equal to the answer, which may be a solution with a `\boxed`."""
+    r"""The final answer is mathematically equal to the answer, which may be a solution with a `\boxed`.
+
+    Two plain numbers must be exactly equal, and a fraction is a plain number: 0.333333 is not `\frac{1}{3}`.
+    Any other formula equals a decimal that matches it to 6 places: 1.414214 is `\sqrt{2}`.
+
+    A key is refused only if it is empty or too long. It is not parsed beforehand, so malformed LaTeX or prose
+    is accepted as a key, and replies that differ from it are wrong.
+
+    The reply is compared with every key. If any one comparison takes `timeout` seconds of processor time, the
+    reply is unread, even if it equals another key.
+    """
     keys = [_bare_latex(last_box(key) or key) for key in accepted(answer)]
     if not all(0 < len(key) <= MAX_FORMULA for key in keys):
         raise ValueError(f"the answer {brief(answer)} is no formula. Give the final answer alone, in LaTeX.")
@@ -82,7 +92,10 @@ _DELIMITED = re.compile(
 
 
 def _final_answer(text: str) -> str | None:
-    """The last box, else a `####` line, else what follows a cue, else the formula that ends the reply."""
+    """The last box, else the first `####` line, else what follows a cue, else a closing formula.
+
+    `stated_number` differs: it puts a `####` line before the box, but only one that holds just a numeral.
+    """
     if box := last_box(text):
         return box
     if line := _HASH_LINE.search(text):
@@ -91,7 +104,9 @@ def _final_answer(text: str) -> str | None:
 
 
 def _after_cue(text: str) -> str | None:
-    # Bold type would hide the cue in "**Answer**:". Two spaces in its place keep every position the same.
+    """The formula in the sentence after a cue. A cue whose sentence gives none is passed over."""
+    # Each ** becomes two spaces, which keeps every position the same. No cue may have two spaces inside it,
+    # so "**Answer:** 5" is read, and "**Answer**: 5" is not.
     for cue in cues(text.replace("**", "  ")):
         rest = text[cue.end() : cue.end() + MAX_FORMULA].lstrip(":* \n")
         # The sentence cannot end inside a formula that opens it.
@@ -120,7 +135,10 @@ _VERB = re.compile(r"\b(?:is|are|be|equals?|get|gives)\b:?")
 
 
 def _formula_of(sentence: str) -> str | None:
-    """The sentence if it is a formula, or else what follows its last verb, as in "so the area is 3π"."""
+    """The sentence if it is a formula, or else what follows its last verb, as in "so the area is 3π".
+
+    A sentence that hedges or denies gives none. It does not withdraw a formula that an earlier cue gave.
+    """
     if _HEDGE_OR_DENIAL.search(sentence):
         return None
     for candidate in (sentence, _VERB.split(sentence)[-1]):
@@ -148,6 +166,7 @@ _REWRITES = [
     ]
 ]
 # Words after a final number: \text{ cm}^2, "square feet", "km". In \text{}, e, i, j, x, y and z are symbols.
+# There is no list of units. Any one or two words of three or more small letters count, even "cos theta".
 _UNIT = re.compile(
     r"(?:(?<=[\d})])|(?<=\\pi))(?:\s|\\[,;: ])*+"
     r"(?:\\(?:text|mbox|mathrm)\{(?!\s*[eijxyz]\s*\})(?P<in_latex>[a-zA-Z/ .]{1,30})\}"
@@ -161,7 +180,10 @@ _NOT_A_UNIT = re.compile(
 
 
 def _bare_latex(text: str) -> str:
-    """`text` as LaTeX, without delimiters, emphasis, a full stop or a unit."""
+    r"""`text` as LaTeX, without delimiters, emphasis, a full stop, or closing words that look like a unit.
+
+    So "2 square feet" becomes 2, and so does "2 cos theta". `2 \cos \theta` stays whole.
+    """
     text = with_carets(text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
@@ -186,6 +208,7 @@ def _are_equal(key: str, given: str, seconds: float) -> bool | None:
 
 
 def _plain_number(formula: str) -> Number | None:
+    r"""The exact value of a formula that is one numeral, such as 0.5, 1,250 or `\frac{1}{3}`."""
     # These are left to math-verify: 10% may be 10 or 0.1, and "1,2" is two solutions.
     if re.search(r"%|,(?!\d{3})", formula):
         return None

@@ -45,8 +45,11 @@ class _Field(NamedTuple):
 def with_json_answers_as_text(text: str) -> str:
     """`text` with "Answer: X" in place of each JSON object that has an answer field.
 
-    An object that is the whole reply needs no such field: any of its fields will do. In either case, if
-    the fields disagree, the object is removed and gives no answer. Other objects stay as they are.
+    If an object is the whole reply and has no answer field, all of its fields count as answer fields. So
+    `{"total": 7}` gives 7.
+
+    An object's answer fields must all have the same value. If they differ, as in `{"total": 7, "boxes": 3}`,
+    the object is removed and gives no answer. Objects without answer fields stay as they are.
     """
     pieces = []
     copied_to = 0

@@ -1,15 +1,22 @@
 r"""Scorers for replies whose answer is a number. Values must be exactly equal, so 0.33 is not 1/3.
 
-`numeric` and `final_numeric` are strict: the reply must be a number and nothing else. `stated_number`
-searches free text. It tries four places in turn, and the first that the reply uses decides:
+`numeric` and `final_numeric` are strict, and search nothing. `numeric` takes a reply that is only a decimal.
+`final_numeric` also takes one in an `<answer>` block that ends the reply, but allows fewer ways to write it:
+1e3, +5 and 007 are numbers only to `numeric`.
 
-1. a line of only `#### 24`, which is how GSM8K ends a solution;
+`stated_number` searches free text. It tries four places in turn:
+
+1. the first line of only `#### 24`, which is how GSM8K ends a solution;
 2. the last `\boxed{24}`;
 3. the sentence after a cue, such as "the answer is 24 dollars";
 4. the last numeral.
 
-A place that is used but holds no one number (`\boxed{3x}`, "the answer is 5 or 6") makes the reply unread.
-The later places are then not tried, since they would pick some number out of the working.
+The search ends, and the reply is unread, at a box that holds anything but one number (`\boxed{3x}`). It also
+does at a cue that gives two numbers ("5 or 6"), a bound ("more than 5") or a number in words. A later place
+would only pick some number out of the working.
+
+A cue with no number at all does not end the search, and place 4 looks for no hedge. So "We have 3 and 4. The
+answer is unknown." is read as 4, and "It is 5 or 6" as 6.
 """
 
 import re
@@ -82,7 +89,7 @@ def stated_number(text: str, answer: AnswerKey) -> Score:
     """
     keys = _key_values(answer)
     region = answer_region(text, find_answer=numerals, clean=_cleaned)
-    finding = _on_hash_line(region) or _in_box(region) or _after_cue(region) or _last_numeral(region)
+    finding = _on_first_hash_line(region) or _in_box(region) or _after_cue(region) or _last_numeral(region)
     if isinstance(finding, _Unread):
         return Score(False, None, finding.why, unread=True)
 
@@ -150,8 +157,12 @@ def _only_numeral(text: str) -> re.Match[str] | None:
 _HASH_LINE = re.compile(r"^ ?####(?!#) ?(.+)", re.MULTILINE)
 
 
-def _on_hash_line(text: str) -> _Stated | None:
-    """A `####` line that holds more than a numeral is a Markdown heading, and is passed over."""
+def _on_first_hash_line(text: str) -> _Stated | None:
+    """The numeral of the first `####` line that holds only a numeral. Other such lines are Markdown headings.
+
+    The line ends a solution, so nothing after it counts: not a box, nor another `####` line, even if that is
+    a correction. `math` differs, and puts the box first.
+    """
     for line in _HASH_LINE.finditer(text):
         if numeral := _only_numeral(line[1]):
             return _Stated(numeral, "the number after ####")
@@ -205,10 +216,12 @@ def _is_plain_quantity(numeral: re.Match[str]) -> bool:
 _CUE_REACH = 120
 """How many characters after a cue are searched for its number."""
 
+# "answer is not 5". It is deleted, so that its 5 is not read. An earlier "answer is 5" still stands.
 _DENIAL = re.compile(r"\banswer(?: is not| isn't) -?[\d.,/]++", re.IGNORECASE)
 _NOT_SPACE = re.compile(r"\S")
 # After "the answer is", words that describe the answer and do not give it: "rounded to 2 places", "even".
-# "estimated at 5" and "calculated to be 5" do give it.
+# "estimated at 5" and "calculated to be 5" do give it. Only the opening word or two are looked at, so
+# "in fact 24" is taken for a remark, as "in 2 parts" is.
 _REMARK = re.compile(
     r"(?:\w+ly )?(?:(?!indeed|estimated|\w+ed (?:to be|as|at)\b)\w+ed|given|in|within|correct|right"
     r"|wrong|consistent|reasonable|accurate|valid|unique|positive|even|odd|negative(?! \d))\b(?! ?:)"
@@ -222,7 +235,11 @@ _NUMBER_IN_WORDS = re.compile(
 
 
 def _after_cue(text: str) -> _Stated | _Unread | None:
-    """The first numeral in the sentence after a cue. A cue whose sentence has none is passed over."""
+    """The first numeral in the sentence after a cue.
+
+    A cue is passed over if a remark follows it, or if its sentence has no numeral and does not open with a
+    number in words. The result is None if all are, which leaves the reply to place 4.
+    """
     text = _DENIAL.sub("", text)
     for cue in cues(text):
         next_character = _NOT_SPACE.search(text, cue.end())
@@ -286,29 +303,35 @@ _FURTHER_NUMBER = re.compile(
 
 
 def _single_answer(numeral: re.Match[str]) -> _Stated | _Unread:
-    """The numeral after a cue, unless another is offered beside it."""
+    """The numeral after a cue, unless another is joined directly to it, as in "5 or 6".
+
+    A word in between hides the second one: "5 apples or 6 apples" is read as 5.
+    """
     text = numeral.string
     if joint := _ALTERNATIVE.match(text, numeral.end()):
         other = NUMERAL.match(text, joint.end())
-        if other and not _restates(numeral, joint[0], other):
+        if other and not _counts_as_restatement(numeral, joint[0], other):
             return _Unread(f"two answers are given: {brief(numeral[0])} or {brief(other[0])}")
     if further := _FURTHER_NUMBER.match(text, numeral.end()):
         return _Unread(f"the answer is not one number: {brief(numeral[0] + further[0])}")
     return _Stated(numeral, "the number after the last answer cue")
 
 
-def _restates(first: re.Match[str], joint: str, second: re.Match[str]) -> bool:
-    """Whether the second numeral is the first in another form: "1/2 or 0.5", "0.25, or 25%"."""
+def _counts_as_restatement(first: re.Match[str], joint: str, second: re.Match[str]) -> bool:
+    """Whether the second numeral is taken for the first in another form: "1/2 or 0.5", "0.25, or 25%".
+
+    It is if their values are equal. A percentage after a plain number also is, whatever its value, so
+    "5 or 60%" is read as 5.
+    """
     only_second_is_percent = second.string.startswith("%", second.end()) and not joint.startswith("%")
-    # An "o" marks the joints that are words in Latin script ("or", "oder", "ou", "to"), unlike a hyphen.
-    # The percentage is taken on trust: its value is not checked.
+    # The letter o is in "or", "oder", "ou" and "to". It is not in a hyphen, "lub" or "или".
     if only_second_is_percent and "o" in joint:
         return True
     first_value, second_value = value_of(first), value_of(second)
     return first_value is not None and second_value is not None and first_value.equals(second_value)
 
 
-# Place 4: the end.
+# Place 4: the last numeral, whatever the sentence says of it.
 
 
 def _last_numeral(text: str) -> _Stated | _Unread:

@@ -34,6 +34,9 @@ def stated_text(text: str, answer: AnswerKey) -> Score:
 
     That is the last `\boxed`, else what follows the last cue, else a phrase that stands alone at the
     start or the end of the reply.
+
+    "Or" does not end a phrase, so "The answer is Oslo or Bergen" is a wrong answer of three words. "The
+    answer is Oslo (or Bergen)" is unread.
     """
     keys = _by_normal_form(accepted(answer), "answer")
     given = _stated_phrase(text, keys, CUE)
@@ -48,8 +51,12 @@ def stated_text(text: str, answer: AnswerKey) -> Score:
 def macro_f1(text: str, answer: AnswerKey, *, labels: list[str] | str) -> Score:
     """The mean over `labels` of each class's F1, for the whole suite.
 
-    A reply's class is read as in `stated_text`, or else is the only one that it names. One reply's score only
-    says whether that class is right. The F1 comes from its `counts`, summed over all replies.
+    A reply's class is its stated phrase, read as in `stated_text`. If it has none, or that is no label, its
+    class is the only label that it names anywhere. That search ignores hedges, so "Answer: billing, or maybe
+    something else" has the class billing.
+
+    One reply's score only says whether its class is right. The F1 comes from the scores' `counts`, summed
+    over all replies.
     """
     names = listed_values(labels, "list of `labels`")
     classes = _by_normal_form(names, "label")
@@ -126,7 +133,7 @@ _CLAUSE_END = re.compile(
 _FILLER = re.compile(
     r"\s*+(?:(?:#++|-) (?=\w))?(?:(?:therefore|thus|clearly|definitely|indeed),? )?", re.IGNORECASE
 )
-_HEDGE = re.compile(rf"\W*+(?:{OR}|maybe|perhaps|possibly)\b", re.IGNORECASE)
+_HEDGE_WORD = re.compile(rf"\W*+(?:{OR}|maybe|perhaps|possibly)\b", re.IGNORECASE)
 
 
 def _stated_phrase(reply: str, known: Known, cue_words: re.Pattern[str]) -> str | None:
@@ -140,7 +147,7 @@ def _find_phrase(text: str, known: Known, cue_words: re.Pattern[str]) -> str | N
     for cue in cues(text, cue_words):
         phrase = _opening_phrase(text[cue.end() : cue.end() + _REACH], known)
         if _normal_form(phrase):
-            return None if _is_hedged(text, cue.end(), phrase) else phrase
+            return None if _hedge_word_follows(text, cue.end(), phrase) else phrase
     return _standing_alone(text, known)
 
 
@@ -157,10 +164,13 @@ def _opening_phrase(text: str, known: Known) -> str:
     return candidates[0]
 
 
-def _is_hedged(text: str, start: int, phrase: str) -> bool:
-    """Whether another answer is offered straight after `phrase`, as in "Oslo (or Bergen)"."""
+def _hedge_word_follows(text: str, start: int, phrase: str) -> bool:
+    """Whether the next word after `phrase` is one such as "or" or "maybe", as in "Oslo (or Bergen)".
+
+    The word may be in the next sentence, so "Oslo. Perhaps you'd like more?" counts too.
+    """
     phrase_end = text.index(phrase, start) + len(phrase)
-    return bool(_HEDGE.match(text, phrase_end))
+    return bool(_HEDGE_WORD.match(text, phrase_end))
 
 
 def _standing_alone(text: str, known: Known) -> str | None:
@@ -172,7 +182,7 @@ def _standing_alone(text: str, known: Known) -> str | None:
     if _normal_form(text) in known:
         return text
     first = _opening_phrase(text[:_REACH], known)
-    if first and _is_hedged(text, 0, first):
+    if first and _hedge_word_follows(text, 0, first):
         return None
     sentences = [sentence.strip() for sentence in _SENTENCE_END.split(text[-_REACH:]) if sentence.strip()]
     last = sentences[-1] if sentences else ""
@@ -194,7 +204,11 @@ _NEGATION_OR_DOUBT = re.compile(
 
 
 def _only_class_named(reply: str, classes: Known) -> str | None:
-    """The class of "This is about billing.", where no other is named and its sentence does not deny it."""
+    """The one class that a reply names, as "This is about billing." does. None if it names none, or several.
+
+    It is also None if the first sentence to name the class has a negation or a doubt, such as "not" or
+    "unsure". Later sentences are not checked, and "or" and "maybe" are not among those words.
+    """
     names = [without_markup(name).replace("_", " ") for name in classes.values()]
     text = answer_region(reply, find_answer=lambda part: find_phrases(part, names))
     spans = find_phrases(text, names)

@@ -2,7 +2,7 @@ r"""`choice`: the one option's letter that a reply gives as its answer.
 
 The difficulty is that a letter is often something else: the article in "A train leaves", the pronoun in
 "I think", a variable in "B = 2", or an option that is only discussed, as in "(A) is too early". `_letter_at`
-tells a letter from a word or a variable, and `_find_letters` lists the places in which to look for one.
+guesses which it is from the text beside it, and `_find_letters` lists the places in which to look for one.
 
 Each place gives all the letters that it offers, so that "A or B" is seen to be two answers, and is unread.
 An option's text without its letter is never taken for an answer.
@@ -38,10 +38,13 @@ CHOICE_CUE = cue_pattern(
     r"|(?:故|应该?|所以|因此|本题|^)选择?|正确的?(?:选项)?[是为]",
 )
 
-# Where the item lists no options, each place trusts only so much of the alphabet. Later letters are more
-# often variables or Roman numerals.
+# Late letters of the alphabet are often variables or Roman numerals. So if the item lists no options, some
+# places prefer the early letters below. Any letter counts after a cue, as an opening label, or when it is
+# called right.
 USUAL_LETTERS = "ABCDEFGH"
+"""The letters that count on a line of their own, or as small letters in brackets."""
 _USUAL_BOXED_LETTERS = "ABCDEFGHIJ"
+"""The boxed letters that come before a cue in the search. Any other boxed letter comes after."""
 
 
 class _Given(NamedTuple):
@@ -87,7 +90,7 @@ def _find_letters(text: str, options: Choices) -> _Given | None:
     if boxed and set(boxed) <= set(options or ascii_uppercase):
         return _Given(boxed, "the boxed answer")
     return (
-        _after_a_colon(text, options)
+        _after_answer_prefix(text, options)
         or _opening_or_called_right(text, options)
         or _bracketed(text, options)
         or _on_own_line(text, options)
@@ -120,8 +123,11 @@ def _after_cue(text: str, options: Choices) -> _Given | None:
     return None
 
 
-def _after_a_colon(text: str, options: Choices) -> _Given | None:
-    """In "A: (C)", the A stands for "answer", as it does after "Q:". It does not if no letter follows."""
+def _after_answer_prefix(text: str, options: Choices) -> _Given | None:
+    """The letter after an opening "A:" that stands for "Answer:", as in "A: (C)".
+
+    If no letter follows, as in "A: Paris", this gives None, and the next place reads the A as a label.
+    """
     if not text.startswith("A:"):
         return None
     rest = text.removeprefix("A:").lstrip()
@@ -194,16 +200,21 @@ def _bracketed(text: str, options: Choices) -> _Given | None:
 _LABELLED_LINE = re.compile(
     r"(?P<colon>: ?\n\s*+|^)[ #>-]{0,9}\(?(?P<letter>[A-Z])(?:[.)](?: |$)|$)", re.MULTILINE
 )
-_REJECTING_WORDS = ("wrong", "incorrect", "false", "not", "out", "eliminate")
+# Before a colon, these reject the line that follows, as in "Rule out:". Only the last characters are
+# compared, so "Let me work it out:" and "My workout:" reject it too.
+_REJECTING_ENDINGS = ("wrong", "incorrect", "false", "not", "out", "eliminate")
 
 
 def _on_own_line(text: str, options: Choices) -> _Given | None:
-    """The only letter to label a line, if a colon leads to it, its option follows, or it ends the reply."""
+    """The only letter to label a line, if a colon leads to it, its option follows, or it ends the reply.
+
+    It does not count if the text before that colon has one of `_REJECTING_ENDINGS`.
+    """
     lines = [line for line in _LABELLED_LINE.finditer(text) if line["letter"] in (options or USUAL_LETTERS)]
     if len({line["letter"] for line in lines}) != 1:
         return None
     line = lines[-1]
-    if text.endswith(_REJECTING_WORDS, 0, line.start()):
+    if text.endswith(_REJECTING_ENDINGS, 0, line.start()):
         return None
     option = options.get(line["letter"])
     is_followed_by_option = option and text.startswith(option, line.end())
@@ -212,7 +223,8 @@ def _on_own_line(text: str, options: Choices) -> _Given | None:
     return None
 
 
-# "The most likely diagnosis is B. Asthma", but not "... is E. coli"
+# "The most likely diagnosis is B. Asthma", but not "... is E. coli".
+# Only A to H count, whatever the item's options.
 _CALLED_THE_BEST = re.compile(
     r"\b[Tt]he (?:most|best|correct) (?:[\w-]+ ){1,12}?(?:is|would be):? "
     r"([A-H])[.)](?!\S)(?! [a-z]| [A-Z]\.)"
@@ -297,7 +309,7 @@ _LETTER = re.compile(
     rf"|(?P<bare>[A-Za-z])(?!{WORD_CHARACTER}|[\d_#]|['.-](?:{WORD_CHARACTER}|\d)|{_REST_OF_FORMULA})"
 )
 _NEXT_WORD = re.compile(r" (\w+)")
-# Words that follow an option's letter, and hardly ever an article.
+# Words that are taken to show that the letter before them is an option, as in "B because ...".
 _CONNECTIVE = re.compile(
     r" (?:because|since|as|is|was|and|or|but|which|for|so|seems|given|due|with|based|here)\b(?!-)"
 )
@@ -321,7 +333,13 @@ def _letter_at(text: str, position: int, options: Choices, mid_sentence: bool = 
 def _is_bare_option(match: re.Match[str], position: int, options: Choices, mid_sentence: bool) -> bool:
     """Whether a letter without brackets names an option, and is not a word as in "A train" or "I think".
 
-    The word after it decides. `position` is where the search for the letter began.
+    The word after it decides, and can mislead in two ways:
+
+    - A letter counts unless a space and a word follow it directly. A quotation mark is no word, so the
+      article in `The answer is a "red giant"` is read as A.
+    - A capital A counts before any `_CONNECTIVE`, so the article in "A given mass expands" is read as A.
+
+    `position` is where the search for the letter began.
     """
     text, letter, end = match.string, match["bare"], match.end()
     word_match = _NEXT_WORD.match(text, end)
