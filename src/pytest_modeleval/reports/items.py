@@ -73,7 +73,7 @@ def _kinds(
 ) -> frozenset[str]:
     short = score.out_of is not None and score.value != (0 if lower_is_better else score.out_of)
     wrong = score.value is lower_is_better or short
-    error = bool(score.error or (before and before.error))
+    error = bool(score.error or (before is not None and before.error))
     return frozenset(
         k for k, holds in zip(KINDS, (gain < 0, gain > 0, wrong, reply.cut_off, error), strict=True) if holds
     )

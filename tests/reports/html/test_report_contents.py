@@ -166,3 +166,9 @@ def test_show_rounds_numbers_and_lists_those_that_moved_most_first(tmp_path, cap
     assert main(["show", str(tmp_path / "run")]) == 0
     values = [line.split("= ")[1] for line in capsys.readouterr().out.splitlines() if "->" in line]
     assert values[1::2] == ["1.235", "5", "9"]
+
+
+def test_an_error_in_only_the_baselines_score_is_listed_as_an_error(show):
+    tab = show(made_run([True, True], [True, Score(None, error="the judge broke")]))
+    assert (names(tab), counts(tab)["error"]) == (["quiz::2"], 1)
+    assert "the judge broke" in tab.inner_text("#list")
