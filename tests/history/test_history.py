@@ -94,7 +94,9 @@ def test_a_formula_has_the_seed_band_of_the_ratio_that_it_is():
     def band(score, **metric):
         draws = np.random.default_rng(0).integers(1, 9, (2, 30, 3, 2)).tolist()
         values = [[[score(*cell) for cell in item] for item in run] for run in draws]
-        runs = {name: run_of(name, each, metric=metric) for name, each in zip("ab", values, strict=True)}
+        runs = {
+            name: run_of(name, each, metric=metric).alone() for name, each in zip("ab", values, strict=True)
+        }
         return history(runs)[0].seed_band.reach
 
     counted = band(lambda a, b: Score(a / b, counts={"nats": a, "tokens": b}), formula="drift")

@@ -1,4 +1,7 @@
-"""What `modeleval history` prints, and its page."""
+"""What `modeleval history` prints, as text and as JSON, and its page.
+
+`latest` is a run of the last checkpoint, whose settings are shown. `vary` has those that may differ.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -8,61 +11,112 @@ from pathlib import Path
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
 from pytest_modeleval.comparison.schema import Comparison, Terms
-from pytest_modeleval.history.series import Band, Series
-from pytest_modeleval.reports.context import settings
+from pytest_modeleval.history.bands import Band
+from pytest_modeleval.history.series import Series
 from pytest_modeleval.reports.data import JSON, estimate_data
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.html.page import fill
 from pytest_modeleval.reports.html.plots import Chart, Shade, extent, point, scale_of
+from pytest_modeleval.reports.settings import Setting, settings
 from pytest_modeleval.reports.tables import SCORE_HEADING, Table, aligned
 from pytest_modeleval.runs.schema import Run
 
 MOST_LABELS = 8
+"""On the axis of checkpoints."""
 LONGEST_LABEL = 16
 
 
+def lines(latest: Run, all_series: Sequence[Series], vary: Sequence[str]) -> list[str]:
+    """Escaped, for a terminal."""
+    output = [setting.line for setting in _settings(latest, vary)]
+    for series in all_series:
+        output += ["", *aligned(_table(series, heading=series.name), right=(2,))]
+        output += [_band_line(name, band, series.share) for name, band in _bands(series).items()]
+        output.append(_finding(series))
+    output += ["", *_notes(latest, all_series)]
+    return [plain(line) for line in output]
+
+
+def data(series: Series) -> JSON:
+    def band_data(band: Band) -> JSON:
+        return {"half_width": band.reach, "outside": band.outside(series.move), "basis": band.basis}
+
+    return {
+        "suite": series.suite,
+        "metric": series.metric,
+        "lower_is_better": series.lower_is_better,
+        "checkpoints": [
+            {"runs": list(checkpoint.runs), **estimate_data(checkpoint.estimate, series.kind)}
+            for checkpoint in series.checkpoints
+        ],
+        "move": series.move,
+        "seed_band": band_data(series.seed_band),
+        "step_band": band_data(series.step_band),
+        "outside_both": series.outside_both,
+    }
+
+
+def page(latest: Run, all_series: Sequence[Series], vary: Sequence[str]) -> str:
+    return fill(
+        Path(__file__).with_name("history.html"),
+        size=figures.count(len(all_series[0].checkpoints), "checkpoint") if all_series else "",
+        findings=[(series.name, _finding(series)) for series in all_series],
+        settings=_settings(latest, vary),
+        charts=[_chart(series) for series in all_series],
+        notes=_notes(latest, all_series),
+    )
+
+
 def _bands(series: Series) -> dict[str, Band]:
+    """By their names, which are also their classes in page.css."""
     return {"seed-to-seed": series.seed_band, "step-to-step": series.step_band}
 
 
-def _name(series: Series) -> str:
-    return f"{series.suite}::{series.metric}"
-
-
-def finding(series: Series) -> str:
+def _finding(series: Series) -> str:
+    """Whether the latest move is larger than noise."""
     move = series.move
+    if move is None and len(series.checkpoints) == 1:
+        return "There is no latest move: these are runs of one checkpoint."
     if move is None:
-        why = (
-            "these are runs of one checkpoint" if len(series.checkpoints) == 1 else "it never applied in one"
-        )
-        return f"There is no latest move: {why}."
-    if not move:
+        return "There is no latest move: it never applied in one."
+    if move == 0:
         return "The latest checkpoint did not move."
-    way = "better" if (move < 0) == series.lower_is_better else "worse"
-    what = f"The latest move, {figures.amount(abs(move), series.share)} for the {way},"
-    outside = {name: band.outside(move) for name, band in _bands(series).items()}
-    known = {name: side for name, side in outside.items() if side is not None}
-    if not known:
-        return f"{what} cannot be held against noise: there is neither band."
-    if len(known) == 2 and len({*known.values()}) == 1:
-        where = f"{'outside' if series.outside_both else 'inside'} both bands"
-    else:
-        where = " and ".join(
-            f"{'outside' if out else 'inside'} the {name} band" for name, out in known.items()
-        )
-    lacking = "".join(f"; there is no {name} band" for name in outside if name not in known)
-    return f"{what} is {where}{lacking}. {_conclusion(series, way)}"
+
+    has_improved = move < 0 if series.lower_is_better else move > 0
+    direction = "better" if has_improved else "worse"
+    subject = f"The latest move, {figures.amount(abs(move), series.share)} for the {direction},"
+    if series.seed_band.reach is None and series.step_band.reach is None:
+        return f"{subject} cannot be held against noise: there is neither band."
+    return f"{subject} is {_place_among_bands(series)}. {_conclusion(series, direction)}"
 
 
-def _conclusion(series: Series, way: str) -> str:
-    outside_seeds, outside_steps = (band.outside(series.move) for band in _bands(series).values())
+def _place_among_bands(series: Series) -> str:
+    """For example, `inside the seed-to-seed band; there is no step-to-step band`."""
+    sides, missing = {}, ""
+    for name, band in _bands(series).items():
+        if band.reach is None:
+            missing += f"; there is no {name} band"
+        else:
+            sides[name] = "outside" if band.outside(series.move) else "inside"
+    distinct_sides = set(sides.values())
+    if not missing and len(distinct_sides) == 1:
+        return f"{distinct_sides.pop()} both bands"
+    return " and ".join(f"{side} the {name} band" for name, side in sides.items()) + missing
+
+
+def _conclusion(series: Series, direction: str) -> str:
+    # Each is None if its band is missing.
+    outside_seeds = series.seed_band.outside(series.move)
+    outside_steps = series.step_band.outside(series.move)
     if outside_seeds is False:
         return "It may be noise: sampling the same weights again moves the score as far."
     if outside_steps is False:
         return "It may be noise: earlier checkpoints moved as far from one to the next."
     if outside_seeds and outside_steps:
-        return f"The checkpoint is {way} by more than noise."
-    return f"It is more than {'sampling' if outside_seeds else 'the earlier moves'} would explain."
+        return f"The checkpoint is {direction} by more than noise."
+    if outside_seeds:
+        return "It is more than sampling would explain."
+    return "It is more than the earlier moves would explain."
 
 
 def _band_line(name: str, band: Band, share: bool) -> str:
@@ -73,108 +127,96 @@ def _band_line(name: str, band: Band, share: bool) -> str:
 
 def _table(series: Series, heading: str) -> Table:
     table = [[heading, SCORE_HEADING, "n"]]
-    for each in series.checkpoints:
-        found, more = each.estimate, len(each.runs) - 1
-        label = each.runs[0] + (f" and {figures.count(more, 'other seed')}" if more else "")
-        if found:
-            table.append([label, phrases.rate(found, series.share), phrases.size(found, series.share)])
+    for checkpoint in series.checkpoints:
+        label, estimate = checkpoint.name, checkpoint.estimate
+        if len(checkpoint.runs) > 1:
+            label += f" and {figures.count(len(checkpoint.runs) - 1, 'other seed')}"
+        if estimate:
+            table.append([label, phrases.rate(estimate, series.share), phrases.size(estimate, series.share)])
         else:
             table.append([label, "never applied", "0"])
     return table
 
 
-def _settings(latest: Run, vary: Sequence[str]) -> list[tuple[str, str]]:
-    lines = settings(Comparison(latest, terms=Terms(vary=tuple(vary))))
-    return [("latest" if label == "model" else label, text) for label, text in lines]
+def _settings(latest: Run, vary: Sequence[str]) -> list[Setting]:
+    """A run's usual settings, with its model labelled as the latest of several."""
+    usual = settings(Comparison(latest, terms=Terms(vary=tuple(vary))))
+    return [Setting("latest" if label == "model" else label, text) for label, text in usual]
 
 
-def _notes(latest: Run, found: Sequence[Series]) -> list[str]:
-    notes = [
-        f"{name}::{metric}: {record.unchecked}"
-        for name, suite in latest.manifest.suites.items()
-        for metric, record in suite.metrics.items()
-        if record.unchecked
-    ]
-    if len(found) > 1:
+def _notes(latest: Run, all_series: Sequence[Series]) -> list[str]:
+    notes = []
+    for suite, metric, record in latest.manifest.metrics():
+        if record.unchecked:
+            notes.append(f"{suite}::{metric}: {record.unchecked}")
+    if len(all_series) > 1:
         notes.append(
             "Each metric stands by itself: the more there are, the likelier one leaves a band by chance."
         )
-    if found and len(found[0].checkpoints) > 1:
-        command = shlex.join(["modeleval", "compare", *(each.runs[0] for each in found[0].checkpoints[-2:])])
+    if all_series and len(all_series[0].checkpoints) > 1:
+        previous, last = all_series[0].checkpoints[-2:]
+        command = shlex.join(["modeleval", "compare", previous.name, last.name])
         notes.append(f"Nothing was gated. For the paired test: {command}")
     return notes
 
 
-def lines(latest: Run, found: Sequence[Series], vary: Sequence[str]) -> list[str]:
-    said = [f"{label:<9} {text}" for label, text in _settings(latest, vary)]
-    for series in found:
-        said += ["", *aligned(_table(series, _name(series)), right=(2,))]
-        said += [*(_band_line(*pair, series.share) for pair in _bands(series).items()), finding(series)]
-    return [plain(line) for line in [*said, "", *_notes(latest, found)]]
-
-
-def data(series: Series) -> JSON:
-    def band(found: Band) -> JSON:
-        return {"half_width": found.reach, "outside": found.outside(series.move), "basis": found.basis}
-
-    return {
-        "suite": series.suite,
-        "metric": series.metric,
-        "lower_is_better": series.lower_is_better,
-        "checkpoints": [
-            {"runs": list(each.runs), **estimate_data(each.estimate, series.kind)}
-            for each in series.checkpoints
-        ],
-        "move": series.move,
-        "seed_band": band(series.seed_band),
-        "step_band": band(series.step_band),
-        "outside_both": series.outside_both,
-    }
-
-
-def page(latest: Run, found: Sequence[Series], vary: Sequence[str]) -> str:
-    return fill(
-        Path(__file__).with_name("history.html"),
-        size=figures.count(len(found[0].checkpoints), "checkpoint") if found else "",
-        findings=[(_name(series), finding(series)) for series in found],
-        settings=_settings(latest, vary),
-        charts=[_chart(series) for series in found],
-        notes=_notes(latest, found),
-    )
-
-
 def _chart(series: Series) -> Chart:
-    """The plot of a series. Its bands lie around the last checkpoint but one, where the latest move began."""
-    points, bands = series.checkpoints, _bands(series)
-    start = points[-2:][0].estimate
-    edges = {
-        name: (start.value - band.reach, start.value + band.reach)
-        for name, band in bands.items()
-        if start and band.reach
-    }
-    if series.share:
-        edges = {name: (max(0.0, low), min(1.0, high)) for name, (low, high) in edges.items()}
-    values = [value for each in points if each.estimate for value in extent(each.estimate)]
-    scale = scale_of([*values, *(edge for pair in edges.values() for edge in pair)] or [0, 1], series.share)
-    placed = [(100 * (at + 0.5) / len(points), each) for at, each in enumerate(points)]
-    labelled = placed[:: -ceil(len(points) / MOST_LABELS)]
-    said = {name: _band_line(name, band, series.share) for name, band in bands.items()}
+    checkpoints, band_edges = series.checkpoints, _band_edges(series)
+    values = extent(checkpoint.estimate for checkpoint in checkpoints)
+    for edges in band_edges.values():
+        values += edges
+    scale = scale_of(values or [0, 1], series.share)
+
+    # Counting back from the latest checkpoint, which so always has a label.
+    label_stride = ceil(len(checkpoints) / MOST_LABELS)
+    points, x_ticks = [], []
+    for position, checkpoint in enumerate(checkpoints):
+        x = 100 * (position + 0.5) / len(checkpoints)
+        if checkpoint.estimate:
+            points.append(point(x, checkpoint.estimate, scale, checkpoint.name))
+        if (len(checkpoints) - 1 - position) % label_stride == 0:
+            x_ticks.append((x, _axis_label(checkpoint.name)))
+
+    shades, notes = [], []
+    for name, band in _bands(series).items():
+        line = _band_line(name, band, series.share)
+        if name in band_edges:
+            low, high = band_edges[name]
+            shades.append(Shade(name, line, scale.at(low), scale.at(high)))
+        else:
+            notes.append(line)
+
     return Chart(
-        _name(series) + (" (lower is better)" if series.lower_is_better else ""),
-        [point(x, each.estimate, scale, each.runs[0]) for x, each in placed if each.estimate],
-        "checkpoint",
-        [(x, _short(each.runs[0])) for x, each in reversed(labelled)],
-        series.metric,
-        scale.ticks(),
-        _table(series, "checkpoint"),
-        notes=[line for name, line in said.items() if name not in edges],
-        shades=[
-            Shade(name, said[name], scale.at(low), scale.at(high)) for name, (low, high) in edges.items()
-        ],
+        title=f"{series.name} (lower is better)" if series.lower_is_better else series.name,
+        points=points,
+        x_label="checkpoint",
+        x_ticks=x_ticks,
+        y_label=series.metric,
+        y_ticks=scale.ticks(),
+        table=_table(series, heading="checkpoint"),
+        notes=notes,
+        shades=shades,
     )
 
 
-def _short(folder: str) -> str:
-    """A run's label on the axis. It keeps the end, where checkpoints' names differ."""
+def _band_edges(series: Series) -> dict[str, tuple[float, float]]:
+    """By name, the bands that can be drawn. They lie around the score at which the latest move began."""
+    checkpoints = series.checkpoints
+    start = checkpoints[-2] if len(checkpoints) > 1 else checkpoints[0]
+    edges = {}
+    for name, band in _bands(series).items():
+        if start.estimate and band.reach:
+            low, high = start.estimate.value - band.reach, start.estimate.value + band.reach
+            if series.share:
+                low, high = max(0.0, low), min(1.0, high)
+            edges[name] = (low, high)
+    return edges
+
+
+def _axis_label(folder: str) -> str:
+    """A long name keeps its end, where checkpoints' names differ."""
     name = folder.removeprefix("runs/")
-    return name if len(name) <= LONGEST_LABEL else "..." + name[3 - LONGEST_LABEL :]
+    if len(name) <= LONGEST_LABEL:
+        return name
+    kept = LONGEST_LABEL - len("...")
+    return "..." + name[-kept:]

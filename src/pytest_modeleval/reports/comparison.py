@@ -1,7 +1,10 @@
-"""What `modeleval compare` prints beside a single run's summary."""
+"""What `modeleval compare` prints that a single run's summary does not have.
+
+Three or more runs get a `ranking` and are put `side_by_side`. `--unpaired` has a table of its own, and
+`--train` adds the gap between the items that were seen in training and the others.
+"""
 
 from collections.abc import Sequence
-from itertools import chain
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
@@ -11,67 +14,110 @@ from pytest_modeleval.analysis.side_by_side import SeenGap, Unpaired
 from pytest_modeleval.comparison.comparability import is_noise_check
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates.report import Decision, Report
-from pytest_modeleval.reports.context import settings
 from pytest_modeleval.reports.data import JSON, estimate_data, interval_data
 from pytest_modeleval.reports.escape import plain
-from pytest_modeleval.reports.notes import notes, power, warnings
-from pytest_modeleval.reports.tables import FLUSH_RIGHT, TableLine, aligned, rate_cells, table_of
-from pytest_modeleval.reports.terminal import verdict_lines
+from pytest_modeleval.reports.notes import detectable_drop, notes, unconfirmed_drops
+from pytest_modeleval.reports.settings import settings
+from pytest_modeleval.reports.tables import (
+    FLUSH_RIGHT,
+    INDENT,
+    LONGEST_CATEGORY,
+    Table,
+    TableLine,
+    aligned,
+    score_cell,
+    size_cell,
+    table_of,
+)
+from pytest_modeleval.reports.verdict import verdict_lines
 
 
 def ranking(baseline: str, ranked: Sequence[tuple[str, Report | None, Sequence[str]]]) -> list[str]:
-    """Each run, the best first, with its verdict against the baseline and the runs that it is level with."""
+    """A table of the runs, the best first.
+
+    For each run, `ranked` has its name, its report against the baseline (None for the baseline itself), and
+    the runs that it cannot be told apart from.
+    """
     table = [["rank", "run", "change [95% interval]", "verdict", "cannot be told apart from"]]
     basis = "the whole run"
-    for place, (name, report, level) in enumerate(ranked, 1):
-        row, found = report.overall() if report else (None, None)
-        moved = phrases.changed(found, row.share if row else True) if found else ""
-        basis = row.name if row else basis
-        table.append([str(place), name, moved, report.verdict if report else "baseline", ", ".join(level)])
+    for place, (name, report, tied_with) in enumerate(ranked, start=1):
+        moved, verdict = "", "baseline"
+        if report:
+            verdict = report.verdict
+            row, change = report.overall()
+            if row:
+                basis = row.name
+            if change:
+                moved = phrases.changed(change, row.share if row else True)
+        table.append([str(place), name, moved, verdict, ", ".join(tied_with)])
     return [f"Ranked by {basis}, against {baseline}:", *aligned(table, right=(0, 2)), ""]
 
 
-def side_by_side(pairs: Sequence[tuple[str, Decision]], verbose: bool = False) -> list[str]:
+def side_by_side(runs: Sequence[tuple[str, Decision]], verbose: bool = False) -> list[str]:
     """Named runs, the first being the baseline of the others. Its own gates are left out."""
+    (baseline_name, _), *candidates = runs
     lines = []
-    for name, decision in pairs:
-        labelled = settings(decision.leading_report.comparison)
-        lines += [name, *(f"  {label:<9} {text}" for label, text in labelled if label != "baseline")]
-    groups: dict[str, list[TableLine]] = {}
-    for name, decision in pairs:
-        report = decision.leading_report
-        for row in (*(row for row in report.metrics if verbose or row.category is None), *report.slices):
-            own = groups.setdefault(_title(row), [TableLine(_title(row), None, None)])
-            own.append(TableLine(f"  {name}", row, row.change))
-    lines += ["", *aligned(table_of("", chain.from_iterable(groups.values())), right=FLUSH_RIGHT)]
-    for name, decision in pairs[1:]:
-        report, baseline = decision.leading_report, decision.compared.baselines[0].record
-        is_noise = is_noise_check(
-            decision.compared.run.manifest.subject, baseline.subject, baseline.differences
-        )
-        said = [*warnings(report), *notes(report), *verdict_lines(decision), *power(report)]
-        heading = f"{name} against {pairs[0][0]}" + (", a noise check" if is_noise else "")
-        lines += ["", heading, *(f"  {line}" for line in said)]
-    if len(pairs) > 2:
+    for name, decision in runs:
+        lines.append(name)
+        for setting in settings(decision.leading_report.comparison):
+            if setting.label != "baseline":
+                lines.append(INDENT + setting.line)
+    lines += ["", *aligned(_table_by_metric(runs, verbose), right=FLUSH_RIGHT)]
+    for name, decision in candidates:
+        lines += ["", *_verdict_on(name, decision, baseline_name)]
+    if len(candidates) > 1:
         lines += ["", "Each run is tested by itself: the more are compared, the likelier one looks changed."]
     return [plain(line) for line in lines]
 
 
+def _table_by_metric(runs: Sequence[tuple[str, Decision]], verbose: bool) -> Table:
+    """Each metric and slice, with a line under it for each run. If `verbose`, each category too."""
+    lines_by_title: dict[str, list[TableLine]] = {}
+    for name, decision in runs:
+        report = decision.leading_report
+        rows = [row for row in report.metrics if verbose or row.category is None]
+        for row in rows + report.slices:
+            lines_by_title.setdefault(_title(row), []).append(TableLine(INDENT + name, row, row.change))
+    lines = []
+    for title, lines_of_runs in lines_by_title.items():
+        lines += [TableLine(title, None, None), *lines_of_runs]
+    return table_of("", lines)
+
+
+def _verdict_on(name: str, decision: Decision, baseline_name: str) -> list[str]:
+    report, baseline = decision.leading_report, decision.compared.baselines[0].record
+    heading = f"{name} against {baseline_name}"
+    if is_noise_check(decision.compared.run.manifest.subject, baseline.subject, baseline.differences):
+        heading += ", a noise check"
+    lines = [
+        *unconfirmed_drops(report),
+        *(note.text for note in notes(report)),
+        *verdict_lines(decision),
+        *detectable_drop(report),
+    ]
+    return [heading, *(INDENT + line for line in lines)]
+
+
 def _title(row: Measurement[Change]) -> str:
-    category = (
-        ""
-        if row.category is None
-        else f" in {row.slice + ' ' if row.slice else ''}{excerpt(row.category, 40)}"
-    )
-    return f"{row.suite}::{row.metric}{category}"
+    """`quiz::correct`, `quiz::correct in capitals` or, for a slice, `quiz::correct in language de`."""
+    if row.category is None:
+        return row.name
+    category = excerpt(row.category, LONGEST_CATEGORY)
+    if row.slice:
+        return f"{row.name} in {row.slice} {category}"
+    return f"{row.name} in {category}"
 
 
-def unpaired_lines(before: str, after: str, found: Sequence[Unpaired]) -> list[str]:
-    table = [["", before, "n", after, "n", "difference [95% interval]"]]
-    for each in found:
-        share = each.before.share and each.after.share
-        moved = "" if each.delta is None else figures.moved(each.delta, each.interval, share)
-        table.append([_title(each.after), *rate_cells(each.before), *rate_cells(each.after), moved])
+def unpaired_lines(before_name: str, after_name: str, differences: Sequence[Unpaired]) -> list[str]:
+    table = [["", before_name, "n", after_name, "n", "difference [95% interval]"]]
+    for difference in differences:
+        before, after = difference.before, difference.after
+        moved = ""
+        if difference.delta is not None:
+            moved = figures.moved(difference.delta, difference.interval, before.share and after.share)
+        table.append(
+            [_title(after), score_cell(before), size_cell(before), score_cell(after), size_cell(after), moved]
+        )
     return [
         *aligned(table, right=(2, 4, 5)),
         "",
@@ -80,18 +126,18 @@ def unpaired_lines(before: str, after: str, found: Sequence[Unpaired]) -> list[s
     ]
 
 
-def unpaired_data(found: Sequence[Unpaired]) -> list[JSON]:
+def unpaired_data(differences: Sequence[Unpaired]) -> list[JSON]:
     return [
         {
-            "suite": each.after.suite,
-            "metric": each.after.metric,
-            "category": each.after.category,
-            "before": estimate_data(each.before.estimate, each.before.kind),
-            "after": estimate_data(each.after.estimate, each.after.kind),
-            "delta": each.delta,
-            **interval_data(each.interval),
+            "suite": difference.after.suite,
+            "metric": difference.after.metric,
+            "category": difference.after.category,
+            "before": estimate_data(difference.before.estimate, difference.before.kind),
+            "after": estimate_data(difference.after.estimate, difference.after.kind),
+            "delta": difference.delta,
+            **interval_data(difference.interval),
         }
-        for each in found
+        for difference in differences
     ]
 
 
@@ -99,26 +145,28 @@ def seen_gap_lines(gaps: Sequence[SeenGap]) -> list[str]:
     if not gaps:
         return ["No seen-against-unseen gap: it needs paired items of both sorts."]
     table = [["", "change on seen items", "n", "on unseen items", "n", "gap [95% interval]"]]
-    for each in gaps:
-        cells = [_title(each.row)]
-        for side in (each.seen, each.unseen):
-            cells += [figures.moved(side.delta, side.interval, each.row.share), str(side.n)]
-        table.append([*cells, figures.moved(each.gap, each.interval, each.row.share)])
+    for gap in gaps:
+        share = gap.row.share
+        cells = [_title(gap.row)]
+        for change in (gap.seen, gap.unseen):
+            cells += [figures.moved(change.delta, change.interval, share), str(change.n)]
+        cells.append(figures.moved(gap.gap, gap.interval, share))
+        table.append(cells)
     return aligned(table, right=range(1, 6))
 
 
 def seen_gap_data(gaps: Sequence[SeenGap]) -> list[JSON]:
-    def side(found: Change) -> JSON:
-        return {"n": found.n, "delta": found.delta, **interval_data(found.interval)}
+    def change_data(change: Change) -> JSON:
+        return {"n": change.n, "delta": change.delta, **interval_data(change.interval)}
 
     return [
         {
-            "suite": each.row.suite,
-            "metric": each.row.metric,
-            "seen": side(each.seen),
-            "unseen": side(each.unseen),
-            "gap": each.gap,
-            **interval_data(each.interval),
+            "suite": gap.row.suite,
+            "metric": gap.row.metric,
+            "seen": change_data(gap.seen),
+            "unseen": change_data(gap.unseen),
+            "gap": gap.gap,
+            **interval_data(gap.interval),
         }
-        for each in gaps
+        for gap in gaps
     ]

@@ -1,35 +1,72 @@
-"""Making text from models, data files and servers harmless where it is shown."""
+"""Makes text from models, data files and servers harmless where it is shown."""
 
 import re
 
-_UNSAFE = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
+_UNSAFE_CHARACTER = re.compile(
+    "["
+    "\x00-\x1f\x7f-\x9f"  # Control characters, which include line breaks and a terminal's escape.
+    "\u2028\u2029"  # Unicode's own line breaks.
+    "\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069"  # These change the direction of the text around them.
+    "\ud800-\udfff"  # Halves of surrogate pairs, which UTF-8 cannot encode.
+    "\ufeff\ufffe\uffff"  # The byte order mark, and two characters that XML forbids.
+    "]"
 )
-# CI runners obey `::name` at the start of a line, and `##[name]` or `##vso[name]` anywhere in it.
-_COMMAND = re.compile(r"(?<=^:):|(?<=\s:):|(?<=#)#(?=\w*\[)")
-# An interval such as [1.5, 2.5] stays as it is, and is no link without a parenthesis after it.
-_MARKUP = re.compile(r"[\\`*<>|~&$#]|\[(?![\d+-])|(?<=\])\(|(?<![^\W_])_|_(?![^\W_])")
-_OPENER = re.compile(r"^(\d+(?=[.)])|(?=[-+=\[]))(.)")
-# GitHub makes links of these even in escaped text, though not in a code span.
-_LINKED = re.compile(r"://|www\.|(?<!\w)@\w|@[\w-]+\.\w")
+
+# CI runners obey commands that they find in a job's log. This matches the second character of each.
+_CI_COMMAND = re.compile(
+    r"""
+      (?<=^:): | (?<=\s:):    # `::name`, at the start of the line or after a space
+    | (?<=\#)\#(?=\w*\[)      # `##[name]` or `##vso[name]`, anywhere
+    """,
+    re.VERBOSE,
+)
+
+_MARKDOWN_SYNTAX = re.compile(
+    r"""
+      [\\`*<>|~&$\#]
+    | \[(?![\d+-])                # A bracket, unless it opens an interval such as [1.5, 2.5],
+    | (?<=\])\(                   # which is no link without a parenthesis after it.
+    | (?<![^\W_])_ | _(?![^\W_])  # An underscore, unless it has a letter or digit on both sides.
+    """,
+    re.VERBOSE,
+)
+
+# What opens a list, underlines a heading or defines a link, at the start of a line: `1.`, `1)`, `-`, `+`,
+# `=` or `[`. The first group has the digits, if any, and the second the character to escape.
+_BLOCK_OPENER = re.compile(r"^(\d+(?=[.)])|(?=[-+=\[]))(.)")
+
+# Web addresses, @mentions and email addresses. GitHub links them even in escaped text, but not in code.
+_AUTOLINK = re.compile(r"://|www\.|(?<!\w)@\w|@[\w-]+\.\w")
+
+# A space, and the characters that would break a code span in a table. Splitting by it keeps them.
+_WORD_BREAK = re.compile(r"([ `|\\])")
+
+SHORTEST_FENCE = 3
 
 
 def plain(text: str) -> str:
     """One line that a terminal, JUnit XML and a CI log all take as text. It is safe to apply twice."""
-    text = _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-    return _COMMAND.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+    text = _UNSAFE_CHARACTER.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return _CI_COMMAND.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def inline(text: str, *, starts_line: bool = False) -> str:
     """Markdown that shows as `text`, in a paragraph, a heading or a table's cell."""
-    marked = "".join(
-        f"`{part}`" if _LINKED.search(part) else _MARKUP.sub(r"\\\g<0>", part)
-        for part in re.split(r"([ `|\\])", plain(text))
-    )
-    return _OPENER.sub(r"\1\\\2", marked.lstrip(" ")) if starts_line else marked
+    pieces = []
+    for piece in _WORD_BREAK.split(plain(text)):
+        if _AUTOLINK.search(piece):
+            pieces.append(f"`{piece}`")
+        else:
+            pieces.append(_MARKDOWN_SYNTAX.sub(r"\\\g<0>", piece))
+    escaped = "".join(pieces)
+    if starts_line:
+        return _BLOCK_OPENER.sub(r"\1\\\2", escaped.lstrip(" "))
+    return escaped
 
 
 def block(text: str) -> str:
     """A fenced Markdown block that `text` cannot close."""
-    fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
-    return "\n".join([f"{fence}text", *map(plain, text.expandtabs(4).split("\n")), fence])
+    most_backticks = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(SHORTEST_FENCE, most_backticks + 1)
+    lines = [plain(line) for line in text.expandtabs(4).split("\n")]
+    return "\n".join([f"{fence}text", *lines, fence])

@@ -1,4 +1,10 @@
-"""What an item asked and what its reply said, as labelled texts in their order."""
+"""What an item asked and what its reply said, as labelled texts in the order of the conversation.
+
+A reply that used a tool might give:
+
+    ("reasoning", "<think>Look it up.</think>"), ("assistant", 'read({"sku": "bolt"})'), ("tool", "5 free"),
+    ("assistant", "Five.")
+"""
 
 import json
 from collections.abc import Iterator
@@ -8,7 +14,11 @@ from pytest_modeleval.reasoning import answer_spans, has_reasoned, is_unclosed
 from pytest_modeleval.records import Item, Message, Prompt, Reply
 
 Part = tuple[str, str]
-"""A label and its text. A lone answer has no label."""
+"""A label and its text."""
+
+NO_LABEL = ""
+"""A reply that is a single answer needs none."""
+LONGEST_CONTINUATION = 100
 
 
 def asked(item: Item) -> Iterator[Part]:
@@ -16,74 +26,106 @@ def asked(item: Item) -> Iterator[Part]:
     if item.system:
         yield "system", item.system
     if item.turns:
-        yield from ((f"turn {number}", turn) for number, turn in enumerate(item.turns, 1))
+        for number, turn in enumerate(item.turns, start=1):
+            yield f"turn {number}", turn
     elif item.prompt:
         yield from _prompt(item.prompt)
     elif "text" in item.row:
-        yield "text", _text(item.row["text"])
+        yield "text", _as_text(item.row["text"])
     for call in item.calls or ():
         if call.get("prompt"):
             yield from _prompt(call["prompt"])
-    if item.answer is not None:
-        yield "answer", item.answer if isinstance(item.answer, str) else " | ".join(item.answer)
+    if isinstance(item.answer, str):
+        yield "answer", item.answer
+    elif item.answer is not None:
+        yield "answer", " | ".join(item.answer)
 
 
 def said(item: Item, reply: Reply) -> Iterator[Part]:
+    """All that followed the first prompt, with reasoning set apart from answers."""
     if reply.error is not None:
         yield "error", reply.error
         return
+
     if reply.calls:
-        yield from _calls(item, reply)
+        yield from _results_of_calls(item, reply)
     elif any(message.get("role") == "assistant" for message in reply.transcript or ()):
         yield from _transcript(item, reply)
     elif reply.turn_outputs:
-        questions = item.turns or []
-        for number, turn in enumerate(reply.turns):
-            if 0 < number < len(questions):
-                yield "user", questions[number]
-            yield from _spoken("assistant", turn)
+        yield from _turns(item, reply)
     elif reply.output or not reply.logprobs:
-        yield from _spoken("", reply)
+        # An empty output is shown too, unless only log-probabilities were asked for.
+        yield from _reasoning_and_answer(NO_LABEL, reply)
+
     if reply.logprobs:
-        yield "logprobs", "\n".join(_scored(*pair) for pair in reply.logprobs.items())
-    for label in ("tool_calls", "state", "meta"):
-        if value := getattr(reply, label):
-            yield label, _text(value)
+        lines = [_logprob_line(text, logprob) for text, logprob in reply.logprobs.items()]
+        yield "logprobs", "\n".join(lines)
+    for label, value in (("tool_calls", reply.tool_calls), ("state", reply.state), ("meta", reply.meta)):
+        if value:
+            yield label, _as_text(value)
 
 
 def _prompt(prompt: Prompt) -> list[Part]:
-    return [("prompt", prompt)] if isinstance(prompt, str) else [_message(message) for message in prompt]
+    if isinstance(prompt, str):
+        return [("prompt", prompt)]
+    return [_message(message) for message in prompt]
 
 
-def _spoken(label: str, reply: Reply) -> Iterator[Part]:
+def _reasoning_and_answer(label: str, reply: Reply) -> Iterator[Part]:
     yield from _reasoning(reply)
     yield label, reply.text
 
 
 def _reasoning(reply: Reply) -> Iterator[Part]:
-    """All of the output that is not its answer."""
+    """All of the output that is not its answer, if the model reasoned."""
     output = reply.output
-    unclosed = is_unclosed(output, *reply.tags)
-    if unclosed or has_reasoned(output, *reply.tags):
-        edges = [0, *(edge for span in answer_spans(output, *reply.tags) for edge in span), len(output)]
-        stretches = (output[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-        yield "unfinished reasoning" if unclosed else "reasoning", "\n".join(filter(None, stretches))
+    if is_unclosed(output, *reply.tags):
+        label = "unfinished reasoning"
+    elif has_reasoned(output, *reply.tags):
+        label = "reasoning"
+    else:
+        return
+    stretches, position = [], 0
+    for start, end in answer_spans(output, *reply.tags):
+        stretches.append(output[position:start])
+        position = end
+    stretches.append(output[position:])
+    yield label, "\n".join(stretch for stretch in stretches if stretch)
+
+
+def _turns(item: Item, reply: Reply) -> Iterator[Part]:
+    """A conversation without tools. Its first question is the prompt, and is left out."""
+    questions = item.turns or []
+    for number, turn in enumerate(reply.turns):
+        if 0 < number < len(questions):
+            yield "user", questions[number]
+        yield from _reasoning_and_answer("assistant", turn)
 
 
 def _transcript(item: Item, reply: Reply) -> Iterator[Part]:
-    """What followed the prompt. A turn's last message has lost its reasoning, so its output stands in."""
-    messages, turns = reply.transcript or [], iter(reply.turns)
-    prompt = item.prompt if isinstance(item.prompt, str) else item.prompt[-1].get("content")
-    start = next((at + 1 for at, message in enumerate(messages) if message.get("content") == prompt), 0)
-    later = (item.turns or [])[1:]
-    for message, following in zip(messages[start:], [*messages[start + 1 :], None], strict=False):
+    """The messages that followed the prompt.
+
+    The transcript holds the last message of each turn without its reasoning. So the turn's whole output is
+    shown in that message's place.
+    """
+    messages = _after_prompt(item, reply.transcript or [])
+    later_questions = (item.turns or [])[1:]
+    turns = iter(reply.turns)
+
+    def ends_turn(position: int) -> bool:
+        if position == len(messages) - 1:
+            return True
+        following = messages[position + 1]
+        return following.get("role") == "user" and following["content"] in later_questions
+
+    for position, message in enumerate(messages):
         role, text = _message(message)
-        ends_turn = following is None or (following.get("role") == "user" and following["content"] in later)
-        if role == "assistant" and ends_turn and (turn := next(turns, None)):
-            yield from _spoken(role, turn)
+        turn = next(turns, None) if role == "assistant" and ends_turn(position) else None
+        if turn:
+            yield from _reasoning_and_answer(role, turn)
             if message.get("tool_calls"):
                 yield _message(message | {"content": ""})
-        elif role == "user" and text not in later and text.startswith("Error: "):
+        elif role == "user" and text not in later_questions and text.startswith("Error: "):
             # Our answer to a tool call that could not be read.
             yield "modeleval", text
         else:
@@ -91,27 +133,41 @@ def _transcript(item: Item, reply: Reply) -> Iterator[Part]:
             yield role, text
 
 
-def _calls(item: Item, reply: Reply) -> Iterator[Part]:
+def _after_prompt(item: Item, messages: list[Message]) -> list[Message]:
+    """All of the messages, if the prompt is not among them."""
+    prompt = item.prompt if isinstance(item.prompt, str) else item.prompt[-1].get("content")
+    for position, message in enumerate(messages):
+        if message.get("content") == prompt:
+            return messages[position + 1 :]
+    return messages
+
+
+def _results_of_calls(item: Item, reply: Reply) -> Iterator[Part]:
+    """For an item of another harness, which lists its own requests: for text, or for log-probabilities."""
     for call, result in zip(item.calls or (), reply.calls or (), strict=False):
         if isinstance(result, str):
-            yield from _spoken("", reply.saying(result))
+            yield from _reasoning_and_answer(NO_LABEL, reply.saying(result))
         else:
-            pairs = zip(call["continuations"], result, strict=True)
-            yield "logprobs", "\n".join(_scored(text, logprob) for text, (logprob, _) in pairs)
+            scored = zip(call["continuations"], result, strict=True)
+            yield "logprobs", "\n".join(_logprob_line(text, logprob) for text, (logprob, _) in scored)
 
 
-def _scored(text: str, logprob: float) -> str:
-    return f"{logprob:.2f} {excerpt(text, 100)!r}"
+def _logprob_line(continuation: str, logprob: float) -> str:
+    return f"{logprob:.2f} {excerpt(continuation, LONGEST_CONTINUATION)!r}"
 
 
 def _message(message: Message) -> Part:
-    calls = (call.get("function", call) for call in message.get("tool_calls") or ())
-    lines = [
-        _text(message.get("content") or ""),
-        *(f"{c.get('name')}({_text(c.get('arguments'))})" for c in calls),
-    ]
-    return str(message.get("role")), "\n".join(filter(None, lines))
+    """Its role, and its content followed by a line for each tool call."""
+    lines = []
+    if message.get("content"):
+        lines.append(_as_text(message["content"]))
+    for call in message.get("tool_calls") or ():
+        function = call.get("function", call)
+        lines.append(f"{function.get('name')}({_as_text(function.get('arguments'))})")
+    return str(message.get("role")), "\n".join(lines)
 
 
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=repr)

@@ -1,4 +1,4 @@
-"""What happened to each reply, beside the baseline's."""
+"""What happened to each reply, beside the baseline's. `modeleval show` and report.html both list these."""
 
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,10 @@ from pytest_modeleval.reports.exchange import asked, said
 from pytest_modeleval.runs.schema import Results
 
 KINDS = ("lost", "won", "wrong", "cut-off", "error")
+"""What can happen to a reply, and so what a reader can filter by. One reply may be of several kinds."""
 NO_GAINS = Gains({}, {})
+LABEL_WIDTH = 9
+TEXT_MARGIN = " " * (2 + LABEL_WIDTH)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class ItemResult:
+    """One trial of one item."""
+
     key: Key
     item: Item
     reply: Reply
@@ -38,91 +43,142 @@ class ItemResult:
 
 
 def applying_name(metric: str) -> str:
-    """Whether a metric applies is listed like a metric of its own, for the replies where that moved."""
+    """The name under which replies are listed in which `metric` began or ceased to apply."""
     return f"{metric} applies"
 
 
 def item_results(comparison: Comparison, gains: Mapping[tuple[str, str], Gains]) -> Iterator[ItemResult]:
-    """`gains` say which replies were lost or won. They are the ones that the gates count."""
+    """One for each of the run's replies, in its order.
+
+    `gains` say, by suite and metric, which replies were lost or won. The gates count the same ones.
+    """
     run = comparison.run
     baseline = comparison.baseline.results if comparison.baseline else Results()
     for key, reply in run.results.replies.items():
         scores = run.results.scores.get(key, {})
-        before = baseline.scores.get(key, {})
+        baseline_scores = baseline.scores.get(key, {})
         findings = []
-        for name, record in run.manifest.suites[key.suite].metrics.items():
-            if name not in scores:
+        for metric, record in run.manifest.suites[key.suite].metrics.items():
+            if metric not in scores:
                 continue
-            moved = gains.get((key.suite, name), NO_GAINS)
-            gain = moved.value.get(key, 0.0)
-            kinds = _kinds(reply, scores[name], before.get(name), record.lower_is_better, gain)
-            findings.append(
-                Finding(name, record.lower_is_better, kinds, scores[name], before.get(name), gain)
-            )
-            if gain := moved.applies.get(key, 0.0):
-                kinds = frozenset(["won" if gain > 0 else "lost"])
-                findings.append(
-                    Finding(applying_name(name), False, kinds, Score(gain > 0), Score(gain < 0), gain)
-                )
-        earlier = baseline.replies.get(key)
-        yield ItemResult(key, run.items[key.suite][key.id], reply, earlier, findings)
+            score, baseline_score = scores[metric], baseline_scores.get(metric)
+            metric_gains = gains.get((key.suite, metric), NO_GAINS)
+            gain = metric_gains.value.get(key, 0.0)
+            kinds = _kinds(reply, score, baseline_score, record.lower_is_better, gain)
+            findings.append(Finding(metric, record.lower_is_better, kinds, score, baseline_score, gain))
+            if applying_gain := metric_gains.applies.get(key):
+                findings.append(_applying_finding(metric, applying_gain))
+        yield ItemResult(key, run.items[key.suite][key.id], reply, baseline.replies.get(key), findings)
 
 
 def _kinds(
-    reply: Reply, score: Score, before: Score | None, lower_is_better: bool, gain: float
+    reply: Reply, score: Score, baseline_score: Score | None, lower_is_better: bool, gain: float
 ) -> frozenset[str]:
-    short = score.out_of is not None and score.value != (0 if lower_is_better else score.out_of)
-    wrong = score.value is lower_is_better or short
-    error = bool(score.error or (before is not None and before.error))
-    return frozenset(
-        k for k, holds in zip(KINDS, (gain < 0, gain > 0, wrong, reply.cut_off, error), strict=True) if holds
+    kinds = []
+    if gain < 0:
+        kinds.append("lost")
+    if gain > 0:
+        kinds.append("won")
+    if _is_wrong(score, lower_is_better):
+        kinds.append("wrong")
+    if reply.cut_off:
+        kinds.append("cut-off")
+    if score.error or (baseline_score is not None and baseline_score.error):
+        kinds.append("error")
+    return frozenset(kinds)
+
+
+def _is_wrong(score: Score, lower_is_better: bool) -> bool:
+    """A true/false score is wrong if it is the bad one, and a count if it is not the best. No other is."""
+    if score.value is lower_is_better:
+        return True
+    if score.out_of is None:
+        return False
+    best = 0 if lower_is_better else score.out_of
+    return score.value != best
+
+
+def _applying_finding(metric: str, gain: float) -> Finding:
+    """That a metric applies in only one of the two runs, as a true/false metric of its own."""
+    applies_now = gain > 0
+    return Finding(
+        metric=applying_name(metric),
+        lower_is_better=False,
+        kinds=frozenset(["won" if applies_now else "lost"]),
+        score=Score(applies_now),
+        baseline=Score(not applies_now),
+        gain=gain,
     )
 
 
 def item_lines(result: ItemResult) -> Iterator[str]:
-    """For a terminal: the prompt, both replies, and each score with its reason."""
-    key, item = result.key, result.item
-    what = ", ".join(" ".join([f.metric, *(k for k in KINDS if k in f.kinds)]) for f in result.findings)
-    yield f"{key.suite}::{key.id}{f' trial {key.trial}' if key.trial else ''} ({what})"
-    yield from (_field(*part) for part in asked(item))
-    for label, reply in (("baseline", result.baseline), ("reply", result.reply)):
-        if reply:
-            yield _field(label, _output(item, reply))
-            for finding in result.findings:
-                if score := _score_of(finding.baseline if label == "baseline" else finding.score):
-                    yield _field("", f"-> {finding.metric} = {score}")
+    """For a terminal: the prompt, both replies, and each score with its reason. Not escaped."""
+    yield _heading(result)
+    for label, text in asked(result.item):
+        yield _field(label, text)
+    if result.baseline:
+        yield _field("baseline", _output(result.item, result.baseline))
+        for finding in result.findings:
+            if finding.baseline is not None:
+                yield _score_field(finding.metric, finding.baseline)
+    yield _field("reply", _output(result.item, result.reply))
+    for finding in result.findings:
+        yield _score_field(finding.metric, finding.score)
     yield ""
+
+
+def _heading(result: ItemResult) -> str:
+    """`quiz::12 trial 1 (correct lost wrong, polite)`."""
+    key = result.key
+    name = f"{key.suite}::{key.id}"
+    if key.trial:
+        name += f" trial {key.trial}"
+    outcomes = []
+    for finding in result.findings:
+        kinds = [kind for kind in KINDS if kind in finding.kinds]
+        outcomes.append(" ".join([finding.metric, *kinds]))
+    return f"{name} ({', '.join(outcomes)})"
 
 
 def _output(item: Item, reply: Reply) -> str:
     if reply.error:
         return f"(error: {reply.error})"
-    # A single output is printed exactly as it was written.
-    single = reply.output and not (reply.turn_outputs or reply.transcript or reply.calls)
-    parts = [("", reply.output)] if single else said(item, reply)
-    lines = (f"{label}: {text}" if label else text for label, text in parts)
-    return "\n".join(lines) + " (cut off)" * reply.cut_off
+    if reply.output and not (reply.turn_outputs or reply.transcript or reply.calls):
+        # A single output is printed exactly as it was written.
+        output = reply.output
+    else:
+        output = "\n".join(f"{label}: {text}" if label else text for label, text in said(item, reply))
+    return f"{output} (cut off)" if reply.cut_off else output
 
 
-def _score_of(score: Score | None) -> str:
-    if score is None:
-        return ""
-    why = score.error or score.why
-    return value_of(score) + (f": {why}" if why else "")
+def _score_field(metric: str, score: Score) -> str:
+    text = f"-> {metric} = {value_of(score)}"
+    if reason := score.error or score.why:
+        text += f": {reason}"
+    return _field("", text)
 
 
 def value_of(score: Score) -> str:
     """A score's value in words."""
-    if score.error is not None or score.value is None:
-        return "does not apply" if score.error is None else "error"
+    if score.error is not None:
+        return "error"
+    if score.value is None:
+        return "does not apply"
     if isinstance(score.value, bool):
         return str(score.value).lower()
     value = figures.number(score.value, False)
+    if not score.out_of:
+        return value
     # A fraction, such as of a thousand words, means nothing without its unit, which the reason gives.
-    if not score.out_of or (score.out_of % 1 and score.why):
+    if score.out_of % 1 and score.why:
         return value
     return f"{value} of {figures.number(score.out_of, False)}"
 
 
 def _field(label: str, text: str) -> str:
-    return f"  {label:<9}" + textwrap.indent(text, " " * 11)[11 if text.partition("\n")[0].strip() else 0 :]
+    """A label, with a text of any number of lines to its right."""
+    indented = textwrap.indent(text, TEXT_MARGIN)
+    # The label takes the place of the first line's margin. A blank line was given none.
+    if text.partition("\n")[0].strip():
+        indented = indented[len(TEXT_MARGIN) :]
+    return f"  {label:<{LABEL_WIDTH}}{indented}"

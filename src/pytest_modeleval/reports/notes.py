@@ -1,212 +1,297 @@
-"""The sentences that stand below the tables: what limits the numbers, and what else changed. Not escaped."""
+"""The sentences around the tables: what limits the numbers, and what else changed. Not escaped.
+
+`unconfirmed_drops` stand above the results. `notes` stand below them, and `detectable_drop` comes last.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
-from pytest_modeleval.comparison.schema import Comparison
+from pytest_modeleval.analysis.estimates import Calibration
+from pytest_modeleval.comparison.schema import BaselineRecord, Comparison
 from pytest_modeleval.comparison.stretches import STRETCH_TOKENS
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates.default_gates import describe_drop
 from pytest_modeleval.gates.limits import gate_name
-from pytest_modeleval.gates.report import WANTED_DROP, MetricResult, Report
-from pytest_modeleval.reports.context import cut_off, signature
+from pytest_modeleval.gates.report import WANTED_DROP, MetricResult, Report, SkippedGate, TestedChange
+from pytest_modeleval.records import Reply
+from pytest_modeleval.reports.settings import signature
 from pytest_modeleval.reports.tables import pool_line
-from pytest_modeleval.runs.schema import Results
-
-Note = tuple[str, str]
-"""Its kind, and its text. A short summary keeps only a few of each kind."""
+from pytest_modeleval.runs.schema import Manifest, MetricRecord, Results
 
 NOT_GATED = "not gated: "
 """Starts the kind of each note on gates that were skipped."""
-LARGE_TOKEN_CHANGE = 1.5
+DOUBTFUL_CATEGORY = "doubtful category"
+"""The kind of a note that a category's change may be chance. A run can have hundreds."""
+
+MOST_NAMES = 10
+"""How many gates or metrics one note lists."""
+LARGE_TOKEN_RATIO = 1.5
+"""Token counts are pointed out when the run's and the baseline's differ by this factor, either way."""
 FEW_UNITS = 30
-"""On fewer, intervals are said to be rough."""
+"""On fewer independent items or clusters, intervals are said to be rough."""
 
 
-def notes(report: Report, *, item_text: bool = True) -> list[str]:
-    return [text for _, text in notes_by_kind(report, item_text)]
+class Note(NamedTuple):
+    kind: str
+    """It is not shown. A short summary keeps only a few notes of each kind."""
+    text: str
 
 
-def notes_by_kind(report: Report, item_text: bool = True) -> list[Note]:
-    found = [
+def notes(report: Report, *, item_text: bool = True) -> list[Note]:
+    """On the run, then on its suites, then on their metrics. Without `item_text` they name no item."""
+    all_notes = [
         *_run_notes(report, item_text),
         *_suite_notes(report.comparison),
-        *_token_notes(report.comparison),
+        *_token_note(report.comparison, "Prompt", lambda reply: reply.prompt_tokens),
+        *_token_note(report.comparison, "Output", lambda reply: reply.output_tokens),
     ]
     for row in report.metrics:
-        found += _row_notes(row)
-    for each in report.calibration:
-        text = f"{each.unreadable} unreadable"
-        if each.accuracy and each.reliability:
-            gap = figures.number(each.reliability.gap, True, "+")
-            text = (
-                f"ECE {each.reliability.ece:.3f}, confidence minus accuracy {gap} points, "
-                f"accuracy {phrases.rate_of(each.accuracy, True)}; {text}"
-            )
-        found.append(("calibration", f"{each.suite}::{each.metric} calibration: {text}."))
-    return list(dict.fromkeys(found))
+        all_notes += _doubt_note(row)
+        if row.category is None and row.budget is None:
+            all_notes += _metric_notes(row)
+    all_notes += map(_calibration_note, report.calibration)
+    return list(dict.fromkeys(all_notes))
+
+
+def cut_off_counts(results: Results) -> Counter[str]:
+    """By suite, how many replies the token limit cut off."""
+    return Counter(key.suite for key, reply in results.replies.items() if reply.cut_off)
 
 
 def _run_notes(report: Report, item_text: bool) -> Iterator[Note]:
-    manifest = report.comparison.run.manifest
-    baseline = report.comparison.baseline.record if report.comparison.baseline else None
+    manifest, baseline = report.comparison.run.manifest, report.comparison.baseline
     if report.verdict == "shard":
-        yield "shard", "This is one shard: no gate is decided until `modeleval merge` joins them all."
+        yield Note("shard", "This is one shard: no gate is decided until `modeleval merge` joins them all.")
     for pool in report.pools:
         if 0 < pool.moved < len(pool.metrics):
-            name = pool_line(pool, report).label
-            yield (
-                "pool",
-                f"{name}: its figures are of the {pool.moved} of {len(pool.metrics)} metrics that moved.",
-            )
-    skipped: dict[str, list[str]] = {}
-    for gate in report.skipped:
-        skipped.setdefault(gate.why, []).append(gate.title)
-    for why, names in skipped.items():
-        # Reasons that differ only in their details, such as the items needed, are of one kind.
-        yield NOT_GATED + why.partition(":")[0], f"Not gated: {some(names, 10)}. {why}"
-    yield from (("rescored", text) for text in (baseline.rescored if baseline else ()))
-    allowed = [
-        gate_name(name, gate)
-        for name, suite in sorted(manifest.suites.items())
-        for gate in suite.gates
-        if gate.is_allowance and gate.advisory is not False and not gate.reason
-    ]
-    if allowed:
-        yield "allowed", f"Allowed: {some(allowed, 10)}."
+            name, movers = pool_line(pool, report).label, f"{pool.moved} of {len(pool.metrics)}"
+            yield Note("pool", f"{name}: its figures are of the {movers} metrics that moved.")
+    yield from _skipped_gate_notes(report.skipped)
+    if baseline:
+        for text in baseline.record.rescored:
+            yield Note("rescored", text)
+    if allowances := _unexplained_allowances(manifest):
+        yield Note("allowed", f"Allowed: {some(allowances, MOST_NAMES)}.")
     if manifest.not_run:
-        yield "not run", f"Not run, being outside the paths that were given: {some(manifest.not_run, 10)}."
+        names = some(manifest.not_run, MOST_NAMES)
+        yield Note("not run", f"Not run, being outside the paths that were given: {names}.")
     if report.unpaired:
-        yield "new", f"Not in the baseline, so not compared: {some(report.unpaired, 10)}."
-    for name, ids in baseline.unpaired.items() if baseline else ():
-        if ids:
-            listed = f": {some(excerpt(item, 60) for item in ids)}" if item_text else ""
-            items = figures.count(len(ids), "item")
-            yield "unpaired", f"{name}: {items} added, removed or changed, so not paired{listed}."
+        yield Note("new", f"Not in the baseline, so not compared: {some(report.unpaired, MOST_NAMES)}.")
+    if baseline:
+        yield from _unpaired_item_notes(baseline.record, item_text)
+
+
+def _skipped_gate_notes(skipped: list[SkippedGate]) -> Iterator[Note]:
+    titles_by_reason: dict[str, list[str]] = {}
+    for gate in skipped:
+        titles_by_reason.setdefault(gate.why, []).append(gate.title)
+    for reason, titles in titles_by_reason.items():
+        # Reasons that differ only in the details after a colon, such as the items needed, are of one kind.
+        kind = NOT_GATED + reason.partition(":")[0]
+        yield Note(kind, f"Not gated: {some(titles, MOST_NAMES)}. {reason}")
+
+
+def _unexplained_allowances(manifest: Manifest) -> list[str]:
+    """The tolerances and advisory metrics that give no reason. One with a reason has a note of its own."""
+    names = []
+    for name, suite in sorted(manifest.suites.items()):
+        for gate in suite.gates:
+            # `advisory = false` allows nothing.
+            if gate.is_allowance and gate.advisory is not False and not gate.reason:
+                names.append(gate_name(name, gate))
+    return names
+
+
+def _unpaired_item_notes(baseline: BaselineRecord, item_text: bool) -> Iterator[Note]:
+    for suite, ids in baseline.unpaired.items():
+        if not ids:
+            continue
+        text = f"{suite}: {figures.count(len(ids), 'item')} added, removed or changed, so not paired"
+        if item_text:
+            text += f": {some(excerpt(item_id, 60) for item_id in ids)}"
+        yield Note("unpaired", f"{text}.")
 
 
 def _suite_notes(comparison: Comparison) -> Iterator[Note]:
     run, baseline = comparison.run, comparison.baseline
-    now, was = cut_off(run.results), cut_off(baseline.results if baseline else Results())
+    cut_off = cut_off_counts(run.results)
+    baseline_cut_off = cut_off_counts(baseline.results if baseline else Results())
     for name, suite in sorted(run.manifest.suites.items()):
-        yield from (("reason", f"{gate_name(name, g)}: {g.reason}") for g in suite.gates if g.reason)
+        for gate in suite.gates:
+            if gate.reason:
+                yield Note("reason", f"{gate_name(name, gate)}: {gate.reason}")
         if suite.partial:
-            yield "partial", f"{name}: partial. Its rates cover only what ran."
-        if now[name] or was[name]:
-            before = f" (baseline: {was[name]})" if baseline else ""
-            replies = figures.count(now[name], "reply", "replies")
-            yield "cut off", f"{name}: {replies} cut off by the token limit{before}."
+            yield Note("partial", f"{name}: partial. Its rates cover only what ran.")
+        if cut_off[name] or baseline_cut_off[name]:
+            replies = figures.count(cut_off[name], "reply", "replies")
+            before = f" (baseline: {baseline_cut_off[name]})" if baseline else ""
+            yield Note("cut off", f"{name}: {replies} cut off by the token limit{before}.")
         if suite.accepted_overlap:
             items = figures.count(len(suite.accepted_overlap), "item")
-            yield "overlap", f"{name}: {items} accepted as overlapping the training data."
+            yield Note("overlap", f"{name}: {items} accepted as overlapping the training data.")
         for metric, record in suite.metrics.items():
-            judge = record.judge and f"Judged by {signature(record.judge)}."
-            if said := [text for text in (judge, record.note, record.unchecked) if text]:
-                yield "judge", f"{name}::{metric}: {' '.join(said)}"
+            if sentences := _how_it_was_judged(record):
+                yield Note("judge", f"{name}::{metric}: {' '.join(sentences)}")
 
 
-def _token_notes(comparison: Comparison) -> Iterator[Note]:
-    """A system that is a little better at several times the tokens is not simply better."""
-    run, baseline = comparison.run, comparison.baseline
-    for kind in ("prompt", "output"):
-        was, now = Counter[str](), Counter[str]()
-        for key, before in baseline.results.replies.items() if baseline else ():
-            counts = [
-                getattr(reply, f"{kind}_tokens", None) for reply in (before, run.results.replies.get(key))
-            ]
-            if counts[0] is not None and counts[1] is not None:
-                was[key.suite] += counts[0]
-                now[key.suite] += counts[1]
-        times = {name: now[name] / was[name] for name in was if was[name]}
-        large = [name for name in times if not 1 / LARGE_TOKEN_CHANGE < times[name] < LARGE_TOKEN_CHANGE]
-        if large:
-            listed = some((f"{times[n]:.2g} times in {n}" for n in sorted(large, key=lambda n: -times[n])), 5)
-            yield kind, f"{kind.capitalize()} tokens, against the baseline's: {listed}."
+def _how_it_was_judged(record: MetricRecord) -> list[str]:
+    sentences = []
+    if record.judge:
+        sentences.append(f"Judged by {signature(record.judge)}.")
+    if record.note:
+        sentences.append(record.note)
+    if record.unchecked:
+        sentences.append(record.unchecked)
+    return sentences
 
 
-def _row_notes(row: MetricResult) -> Iterator[Note]:
-    name, found, change, coverage = row.name, row.estimate, row.change, row.coverage
-    unconfirmed = change and change.verdict in ("inconclusive", "no detectable change")
-    if change and unconfirmed and change.interval and not change.interval.low <= 0 <= change.interval.high:
-        why = f"among {change.tests} tests, chance alone" if change.tests > 1 else "on so few changes, chance"
-        place = name if row.category is None else f"{name} in {row.category}"
-        kind = "doubt" if row.category is None else "category"
-        yield kind, f"{place}: its interval excludes zero, but {why} could do that."
-    if row.category is not None or row.budget is not None:
+def _token_note(
+    comparison: Comparison, label: str, tokens_of: Callable[[Reply], int | None]
+) -> Iterator[Note]:
+    """Names the suites that used far more tokens than the baseline did, or far fewer.
+
+    A system that is a little better at several times the tokens is not simply better.
+    """
+    if comparison.baseline is None:
         return
+    totals, baseline_totals = Counter[str](), Counter[str]()
+    for key, baseline_reply in comparison.baseline.results.replies.items():
+        reply = comparison.run.results.replies.get(key)
+        if reply is None:
+            continue
+        tokens, baseline_tokens = tokens_of(reply), tokens_of(baseline_reply)
+        if tokens is not None and baseline_tokens is not None:
+            totals[key.suite] += tokens
+            baseline_totals[key.suite] += baseline_tokens
+
+    ratios = {suite: totals[suite] / total for suite, total in baseline_totals.items() if total}
+    far_off = [suite for suite in ratios if not 1 / LARGE_TOKEN_RATIO < ratios[suite] < LARGE_TOKEN_RATIO]
+    if far_off:
+        far_off.sort(key=lambda suite: ratios[suite], reverse=True)
+        listed = some([f"{ratios[suite]:.2g} times in {suite}" for suite in far_off], 5)
+        yield Note(f"{label} tokens", f"{label} tokens, against the baseline's: {listed}.")
+
+
+def _doubt_note(row: MetricResult) -> Iterator[Note]:
+    """Explains a line that seems to contradict itself: its interval shows a change, and its test does not."""
+    change = row.change
+    if change is None or change.verdict not in ("inconclusive", "no detectable change"):
+        return
+    if change.interval is None or change.interval.low <= 0 <= change.interval.high:
+        return
+    cause = f"among {change.tests} tests, chance alone" if change.tests > 1 else "on so few changes, chance"
+    doubt = f"its interval excludes zero, but {cause} could do that."
+    if row.category is None:
+        yield Note("doubtful metric", f"{row.name}: {doubt}")
+    else:
+        yield Note(DOUBTFUL_CATEGORY, f"{row.name} in {row.category}: {doubt}")
+
+
+def _metric_notes(row: MetricResult) -> Iterator[Note]:
+    """`row` is a metric's overall row."""
+    name, estimate, change, coverage = row.name, row.estimate, row.change, row.coverage
     if row.beside:
-        yield "beside", f"{name}: {'; '.join(_figure(row, label) for label in row.beside)}."
+        yield Note("beside", f"{name}: {'; '.join(_further_figure(row, label) for label in row.beside)}.")
     if change and change.in_stretches:
         texts = figures.count(change.items, "text")
-        how = f"{texts}, cut into {change.units} stretches of about {STRETCH_TOKENS} tokens"
-        yield (
+        yield Note(
             "stretches",
-            f"{name} is tested on {how}. The result holds for these texts, not others like them.",
+            f"{name} is tested on {texts}, cut into {change.units} stretches of about {STRETCH_TOKENS} "
+            "tokens. The result holds for these texts, not others like them.",
         )
     if coverage.unread or coverage.baseline_unread:
         replies = figures.count(coverage.unread, "reply", "replies")
         before = f" (baseline: {coverage.baseline_unread})" if change else ""
-        yield "unread", f"{name}: no answer could be read in {replies}{before}."
+        yield Note("unread", f"{name}: no answer could be read in {replies}{before}.")
     if coverage.not_applicable and not row.awaits_baseline:
         text = f"{name} does not apply to {coverage.not_applicable} of {coverage.scored} replies."
         if change and row.lower_is_better and row.kind in ("rate", "numeric"):
             text += " Its change is over all replies, and counts those as zero."
-        yield "applies", text
-    if found and found.units < FEW_UNITS and (found.units < found.replies or found.resampled):
-        units = figures.count(found.units, "independent item or cluster", "independent items or clusters")
-        yield "rough", f"{row.suite} rests on only {units}, so its intervals are rough."
-    if found and found.resampled and found.interval and found.interval.low == found.interval.high:
-        yield "constant", f"{name} did not vary, so its interval cannot show how rare another value is."
+        yield Note("applies", text)
+
+    if estimate is None:
+        return
+    # Wilson's interval holds on few items, unless replies share an item or a cluster. A bootstrap does not.
+    if estimate.units < FEW_UNITS and (estimate.units < estimate.replies or estimate.resampled):
+        units = figures.count(estimate.units, "independent item or cluster", "independent items or clusters")
+        yield Note("rough", f"{row.suite} rests on only {units}, so its intervals are rough.")
+    if estimate.resampled and estimate.interval and estimate.interval.low == estimate.interval.high:
+        yield Note("constant", f"{name} did not vary, so its interval cannot show how rare another value is.")
 
 
-def _figure(row: MetricResult, label: str) -> str:
+def _further_figure(row: MetricResult, label: str) -> str:
+    """One of `row.beside`, such as `accuracy 80.0% (baseline: 82.0%)`."""
     share = label.endswith("%")
-    now, was = (
-        figures.number(side[label], share) + "%" * share if label in side else None
-        for side in (row.beside, row.baseline_beside)
-    )
-    return f"{label.rstrip(' %')} {now}" + (f" (baseline: {was})" if was else "")
+    unit = "%" if share else ""
+    text = f"{label.rstrip(' %')} {figures.number(row.beside[label], share)}{unit}"
+    if label in row.baseline_beside:
+        text += f" (baseline: {figures.number(row.baseline_beside[label], share)}{unit})"
+    return text
 
 
-def warnings(report: Report) -> list[str]:
-    """The metrics that are far down, and pass because the test cannot confirm it."""
-    return [
-        f"Unconfirmed: {row.name} is {describe_drop(row.change, row.share)}"
-        for row in report.metrics
-        if row.category is None
-        and row.change
-        and row.change.unsettled
-        and not (row.change.fails or row.advisory or row.partial)
-    ]
+def _calibration_note(calibration: Calibration) -> Note:
+    text = f"{calibration.unreadable} unreadable"
+    if calibration.accuracy and calibration.reliability:
+        gap = figures.number(calibration.reliability.gap, True, "+")
+        text = (
+            f"ECE {calibration.reliability.ece:.3f}, confidence minus accuracy {gap} points, "
+            f"accuracy {phrases.rate_of(calibration.accuracy, share=True)}; {text}"
+        )
+    return Note("calibration", f"{calibration.suite}::{calibration.metric} calibration: {text}.")
 
 
-def power(report: Report) -> list[str]:
-    """What drop the run could have detected, where that means something."""
-    pool = next((pool for pool in report.pools if not pool.kind.of_presence), None)
-    row = None if pool else report.main_metric
-    found = row.change if row else None
-    if pool:
-        found = pool.change
-    if (
-        found is None
-        or found.verdict == "better"
-        or found.churn is None
-        or not (found.could_fail or found.fails)
-    ):
+def unconfirmed_drops(*reports: Report) -> list[str]:
+    """A warning for each metric that is far down, and passes because its test cannot confirm the drop."""
+    warnings = []
+    for report in reports:
+        for row in report.metrics:
+            change = row.change
+            is_gated_metric = row.category is None and not (row.advisory or row.partial)
+            if is_gated_metric and change and change.unsettled and not change.fails:
+                name = row.name + report.comparison.suffix
+                warnings.append(f"Unconfirmed: {name} is {describe_drop(change, row.share)}")
+    return warnings
+
+
+def detectable_drop(report: Report) -> list[str]:
+    """One line on the smallest drop that the run could have detected, or none where that means nothing."""
+    row, change = _main_test(report)
+    if change is None or change.verdict == "better" or change.churn is None:
         return []
+    if not (change.could_fail or change.fails):
+        return []
+
+    metrics = [metric for metric in report.metrics if metric.category is None and metric.budget is None]
+    if len(metrics) == 1:
+        subject = "This suite"
+    elif row:
+        subject = row.name
+    else:
+        subject = "The whole run"
     share = row.share if row else True
-    alone = sum(each.category is None and each.budget is None for each in report.metrics) == 1
-    name = "This suite" if alone else row.name if row else "The whole run"
     move = "rise" if row and row.lower_is_better else "drop"
-    if found.detectable_drop is not None and not (share and found.detectable_drop >= 1):
-        text = f"{name} can detect a {move} of about {phrases.part(found.detectable_drop, found, share)}."
-    elif share and found.verdict != "worse":
-        text = f"{name} could miss a {move} of any size."
+
+    smallest = change.detectable_drop
+    # No share can fall by more than all of it.
+    if smallest is not None and not (share and smallest >= 1):
+        text = f"{subject} can detect a {move} of about {phrases.part(smallest, change, share)}."
+    elif share and change.verdict != "worse":
+        text = f"{subject} could miss a {move} of any size."
     else:
         return []
-    if share and found.items_needed and found.verdict == "no detectable change" and not found.unsettled:
+    if share and change.items_needed and change.verdict == "no detectable change" and not change.unsettled:
         wanted = f"{100 * WANTED_DROP:g} points"
-        text += f" It is underpowered: {wanted} would take about {found.items_needed} items."
+        text += f" It is underpowered: {wanted} would take about {change.items_needed} items."
     return [text]
+
+
+def _main_test(report: Report) -> tuple[MetricResult | None, TestedChange | None]:
+    """The change of the first pool of scores, which has no row. Failing that, the main metric's."""
+    for pool in report.pools:
+        if not pool.kind.of_presence:
+            return None, pool.change
+    row = report.main_metric
+    return row, row.change if row else None

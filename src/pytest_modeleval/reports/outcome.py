@@ -1,4 +1,4 @@
-"""What a command hands back."""
+"""What a `modeleval` command returns, for the command line to print."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,3 +10,4 @@ class Outcome:
     data: Any
     """Printed in place of the text under `--json`."""
     status: int = 0
+    """The exit status."""

@@ -1,4 +1,11 @@
-"""The table of results that the terminal, Markdown and HTML share. Its cells are not escaped."""
+"""The tables of results that the terminal, Markdown and HTML share. Their cells are not escaped.
+
+A *row* is a `MetricResult`: a metric, or one category or slice of it. It gives one `TableLine`, and a second
+if the metric began or ceased to apply to some replies. Each of `COLUMNS` takes one cell from a line:
+
+    quiz     score [95% interval]     n  change [95% interval]  lost/won       p
+    correct  34.7% [32.2, 37.3]    1319      -4.3 [-7.1, -1.5]   209/152  0.0032  WORSE
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +20,10 @@ from pytest_modeleval.gates.report import WHOLE_RUN, MetricResult, PoolResult, R
 from pytest_modeleval.reports.escape import plain
 
 Table = list[list[str]]
+"""Lines of cells, with the headings first. A label that starts with `INDENT` belongs to the one above it."""
 
+INDENT = "  "
+LONGEST_CATEGORY = 40
 SCORE_HEADING = "score [95% interval]"
 
 
@@ -26,6 +36,7 @@ class TableLine:
 
     @property
     def share(self) -> bool:
+        """Whether its figures are shown in percent."""
         return self.row.share if self.row else True
 
 
@@ -37,65 +48,104 @@ class ReportColumn:
     """For a line that `of_row` cannot fill."""
     flush_right: bool = True
 
+    @property
+    def needs_baseline(self) -> bool:
+        return self.of_row is None
+
     def cell(self, line: TableLine) -> str:
         if self.of_row and line.row:
             return self.of_row(line.row)
-        return self.of_change(line.change, line) if self.of_change and line.change else ""
+        if self.of_change and line.change:
+            return self.of_change(line.change, line)
+        return ""
 
 
-def _rate(row: Measurement[Change]) -> str:
-    coverage = row.coverage
+def score_cell(row: Measurement[Change]) -> str:
+    """The row's value with its interval, or why it has none."""
     if row.estimate:
         return phrases.rate(row.estimate, row.share)
-    if coverage.not_applicable == coverage.expected > 0:
+    if _never_applied(row):
         return "needs a baseline" if row.awaits_baseline else "never applied"
-    errors = f", {figures.count(coverage.errors, 'error')}" if coverage.errors else ""
-    return f"no rate: {coverage.scored} of {coverage.expected} scored{errors}"
+    coverage = row.coverage
+    text = f"no rate: {coverage.scored} of {coverage.expected} scored"
+    if coverage.errors:
+        text += f", {figures.count(coverage.errors, 'error')}"
+    return text
 
 
-def _size(row: Measurement[Change]) -> str:
+def size_cell(row: Measurement[Change]) -> str:
+    """The n behind the row's value: `100`, or `100 (3 unread, 90 paired)`."""
     if row.estimate is None:
-        return "0" if row.coverage.not_applicable == row.coverage.expected > 0 else ""
-    beside = [f"{row.coverage.unread} unread"] if row.coverage.unread else []
+        return "0" if _never_applied(row) else ""
+    remarks = []
+    if row.coverage.unread:
+        remarks.append(f"{row.coverage.unread} unread")
     if row.change and row.change.n < row.estimate.replies:
-        beside.append(f"{row.change.n} paired")
-    return phrases.size(row.estimate, row.share) + (f" ({', '.join(beside)})" if beside else "")
+        remarks.append(f"{row.change.n} paired")
+    size = phrases.size(row.estimate, row.share)
+    return f"{size} ({', '.join(remarks)})" if remarks else size
 
 
-def _verdict(found: TestedChange, line: TableLine) -> str:
+def _never_applied(row: Measurement[Change]) -> bool:
+    return row.coverage.expected > 0 and row.coverage.not_applicable == row.coverage.expected
+
+
+def _verdict_cell(change: TestedChange, line: TableLine) -> str:
     """In capitals where it fails the run."""
-    if line.row and (line.row.slice or line.row.advisory):
-        return "" if line.row.slice else found.verdict
-    if line.row and line.row.classes and not found.fails:
+    row = line.row
+    if row and row.slice:
+        return ""
+    if row and row.advisory:
+        return change.verdict
+    if change.fails:
+        return change.verdict.upper()
+    if row and row.classes:
         return "A CLASS COLLAPSED"
-    return found.verdict.upper() if found.fails else found.verdict
+    return change.verdict
 
 
 COLUMNS = [
-    ReportColumn(SCORE_HEADING, _rate, flush_right=False),
-    ReportColumn("n", _size, lambda found, _: str(found.n)),
-    ReportColumn("change [95% interval]", None, lambda found, line: phrases.changed(found, line.share)),
-    ReportColumn("lost/won", None, lambda found, _: f"{found.lost}/{found.won}"),
-    ReportColumn("p", None, lambda found, _: figures.p_value(found.p)),
-    ReportColumn("", None, _verdict, flush_right=False),
+    ReportColumn(SCORE_HEADING, of_row=score_cell, flush_right=False),
+    ReportColumn("n", of_row=size_cell, of_change=lambda change, _: str(change.n)),
+    ReportColumn("change [95% interval]", of_change=lambda change, line: phrases.changed(change, line.share)),
+    ReportColumn("lost/won", of_change=lambda change, _: f"{change.lost}/{change.won}"),
+    ReportColumn("p", of_change=lambda change, _: figures.p_value(change.p)),
+    ReportColumn("", of_change=_verdict_cell, flush_right=False),
 ]
 """Those with no `of_row` are shown only where there is a baseline."""
-FLUSH_RIGHT = [at for at, column in enumerate(COLUMNS, 1) if column.flush_right]
+
+FLUSH_RIGHT = [position for position, column in enumerate(COLUMNS, start=1) if column.flush_right]
+"""For `aligned`. Position 0 holds the labels."""
 
 
-def lines_of(row: MetricResult, label: str) -> Iterator[TableLine]:
-    remarks = [row.stands_in, "advisory" * row.advisory] if row.category is None else []
-    yield TableLine(label + "".join(f" ({remark})" for remark in remarks if remark), row, row.change)
+def is_paired(report: Report) -> bool:
+    """Whether any metric was compared with a baseline."""
+    return any(row.change or row.applies for row in report.metrics)
+
+
+def changes_of(row: MetricResult) -> list[TestedChange]:
+    """The change in the row's value and that in how often its metric applies, where it has them."""
+    return [change for change in (row.change, row.applies) if change]
+
+
+def row_label(row: MetricResult) -> str:
+    """The metric's name without its suite or, indented, the category's."""
+    if row.category is None:
+        return row.metric
+    return INDENT + excerpt(row.category, LONGEST_CATEGORY)
+
+
+def lines_of(row: MetricResult, label: str) -> list[TableLine]:
+    is_overall = row.category is None
+    if is_overall and row.stands_in:
+        label += f" ({row.stands_in})"
+    if is_overall and row.advisory:
+        label += " (advisory)"
+    lines = [TableLine(label, row, row.change)]
     if row.applies and (row.applies.lost or row.applies.won) and not row.slice:
-        label = "  (how often it applies)" if row.category is None else f"{label} (applies)"
-        yield TableLine(label, None, row.applies)
-
-
-def table_of(heading: str, lines: Iterable[TableLine]) -> Table:
-    listed = list(lines)
-    columns = [column for column in COLUMNS if column.of_row or any(line.change for line in listed)]
-    cells = ([line.label, *(column.cell(line) for column in columns)] for line in listed)
-    return [[heading, *(column.heading for column in columns)], *cells]
+        applying_label = f"{INDENT}(how often it applies)" if is_overall else f"{label} (applies)"
+        lines.append(TableLine(applying_label, None, row.applies))
+    return lines
 
 
 def pool_line(pool: PoolResult, report: Report) -> TableLine:
@@ -104,60 +154,76 @@ def pool_line(pool: PoolResult, report: Report) -> TableLine:
     return TableLine(label, None, pool.change)
 
 
-def _pool_label(pool: PoolResult, report: Report) -> str:
-    """A pool's name under the heading `whole run`."""
-    label = f"{len(pool.metrics)} metrics, pooled"
-    return label if len(report.pools) == 1 else f"{pool.label}: {label}"
+def table_of(heading: str, lines: Sequence[TableLine]) -> Table:
+    """`heading` stands above the labels."""
+    columns = COLUMNS
+    if not any(line.change for line in lines):
+        columns = [column for column in COLUMNS if not column.needs_baseline]
+    table = [[heading, *(column.heading for column in columns)]]
+    for line in lines:
+        table.append([line.label, *(column.cell(line) for column in columns)])
+    return table
+
+
+def suite_heading(row: MetricResult) -> str:
+    return f"{row.suite} (partial)" if row.partial else row.suite
 
 
 def suite_tables(report: Report) -> Iterator[Table]:
-    """A table for the whole run, then one for each suite. A category's label is indented."""
+    """A table for the whole run, then one for each suite."""
     if report.pools:
-        lines = (TableLine(_pool_label(pool, report), None, pool.change) for pool in report.pools)
-        yield table_of(WHOLE_RUN, lines)
-    for (suite, partial), rows in groupby(report.metrics, lambda row: (row.suite, row.partial)):
-        lines = (
-            line
-            for row in rows
-            for line in lines_of(
-                row, row.metric if row.category is None else f"  {excerpt(row.category, 40)}"
-            )
-        )
-        yield table_of(suite + " (partial)" * partial, lines)
+        yield _pools_table(report.pools)
+    for _, group in groupby(report.metrics, key=lambda row: row.suite):
+        rows = list(group)
+        yield _table_of_rows(suite_heading(rows[0]), rows)
 
 
 def slice_tables(report: Report) -> Iterator[Table]:
-    for (name, column), rows in groupby(report.slices, lambda row: (row.name, row.slice)):
-        lines = (line for row in rows for line in lines_of(row, f"  {excerpt(str(row.category), 40)}"))
-        yield table_of(f"{name} by {column}", lines)
+    """A table for each metric and each column that it is sliced by."""
+    for (name, column), rows in groupby(report.slices, key=lambda row: (row.name, row.slice)):
+        yield _table_of_rows(f"{name} by {column}", rows)
 
 
-def rate_cells(row: Measurement[Change]) -> list[str]:
-    return [_rate(row), _size(row)]
+def _pools_table(pools: list[PoolResult]) -> Table:
+    lines = []
+    for pool in pools:
+        label = f"{len(pool.metrics)} metrics, pooled"
+        if len(pools) > 1:
+            label = f"{pool.label}: {label}"
+        lines.append(TableLine(label, None, pool.change))
+    return table_of(WHOLE_RUN, lines)
+
+
+def _table_of_rows(heading: str, rows: Iterable[MetricResult]) -> Table:
+    lines = []
+    for row in rows:
+        lines += lines_of(row, row_label(row))
+    return table_of(heading, lines)
 
 
 def trial_lines(row: MetricResult, most: int) -> list[str]:
-    """Each of the first `most` trials, then what they show together."""
+    """The rate in each of the first `most` trials, then what the trials show together."""
     if row.trials is None:
         return []
-    lines = [
-        f"trial {index}: {phrases.rate_of(found, True) if found else 'never applied'}"
-        for index, found in enumerate(row.trials.by_trial[:most])
-    ]
-    for each in row.trials.pass_k:
-        lines.append(f"pass@{each.k}: {phrases.rate_of(each.any_good, True)}")
-        lines.append(f"pass^{each.k}: {phrases.rate_of(each.all_good, True)}")
-    return [*lines, f"{figures.count(row.trials.flipped, 'item')} flipped between trials"]
+    lines = []
+    for trial, estimate in enumerate(row.trials.by_trial[:most]):
+        rate = phrases.rate_of(estimate, share=True) if estimate else "never applied"
+        lines.append(f"trial {trial}: {rate}")
+    for pass_k in row.trials.pass_k:
+        lines.append(f"pass@{pass_k.k}: {phrases.rate_of(pass_k.any_good, share=True)}")
+        lines.append(f"pass^{pass_k.k}: {phrases.rate_of(pass_k.all_good, share=True)}")
+    lines.append(f"{figures.count(row.trials.flipped, 'item')} flipped between trials")
+    return lines
 
 
 def aligned(table: Table, right: Sequence[int] = ()) -> list[str]:
-    """Escaped lines for a terminal. The columns in `right` are flush right."""
-    cells = [[plain(cell) for cell in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(widths[index]) if index in right else cell.ljust(widths[index])
-            for index, cell in enumerate(row)
-        ).rstrip()
-        for row in cells
-    ]
+    """Escaped lines for a terminal. The columns at the positions in `right` are flush right."""
+    escaped = [list(map(plain, cells)) for cells in table]
+    widths = [max(map(len, column)) for column in zip(*escaped, strict=True)]
+    lines = []
+    for cells in escaped:
+        padded = []
+        for position, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+            padded.append(cell.rjust(width) if position in right else cell.ljust(width))
+        lines.append("  ".join(padded).rstrip())
+    return lines

@@ -1,179 +1,247 @@
-"""The summary at the end of a pytest run."""
+"""The summary at the end of a pytest run: settings, tables, notes, and last the verdict.
+
+It is meant to fit on a screen. Unless it is verbose, it leaves out the categories that did not move and cuts
+long lists short, and then says that the reports have the rest.
+"""
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from pytest_modeleval import figures
-from pytest_modeleval.errors import excerpt
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.report import WHOLE_RUN, Decision, MetricResult, Report
-from pytest_modeleval.reports.context import settings, shared_and_own
+from pytest_modeleval.reports.baselines import FOR_ALL, name_among_several, split_shared
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.items import applying_name, item_lines, item_results
-from pytest_modeleval.reports.notes import Note, notes_by_kind, power, warnings
+from pytest_modeleval.reports.notes import DOUBTFUL_CATEGORY, Note, detectable_drop, notes, unconfirmed_drops
+from pytest_modeleval.reports.settings import settings
 from pytest_modeleval.reports.tables import (
     FLUSH_RIGHT,
     Table,
     aligned,
+    changes_of,
+    is_paired,
     lines_of,
     pool_line,
+    row_label,
     slice_tables,
+    suite_heading,
     suite_tables,
     table_of,
     trial_lines,
 )
+from pytest_modeleval.reports.verdict import failed_gates, metric_of, verdict_lines
 
-TRIALS_SHOWN = 10
-OF_A_KIND = 3
+MOST_TRIALS = 10
+MOST_OF_A_KIND = 3
 """How many notes or settings of one kind a short summary has."""
-FEW_LINES = 12
-"""It has so many lines at most of categories, of slices and of trials."""
+MOST_LINES = 12
+"""How many lines a short summary has of categories, of slices and of trials."""
+
+Block = tuple[str, ...]
+"""Lines that are kept or left out together."""
 
 
 def summary(decision: Decision, *, verbose: bool = False, folder: Path | None = None) -> list[str]:
-    """It ends with the verdict. Unless `verbose`, what did not move is left to the reports in `folder`.
-
-    With several baselines each has a section, and what is the same for all stands above and below those.
-    """
-    reports = decision.reports
-    shared_heads, own_heads = shared_and_own([_heads(report) for report in reports])
-    shared_remarks, own_remarks = shared_and_own([_remarks(report, verbose) for report in reports])
-    groups = [shared_heads, shared_remarks, *own_heads, *own_remarks]
-    is_abridged = not verbose and any(len(_few(group)) < len(group) for group in groups)
-
-    def texts(notes: list[Note]) -> list[str]:
-        return [text for _, text in notes] if verbose else _few(notes)
-
-    lines = texts(shared_heads)
-    for report, heads, remarks in zip(reports, own_heads, own_remarks, strict=True):
-        body, is_whole = (_all_tables(report), True) if verbose else _short_tables(report)
-        is_abridged |= not is_whole
-        if len(reports) == 1:
-            lines += body
-        else:
-            lines += ["", f"--{report.comparison.suffix} --", *texts(heads), *body]
-            lines += _paragraph([*texts(remarks), *power(report)])
-
-    below = texts(shared_remarks)
-    if is_abridged:
-        below.append("The rest is in the reports, or add -v.")
-    if len(reports) == 1:
-        below += power(reports[0])
-    lines += [*_paragraph(below), "", *verdict_lines(decision)]
+    """Escaped lines. If the run fails and is stored in `folder`, the last says how to see its items."""
+    writer = _Writer(verbose)
+    if len(decision.reports) == 1:
+        lines = _against_one(decision.reports[0], writer)
+    else:
+        lines = _against_several(decision.reports, writer)
+    lines += ["", *verdict_lines(decision)]
     if folder and decision.exit_status:
-        lines.append(_show_command(decision.leading_report, folder))
+        lines.append(f"To see the items: {_show_command(decision.leading_report, folder)}")
     return [plain(line) for line in lines]
+
+
+class _Writer:
+    """Writes each part in full or in short, and remembers whether it has left anything out."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+        self._has_left_out = False
+
+    def notes(self, all_notes: list[Note]) -> list[str]:
+        """In short, the first few of each kind. The last one kept says how many more there are."""
+        if self._verbose:
+            return [note.text for note in all_notes]
+        all_notes = [note for note in all_notes if note.kind != DOUBTFUL_CATEGORY]
+        totals, seen = Counter(note.kind for note in all_notes), Counter[str]()
+        lines = []
+        for kind, text in all_notes:
+            seen[kind] += 1
+            if seen[kind] > MOST_OF_A_KIND:
+                self._has_left_out = True
+            elif seen[kind] == MOST_OF_A_KIND and totals[kind] > MOST_OF_A_KIND:
+                lines.append(f"{text} ({totals[kind] - MOST_OF_A_KIND} more like this)")
+            else:
+                lines.append(text)
+        return lines
+
+    def tables(self, report: Report) -> list[str]:
+        """In full, a table for each suite. In short, one table of the rows that say most. Then the slices."""
+        if self._verbose:
+            lines = [*_only_item(report), *_spaced(suite_tables(report))]
+        else:
+            rows = _notable_rows(report)
+            if len(rows) < len(report.metrics):
+                self._has_left_out = True
+            lines = _short_table(report, rows)
+        return lines + self._unless_long(_spaced(slice_tables(report)))
+
+    def trials(self, blocks: list[Block]) -> list[str]:
+        return self._unless_long([line for block in blocks for line in block])
+
+    def where_the_rest_is(self) -> list[str]:
+        """Call it after the other parts are written."""
+        return ["The rest is in the reports, or add -v."] if self._has_left_out else []
+
+    def _unless_long(self, lines: list[str]) -> list[str]:
+        opening_lines = 2  # A blank one, and a heading.
+        if self._verbose or len(lines) <= opening_lines + MOST_LINES:
+            return lines
+        self._has_left_out = True
+        return []
+
+
+def _against_one(report: Report, writer: _Writer) -> list[str]:
+    """Also for a run with no baseline."""
+    lines = writer.notes([*_warnings(report), *_settings(report)])
+    lines += writer.tables(report)
+    lines += writer.trials(_trials(report))
+    remarks = writer.notes(notes(report))
+    return lines + _paragraph([*remarks, *writer.where_the_rest_is(), *detectable_drop(report)])
+
+
+def _against_several(reports: list[Report], writer: _Writer) -> list[str]:
+    """A section for each baseline. The shared settings stand above those, and the shared results below."""
+    shared_settings, settings_by_baseline = split_shared([_settings(report) for report in reports])
+    shared_trials, trials_by_baseline = split_shared([_trials(report) for report in reports])
+    shared_notes, notes_by_baseline = split_shared([notes(report) for report in reports])
+
+    lines = writer.notes([*_warnings(*reports), *shared_settings])
+    for position, report in enumerate(reports):
+        lines += ["", f"--{report.comparison.suffix} --"]
+        lines += writer.notes(settings_by_baseline[position])
+        lines += writer.tables(report)
+        lines += writer.trials(trials_by_baseline[position])
+        lines += _paragraph([*writer.notes(notes_by_baseline[position]), *detectable_drop(report)])
+
+    shared = writer.trials(shared_trials) + _paragraph(writer.notes(shared_notes))
+    if shared:
+        # The heading takes the place of the blank line that opens the first part.
+        lines += ["", f"-- {FOR_ALL} --", *shared[1:]]
+    return lines + _paragraph(writer.where_the_rest_is())
+
+
+def _warnings(*reports: Report) -> list[Note]:
+    return [Note("unconfirmed", text) for text in unconfirmed_drops(*reports)]
+
+
+def _settings(report: Report) -> list[Note]:
+    """As notes, so that a long list with one label is cut short in the same way."""
+    return [Note(setting.label, setting.line) for setting in settings(report.comparison)]
+
+
+def _trials(report: Report) -> list[Block]:
+    blocks: list[Block] = []
+    for row in report.metrics:
+        if row.trials:
+            indented = [f"  {line}" for line in trial_lines(row, MOST_TRIALS)]
+            blocks.append(("", f"{row.name} by trial", *indented))
+    return blocks
 
 
 def _paragraph(lines: list[str]) -> list[str]:
     return ["", *lines] if lines else []
 
 
-def _heads(report: Report) -> list[Note]:
-    unconfirmed = [("unconfirmed", text) for text in warnings(report)]
-    return unconfirmed + [(label, f"{label:<9} {text}") for label, text in settings(report.comparison)]
-
-
-def _remarks(report: Report, verbose: bool) -> list[Note]:
-    return [(kind, text) for kind, text in notes_by_kind(report) if verbose or kind != "category"]
-
-
 def _spaced(tables: Iterable[Table]) -> list[str]:
-    return [line for table in tables for line in ("", *aligned(table, right=FLUSH_RIGHT))]
-
-
-def _all_trials(report: Report) -> list[str]:
-    return [line for row in report.metrics for line in _trials(row)]
-
-
-def _all_tables(report: Report) -> list[str]:
-    """Every row and, if the run is of a single item, that item in full."""
     lines = []
-    if len({key[:2] for key in report.comparison.run.results.replies}) == 1:
-        results = item_results(report.comparison, report.gains)
-        item = "\n".join(line for result in results for line in item_lines(result))
-        lines = ["", *item.expandtabs(4).splitlines()]
-    return [*lines, *_spaced(suite_tables(report)), *_spaced(slice_tables(report)), *_all_trials(report)]
+    for table in tables:
+        lines += _paragraph(aligned(table, right=FLUSH_RIGHT))
+    return lines
 
 
-def _short_tables(report: Report) -> tuple[list[str], bool]:
-    """The rows that say most, and whether those are all that there are."""
-    rows = _telling(report)
-    lines, is_whole = _short_table(report, rows), len(rows) == len(report.metrics)
-    for part in (_spaced(slice_tables(report)), _all_trials(report)):
-        # A part opens with a blank line and a heading.
-        if len(part) <= FEW_LINES + 2:
-            lines += part
-        else:
-            is_whole = False
-    return lines, is_whole
+def _only_item(report: Report) -> list[str]:
+    """If the run is of a single item, that item in full."""
+    items = {(key.suite, key.id) for key in report.comparison.run.results.replies}
+    if len(items) != 1:
+        return []
+    fields: list[str] = []
+    for result in item_results(report.comparison, report.gains):
+        fields += item_lines(result)
+    # A field may have many lines, whose breaks would otherwise be escaped.
+    return ["", *"\n".join(fields).expandtabs(4).splitlines()]
 
 
-def _few(lines: Iterable[tuple[str, str]]) -> list[str]:
-    """The first few of each kind. The last one kept says how many more there are."""
-    listed = list(lines)
-    total, seen, kept = Counter(kind for kind, _ in listed), Counter[str](), []
-    for kind, text in listed:
-        seen[kind] += 1
-        if seen[kind] <= OF_A_KIND:
-            more = total[kind] - OF_A_KIND if seen[kind] == OF_A_KIND else 0
-            kept.append(text + (f" ({more} more like this)" if more else ""))
-    return kept
-
-
-def _telling(report: Report) -> list[MetricResult]:
+def _notable_rows(report: Report) -> list[MetricResult]:
     """Every metric, and the categories that moved most. With no baseline, the categories if they are few."""
     categories = [row for row in report.metrics if row.category is not None]
-    if any(row.change or row.applies for row in report.metrics):
-        changes = {id(row): [found for found in (row.change, row.applies) if found] for row in categories}
-        categories = [
-            r for r in categories if any(c.verdict != "no detectable change" for c in changes[id(r)])
-        ]
-        categories.sort(key=lambda row: min((not c.fails, c.adjusted_p) for c in changes[id(row)]))
-    elif len(categories) > FEW_LINES:
+    if is_paired(report):
+        moved = [row for row in categories if _has_moved(row)]
+        categories = sorted(moved, key=_failed_then_surest)[:MOST_LINES]
+    elif len(categories) > MOST_LINES:
         categories = []
-    kept = {id(row) for row in categories[:FEW_LINES]}
+    # Rows cannot be hashed.
+    kept = {id(row) for row in categories}
     return [row for row in report.metrics if row.category is None or id(row) in kept]
 
 
+def _has_moved(row: MetricResult) -> bool:
+    return any(change.verdict != "no detectable change" for change in changes_of(row))
+
+
+def _failed_then_surest(row: MetricResult) -> tuple[bool, float]:
+    return min((not change.fails, change.adjusted_p) for change in changes_of(row))
+
+
 def _short_table(report: Report, rows: list[MetricResult]) -> list[str]:
-    suites = list(dict.fromkeys(row.suite for row in rows))
+    """The pools and `rows` in one table. A lone suite is named in the heading, and not on each line."""
+    is_one_suite = len({row.suite for row in rows}) == 1
     lines = [pool_line(pool, report) for pool in report.pools]
     for row in rows:
-        label = row.metric if len(suites) == 1 else row.name
-        lines += lines_of(row, label if row.category is None else f"  {excerpt(row.category, 40)}")
-    heading = suites[0] + " (partial)" * rows[0].partial if len(suites) == 1 else "metric"
-    return ["", *aligned(table_of(heading, lines), right=FLUSH_RIGHT)] if lines else []
-
-
-def _trials(row: MetricResult) -> Iterator[str]:
-    if lines := trial_lines(row, TRIALS_SHOWN):
-        yield from ("", f"{row.name} by trial", *(f"  {line}" for line in lines))
+        needs_suite = row.category is None and not is_one_suite
+        lines += lines_of(row, row.name if needs_suite else row_label(row))
+    if not lines:
+        return []
+    heading = suite_heading(rows[0]) if is_one_suite else "metric"
+    return _spaced([table_of(heading, lines)])
 
 
 def _show_command(report: Report, folder: Path) -> str:
-    """The command that shows the items behind the failures."""
-    names = {gate.title for gate in report.gates if not gate.passed}
-    rows = [r for r in report.metrics if any(f"{name} ".startswith(f"{r.name} ") for name in names)]
+    """The command that shows the items behind the report's failures."""
     words = ["modeleval", "show", shown(folder)]
-    if report.comparison.suffix and report.comparison.baseline:
-        words.append(f"--baseline={report.comparison.baseline.name}")
+    if baseline := name_among_several(report):
+        words.append(f"--baseline={baseline}")
+    return shlex.join(words + _show_filters(report))
+
+
+def _show_filters(report: Report) -> list[str]:
+    """The narrowest filters that hide no failure. With none, `show` lists all that was lost."""
+    failed = failed_gates(report)
+    overall_rows = {row.name: row for row in report.metrics if row.category is None}
+    failed_metrics = {metric_of(gate, overall_rows) for gate in failed}
+    rows = [row for name, row in overall_rows.items() if name in failed_metrics]
+    titles = {gate.title for gate in failed}
+
     if report.verdict == "incomplete":
-        words.append(
-            "--error" if any(r.coverage.errors or r.coverage.baseline_errors for r in rows) else "--all"
-        )
-    elif names == {WHOLE_RUN} and len(report.pools) > 1 and report.deciding_pool:
-        words.append(f"--pool={report.deciding_pool.number}")
-    elif len({row.name for row in rows}) == 1 and (WHOLE_RUN not in names or _is_whole_run(rows[0], report)):
-        words += _metric_filters(rows[0])
-    return f"To see the items: {shlex.join(words)}"
+        has_errors = any(row.coverage.errors or row.coverage.baseline_errors for row in rows)
+        return ["--error" if has_errors else "--all"]
+    if titles == {WHOLE_RUN} and len(report.pools) > 1 and report.deciding_pool:
+        return [f"--pool={report.deciding_pool.number}"]
+    if len(rows) == 1 and (WHOLE_RUN not in titles or _explains_whole_run(rows[0], report)):
+        return _metric_filters(rows[0])
+    return []
 
 
-def _is_whole_run(row: MetricResult, report: Report) -> bool:
+def _explains_whole_run(row: MetricResult, report: Report) -> bool:
     """Whether all that the whole run lost was lost in this metric."""
-    return bool(report.whole and row.change and set(report.whole.lost_keys) <= set(row.change.lost_keys))
+    if report.whole is None or row.change is None:
+        return False
+    return set(report.whole.lost_keys) <= set(row.change.lost_keys)
 
 
 def _metric_filters(row: MetricResult) -> list[str]:
@@ -183,16 +251,3 @@ def _metric_filters(row: MetricResult) -> list[str]:
     if row.change and row.change.lost:
         return [suite, f"--metric={row.metric}"]
     return [suite, f"--metric={row.metric}", "--wrong"]
-
-
-def verdict_lines(decision: Decision) -> list[str]:
-    if decision.verdict == "pass":
-        rest = f" {len(decision.skipped)} more not gated." if decision.skipped else ""
-        return [f"PASSED {figures.count(len(decision.gates), 'gate')}.{rest}"]
-    if decision.verdict == "ungated":
-        if any(row.change for report in decision.reports for row in report.metrics):
-            return ["Nothing was gated: every metric is advisory, or could not have failed."]
-        return ["Nothing was gated: there is no --baseline, and no [[gate]] that works without one."]
-    if decision.verdict == "shard":
-        return ["Nothing was gated: this is a shard."]
-    return [f"FAILED {gate.name}: {gate.reason}" for gate in decision.gates if not gate.passed]

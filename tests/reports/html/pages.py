@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_modeleval.files import write_text
+from pytest_modeleval.gates.report import Decision
 from pytest_modeleval.records import Key, Reply, Score
 from pytest_modeleval.reports.html.report import render
 from tests.made_runs import decision_of, flips, made_run
@@ -10,13 +11,14 @@ from tests.made_runs import decision_of, flips, made_run
 
 @pytest.fixture
 def show(page, tmp_path):
-    """Opens a run's report. The test fails if the page breaks its policy or asks for another file."""
+    """Opens the report of a run or a decision. The page may not break its policy or ask for another file."""
     path, complaints = tmp_path / "report.html", []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("request", lambda sent: sent.url.startswith(path.as_uri()) or complaints.append(sent.url))
 
     def opened(run, view=""):
-        write_text(path, render(decision_of(run)))
+        decision = run if isinstance(run, Decision) else decision_of(run)
+        write_text(path, render(decision))
         page.goto(path.as_uri() + view)
         return page
 

@@ -7,12 +7,12 @@ from pytest_modeleval.cli import main
 from pytest_modeleval.evaluation.saving import save_new_run
 from pytest_modeleval.records import Key, Reply, Row, Score
 from pytest_modeleval.reports.exchange import asked, said
-from pytest_modeleval.reports.html.moved import moved_texts
+from pytest_modeleval.reports.html.moved_texts import moved_texts
 from pytest_modeleval.reports.html.report import render
 from pytest_modeleval.scorers.prose import slop
 from pytest_modeleval.stats.macro_f1 import class_counts
 from tests.browser import browser, page  # noqa: F401
-from tests.made_runs import decision_of, flips, joined, made_run
+from tests.made_runs import decision_of, flips, joined, made_run, report_of
 from tests.reports.html.pages import counts, names, show, texts  # noqa: F401
 
 FIRST = Key("quiz", "1", 0)
@@ -142,11 +142,9 @@ def test_tokens_are_shaded_by_their_change_wherever_both_tokenizers_end_one(show
 def test_of_a_long_text_the_stretch_that_moved_is_shown_and_of_an_unmoved_one_nothing():
     ends, level = list(range(1, 1001)), [-1.0] * 1000
     text = "." * 900 + "!" + "." * 99
-    [found] = moved_texts(
-        reading(text, (ends, level), (ends, [*level[:900], -5.0, *level[901:]])).comparison()
-    )
+    [found] = moved_texts(report_of(reading(text, (ends, level), (ends, [*level[:900], -5.0, *level[901:]]))))
     assert (len(found.tokens), [token for token, shade, _ in found.tokens if shade]) == (200, ["!"])
-    assert moved_texts(reading(text, (ends, level), (ends, level)).comparison()) == []
+    assert moved_texts(report_of(reading(text, (ends, level), (ends, level)))) == []
 
 
 def test_the_calls_of_another_harness_are_spelt_out():

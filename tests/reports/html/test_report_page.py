@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest_modeleval.evaluation.saving import REPORT, save_new_run
 from pytest_modeleval.files import write_text
 from pytest_modeleval.records import Key, Reply, Score
-from pytest_modeleval.reports.html import rows
+from pytest_modeleval.reports.html import item_data
 from pytest_modeleval.reports.html.plots import scale_of
 from pytest_modeleval.reports.html.report import render
 from pytest_modeleval.runs.schema import Confidence
@@ -214,9 +214,9 @@ def test_a_huge_reply_keeps_both_ends_and_points_to_the_whole(show):
 
 
 def test_long_replies_share_the_room_while_lost_and_short_ones_stay_whole(monkeypatch):
-    monkeypatch.setattr(rows, "ROOM", 100_000)
+    monkeypatch.setattr(item_data, "ROOM", 100_000)
     run = large(40, 4000)
-    texts = json.loads(rows.items_json(run, report_of(run)))["texts"]
+    texts = json.loads(item_data.items_json(decision_of(run)))["texts"]
     assert 175_000 < sum(map(len, texts)) < 185_000
     assert "now #1# ".ljust(4000, "x") in texts
     assert "question 40" in texts

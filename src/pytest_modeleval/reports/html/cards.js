@@ -1,100 +1,135 @@
-// Draws one reply beside the baseline's. rows.py lays the data out.
-const byId = (id) => document.getElementById(id);
-const { kinds, paired, opensOn, advisory, pools, texts, rows } = JSON.parse(byId("data").textContent);
-const REASONING = {
-  reasoning: "reasoning, which is not scored as the answer",
-  "unfinished reasoning": "reasoning that never ended, and is not scored as an answer",
-};
-const items = rows.map(([suite, id, trial, groups, bits, question, findings, reply, baseline], row) => {
-  const name = `${texts[suite]}::${texts[id]}`;
-  return { row, suite, id, name, title: trial === null ? name : `${name} trial ${trial}`, groups, bits, question, findings, reply, baseline };
-});
-const categorised = items.some(({ groups }) => groups[1] !== items[0].groups[1]);
-const bitOf = (kind) => 1 << kinds.indexOf(kind);
+// Draws one item as a card: a line that sums it up, which opens on its question and both replies.
+// `patterns` are the search's, whose matches are highlighted.
 
-function partsOf(positions) {
-  return positions.flatMap((position, at) => (at % 2 ? [{ label: texts[positions[at - 1]], text: texts[position] }] : []));
-}
+// The parts that are folded away, by label, with what the fold says.
+const REASONING = new Map([
+  ["reasoning", "reasoning, which is not scored as the answer"],
+  ["unfinished reasoning", "reasoning that never ended, and is not scored as an answer"],
+]);
+const LONGEST_GIST = 200;
 
-// Compares each part of one reply with the other's next part of that label.
-function compare(before, after) {
-  const unpaired = before.filter(({ label }) => !Object.hasOwn(REASONING, label));
-  for (const part of after) {
-    const at = unpaired.findIndex(({ label }) => label === part.label);
-    if (at < 0) continue;
-    const [earlier] = unpaired.splice(at, 1);
-    [earlier.stretches, part.stretches] = differences(earlier.text, part.text) ?? [];
+// Compares each part of the model's reply with the baseline's next part of that label, and gives both their
+// `stretches`. Reasoning is not compared.
+function markDifferences(baselineParts, modelParts) {
+  const unmatched = baselineParts.filter(({ label }) => !REASONING.has(label));
+  for (const part of modelParts) {
+    const position = unmatched.findIndex(({ label }) => label === part.label);
+    if (position < 0) continue;
+    const [baselinePart] = unmatched.splice(position, 1);
+    const stretches = differences(baselinePart.text, part.text);
+    if (stretches) [baselinePart.stretches, part.stretches] = stretches;
   }
 }
 
-function partBox({ label, text, stretches = [[text, false]] }, patterns, tag) {
-  const pieces = stretches.flatMap(([piece, lacked]) => (lacked ? element(tag, "", marked(piece, patterns)) : marked(piece, patterns)));
+// The words that differ are wrapped in `differenceTag`.
+function partBox(part, patterns, differenceTag) {
+  const stretches = part.stretches ?? [{ text: part.text, differs: false }];
+  const pieces = stretches.flatMap(({ text, differs }) => {
+    const highlighted = marked(text, patterns);
+    return differs ? element(differenceTag, "", highlighted) : highlighted;
+  });
   const body = element("div", "text", pieces);
-  if (!Object.hasOwn(REASONING, label)) return element("div", "part", label && element("span", "label", label), body);
-  const box = element("details", "reasoning", element("summary", "", REASONING[label]), body);
-  box.open = body.querySelector("mark") !== null;
-  return box;
+  if (!REASONING.has(part.label)) {
+    return element("div", "part", part.label && element("span", "label", part.label), body);
+  }
+  const fold = element("details", "reasoning", element("summary", "", REASONING.get(part.label)), body);
+  fold.open = body.querySelector("mark") !== null;
+  return fold;
 }
 
 function scoreBox(metric, score, patterns) {
   const [value, tone, why, extracted] = score.map((position) => texts[position]);
-  const reason = why || (extracted && `extracted ${extracted}`);
-  const line = element("div", "text", element("span", `tag ${tone}`, `${texts[metric]}: ${value}`), marked(reason, patterns));
-  if (extracted) line.title = visible(`extracted ${extracted}`);
+  const whatWasRead = extracted && `extracted ${extracted}`;
+  const tag = element("span", `tag ${tone}`, `${texts[metric]}: ${value}`);
+  const line = element("div", "text", tag, marked(why || whatWasRead, patterns));
+  if (whatWasRead) line.title = visible(whatWasRead);
   return element("div", "score", line);
 }
 
-function sideBox(item, side, parts, patterns) {
-  const [title, tag, at] = side === "baseline" ? ["Baseline", "del", 3] : ["Model", "ins", 2];
-  return element(
-    "div", "side",
-    element("h3", "", title, item[side][1] && element("span", "tag cut-off", "cut off")),
-    element("div", "said", parts.map((part) => partBox(part, patterns, tag))),
-    item.findings.map((finding) => finding[at] && scoreBox(finding[0], finding[at], patterns)),
-  );
+function sideBox(title, reply, partBoxes, scoreBoxes) {
+  const heading = element("h3", "", title, reply.cutOff && element("span", "tag cut-off", "cut off"));
+  return element("div", "side", heading, element("div", "said", partBoxes), scoreBoxes);
 }
 
-function quoted(word) {
-  return /^[\w.:/@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+// The baseline's reply, if there is one, and then the model's, each with its scores.
+function sides(item, comparison, patterns) {
+  const boxes = [];
+  const modelParts = partsOf(item.reply.parts);
+  if (item.baselineReply) {
+    const baselineParts = partsOf(item.baselineReply.parts);
+    markDifferences(baselineParts, modelParts);
+    const scored = item.findings.filter((finding) => finding.baselineScore);
+    boxes.push(sideBox(
+      comparison.baseline ? `Baseline: ${comparison.baseline}` : "Baseline",
+      item.baselineReply,
+      baselineParts.map((part) => partBox(part, patterns, "del")),
+      scored.map((finding) => scoreBox(finding.metric, finding.baselineScore, patterns)),
+    ));
+  }
+  boxes.push(sideBox(
+    "Model",
+    item.reply,
+    modelParts.map((part) => partBox(part, patterns, "ins")),
+    item.findings.map((finding) => scoreBox(finding.metric, finding.score, patterns)),
+  ));
+  return element("div", "sides", boxes);
+}
+
+function shellQuoted(word) {
+  const needsNoQuotes = /^[\w.:/@-]+$/.test(word);
+  return needsNoQuotes ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
 // The page lies in its run's folder. Only the address of a file tells where that is.
-function command(item) {
-  const local = location.protocol === "file:";
-  const folder = local ? decodeURIComponent(location.pathname).replace(/^\/(?=\w:)|\/[^/]*$/g, "") : ".";
+function runFolder() {
+  if (location.protocol !== "file:") return null;
+  const path = decodeURIComponent(location.pathname);
+  // On Windows the address has a slash before the drive: /C:/runs/new/report.html
+  return path.slice(0, path.lastIndexOf("/")).replace(/^\/(?=\w:)/, "");
+}
+
+// A link to the item, and the command that prints it in full.
+function itemFooter(item, { baseline }) {
   const link = element("a", "", "link");
-  link.href = `#${new URLSearchParams({ item: item.title })}`;
-  const words = element("code", "", `modeleval show ${quoted(folder)} ${quoted(item.name)}`);
-  return element("p", "command", link, local ? " · " : " · in the run's folder: ", words);
+  link.href = addressOf({ baseline, item: item.title });
+  const folder = runFolder();
+  let command = `modeleval show ${shellQuoted(folder ?? ".")} ${shellQuoted(item.name)}`;
+  if (baseline) command += ` --baseline=${shellQuoted(baseline)}`;
+  const where = folder === null ? " · in the run's folder: " : " · ";
+  return element("p", "command", link, where, element("code", "", command));
 }
 
-function inside(item, patterns) {
-  const [before, after] = [item.baseline, item.reply].map((side) => side && partsOf(side[0]));
-  if (before) compare(before, after);
+function cardBody(item, comparison, patterns) {
+  const question = element("div", "question", partsOf(item.question).map((part) => partBox(part, patterns)));
+  return element("div", "inside", question, sides(item, comparison, patterns), itemFooter(item, comparison));
+}
+
+// `bits` are the item's kinds under the present filters.
+function cardSummary(item, bits, comparison, patterns) {
+  const lastAsked = partsOf(item.question).findLast(({ label }) => label !== "answer")?.text ?? "";
+  const gist = lastAsked.slice(0, LONGEST_GIST).replace(/\s+/g, " ");
+  let tags = kinds.filter((kind) => bits & bitOf(kind));
+  if (tags.includes("lost")) tags = tags.filter((kind) => kind !== "wrong");
   return element(
-    "div", "inside",
-    element("div", "question", partsOf(item.question).map((part) => partBox(part, patterns))),
-    element("div", "sides", before && sideBox(item, "baseline", before, patterns), sideBox(item, "reply", after, patterns)),
-    command(item),
+    "summary",
+    "",
+    element("span", "name", marked(item.title, patterns)),
+    element("span", "gist", marked(gist, patterns)),
+    comparison.hasCategories && element("span", "tag", texts[item.category]),
+    tags.map((kind) => element("span", `tag ${kind}`, kind.replace("-", " "))),
   );
 }
 
-function card(item, bits, patterns, open) {
-  const gist = partsOf(item.question).findLast(({ label }) => label !== "answer")?.text ?? "";
-  const tags = kinds.filter((name) => bits & bitOf(name) && !(name === "wrong" && bits & bitOf("lost")));
-  const summary = element(
-    "summary", "",
-    element("span", "name", marked(item.title, patterns)),
-    element("span", "gist", marked(gist.slice(0, 200).replace(/\s+/g, " "), patterns)),
-    categorised && element("span", "tag", texts[item.groups[1]]),
-    tags.map((name) => element("span", `tag ${name}`, name.replace("-", " "))),
-  );
-  const made = element("details", "item", summary);
-  const fill = () => made.children.length === 1 && made.append(inside(item, patterns));
-  made.addEventListener("toggle", fill);
-  if (open) {
-    fill();
-    made.open = true;
+// Comparing replies is slow, so a card's body is drawn when it is first opened.
+function card({ item, bits }, comparison, patterns, isOpen) {
+  const box = element("details", "item", cardSummary(item, bits, comparison, patterns));
+  const drawBody = () => {
+    if (box.children.length === 1) box.append(cardBody(item, comparison, patterns));
+  };
+  box.addEventListener("toggle", drawBody);
+  if (isOpen) {
+    drawBody();
+    box.open = true;
   }
-  return made;
+  return box;
 }

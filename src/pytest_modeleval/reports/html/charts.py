@@ -1,4 +1,4 @@
-"""A run's calibration and token-budget plots."""
+"""A run's plots of calibration, and of scores by token budget."""
 
 from collections.abc import Iterator
 from math import log
@@ -7,49 +7,69 @@ from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.estimates import Calibration
 from pytest_modeleval.gates.report import MetricResult, Report
 from pytest_modeleval.reports.html.plots import Chart, extent, point, scale_of
-from pytest_modeleval.reports.tables import SCORE_HEADING, rate_cells
-from pytest_modeleval.runs.schema import Run, budget_metric
+from pytest_modeleval.reports.tables import SCORE_HEADING, score_cell, size_cell
+from pytest_modeleval.runs.schema import budget_metric
+
+MARGIN = 5
+"""The percentage of the width that is left empty beside the smallest budget, and beside the largest."""
 
 
-def charts(run: Run, report: Report) -> Iterator[Chart]:
-    yield from (_calibration(found) for found in report.calibration if found.bins)
-    rows = {(row.suite, row.metric): row for row in report.metrics if row.category is None}
-    for (name, metric), whole in rows.items():
-        suite = run.manifest.suites[name]
-        cut = {n: rows.get((name, budget_metric(metric, n))) for n in sorted(suite.budgets)}
-        by_budget = {n: row for n, row in cut.items() if row and row.estimate}
-        if by_budget and whole.estimate:
-            yield _budgets(whole, by_budget | {suite.decoding.max_new_tokens: whole})
+def charts(report: Report) -> Iterator[Chart]:
+    for calibration in report.calibration:
+        if calibration.bins:
+            yield _calibration_chart(calibration)
+
+    overall_rows = {(row.suite, row.metric): row for row in report.metrics if row.category is None}
+    for row in overall_rows.values():
+        suite = report.comparison.run.manifest.suites[row.suite]
+        rows_by_budget = {}
+        for budget in sorted(suite.budgets):
+            shortened = overall_rows.get((row.suite, budget_metric(row.metric, budget)))
+            if shortened and shortened.estimate:
+                rows_by_budget[budget] = shortened
+        if rows_by_budget and row.estimate:
+            rows_by_budget[suite.decoding.max_new_tokens] = row
+            yield _budget_chart(row, rows_by_budget)
 
 
-def _calibration(found: Calibration) -> Chart:
-    scale = scale_of([0, 1], True)
-    bins = {f"{10 * each.index} to {10 * each.index + 10}%": each for each in found.bins}
-    rows = [[name, phrases.rate(b.accuracy, True), str(b.accuracy.replies)] for name, b in bins.items()]
+def _calibration_chart(calibration: Calibration) -> Chart:
+    scale = scale_of([0, 1], share=True)
+    points, table = [], [["confidence", "accuracy [95% interval]", "n"]]
+    for tenth in calibration.bins:
+        label = f"{10 * tenth.index} to {10 * (tenth.index + 1)}%"
+        points.append(point(scale.at(tenth.confidence), tenth.accuracy, scale, label))
+        table.append([label, phrases.rate(tenth.accuracy, share=True), str(tenth.accuracy.replies)])
     return Chart(
-        f"Calibration of {found.suite}::{found.metric}",
-        [point(scale.at(each.confidence), each.accuracy, scale, name) for name, each in bins.items()],
-        "stated confidence",
-        scale.ticks(),
-        "accuracy",
-        scale.ticks(),
-        [["confidence", "accuracy [95% interval]", "n"], *rows],
+        title=f"Calibration of {calibration.suite}::{calibration.metric}",
+        points=points,
+        x_label="stated confidence",
+        x_ticks=scale.ticks(),
+        y_label="accuracy",
+        y_ticks=scale.ticks(),
+        table=table,
         notes=["Below the dashed line, the model is surer than it is right."],
         diagonal=True,
     )
 
 
-def _budgets(whole: MetricResult, rows: dict[int, MetricResult]) -> Chart:
-    found = {budget: row.estimate for budget, row in rows.items() if row.estimate}
-    scale = scale_of([0, *(value for each in found.values() for value in extent(each))], whole.share)
-    least, most = min(rows), max(rows)
-    places = {budget: 5 + 90 * log(budget / least) / (log(most / least) or 1) for budget in found}
+def _budget_chart(overall: MetricResult, rows_by_budget: dict[int, MetricResult]) -> Chart:
+    scale = scale_of([0, *extent(row.estimate for row in rows_by_budget.values())], overall.share)
+    smallest, largest = min(rows_by_budget), max(rows_by_budget)
+    log_span = log(largest / smallest) or 1
+
+    points, x_ticks, table = [], [], [["tokens", SCORE_HEADING, "n"]]
+    for budget, row in rows_by_budget.items():
+        assert row.estimate
+        x = MARGIN + (100 - 2 * MARGIN) * log(budget / smallest) / log_span
+        points.append(point(x, row.estimate, scale, f"{budget} tokens"))
+        x_ticks.append((x, str(budget)))
+        table.append([str(budget), score_cell(row), size_cell(row)])
     return Chart(
-        f"{whole.suite}::{whole.metric} by token budget",
-        [point(places[budget], each, scale, f"{budget} tokens") for budget, each in found.items()],
-        "max_new_tokens (log scale)",
-        [(x, str(budget)) for budget, x in places.items()],
-        whole.metric,
-        scale.ticks(),
-        [["tokens", SCORE_HEADING, "n"], *([str(n), *rate_cells(row)] for n, row in rows.items())],
+        title=f"{overall.name} by token budget",
+        points=points,
+        x_label="max_new_tokens (log scale)",
+        x_ticks=x_ticks,
+        y_label=overall.metric,
+        y_ticks=scale.ticks(),
+        table=table,
     )

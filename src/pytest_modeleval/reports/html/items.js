@@ -1,173 +1,238 @@
-// The list of items. The address holds the view: controls and links change it, and `draw` follows it.
-const PAGE = 50;
-const OPENED = 3;
+// The list of items and its controls. `drawItems` draws both from a view, which address.js describes.
+// An entry of the list is { item, bits }, where `bits` are the item's kinds under the view's filters.
+const ITEMS_AT_A_TIME = 50;
+const OPEN_AT_FIRST = 3;
+// By each menu's id, the two fields of the view that one of its options sets.
 const MENUS = { metric: ["suite", "metric"], category: ["slice", "category"] };
 
-const advised = new Set(advisory.map(String));
-const pooled = pools.map(({ lost, won }) => ({ lost: new Set(lost), won: new Set(won) }));
-let shown = { found: [], patterns: [], kind: "all", named: undefined };
-let searched;
+// What `drawItems` last chose: { comparison, entries, patterns, kind, named }.
+// `named` is the entry that the address names, if any.
+let listed = null;
+// The texts as they are shown, made at the first search.
+let searchedTexts = null;
 
-const view = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-const encoded = (fields) => String(new URLSearchParams(Object.entries(fields).filter(([, value]) => value)));
-// An address cannot hold half a surrogate pair.
-const is = (text, value = "") => text.toWellFormed() === value;
+// Choosing the items.
 
-function inScope(item, { suite, slice, category }) {
-  if (suite && !is(texts[item.suite], suite)) return false;
-  return !category || partsOf(item.groups).some(({ label, text }) => is(label, slice) && is(text, category));
+function isInScope(item, { suite, slice, category }) {
+  if (suite && !isNamedBy(texts[item.suite], suite)) return false;
+  if (!category) return true;
+  return partsOf(item.groups).some(({ label, text }) => isNamedBy(label, slice) && isNamedBy(text, category));
 }
 
-// An advisory metric counts for its errors alone, unless it is the one asked for.
-function bitsOf(item, { metric, pool }) {
+function bitsOf(item, comparison, { metric, pool }) {
   let bits = item.bits;
-  for (const [name, found] of item.findings) {
-    if (metric) bits |= is(texts[name], metric) ? found : 0;
-    else bits |= advised.has(`${item.suite},${name}`) ? found & bitOf("error") : found;
+  if (metric) {
+    for (const finding of item.findings) {
+      if (isNamedBy(texts[finding.metric], metric)) bits |= finding.bits;
+    }
+    return bits;
+  }
+  for (const finding of item.findings) {
+    // An advisory metric counts for its errors alone, unless it is the one asked for.
+    const isAdvisory = comparison.advisory.has(pairKey(item.suite, finding.metric));
+    bits |= isAdvisory ? finding.bits & bitOf("error") : finding.bits;
   }
   // A pool of the whole run has only some of the metrics, and its own lists of what was lost and won.
-  for (const [kind, moved] of Object.entries((!metric && pooled[pool - 1]) || {})) {
-    bits = moved.has(item.row) ? bits | bitOf(kind) : bits & ~bitOf(kind);
+  const moved = comparison.pools[pool - 1];
+  if (moved) {
+    bits &= ~(bitOf("lost") | bitOf("won"));
+    if (moved.lost.has(item.row)) bits |= bitOf("lost");
+    if (moved.won.has(item.row)) bits |= bitOf("won");
   }
   return bits;
 }
 
-// The items that hold every pattern somewhere. Those that the query names exactly come first.
-function matching(query, patterns) {
-  if (!patterns.length) return items;
-  searched ??= texts.map(visible);
-  let found = items;
-  for (const pattern of patterns) {
-    const hits = searched.map((text) => pattern.test(text));
-    const inParts = (positions) => positions?.some((position, at) => at % 2 && hits[position]);
-    const inScore = (score) => score && (hits[score[2]] || hits[score[3]]);
-    found = found.filter((item) => inParts(item.question) || inParts(item.reply[0]) || inParts(item.baseline?.[0])
-      || item.findings.some((finding) => inScore(finding[2]) || inScore(finding[3])) || pattern.test(visible(item.title)));
-  }
-  const exact = (item) => [texts[item.id], item.name, item.title].includes(query.trim());
-  return [...found.filter(exact), ...found.filter((item) => !exact(item))];
+// Whether the pattern is in the item's name, question, replies or scores. `hits` says so for each text.
+function holds(item, pattern, hits) {
+  // Labels, which are at the even positions, are not searched.
+  const inParts = (parts) => parts.some((position, at) => at % 2 === 1 && hits[position]);
+  const inScore = (score) => {
+    if (!score) return false;
+    const [, , why, extracted] = score;
+    return hits[why] || hits[extracted];
+  };
+  return inParts(item.question)
+    || inParts(item.reply.parts)
+    || (item.baselineReply && inParts(item.baselineReply.parts))
+    || item.findings.some((finding) => inScore(finding.score) || inScore(finding.baselineScore))
+    || pattern.test(visible(item.title));
 }
 
-function draw() {
-  const asked = view();
-  const patterns = patternsOf(asked.q ?? "");
-  const matches = matching(asked.q, patterns);
-  const scoped = matches.filter((item) => inScope(item, asked)).map((item) => [item, bitsOf(item, asked)]);
-  const having = (name) => (name === "all" ? scoped : scoped.filter(([, bits]) => bits & bitOf(name)));
-  const isNamed = ([item]) => !asked.item || is(item.title, asked.item) || is(item.name, asked.item);
-  const buttons = [...byId("kinds").children];
-  const kind = buttons.find(({ value }) => value === asked.kind)?.value ?? opensOn.find((name) => having(name).some(isNamed)) ?? "all";
-  const found = having(kind);
-  const named = asked.item && found.find(isNamed);
-  if (found.indexOf(named) >= PAGE) found.unshift(...found.splice(found.indexOf(named), 1));
-  shown = { found, patterns, kind, named };
-
-  for (const button of buttons) {
-    button.setAttribute("aria-pressed", button.value === kind);
-    button.lastChild.textContent = having(button.value).length;
+// The items that hold every pattern somewhere. Those that the query names exactly come first.
+function matching(items, query, patterns) {
+  if (!patterns.length) return items;
+  searchedTexts ??= texts.map(visible);
+  let matches = items;
+  for (const pattern of patterns) {
+    const hits = searchedTexts.map((text) => pattern.test(text));
+    matches = matches.filter((item) => holds(item, pattern, hits));
   }
-  for (const [id, fields] of Object.entries(MENUS)) byId(id).value = encoded(Object.fromEntries(fields.map((field) => [field, asked[field]])));
-  if (byId("search").value !== (asked.q ?? "")) byId("search").value = asked.q ?? "";
-  const hidden = patterns.length && matches.length - found.length;
-  byId("elsewhere").hidden = !hidden;
-  Object.assign(byId("elsewhere").firstChild, {
-    href: `#${encoded({ kind: "all", q: asked.q })}`,
-    textContent: `${hidden} ${hidden === 1 ? "match is" : "matches are"} outside these filters: show all`,
-  });
+  const isExact = (item) => [texts[item.id], item.name, item.title].includes(query.trim());
+  return [...matches.filter(isExact), ...matches.filter((item) => !isExact(item))];
+}
+
+function ofKind(entries, kind) {
+  if (kind === "all") return entries;
+  return entries.filter(({ bits }) => bits & bitOf(kind));
+}
+
+function isItemOf(view, { item }) {
+  return isNamedBy(item.title, view.item) || isNamedBy(item.name, view.item);
+}
+
+// The view's own kind or, failing that, the first that would list anything, or the item that the view names.
+function kindToList(view, entries, comparison) {
+  if (kindButtons().some((button) => button.value === view.kind)) return view.kind;
+  const wanted = view.item ? entries.filter((entry) => isItemOf(view, entry)) : entries;
+  return comparison.opensOn.find((kind) => ofKind(wanted, kind).length) ?? "all";
+}
+
+// Drawing them.
+
+function drawItems(view, comparison) {
+  if (comparison !== listed?.comparison) fillMenus(comparison.items);
+  const patterns = patternsOf(view.q ?? "");
+  const matches = matching(comparison.items, view.q, patterns);
+  const inScope = matches
+    .filter((item) => isInScope(item, view))
+    .map((item) => ({ item, bits: bitsOf(item, comparison, view) }));
+  const kind = kindToList(view, inScope, comparison);
+  const entries = ofKind(inScope, kind);
+
+  const named = view.item ? entries.find((entry) => isItemOf(view, entry)) : undefined;
+  const namedPosition = entries.indexOf(named);
+  if (namedPosition >= ITEMS_AT_A_TIME) {
+    // It would not be among the first that are drawn.
+    entries.splice(namedPosition, 1);
+    entries.unshift(named);
+  }
+  listed = { comparison, entries, patterns, kind, named };
+
+  drawControls(view, inScope);
+  drawMatchesElsewhere(view, patterns.length ? matches.length - entries.length : 0);
   byId("list").replaceChildren();
   drawMore();
 }
 
-function drawMore() {
-  const { found, patterns, named } = shown;
-  const list = byId("list");
-  for (const each of found.slice(list.children.length, list.children.length + PAGE)) {
-    const made = card(...each, patterns, named ? each === named : list.children.length < OPENED);
-    // The address names the item that was opened last.
-    made.firstChild.addEventListener("click", () => {
-      history.replaceState(true, "", `#${encoded({ ...view(), kind: shown.kind, item: !made.open && each[0].title })}`);
-    });
-    list.append(made);
+function drawControls(view, inScope) {
+  for (const button of kindButtons()) {
+    button.setAttribute("aria-pressed", button.value === listed.kind);
+    button.lastChild.textContent = ofKind(inScope, button.value).length;
   }
-  const none = byId("elsewhere").hidden ? "Nothing matches." : "";
-  byId("more").hidden = list.children.length === found.length;
-  byId("count").textContent = found.length ? `${list.children.length} of ${found.length} replies shown.` : none;
+  for (const [id, [first, second]] of Object.entries(MENUS)) {
+    byId(id).value = optionValue(id, view[first], view[second]);
+  }
+  // Setting it while the reader types would move the caret.
+  const query = view.q ?? "";
+  if (byId("search").value !== query) byId("search").value = query;
 }
 
-// Takes the reader and the keyboard to the item that the address names, or else to the list.
-function jump() {
-  const named = byId("list").children[shown.found.indexOf(shown.named)];
-  (named ?? byId("items")).scrollIntoView();
-  (named?.firstChild ?? byId("items").firstElementChild).focus({ preventScroll: true });
+// Offers the search's matches that the other filters hide.
+function drawMatchesElsewhere(view, count) {
+  byId("elsewhere").hidden = count === 0;
+  const link = byId("elsewhere").firstChild;
+  link.href = addressOf({ baseline: listed.comparison.baseline, kind: "all", q: view.q });
+  link.textContent = `${count} ${count === 1 ? "match is" : "matches are"} outside these filters: show all`;
 }
 
-function change(fields, how = "pushState") {
-  history[how](true, "", `#${encoded({ ...view(), kind: shown.kind, item: null, ...fields })}`);
-  draw();
+function drawMore() {
+  const { comparison, entries, patterns, named } = listed;
+  const list = byId("list");
+  const drawn = list.children.length;
+  for (const entry of entries.slice(drawn, drawn + ITEMS_AT_A_TIME)) {
+    const isOpen = named ? entry === named : list.children.length < OPEN_AT_FIRST;
+    const box = card(entry, comparison, patterns, isOpen);
+    // The address names the item that was opened last. The click comes before the card opens or closes.
+    box.firstChild.addEventListener("click", () => {
+      replaceAddress(addressWith({ item: box.open ? null : entry.item.title }));
+    });
+    list.append(box);
+  }
+
+  byId("more").hidden = list.children.length === entries.length;
+  if (entries.length) byId("count").textContent = `${list.children.length} of ${entries.length} replies shown.`;
+  else byId("count").textContent = byId("elsewhere").hidden ? "Nothing matches." : "";
+}
+
+// The controls.
+
+const kindButtons = () => [...byId("kinds").children];
+
+function optionValue(menuId, firstValue, secondValue) {
+  const [first, second] = MENUS[menuId];
+  return encodedFields({ [first]: firstValue, [second]: secondValue });
+}
+
+// Which metrics have findings depends on the baseline.
+function fillMenus(items) {
+  const metrics = new Set();
+  const groups = new Set();
+  for (const item of items) {
+    for (const finding of item.findings) metrics.add(pairKey(item.suite, finding.metric));
+    for (let at = 0; at < item.groups.length; at += 2) groups.add(pairKey(item.groups[at], item.groups[at + 1]));
+  }
+  fillMenu("metric", metrics, (suite, metric) => `${suite}::${metric}`);
+  fillMenu("category", groups, (column, value) => (column ? `${column}: ${value}` : value));
+}
+
+function fillMenu(id, pairKeys, labelOf) {
+  const options = [...pairKeys].map((key) => {
+    const [first, second] = key.split(",").map((position) => texts[position]);
+    return new Option(visible(labelOf(first, second)), optionValue(id, first, second));
+  });
+  options.sort((one, other) => (one.value < other.value ? -1 : 1));
+  const menu = byId(id);
+  const allOption = menu.firstElementChild;
+  menu.replaceChildren(allOption);
+  for (const option of options) menu.append(option);
+  menu.hidden = options.length < 2;
+}
+
+// The present address with some fields changed. It keeps the kind that is listed, even one chosen by default.
+function addressWith(fields) {
+  return addressOf({ ...currentView(), kind: listed.kind, item: null, ...fields });
+}
+
+function changeFilters(fields, setAddress = pushAddress) {
+  setAddress(addressWith(fields));
+  drawItems(currentView(), listed.comparison);
   byId("items").scrollIntoView();
 }
 
-function follow(link) {
-  if (link.hash !== location.hash) history.pushState(true, "", link.hash);
-  draw();
-  jump();
-}
+function setUpControls() {
+  for (const kind of [...kinds, "all"]) {
+    if (!data.paired && (kind === "lost" || kind === "won")) continue;
+    const button = element("button", "", kind.replace("-", " "), element("small", ""));
+    button.value = kind;
+    button.addEventListener("click", () => changeFilters({ kind }));
+    byId("kinds").append(button);
+  }
 
-function fillMenu(id, pairs, label) {
-  const fields = MENUS[id];
-  const names = [...pairs].map((pair) => pair.split(",").map((position) => texts[position]));
-  const options = names.map((pair) => new Option(visible(label(...pair)), encoded({ [fields[0]]: pair[0], [fields[1]]: pair[1] })));
-  for (const option of options.sort((a, b) => (a.value < b.value ? -1 : 1))) byId(id).append(option);
-  byId(id).hidden = options.length < 2;
-  byId(id).addEventListener("change", () => {
-    const chosen = new URLSearchParams(byId(id).value);
-    // Choosing among the metrics leaves a pool's.
-    const left = id === "metric" ? { pool: null } : {};
-    change({ ...left, ...Object.fromEntries(fields.map((field) => [field, chosen.get(field)])) });
+  for (const [id, [first, second]] of Object.entries(MENUS)) {
+    byId(id).addEventListener("change", () => {
+      const chosen = new URLSearchParams(byId(id).value);
+      const fields = { [first]: chosen.get(first), [second]: chosen.get(second) };
+      // A pool is a choice of metrics too, which this one replaces.
+      if (id === "metric") fields.pool = null;
+      changeFilters(fields);
+    });
+  }
+
+  // A search is one step for Back, however many keys it took.
+  byId("search").addEventListener("input", () => {
+    changeFilters({ q: byId("search").value }, currentView().q ? replaceAddress : pushAddress);
   });
-}
 
-const metrics = new Set();
-const groups = new Set();
-for (const item of items) {
-  for (const [metric] of item.findings) metrics.add(`${item.suite},${metric}`);
-  for (let at = 0; at < item.groups.length; at += 2) groups.add(`${item.groups[at]},${item.groups[at + 1]}`);
-}
-fillMenu("metric", metrics, (suite, metric) => `${suite}::${metric}`);
-fillMenu("category", groups, (column, value) => (column ? `${column}: ${value}` : value));
-for (const name of [...kinds, "all"].filter((each) => paired || !["lost", "won"].includes(each))) {
-  const button = element("button", "", name.replace("-", " "), element("small", ""));
-  button.value = name;
-  button.addEventListener("click", () => change({ kind: name }));
-  byId("kinds").append(button);
-}
-// A search is one step for Back, however many keys it took.
-byId("search").addEventListener("input", () => change({ q: byId("search").value }, view().q ? "replaceState" : "pushState"));
-byId("more").addEventListener("click", () => {
-  const first = byId("list").children.length;
-  drawMore();
-  byId("list").children[first].firstChild.focus();
-});
-document.addEventListener("click", (event) => {
-  const row = getSelection().isCollapsed ? event.target.closest(".forest tr") : null;
-  const link = event.target.closest("a") ?? row?.querySelector("a");
-  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  event.preventDefault();
-  follow(link);
-});
-// Browsers count what lies under the sticky filters as in sight.
-byId("list").addEventListener("focusin", ({ target }) => {
-  const covered = byId("filters").getBoundingClientRect().bottom - target.getBoundingClientRect().top;
-  if (covered > 0 && target.matches(":focus-visible")) scrollBy(0, -covered - 8);
-});
-// An address that was typed or pasted has no state. Back restores its own scroll position.
-addEventListener("popstate", ({ state }) => {
-  draw();
-  if (!state && location.hash) jump();
-});
-draw();
-if (location.hash) {
-  history.scrollRestoration = "manual";
-  jump();
-  addEventListener("load", () => setTimeout(() => { history.scrollRestoration = "auto"; }));
+  byId("more").addEventListener("click", () => {
+    const firstNew = byId("list").children.length;
+    drawMore();
+    byId("list").children[firstNew].firstChild.focus();
+  });
+
+  // Browsers count what lies under the sticky filters as in sight, and would not scroll to it.
+  byId("list").addEventListener("focusin", ({ target }) => {
+    const covered = byId("filters").getBoundingClientRect().bottom - target.getBoundingClientRect().top;
+    const margin = 8;
+    if (covered > 0 && target.matches(":focus-visible")) scrollBy(0, -covered - margin);
+  });
 }

@@ -1,4 +1,8 @@
-"""Fills a template. Every value goes in as text, and the page may load nothing."""
+"""Fills a page's template. Every value goes in as text, and the page may load nothing.
+
+The styles and scripts are written into the page. Its content security policy names them by their hashes, so
+a browser would refuse any other that found its way in.
+"""
 
 import base64
 import hashlib
@@ -12,11 +16,14 @@ from markupsafe import Markup
 from pytest_modeleval.reports.escape import plain
 
 FOLDER = Path(__file__).parent
+SCRIPTS = ("texts.js", "item_data.js", "address.js", "cards.js", "items.js", "navigation.js")
+"""They are joined into one script, in this order, and so share one scope."""
 
 
 def fill(template: Path, **values: Any) -> str:
-    """The template may extend or import those in this folder."""
-    return _environment().from_string((FOLDER / template).read_text(encoding="utf-8")).render(values)
+    """A relative `template` is in this folder. Any template may extend or import those in this folder."""
+    source = (FOLDER / template).read_text(encoding="utf-8")
+    return _environment().from_string(source).render(values)
 
 
 @cache
@@ -25,29 +32,33 @@ def _environment() -> Environment:
         loader=FileSystemLoader(FOLDER),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=_shown,
+        finalize=_as_shown,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    style, script = _joined("page.css"), _joined("texts.js", "cards.js", "items.js")
+    style, script = _joined_files("page.css"), _joined_files(*SCRIPTS)
     policy = (
-        f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; "
+        f"default-src 'none'; style-src '{_policy_hash(style)}'; script-src '{_policy_hash(script)}'; "
         "base-uri 'none'; form-action 'none'"
     )
     environment.globals.update(style=style, script=script, policy=Markup(policy))
     return environment
 
 
-def _joined(*names: str) -> Markup:
+def _joined_files(*names: str) -> Markup:
     return Markup("\n".join((FOLDER / name).read_text(encoding="utf-8") for name in names))
 
 
-def _shown(value: object) -> object:
+def _as_shown(value: object) -> object:
+    """Jinja passes every `{{ value }}` through this, before it escapes the result as HTML."""
     if isinstance(value, float):
+        # Figures arrive as text, so a float is a position in a plot.
         return f"{value:.2f}"
-    return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return plain(value)
+    return value
 
 
-def _hash(text: str) -> str:
+def _policy_hash(text: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,24 +1,29 @@
-"""`report.html`."""
+"""`report.html`: a header with the run's verdict and all its gates, then the results, then the items.
 
+What depends on the baseline is a `Panel`, and the page has one for each baseline. It shows one at a time.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
-from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates.report import Decision, Report
-from pytest_modeleval.reports.context import settings
-from pytest_modeleval.reports.html.address import linked_gates
+from pytest_modeleval.gates.report import Decision, Report, Verdict
+from pytest_modeleval.reports.baselines import name_among_several, split_shared
 from pytest_modeleval.reports.html.charts import charts
-from pytest_modeleval.reports.html.forest import forest, is_paired, slice_forest
-from pytest_modeleval.reports.html.moved import SHADES, moved_texts
+from pytest_modeleval.reports.html.forest import Group, forest, slice_forest
+from pytest_modeleval.reports.html.item_data import items_json
+from pytest_modeleval.reports.html.links import address, linked_gates
+from pytest_modeleval.reports.html.moved_texts import SHADES, MovedText, moved_texts
 from pytest_modeleval.reports.html.page import fill
-from pytest_modeleval.reports.html.rows import items_json
-from pytest_modeleval.reports.markdown import CHARACTERS, LISTED
-from pytest_modeleval.reports.notes import NOT_GATED, notes_by_kind, power, warnings
-from pytest_modeleval.reports.tables import COLUMNS, trial_lines
-from pytest_modeleval.reports.terminal import verdict_lines
+from pytest_modeleval.reports.html.plots import Chart
+from pytest_modeleval.reports.markdown import MOST_LISTED, quoted_errors
+from pytest_modeleval.reports.notes import NOT_GATED, detectable_drop, notes, unconfirmed_drops
+from pytest_modeleval.reports.settings import Setting, settings
+from pytest_modeleval.reports.tables import COLUMNS, Table, is_paired, trial_lines
+from pytest_modeleval.reports.verdict import failed_gates, passed_gates, verdict_lines
 
-HEADLINES = {
+HEADLINES: dict[Verdict, str] = {
     "pass": "Passed",
     "fail": "Failed",
     "incomplete": "Incomplete",
@@ -27,49 +32,91 @@ HEADLINES = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Panel:
+    """All that the page shows of one `Report`, apart from its gates and its items."""
+
+    baseline: str | None
+    """Its name, in a run with several."""
+    address: str
+    verdict: Verdict
+    is_leading: bool
+    whole_run: str | None
+    settings: list[Setting]
+    """Only those that the baselines do not all share."""
+    is_paired: bool
+    results: list[Group]
+    slices: list[Group]
+    notes: list[str]
+    trials: dict[str, list[str]]
+    """By metric."""
+    charts: list[Chart]
+    tables: list[tuple[str, Table]]
+    """Each with its title."""
+    moved_texts: list[MovedText]
+
+
 def render(decision: Decision) -> str:
-    report = decision.leading_report
-    run = report.comparison.run
-    gates = {gate: linked for one in decision.reports for gate, linked in linked_gates(one).items()}
-    notes = [text for kind, text in notes_by_kind(report) if not kind.startswith(NOT_GATED)]
+    reports, leading = decision.reports, decision.leading_report
+    shared_settings, settings_by_baseline = split_shared([settings(report.comparison) for report in reports])
+    panels = []
+    for report, its_settings in zip(reports, settings_by_baseline, strict=True):
+        panels.append(_panel(report, its_settings, is_leading=report is leading))
+    linked = linked_gates(decision)
     return fill(
         Path("report.html"),
-        manifest=run.manifest,
+        manifest=leading.comparison.run.manifest,
         verdict=decision.verdict,
-        headline=HEADLINES[decision.verdict],
-        gates=figures.count(len(decision.gates), "gate"),
-        ungated=[] if decision.gates else verdict_lines(decision),
-        warnings=warnings(report),
-        whole=_whole(report),
-        failed=[gates[gate] for gate in decision.gates if not gate.passed],
-        passed=[gates[gate] for gate in decision.gates if gate.passed],
-        unjudged=[gates[gate] for gate in decision.skipped],
-        errors=[excerpt(error, CHARACTERS) for error in decision.errors[:LISTED]],
-        settings=settings(report.comparison),
-        groups=forest(report),
-        slices=slice_forest(report),
-        paired=is_paired(report),
-        left=[column for column in COLUMNS if column.of_row],
-        right=[column for column in COLUMNS if not column.of_row and is_paired(report)],
-        notes=[*notes, *power(report)],
-        trials=[(row, trial_lines(row, LISTED)) for row in report.metrics if row.trials],
-        tables=[(f"{title} of {row.name}", t) for row in report.metrics for title, t in row.tables.items()],
-        moved=moved_texts(report.comparison),
+        headlines=HEADLINES,
+        gate_count=figures.count(len(decision.gates), "gate"),
+        why_ungated=[] if decision.gates else verdict_lines(decision),
+        warnings=unconfirmed_drops(*reports),
+        failed=[linked[gate] for gate in failed_gates(decision)],
+        passed=[linked[gate] for gate in passed_gates(decision)],
+        skipped=[linked[gate] for gate in decision.skipped],
+        errors=quoted_errors(decision),
+        settings=shared_settings,
+        panels=panels,
+        value_columns=[column for column in COLUMNS if not column.needs_baseline],
+        change_columns=[column for column in COLUMNS if column.needs_baseline],
         shades=", ".join(f"{least:g}" for least in SHADES),
-        charts=list(charts(run, report)),
-        items=items_json(report),
+        items=items_json(decision),
     )
 
 
-def _whole(report: Report) -> str | None:
+def _panel(report: Report, its_settings: list[Setting], is_leading: bool) -> Panel:
+    # The header lists the gates that were skipped.
+    note_texts = [note.text for note in notes(report) if not note.kind.startswith(NOT_GATED)]
+    tables = []
+    for row in report.metrics:
+        tables += [(f"{title} of {row.name}", table) for title, table in row.tables.items()]
+    return Panel(
+        baseline=name_among_several(report),
+        address=address(report),
+        verdict=report.verdict,
+        is_leading=is_leading,
+        whole_run=_whole_run_line(report),
+        settings=its_settings,
+        is_paired=is_paired(report),
+        results=forest(report),
+        slices=slice_forest(report),
+        notes=[*note_texts, *detectable_drop(report)],
+        trials={row.name: trial_lines(row, MOST_LISTED) for row in report.metrics if row.trials},
+        charts=list(charts(report)),
+        tables=tables,
+        moved_texts=moved_texts(report),
+    )
+
+
+def _whole_run_line(report: Report) -> str | None:
     pool = report.deciding_pool
     if pool is None:
         return None
     # A metric with a tolerance of its own is in another pool, or in none, and may have fared otherwise.
     is_everything = all(member.kind == pool.kind or member.kind.of_presence for member in report.members)
     name = "Whole run" if is_everything else f"Whole run ({pool.label})"
-    found, lost = pool.change, figures.count(pool.change.lost, "reply", "replies")
+    change = pool.change
     return (
-        f"{name}: {found.verdict}. {phrases.changed(found, True)} points, "
-        f"with {lost} lost and {found.won} won of {found.n}."
+        f"{name}: {change.verdict}. {phrases.changed(change, share=True)} points, "
+        f"with {figures.count(change.lost, 'reply', 'replies')} lost and {change.won} won of {change.n}."
     )

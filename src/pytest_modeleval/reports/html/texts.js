@@ -1,67 +1,105 @@
 "use strict";
-// Texts reach the page as text nodes only.
+// Showing texts from models and data files, which reach the page as text nodes only, and marking words in them.
+
+// Control characters other than a line break or a tab, halves of surrogate pairs, and characters that change
+// the direction of the text around them or break its lines.
 const UNSEEN = /(?![\n\t])[\p{Cc}\p{Cs}\p{Bidi_Control}\u2028\u2029\ufeff]/gu;
-// In scripts that have no spaces, each character is a word.
+// A run of characters with no space in it. In scripts that have no spaces, each character is a word.
 const WORD = /([\p{sc=Han}\p{sc=Hira}\p{sc=Kana}\p{sc=Thai}]|[^\s\p{sc=Han}\p{sc=Hira}\p{sc=Kana}\p{sc=Thai}]+)/u;
+// A phrase in double quotes, or else a word.
+const SEARCH_TERM = /"([^"]+)"|\S+/g;
+const SPECIAL_IN_A_PATTERN = /[\\^$.*+?()[\]{}|]/g;
+// Comparing two texts takes time and memory for every pair of their words.
 const MOST_WORD_PAIRS = 20e6;
 
+const byId = (id) => document.getElementById(id);
+
+// Splitting by a pattern that has one group puts the matches at the odd positions.
+const isMatchAt = (position) => position % 2 === 1;
+
+// The text, with what could not be seen spelt out as \uXXXX.
 function visible(text) {
   return text.replace(UNSEEN, (character) => "\\u" + character.charCodeAt(0).toString(16).padStart(4, "0"));
 }
 
+// A child is a text, a node, or a list of these. One that is false, null or empty is skipped.
 function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
+  const node = document.createElement(tag);
+  node.className = className;
   for (const child of children.flat()) {
-    if (child) made.append(typeof child === "string" ? visible(child) : child);
+    if (child) node.append(typeof child === "string" ? visible(child) : child);
   }
-  return made;
+  return node;
 }
 
-// A pattern for each word, or phrase in double quotes, that is searched for.
+// A pattern for each word or phrase that is searched for.
 function patternsOf(query) {
-  const terms = [...query.matchAll(/"([^"]+)"|\S+/g)].map(([word, phrase]) => phrase ?? word);
-  return terms.map((term) => new RegExp(term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "iu"));
+  return [...query.matchAll(SEARCH_TERM)].map(([word, phrase]) => {
+    const term = phrase ?? word;
+    return new RegExp(term.replace(SPECIAL_IN_A_PATTERN, "\\$&"), "iu");
+  });
 }
 
+// The text as children for an element, with each match of the patterns highlighted.
 function marked(text, patterns) {
   if (!patterns.length) return [text];
-  const any = new RegExp(`(${patterns.map((pattern) => pattern.source).join("|")})`, "iu");
-  return visible(text).split(any).map((piece, at) => (at % 2 ? element("mark", "", piece) : piece));
+  const anyPattern = new RegExp(`(${patterns.map((pattern) => pattern.source).join("|")})`, "iu");
+  const pieces = visible(text).split(anyPattern);
+  return pieces.map((piece, position) => (isMatchAt(position) ? element("mark", "", piece) : piece));
 }
 
-// For each of two lists, the positions of the words in their longest common subsequence.
+// For each of two lists of words, the positions of those in their longest common subsequence.
 function sharedWords(one, other) {
-  const shared = [new Set(), new Set()];
-  if (one.length * other.length > MOST_WORD_PAIRS) return null;
+  // longest[i][j] is the length of that subsequence for one.slice(i) and other.slice(j).
   const longest = Array.from({ length: one.length + 1 }, () => new Uint16Array(other.length + 1));
   for (let i = one.length - 1; i >= 0; i--) {
     for (let j = other.length - 1; j >= 0; j--) {
-      longest[i][j] = one[i] === other[j] ? longest[i + 1][j + 1] + 1 : Math.max(longest[i + 1][j], longest[i][j + 1]);
+      if (one[i] === other[j]) longest[i][j] = longest[i + 1][j + 1] + 1;
+      else longest[i][j] = Math.max(longest[i + 1][j], longest[i][j + 1]);
     }
   }
-  for (let i = 0, j = 0; i < one.length && j < other.length;) {
+
+  const inOne = new Set();
+  const inOther = new Set();
+  let i = 0;
+  let j = 0;
+  while (i < one.length && j < other.length) {
     if (one[i] === other[j]) {
-      shared[0].add(i++);
-      shared[1].add(j++);
-    } else if (longest[i + 1][j] >= longest[i][j + 1]) i++;
-    else j++;
+      inOne.add(i++);
+      inOther.add(j++);
+    } else if (longest[i + 1][j] >= longest[i][j + 1]) {
+      i++;
+    } else {
+      j++;
+    }
   }
-  return shared;
+  return [inOne, inOther];
 }
 
-// Each of two texts as stretches of [text, whether the other lacks it]. Null if they are too long to compare.
-function differences(...pair) {
-  const pieces = pair.map((text) => text.split(WORD));
-  const shared = sharedWords(...pieces.map((each) => each.filter((_, at) => at % 2)));
-  return shared && pieces.map((each, side) => {
-    const differs = (at) => at > 0 && at < each.length && !shared[side].has((at - 1) / 2);
-    const stretches = [];
-    each.forEach((piece, at) => {
-      const lacked = at % 2 ? differs(at) : differs(at - 1) && differs(at + 1);
-      if (stretches.at(-1)?.[1] === lacked) stretches.at(-1)[0] += piece;
-      else stretches.push([piece, lacked]);
-    });
-    return stretches;
+// Joins a text's pieces, which are spaces and words in turn, into stretches of { text, differs }.
+// `shared` has the positions, among the words, of those that the other text has too.
+function stretchesOf(pieces, shared) {
+  const wordDiffers = (position) => position > 0 && position < pieces.length && !shared.has((position - 1) / 2);
+  const stretches = [];
+  pieces.forEach((text, position) => {
+    // A space is marked only between two words that are.
+    const differs = isMatchAt(position)
+      ? wordDiffers(position)
+      : wordDiffers(position - 1) && wordDiffers(position + 1);
+    const last = stretches.at(-1);
+    if (last?.differs === differs) last.text += text;
+    else stretches.push({ text, differs });
   });
+  return stretches;
+}
+
+// The stretches of each of two texts. Null if they are too long to compare.
+function differences(oneText, otherText) {
+  const onePieces = oneText.split(WORD);
+  const otherPieces = otherText.split(WORD);
+  const oneWords = onePieces.filter((_, position) => isMatchAt(position));
+  const otherWords = otherPieces.filter((_, position) => isMatchAt(position));
+  if (oneWords.length * otherWords.length > MOST_WORD_PAIRS) return null;
+  const [inOne, inOther] = sharedWords(oneWords, otherWords);
+  return [stretchesOf(onePieces, inOne), stretchesOf(otherPieces, inOther)];
 }

@@ -1,0 +1,35 @@
+// The page's address holds the whole view, so that it can be reloaded, shared and undone with Back.
+// Controls and links only change the address, and the page is then drawn from it. Every field is optional:
+//
+//   baseline          which of several; by default the leading one
+//   kind              one of `kinds`, or "all"
+//   suite, metric     only this metric's findings count
+//   slice, category   only the items in this category or, with `slice`, with this value of that column
+//   pool              "lost" and "won" are as the whole run's pool of this number counts them
+//   q                 the search
+//   item              the item that is open: "suite::id", perhaps followed by " trial N"
+
+function currentView() {
+  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+}
+
+// Fields that are null or empty are left out.
+function encodedFields(view) {
+  return String(new URLSearchParams(Object.entries(view).filter(([, value]) => value)));
+}
+
+const addressOf = (view) => `#${encodedFields(view)}`;
+
+// Whether a field of the view names this text. An address cannot hold half a surrogate pair.
+function isNamedBy(text, field = "") {
+  return text.toWellFormed() === field;
+}
+
+// The state tells an entry that the page made from an address that was typed or pasted, which has none.
+const pushAddress = (address) => history.pushState(true, "", address);
+const replaceAddress = (address) => history.replaceState(true, "", address);
+
+function comparisonOf(view) {
+  const named = data.comparisons.findIndex(({ baseline }) => baseline && isNamedBy(baseline, view.baseline));
+  return comparisonAt(named >= 0 ? named : data.leading);
+}
