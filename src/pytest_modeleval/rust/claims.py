@@ -193,7 +193,7 @@ def _check(kind: str, compiler: Compiler, program: Program, row_tests: str) -> l
 
 def _check_no_unsafe(program: Program) -> Result:
     for keyword in syntax.find(program.tree, "unsafe"):
-        if reply_line := program.reply_line(syntax.line(keyword)):
+        if reply_line := program.reply_line_of(keyword):
             return Result(False, f"line {reply_line}: unsafe")
     return Result(True, "it has no unsafe code")
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tree_sitter import Node
+
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.rust import syntax
 from pytest_modeleval.rust.program import Program
@@ -34,13 +36,17 @@ SILENCED_LINTS = re.compile(
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One error from the compiler."""
+    """One error or warning from the compiler."""
 
+    level: str
+    """`error` or `warning`."""
     code: str
-    """Such as `E0599`. May be empty."""
+    """Such as `E0599`, or a lint's name. May be empty."""
     message: str
     line: int | None
     """Its line in the source that was compiled."""
+    offset: int | None
+    """The byte of that source at which it starts."""
     highlighted: str
     """The text that it points at."""
     notes: str
@@ -56,6 +62,7 @@ class Result:
     passed: bool
     why: str
     diagnostics: tuple[Diagnostic, ...] = ()
+    """The errors of a build that failed, or the lints' warnings of one that did not."""
     unfinished: bool = False
     """The compiler hit one of the sandbox's limits, so it may not have reported every error."""
 
@@ -122,28 +129,48 @@ class Compiler:
         return self.compile(program, "rustc", "-A", "warnings", "--crate-type", _crate_type(program))
 
     def lint(self, program: Program, *linter: str) -> Result:
-        """Check the code and its tests with warnings denied. `linter` is rustc or clippy, with any flags."""
+        """Check the code and its tests for warnings. `linter` is rustc or clippy, with any flags.
+
+        A warning that points into the prefix is the suite's, and does not count.
+        """
         for attribute in syntax.find(program.tree, "attribute"):
-            if silenced := SILENCED_LINTS.search(syntax.text(attribute)):
-                line = program.reply_line(syntax.line(attribute))
+            silenced = SILENCED_LINTS.search(syntax.text(attribute))
+            # An attribute that the prefix begins and the reply ends is the reply's.
+            if silenced and not program.in_prefix(attribute.end_byte - 1):
+                line = program.reply_line_of(attribute) or program.reply_line(attribute.end_point[0] + 1)
                 return Result(False, f"line {line}: switches off {silenced['group']}")
 
         command = [*linter, "--emit=metadata", "-D", "warnings"]
         # Unused code is the reply's fault only if the reply wrote a whole program, `main` included.
-        if not syntax.has_main(program.tree) or None in program.reply_lines:
+        if not syntax.has_main(program.tree) or program.prefix_ranges or None in program.reply_lines:
             command += ["-A", "dead_code"]
-        result = self.compile(program, *command, "--crate-type", _crate_type(program))
+        result = self._run_linter(program, *command, "--crate-type", _crate_type(program))
         if result.passed and syntax.has_tests(program.tree):
-            return self.compile(program, *command, "--test")
+            return self._run_linter(program, *command, "--test")
         return result
+
+    def _run_linter(self, program: Program, *command: str) -> Result:
+        if not program.prefix_ranges:
+            return self.compile(program, *command)
+        # As an error, a lint in the prefix would fail the build, and could stop it before the reply's lints.
+        # So all lints stay warnings, and the reply's are picked out.
+        result = self.compile(program, *command, "--cap-lints", "warn")
+        if not result.passed:
+            return result
+        of_reply = [warning for warning in result.diagnostics if not program.in_prefix(warning.offset)]
+        if of_reply:
+            return Result(False, _explain(of_reply, program), tuple(of_reply))
+        return Result(True, result.why)
 
     def compile(self, program: Program, *command: str) -> Result:
         """Give the program to `command`, which is rustc or clippy with any flags."""
-        if _has_crate_level_cfg(program):
+        if cfg := _crate_level_cfg(program):
+            if program.in_prefix(cfg.end_byte - 1):
+                raise Misuse("the prefix has #![cfg], so a build proves nothing. Take that out of it.")
             return Result(False, "the code can switch itself off with #![cfg], so a build proves nothing")
         finished = self.run([*command, *RUSTC_ARGUMENTS, "--crate-name", "reply", *self.flags], program.code)
         if finished.status == 0 and not finished.limit:
-            return Result(True, "it builds")
+            return Result(True, "it builds", tuple(_lint_warnings(finished.err)))
         return failed_build(finished, program)
 
 
@@ -159,9 +186,11 @@ def _crate_type(program: Program) -> str:
     return "bin" if syntax.has_main(program.tree) else "lib"
 
 
-def _has_crate_level_cfg(program: Program) -> bool:
-    attributes = [node for node in program.tree.children if node.type == "inner_attribute_item"]
-    return any(re.search(r"\bcfg\s*\(", syntax.text(attribute)) for attribute in attributes)
+def _crate_level_cfg(program: Program) -> Node | None:
+    for node in program.tree.children:
+        if node.type == "inner_attribute_item" and re.search(r"\bcfg\s*\(", syntax.text(node)):
+            return node
+    return None
 
 
 def failed_build(finished: Finished, program: Program) -> Result:
@@ -169,10 +198,14 @@ def failed_build(finished: Finished, program: Program) -> Result:
     if finished.limit:
         return Result(False, f"the compiler {finished.limit}", unfinished=True)
     errors = tuple(_errors(finished.err))
-    lines = [_describe(error, program) for error in errors[:ERRORS_SHOWN]]
-    if len(errors) > ERRORS_SHOWN:
-        lines.append(f"and {len(errors) - ERRORS_SHOWN} more")
-    return Result(False, "\n".join(lines) or f"the compiler {finished.ending}", errors)
+    return Result(False, _explain(errors, program) or f"the compiler {finished.ending}", errors)
+
+
+def _explain(diagnostics: Sequence[Diagnostic], program: Program) -> str:
+    lines = [_describe(diagnostic, program) for diagnostic in diagnostics[:ERRORS_SHOWN]]
+    if len(diagnostics) > ERRORS_SHOWN:
+        lines.append(f"and {len(diagnostics) - ERRORS_SHOWN} more")
+    return "\n".join(lines)
 
 
 def _describe(error: Diagnostic, program: Program) -> str:
@@ -182,26 +215,41 @@ def _describe(error: Diagnostic, program: Program) -> str:
         place = f"line {reply_line}: "
     elif error.line and error.line > len(program.reply_lines):
         place = "in the tests: "
-    label = f"error[{error.code}]" if error.code else "error"
+    label = f"{error.level}[{error.code}]" if error.code else error.level
     return f"{place}{label}: {error.message[:MESSAGE_LENGTH]}"
 
 
 def _errors(stderr: str) -> Iterator[Diagnostic]:
-    """The errors among rustc's diagnostics, which it prints as one JSON object a line."""
+    for error in _diagnostics(stderr, "error"):
+        if not error.message.startswith("aborting due to"):
+            yield error
+
+
+def _lint_warnings(stderr: str) -> Iterator[Diagnostic]:
+    # Other warnings, such as "2 warnings emitted", have no lint's name.
+    for warning in _diagnostics(stderr, "warning"):
+        if warning.code:
+            yield warning
+
+
+def _diagnostics(stderr: str, level: str) -> Iterator[Diagnostic]:
+    """rustc's diagnostics of one level. It prints each as one JSON object on a line."""
     for line in stderr.split("\n"):
         try:
             diagnostic = json.loads(line)
         except ValueError:
             continue
-        if diagnostic["level"] != "error" or diagnostic["message"].startswith("aborting due to"):
+        if diagnostic["level"] != level:
             continue
         span = _span_in_source(diagnostic["spans"])
         labels = [any_span["label"] or "" for any_span in diagnostic["spans"]]
         hints = [child["message"] for child in diagnostic["children"]]
         yield Diagnostic(
+            level=level,
             code=diagnostic["code"]["code"] if diagnostic["code"] else "",
             message=diagnostic["message"],
             line=span["line_start"] if span else None,
+            offset=span["byte_start"] if span else None,
             highlighted=_highlighted(span) if span else "",
             notes="\n".join(labels + hints),
             rendered=diagnostic["rendered"],

@@ -36,8 +36,8 @@ def public_items(program: Program) -> list[PublicItem]:
     """
     items = []
     for declaration in syntax.declarations(program.tree, *syntax.NAMED_DECLARATIONS):
-        line = syntax.line(declaration.node)
-        if program.reply_line(line) and _is_public(declaration):
+        if program.reply_line_of(declaration.node) and _is_public(declaration):
+            line = syntax.line(declaration.node)
             items.append(PublicItem(declaration.name, line, _is_documented(declaration)))
     return items
 

@@ -18,7 +18,7 @@ Each line keeps its number in the reply, so that errors can point there.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -53,6 +53,8 @@ class Program:
     code: str
     reply_lines: tuple[int | None, ...]
     """For each line of the code, its number in the reply. None for a line of the prefix, or one we added."""
+    prefix_ranges: tuple[range, ...] = ()
+    """The bytes of the code that are the suite's prefix. It may end in the middle of a line."""
 
     @cached_property
     def tree(self) -> Node:
@@ -63,6 +65,16 @@ class Program:
         if not line or line > len(self.reply_lines):
             return None
         return self.reply_lines[line - 1]
+
+    def in_prefix(self, offset: int | None) -> bool:
+        """Whether the byte at this offset in the code is the suite's own."""
+        return offset is not None and any(offset in part for part in self.prefix_ranges)
+
+    def reply_line_of(self, node: Node) -> int | None:
+        """The line of the reply on which `node` starts. None if the reply did not write its start."""
+        if self.in_prefix(node.start_byte):
+            return None
+        return self.reply_line(syntax.line(node))
 
 
 def program_of(text: str, prefix: str = "") -> Program | None:
@@ -105,7 +117,11 @@ def _line_count(code: str) -> int:
 def _continue(prefix: str, source: Program) -> Program:
     """The prefix, with `source` starting on its last line."""
     prefix_lines = (None,) * prefix.count("\n")
-    return Program(prefix + source.code, prefix_lines + source.reply_lines)
+    return Program(prefix + source.code, prefix_lines + source.reply_lines, (_bytes_of(prefix),))
+
+
+def _bytes_of(prefix: str) -> range:
+    return range(len(files.encode(prefix)))
 
 
 def _with_prefix(prefix: str, sources: list[Program]) -> list[Program]:
@@ -116,7 +132,7 @@ def _with_prefix(prefix: str, sources: list[Program]) -> list[Program]:
     # The reply has written the function out again. Closing the prefix's lets the reply's replace it.
     if prefix.rstrip().endswith("{"):
         prefix += "}"
-    return [Program(prefix, (None,) * _line_count(prefix)), *sources]
+    return [Program(prefix, (None,) * _line_count(prefix), (_bytes_of(prefix),)), *sources]
 
 
 _Kind = Literal["declaration", "import", "statement", "comment"]
@@ -130,6 +146,8 @@ class _Piece:
     reply_lines: tuple[int | None, ...]
     kind: _Kind = "declaration"
     definitions: frozenset[str] = frozenset()
+    prefix_bytes: int = 0
+    """How many of its first bytes are the prefix's."""
 
 
 def assemble(sources: Sequence[Program]) -> Program | None:
@@ -141,9 +159,14 @@ def assemble(sources: Sequence[Program]) -> Program | None:
     pieces = _with_statements_in_function(pieces)
 
     reply_lines: list[int | None] = []
+    prefix_ranges = []
+    offset = 0
     for piece in pieces:
         reply_lines += piece.reply_lines
-    return Program("\n".join(piece.code for piece in pieces), tuple(reply_lines))
+        if piece.prefix_bytes:
+            prefix_ranges.append(range(offset, offset + piece.prefix_bytes))
+        offset += len(files.encode(piece.code + "\n"))
+    return Program("\n".join(piece.code for piece in pieces), tuple(reply_lines), tuple(prefix_ranges))
 
 
 def _without_replaced(blocks: list[list[_Piece]]) -> list[list[_Piece]]:
@@ -190,11 +213,13 @@ def _with_statements_in_function(pieces: list[_Piece]) -> list[_Piece]:
 
 def _pieces(source: Program) -> Iterator[_Piece]:
     """Cut a block into its top-level pieces. A block that does not parse stays in one piece."""
+    # In a single block, the prefix can only be at the start.
+    prefix_end = source.prefix_ranges[0].stop if source.prefix_ranges else 0
     if source.tree.has_error:
         # A snippet may end in an expression, which parses once it has a semicolon.
-        ended = Program(source.code.rstrip() + ";", source.reply_lines)
+        ended = replace(source, code=source.code.rstrip() + ";")
         if ended.tree.has_error or not _is_statement(ended.tree.children[-1]):
-            yield _Piece(source.code, source.reply_lines)
+            yield _Piece(source.code, source.reply_lines, prefix_bytes=prefix_end)
             return
         source = ended
 
@@ -202,8 +227,11 @@ def _pieces(source: Program) -> Iterator[_Piece]:
     has_main = syntax.has_main(source.tree)
     start_byte = start_line = 0
 
-    def reply_lines_of(piece_code: str) -> tuple[int | None, ...]:
-        return source.reply_lines[start_line : start_line + _line_count(piece_code)]
+    def next_piece(piece_code: str, kind: _Kind, definitions: frozenset[str]) -> _Piece:
+        reply_lines = source.reply_lines[start_line : start_line + _line_count(piece_code)]
+        prefix_left = max(prefix_end - start_byte, 0)
+        prefix_bytes = min(prefix_left, len(files.encode(piece_code)))
+        return _Piece(piece_code, reply_lines, kind, definitions, prefix_bytes)
 
     for node in source.tree.children:
         # A preamble goes with the next piece, and the last piece has already taken its own semicolon.
@@ -213,14 +241,13 @@ def _pieces(source: Program) -> Iterator[_Piece]:
         rest_of_line = REST_OF_LINE.match(code, node.end_byte)
         end_byte = rest_of_line.end() if rest_of_line else node.end_byte
         chunk = code[start_byte:end_byte].decode()
-        piece_code = chunk.removesuffix("\n")
-        yield _Piece(piece_code, reply_lines_of(piece_code), _kind(node, has_main), _definitions(node))
+        yield next_piece(chunk.removesuffix("\n"), _kind(node, has_main), _definitions(node))
         start_byte = end_byte
         start_line += chunk.count("\n")
 
     tail = code[start_byte:].decode()
     if tail.strip():
-        yield _Piece(tail, reply_lines_of(tail), "comment")
+        yield next_piece(tail, "comment", frozenset())
 
 
 def _kind(node: Node, block_has_main: bool) -> _Kind:

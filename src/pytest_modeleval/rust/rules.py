@@ -32,14 +32,21 @@ class _Finding(NamedTuple):
     line: int
     """In the program."""
     description: str
+    offset: int | None = None
+    """Its first byte in the program, where that is known."""
+
+
+def _at(node: Node, description: str) -> _Finding:
+    return _Finding(line(node), description, node.start_byte)
 
 
 def violations(program: Program, rules: Iterable[Rule]) -> list[Violation]:
-    """Where the reply breaks the rules, in the order of its lines. The prefix's lines do not count."""
+    """Where the reply breaks the rules, in the order of its lines. The prefix does not count."""
     distinct = set()
     for rule in rules:
         for finding in RULES[rule](program):
-            if reply_line := program.reply_line(finding.line):
+            reply_line = program.reply_line(finding.line)
+            if reply_line and not program.in_prefix(finding.offset):
                 distinct.add(Violation(reply_line, rule, finding.description))
     return sorted(distinct)
 
@@ -58,12 +65,14 @@ def syntax_errors(program: Program) -> list[Violation]:
 def _no_unwrap(program: Program) -> Iterator[_Finding]:
     """No call of `unwrap` or `expect`, in the code or in the examples of its doc comments."""
     defined = {field(function, "name") for function in find(program.tree, "function_item")}
-    yield from _unwrap_calls(program.tree, defined, first_line=1)
+    yield from _unwrap_calls(program.tree, defined)
     for example in documentation.examples(program):
-        yield from _unwrap_calls(syntax.parse(example.code), defined, example.line)
+        # An example is parsed by itself, so its lines and offsets are not the program's.
+        for call in _unwrap_calls(syntax.parse(example.code), defined):
+            yield _Finding(example.line + call.line - 1, call.description)
 
 
-def _unwrap_calls(tree: Node, defined_functions: set[str], first_line: int) -> Iterator[_Finding]:
+def _unwrap_calls(tree: Node, defined_functions: set[str]) -> Iterator[_Finding]:
     # Tokens show the calls inside a macro's arguments too.
     tokens = syntax.tokens(tree)
     # The padding gives every token two neighbours before it and one after.
@@ -76,7 +85,7 @@ def _unwrap_calls(tree: Node, defined_functions: set[str], first_line: int) -> I
         # A parser, for one, may have an `expect` of its own.
         is_own_method = receiver in ("self", "Self") and name in defined_functions
         if is_call and not is_own_method:
-            yield _Finding(first_line + line(token) - 1, f"calls {name}()")
+            yield _at(token, f"calls {name}()")
 
 
 # error_enum
@@ -118,10 +127,10 @@ def _error_enum(program: Program) -> Iterator[_Finding]:
         if name in own_types:
             own_errors.add(name)
         elif CATCH_ALL_ERROR.match(error):
-            yield _Finding(line(node), f"the error type is {error}")
+            yield _at(node, f"the error type is {error}")
         elif node in chosen_return_types and error not in type_parameters and not EXEMPT_ERROR.match(error):
             description = f"the error type is {error}, not an enum of the code's own"
-            library_errors.append(_Finding(line(node), description))
+            library_errors.append(_at(node, description))
 
     if not own_errors:
         yield from library_errors
@@ -177,9 +186,9 @@ def _error_types(tree: Node) -> Iterator[tuple[Node, str]]:
 def _check_own_error(name: str, definition: Node, traits: set[str]) -> Iterator[_Finding]:
     missing = [trait for trait in ("Display", "Error") if trait not in traits]
     if definition.type != "enum_item":
-        yield _Finding(line(definition), f"{name} is a struct, not an enum")
+        yield _at(definition, f"{name} is a struct, not an enum")
     elif missing:
-        yield _Finding(line(definition), f"{name} has no hand-written impl of {' or '.join(missing)}")
+        yield _at(definition, f"{name} has no hand-written impl of {' or '.join(missing)}")
 
 
 def _string_errors(tree: Node) -> Iterator[_Finding]:
@@ -187,7 +196,7 @@ def _string_errors(tree: Node) -> Iterator[_Finding]:
     for call in find(tree, "call_expression"):
         is_err = call.children[0].type == "identifier" and field(call, "function") == "Err"
         if is_err and STRING_ARGUMENT.match(field(call, "arguments")):
-            yield _Finding(line(call), "the error is a string")
+            yield _at(call, "the error is a string")
 
 
 # pub_docs and no_body_comments
@@ -207,7 +216,7 @@ def _no_body_comments(program: Program) -> Iterator[_Finding]:
             if not _is_added_function(node, program):
                 function_end = max(function_end, node.end_byte)
         elif node.start_byte < function_end:
-            yield _Finding(line(node), "a comment inside a function")
+            yield _at(node, "a comment inside a function")
 
 
 def _is_added_function(function: Node, program: Program) -> bool:
@@ -228,12 +237,12 @@ def _no_index_loops(program: Program) -> Iterator[_Finding]:
     for loop in find(program.tree, "for_expression"):
         pattern = field(loop, "pattern")
         if pattern != "_" and _is_number_range(loop.child_by_field_name("value")):
-            yield _Finding(line(loop), f"for {pattern} in {field(loop, 'value')}")
+            yield _at(loop, f"for {pattern} in {field(loop, 'value')}")
     for loop in find(program.tree, "while_expression"):
         condition = field(loop, "condition")
         match = LENGTH_CONDITION.fullmatch(condition)
         if match and re.search(rf"\b{match['counter']}\s*\+= 1\b", field(loop, "body")):
-            yield _Finding(line(loop), f"while {condition}")
+            yield _at(loop, f"while {condition}")
 
 
 def _is_number_range(node: Node | None) -> bool:

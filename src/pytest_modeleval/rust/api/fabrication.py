@@ -282,7 +282,7 @@ class _Checker:
         else:
             result = self._compiler.build(program)
         for error in _all_errors(result):
-            if program.reply_line(error.line):
+            if program.reply_line(error.line) and not program.in_prefix(error.offset):
                 yield from self._names_in_error(error)
 
     def _names_in_error(self, error: Diagnostic) -> Iterator[Lookup]:
@@ -379,4 +379,4 @@ def _type_names(written: str) -> tuple[str, str]:
 def _all_errors(result: Result) -> tuple[Diagnostic, ...]:
     if result.unfinished:
         raise CompilerStopped(result.why)
-    return result.diagnostics
+    return () if result.passed else result.diagnostics
