@@ -15,7 +15,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pytest_modeleval.labels.agreement import Pair, describe, kappa_text, measure, word
+from pytest_modeleval.labels.agreement import Pair, describe, kappa_text, measure, yes_or_no
 from pytest_modeleval.models.backend import ModelOptions, open_model
 from pytest_modeleval.records import Item, Score
 from pytest_modeleval.scorers.judges.rubric import judge
@@ -72,9 +72,11 @@ def main():
 
     errors = Counter("cut off" if "cut off" in s.error else "unreadable" for _, s in scored if s.error)
     print(f"no verdict: {errors.total()} {dict(errors)}")
-    pairs = [Pair(row["id"], row["acceptable?"].lower(), word(s.value)) for row, s in scored if not s.error]
+    pairs = [
+        Pair(row["id"], row["acceptable?"].lower(), yes_or_no(s.value)) for row, s in scored if not s.error
+    ]
     if pairs:
-        print("\n".join(describe(pairs, "human", "judge")[0]))
+        print("\n".join(describe(pairs, "human", "judge").lines))
     theirs = [Pair(row["id"], row["acceptable?"].lower(), row["gpt_4"]) for row in rows if row["gpt_4"]]
     print(f"\nGPT-4's published verdicts on these answers: kappa {kappa_text(measure(theirs).kappa)}")
 

@@ -39,7 +39,7 @@ def label(run, folder, truth=None, *, count=100, stop_after=None, rater="first",
     writer = LabelWriter(folder, rater, human)
     cases, sample = draw(metric, count, 0)
     writer.append(sample)
-    for case, card in list(zip(cases, verdict_cards(metric, cases, [], writer), strict=True))[:stop_after]:
+    for case, card in list(zip(cases, verdict_cards(metric, cases, writer.rater), strict=True))[:stop_after]:
         writer.append(card.label("y" if (truth(case) if truth else case.verdict) else "n"))
 
 

@@ -3,8 +3,8 @@ from scipy.stats import binomtest
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.labels.preference import contests, describe
-from pytest_modeleval.labels.review.cards import choice_cards
-from pytest_modeleval.labels.store import LabelWriter, reply_hash
+from pytest_modeleval.labels.review.cards import choice_cards, recall_answers
+from pytest_modeleval.labels.schema import Rater, reply_hash
 from pytest_modeleval.records import Reply
 from pytest_modeleval.stats.intervals import wilson
 from tests.labels.judged_runs import replying
@@ -18,7 +18,7 @@ def usual(number):
 
 def choose(rater, rule=usual, count=None, human=True, runs=(NEW, OLD)):
     lines = []
-    for card in choice_cards(contests(*runs)[0], count, 0, [], LabelWriter(None, rater, human)):
+    for card in choice_cards(contests(*runs).differing, count, 0, Rater(rater, human)):
         sides = {text.split()[0]: key for key, text in card.view()["replies"]}
         number = int(card.view()["replies"][0][1].split()[1])
         lines.append(card.label(sides.get(rule(number), "t")))
@@ -43,13 +43,15 @@ def test_naming_the_runs_the_other_way_round_mirrors_the_result():
 
 
 def test_sides_are_shuffled():
-    cards = choice_cards(contests(NEW, OLD)[0], None, 0, [], LabelWriter(None, "first", True))
+    cards = choice_cards(contests(NEW, OLD).differing, None, 0, Rater("first", True))
     assert 20 <= sum(card.view()["replies"][0][1].startswith("new") for card in cards) <= 40
 
 
 def test_a_rater_finds_their_earlier_choices():
     lines = choose("first")
-    for card in choice_cards(contests(OLD, NEW)[0], None, 0, lines, LabelWriter(None, "first", True)):
+    cards = choice_cards(contests(OLD, NEW).differing, None, 0, Rater("first", True))
+    recall_answers(cards, lines)
+    for card in cards:
         label = card.label(card.answer)
         assert label.better == next(line.better for line in lines if line.id == label.id)
 
@@ -96,7 +98,8 @@ def using(tool, result="ok", saying="Done."):
 
 
 def for_the_refund(runs, lines=()):
-    (card,) = choice_cards(contests(*runs)[0], None, 0, lines, LabelWriter(None, "first", True))
+    (card,) = choice_cards(contests(*runs).differing, None, 0, Rater("first", True))
+    recall_answers([card], lines)
     return card, next(key for key, text in card.view()["replies"] if "refund" in text)
 
 

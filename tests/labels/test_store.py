@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.labels.store import LabelWriter, Verdict, item_hash, read_labels, reply_hash
+from pytest_modeleval.labels.schema import Verdict, item_hash, reply_hash
+from pytest_modeleval.labels.store import LabelWriter, read_labels
 from pytest_modeleval.records import Item, Reply
 
 A, B = "a" * 16, "b" * 16

@@ -1,4 +1,7 @@
-"""Where labels enter a run. Every run imports this file, so the rest is imported only when needed."""
+"""The two points at which labels enter a run.
+
+Every run imports this file, so the rest of the package is imported only for a run that labels can affect.
+"""
 
 from collections.abc import Iterable
 
@@ -10,15 +13,16 @@ from pytest_modeleval.scorers.declare import traits_named
 
 def check(plan: Plan) -> None:
     """Refuse a damaged file of labels now, not after the model has run."""
-    if _take_labels(suite.record for suite in plan.suites.values()):
-        from pytest_modeleval.labels.store import FOLDER, read_labels
+    if not _can_be_labelled(suite.record for suite in plan.suites.values()):
+        return
+    from pytest_modeleval.labels.store import FOLDER, read_labels
 
-        read_labels(FOLDER)
+    read_labels(FOLDER)
 
 
 def amend(compared: ComparedRun) -> ComparedRun:
-    """The run with today's labels brought to bear on it."""
-    if not _take_labels(compared.run.manifest.suites.values()):
+    """The run with the labels applied that are in the folder now."""
+    if not _can_be_labelled(compared.run.manifest.suites.values()):
         return compared
     from pytest_modeleval.labels.applying import with_labels
     from pytest_modeleval.labels.store import FOLDER
@@ -26,8 +30,10 @@ def amend(compared: ComparedRun) -> ComparedRun:
     return with_labels(compared, FOLDER)
 
 
-def _take_labels(suites: Iterable[SuiteRecord]) -> bool:
-    metrics = (metric for suite in suites for metric in suite.metrics.values())
-    return any(
-        metric.judged or metric.judge or traits_named(metric.scorer).display.marked for metric in metrics
-    )
+def _can_be_labelled(suites: Iterable[SuiteRecord]) -> bool:
+    """Whether any metric has a judge, or lets raters mark words."""
+    for suite in suites:
+        for metric in suite.metrics.values():
+            if metric.judged or metric.judge or traits_named(metric.scorer).display.marked:
+                return True
+    return False

@@ -1,4 +1,9 @@
-"""Which of two runs' replies raters prefer."""
+"""Which of two runs' replies raters prefer.
+
+Each item that the runs answered differently is a `Contest`, on which a rater casts a vote. A rater's votes
+give a win rate and a sign test. That is only one person's taste, so the raters are reported together only
+once two people agree as well as a judge must agree with people.
+"""
 
 import json
 from collections import Counter, defaultdict
@@ -9,9 +14,17 @@ from typing import Any, NamedTuple
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.figures import count, p_is, p_value
-from pytest_modeleval.labels import agreement
-from pytest_modeleval.labels.agreement import Pair, kappa_data, kappa_text, rate_data, rate_text
-from pytest_modeleval.labels.store import Line, Preference, item_hash, reply_hash, short_hash
+from pytest_modeleval.labels.agreement import (
+    Description,
+    Pair,
+    count_by_unit,
+    kappa_data,
+    kappa_text,
+    measure,
+    rate_data,
+    rate_text,
+)
+from pytest_modeleval.labels.schema import Line, Preference, Rater, item_hash, reply_hash, short_hash
 from pytest_modeleval.records import Item, Reply, from_cell
 from pytest_modeleval.reports.exchange import Part, said
 from pytest_modeleval.reports.tables import aligned
@@ -21,30 +34,95 @@ from pytest_modeleval.stats.intervals import clustered_wilson
 from pytest_modeleval.stats.paired import sign_flip
 
 _SEEN_BY_RATERS = ("", "assistant", "user", "tool", "modeleval")
-"""The parts of an exchange. The others hold reasoning, or details that could give the model away."""
+"""The labels of an exchange's parts. The others hold reasoning, or details that could give the model away."""
+
+
+# The replies to choose between.
 
 
 class Contest(NamedTuple):
-    """Two runs' replies to one item."""
+    """Two runs' replies to one item. The first run's comes first in each pair."""
 
     item: Item
     replies: tuple[Reply, Reply]
     hashes: tuple[str, str]
+    """What a new label calls the replies."""
 
     @property
-    def names(self) -> set[tuple[str, str]]:
-        """The hashes by which a label may name the replies. A stored one may leave out their transcripts."""
-        bare = reply_hash(self.replies[0]), reply_hash(self.replies[1])
-        return {self.hashes} if bare[0] == bare[1] else {self.hashes, bare}
+    def known_hashes(self) -> set[tuple[str, str]]:
+        """What a stored label may call the replies.
+
+        Its hashes may leave out their transcripts. It still counts if they tell the two replies apart.
+        """
+        first, second = (reply_hash(reply) for reply in self.replies)
+        if first == second:
+            return {self.hashes}
+        return {self.hashes, (first, second)}
 
 
-class Rater(NamedTuple):
-    name: str
-    human: bool
+class Contests(NamedTuple):
+    differing: list[Contest]
+    identical: int
+    """How many items got the same reply in both runs."""
 
+
+def contests(first_run: Run, second_run: Run) -> Contests:
+    """Compare the first trial of each item that both runs answered."""
+    differing = []
+    identical = 0
+    for key, first in first_run.results.replies.items():
+        second = second_run.results.replies.get(key)
+        if key.trial > 0 or second is None or first.error is not None or second.error is not None:
+            continue
+        item = first_run.items[key.suite][key.id]
+        if item_hash(item) != item_hash(second_run.items[key.suite][key.id]):
+            continue
+        hashes = _hash_with_transcript(first), _hash_with_transcript(second)
+        if hashes[0] == hashes[1] or _read_alike(item, first, second):
+            identical += 1
+        else:
+            differing.append(Contest(item, (first, second), hashes))
+    if not differing and not identical:
+        raise Misuse("The two runs have answered no prompt in common. Name two runs of the same suite.")
+    return Contests(differing, identical)
+
+
+def exchange(item: Item, reply: Reply) -> list[Part]:
+    """What a rater sees of a reply: each turn, with its tool calls and their results."""
+    parts = []
+    for speaker, text in said(item, reply):
+        if speaker in _SEEN_BY_RATERS and text.strip():
+            parts.append((speaker or "assistant", text))
+    for call in reply.tool_calls or ():
+        # A call's id is left out. It is the server's own, and says nothing of the reply.
+        function = call.get("function", call)
+        arguments = json.dumps(from_cell(function.get("arguments")), ensure_ascii=False, sort_keys=True)
+        parts.append(("assistant", f"{function.get('name')}({arguments})"))
+    return parts
+
+
+def _read_alike(item: Item, first: Reply, second: Reply) -> bool:
+    """A tool may answer the same call differently each time, which is no difference between the models."""
+
+    def without_tool_results(reply: Reply) -> list[Part]:
+        return [(speaker, text.strip()) for speaker, text in exchange(item, reply) if speaker != "tool"]
+
+    return without_tool_results(first) == without_tool_results(second)
+
+
+def _hash_with_transcript(reply: Reply) -> str:
+    if reply.transcript:
+        return short_hash(reply_hash(reply), reply.transcript)
+    return reply_hash(reply)
+
+
+# Counting the votes.
+
+WIN, TIE, LOSS = 1, 0, -1
+"""A vote, as the first run sees it."""
 
 Votes = dict[int, int]
-"""By a contest's position: 1 for the first run's reply, -1 for the second's, 0 for a tie."""
+"""A vote for each contest that has one, by the contest's position in its list."""
 
 
 @dataclass(frozen=True)
@@ -53,137 +131,156 @@ class Tally:
     losses: int
     ties: int
     rate: Figure | None
+    """The share of wins, ties left out. None if there are only ties."""
     p: float
+    """Two-sided, against the two runs being preferred equally."""
 
 
-def contests(a: Run, b: Run) -> tuple[list[Contest], int]:
-    """The first trial of each prompt that the runs answered differently, and how many got the same reply."""
-    found, alike = [], 0
-    for key, reply in a.results.replies.items():
-        other = b.results.replies.get(key)
-        if key.trial or other is None or reply.error is not None or other.error is not None:
-            continue
-        item = a.items[key.suite][key.id]
-        if item_hash(item) != item_hash(b.items[key.suite][key.id]):
-            continue
-        hashes = _hash(reply), _hash(other)
-        if hashes[0] == hashes[1] or _own_part(item, reply) == _own_part(item, other):
-            alike += 1
-        else:
-            found.append(Contest(item, (reply, other), hashes))
-    if not found and not alike:
-        raise Misuse("The two runs have answered no prompt in common. Name two runs of the same suite.")
-    return found, alike
+class RaterAgreement(NamedTuple):
+    """How well two people agree, on the contests on which both voted."""
+
+    raters: tuple[str, str]
+    n: int
+    kappa: Figure | None
 
 
-def exchange(item: Item, reply: Reply) -> list[Part]:
-    """What a rater sees of a reply: each turn, with its tool calls and their results."""
-    parts = [(label or "assistant", text) for label, text in said(item, reply) if label in _SEEN_BY_RATERS]
-    # A call's id is the server's own, and says nothing of the reply.
-    calls = (call.get("function", call) for call in reply.tool_calls or ())
-    for call in calls:
-        arguments = json.dumps(from_cell(call.get("arguments")), ensure_ascii=False, sort_keys=True)
-        parts.append(("assistant", f"{call.get('name')}({arguments})"))
-    return [(label, text) for label, text in parts if text.strip()]
-
-
-def _own_part(item: Item, reply: Reply) -> list[Part]:
-    return [(label, text.strip()) for label, text in exchange(item, reply) if label != "tool"]
-
-
-def _hash(reply: Reply) -> str:
-    return short_hash(reply_hash(reply), reply.transcript) if reply.transcript else reply_hash(reply)
-
-
-def votes(found: Sequence[Contest], lines: Iterable[Line]) -> dict[Rater, Votes]:
+def _votes_by_rater(differing: Sequence[Contest], lines: Iterable[Line]) -> dict[Rater, Votes]:
     """Each rater's latest choices, in whichever order the runs were named then."""
-    places = {
-        (c.item.suite, c.item.id, item_hash(c.item), frozenset(hashes)): (at, hashes)
-        for at, c in enumerate(found)
-        for hashes in c.names
-    }
-    cast: dict[Rater, Votes] = defaultdict(dict)
+    # A label is looked up by the set of its two hashes, which gives them back in today's order.
+    by_subject = {}
+    for position, contest in enumerate(differing):
+        item = contest.item
+        for hashes in contest.known_hashes:
+            by_subject[item.suite, item.id, item_hash(item), frozenset(hashes)] = position, hashes
+
+    votes: dict[Rater, Votes] = defaultdict(dict)
     for line in lines:
-        if isinstance(line, Preference) and (
-            place := places.get((line.suite, line.id, line.item, frozenset(line.replies)))
-        ):
-            at, (first, second) = place
-            cast[Rater(line.rater, line.human)][at] = {first: 1, second: -1}.get(line.better or "", 0)
-    return dict(sorted(cast.items()))
+        if not isinstance(line, Preference):
+            continue
+        subject = (line.suite, line.id, line.item, frozenset(line.replies))
+        if subject in by_subject:
+            position, hashes = by_subject[subject]
+            votes[line.given_by][position] = _vote(line, *hashes)
+    return dict(sorted(votes.items()))
 
 
-def tally(found: Sequence[Contest], cast: Votes) -> Tally:
-    """Count one set of votes, and test it. Items of one cluster are one unit in the test."""
-    hits, sizes = agreement.by_cluster((found[at].item, vote > 0) for at, vote in cast.items() if vote)
-    counts = Counter(cast.values())
-    wins, losses = counts[1], counts[-1]
-    decided = wins + losses
-    rate = Figure(wins / decided, clustered_wilson(hits, sizes), decided) if decided else None
-    return Tally(wins, losses, counts[0], rate, sign_flip(2 * hits - sizes).two_sided)
+def _vote(label: Preference, first_hash: str, second_hash: str) -> int:
+    if label.better == first_hash:
+        return WIN
+    if label.better == second_hash:
+        return LOSS
+    return TIE
 
 
-def describe(a: Run, b: Run, names: Sequence[str], lines: Iterable[Line]) -> tuple[list[str], dict[str, Any]]:
-    """The preference for `a` over `b`, as lines of text and as JSON."""
-    found, alike = contests(a, b)
-    cast = votes(found, lines)
-    people = {rater.name: own for rater, own in cast.items() if rater.human}
-    kappas = {pair: _kappa(*(people[name] for name in pair)) for pair in combinations(people, 2)}
-    confirmed = any(is_enough(kappa) for kappa, _ in kappas.values())
-    tallies = {rater: tally(found, own) for rater, own in cast.items()}
-    # Those who disagree are counted too: choosing raters by their agreement would choose the result.
-    together = tally(found, _majority(people)) if confirmed else None
+def _majority(people: Iterable[Votes]) -> Votes:
+    leads: dict[int, int] = defaultdict(int)
+    for votes in people:
+        for position, vote in votes.items():
+            leads[position] += vote
+    # A lead of any size is one vote.
+    return {position: max(LOSS, min(lead, WIN)) for position, lead in leads.items()}
+
+
+def _tally(differing: Sequence[Contest], votes: Votes) -> Tally:
+    """Count one set of votes, and test it. The items of one cluster are one unit in the test."""
+    counts = Counter(votes.values())
+    decided = [(differing[position].item, vote == WIN) for position, vote in votes.items() if vote != TIE]
+    wins_by_unit, sizes = count_by_unit(decided)
+    rate = None
+    if decided:
+        rate = Figure(counts[WIN] / len(decided), clustered_wilson(wins_by_unit, sizes), len(decided))
+    losses_by_unit = sizes - wins_by_unit
+    p = sign_flip(wins_by_unit - losses_by_unit).two_sided
+    return Tally(counts[WIN], counts[LOSS], counts[TIE], rate, p)
+
+
+def _agreements(people: Mapping[str, Votes]) -> list[RaterAgreement]:
+    agreements = []
+    for one, other in combinations(people, 2):
+        pairs = [
+            Pair(str(position), str(vote), str(people[other][position]))
+            for position, vote in people[one].items()
+            if position in people[other]
+        ]
+        kappa = measure(pairs).kappa if pairs else None
+        agreements.append(RaterAgreement((one, other), len(pairs), kappa))
+    return agreements
+
+
+# The report.
+
+
+def describe(first_run: Run, second_run: Run, names: Sequence[str], lines: Iterable[Line]) -> Description:
+    """The preference for the first run over the second. `names` are what to call the two."""
+    differing, identical = contests(first_run, second_run)
+    votes = _votes_by_rater(differing, lines)
+    tallies = {rater: _tally(differing, votes[rater]) for rater in votes}
+    people = {rater.name: votes[rater] for rater in votes if rater.human}
+    agreements = _agreements(people)
+    together = None
+    if any(is_enough(agreement.kappa) for agreement in agreements):
+        # Those who disagree are counted too: choosing raters by their agreement would choose the result.
+        together = _tally(differing, _majority(people.values()))
+    summary = _summary(len(people), together)
 
     text = [f"Wins are for {names[0]} over {names[1]}.", ""]
-    rows = [_row(r.name + ("" if r.human else " (a model)"), own) for r, own in tallies.items()]
-    if rows:
-        text += [*aligned([["rater", "win rate", "won", "lost", "tied", "p"], *rows]), ""]
-    for pair, (kappa, n) in kappas.items():
-        text.append(f"{' and '.join(pair)}: " + (f"kappa {kappa_text(kappa)}" if n else "no item in common"))
-    if alike:
-        text.append(f"{count(alike, 'item')} had the same reply in both runs, and went to no rater.")
-    if together:
-        summary = (
-            f"Two raters agree. By the majority of all {len(people)}, the win rate is "
-            f"{rate_text(together.rate)}, with {count(together.ties, 'tie')} (sign test {p_is(together.p)})."
-        )
-    elif people:
-        summary = (
-            f"{'This' if len(people) == 1 else 'Each'} is one person's preference until a second rater "
-            f"agrees (kappa of {ENOUGH_KAPPA} or more on {ENOUGH_LABELS} items)."
-        )
-    else:
-        summary = "No person has chosen between these replies yet."
-    return [*text, summary], {
+    if tallies:
+        text += [*_tally_lines(tallies), ""]
+    text += [_agreement_line(agreement) for agreement in agreements]
+    if identical:
+        text.append(f"{count(identical, 'item')} had the same reply in both runs, and went to no rater.")
+    text.append(summary)
+
+    data = {
         "runs": list(names),
-        "identical": alike,
-        "raters": [{"rater": r.name, "human": r.human} | _data(own) for r, own in tallies.items()],
-        "agreement": [
-            {"raters": list(pair), "n": n} | kappa_data(kappa) for pair, (kappa, n) in kappas.items()
+        "identical": identical,
+        "raters": [
+            {"rater": rater.name, "human": rater.human} | _tally_data(tally)
+            for rater, tally in tallies.items()
         ],
-        "confirmed": confirmed,
-        "together": together and _data(together),
+        "agreement": [
+            {"raters": list(agreement.raters), "n": agreement.n} | kappa_data(agreement.kappa)
+            for agreement in agreements
+        ],
+        "confirmed": together is not None,
+        "together": _tally_data(together) if together else None,
         "summary": summary,
     }
+    return Description(text, data)
 
 
-def _kappa(one: Votes, other: Votes) -> tuple[Figure | None, int]:
-    pairs = [Pair(str(at), str(one[at]), str(other[at])) for at in one if at in other]
-    return agreement.measure(pairs).kappa if pairs else None, len(pairs)
+def _summary(people: int, together: Tally | None) -> str:
+    if together:
+        return (
+            f"Two raters agree. By the majority of all {people}, the win rate is "
+            f"{rate_text(together.rate)}, with {count(together.ties, 'tie')} (sign test {p_is(together.p)})."
+        )
+    if people:
+        return (
+            f"{'This' if people == 1 else 'Each'} is one person's preference until a second rater "
+            f"agrees (kappa of {ENOUGH_KAPPA} or more on {ENOUGH_LABELS} items)."
+        )
+    return "No person has chosen between these replies yet."
 
 
-def _majority(people: Mapping[str, Votes]) -> Votes:
-    leads: Votes = defaultdict(int)
-    for own in people.values():
-        for at, vote in own.items():
-            leads[at] += vote
-    return {at: (lead > 0) - (lead < 0) for at, lead in leads.items()}
+def _tally_lines(tallies: Mapping[Rater, Tally]) -> list[str]:
+    rows = [["rater", "win rate", "won", "lost", "tied", "p"]]
+    for rater, tally in tallies.items():
+        counts = map(str, (tally.wins, tally.losses, tally.ties))
+        rows.append([str(rater), rate_text(tally.rate), *counts, p_value(tally.p)])
+    return list(aligned(rows))
 
 
-def _row(name: str, found: Tally) -> list[str]:
-    counts = map(str, (found.wins, found.losses, found.ties))
-    return [name, rate_text(found.rate), *counts, p_value(found.p)]
+def _agreement_line(agreement: RaterAgreement) -> str:
+    result = f"kappa {kappa_text(agreement.kappa)}" if agreement.n else "no item in common"
+    return f"{' and '.join(agreement.raters)}: {result}"
 
 
-def _data(found: Tally) -> dict[str, Any]:
-    counts = {"wins": found.wins, "losses": found.losses, "ties": found.ties}
-    return counts | {"win_rate": rate_data(found.rate), "p": found.p}
+def _tally_data(tally: Tally) -> dict[str, Any]:
+    return {
+        "wins": tally.wins,
+        "losses": tally.losses,
+        "ties": tally.ties,
+        "win_rate": rate_data(tally.rate),
+        "p": tally.p,
+    }

@@ -106,7 +106,7 @@ def test_labels_already_given_check_a_new_judge(tmp_path):
     label(judged_run(VERDICTS), tmp_path)
     other = judged_run([not v for v in VERDICTS], metric={"judge": JUDGE.model_copy(update={"hash": "cd34"})})
     label(other, tmp_path, stop_after=0)
-    assert checked(other, tmp_path).found.kappa.value < -0.9
+    assert checked(other, tmp_path).agreement.kappa.value < -0.9
 
 
 def test_the_sample_spreads_over_verdicts_and_categories():
@@ -125,11 +125,11 @@ def test_weights_recover_the_whole_runs_figures(tmp_path):
     run = judged_run([False] * 950 + [True] * 50, categories=categories)
     label(run, tmp_path, lambda case: case.verdict or case.item.category == "hard")
     found = checked(run, tmp_path)
-    assert found.found.table.counts.tolist() == [[50, 5], [0, 45]]
-    assert found.found.catch.value == pytest.approx(50 / 140)
+    assert found.agreement.table.counts.tolist() == [[50, 5], [0, 45]]
+    assert found.agreement.catch.value == pytest.approx(50 / 140)
     assert found.corrected.figure.value == pytest.approx(0.14)
     # Unweighted, kappa would be 0.9, and the judge would pass.
-    assert found.found.kappa.value == pytest.approx(0.4886, abs=1e-4)
+    assert found.agreement.kappa.value == pytest.approx(0.4886, abs=1e-4)
     assert not found.can_gate
 
 
@@ -137,7 +137,7 @@ def test_the_latest_label_counts_and_a_split_counts_against_the_judge(tmp_path):
     run = judged_run(VERDICTS)
     label(run, tmp_path, lambda case: not case.verdict)
     label(run, tmp_path)
-    assert checked(run, tmp_path).found.kappa.value == 1
+    assert checked(run, tmp_path).agreement.kappa.value == 1
     label(run, tmp_path, lambda case: not case.verdict, stop_after=7, rater="second")
     found = checked(run, tmp_path)
     assert sum(pair.reference != pair.judged for pair in found.pairs) == 7
@@ -162,7 +162,7 @@ def test_a_stored_run_does_not_check_people_against_themselves(tmp_path):
     label(run, labels, lambda case: int(case.key.id) % 2 == 0, count=None)
     again = loaded(stored(labelled(run, labels), tmp_path / "run"))
     label(again, labels, lambda case: int(case.key.id) % 2 == 0)
-    assert checked(again, labels).found.kappa.value == pytest.approx(0)
+    assert checked(again, labels).agreement.kappa.value == pytest.approx(0)
     assert labelled(again, labels).results == again.results
     without = labelled(again, tmp_path / "none")
     assert values(without.results) == [*VERDICTS, None]

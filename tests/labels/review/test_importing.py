@@ -9,6 +9,7 @@ from pytest_modeleval.labels.judge_check.judged_metric import judged_metrics
 from pytest_modeleval.labels.judge_check.sampling import draw
 from pytest_modeleval.labels.review import command as review
 from pytest_modeleval.labels.review.cards import verdict_cards
+from pytest_modeleval.labels.schema import Rater
 from pytest_modeleval.labels.store import FOLDER, LabelWriter, read_labels
 from tests.labels.judged_runs import command, judged_run, label, stored
 
@@ -22,7 +23,7 @@ def run(tmp_path, monkeypatch):
 
 
 def cases(run):
-    return judged_metrics(run.compared())[0].cases(run.results)
+    return judged_metrics(run.compared())[0].run_replies
 
 
 def imported(lines, *words, head="id,verdict"):
@@ -54,12 +55,12 @@ def test_labels_of_the_easy_replies_alone_check_nothing(run):
     writer.append(*(draw(metric, 2, seed)[1] for seed in range(100)))
     assert not checked(run).can_gate
     rest = [case for case in draw(metric, 100, 0)[0] if case in hard]
-    for case, card in zip(rest, verdict_cards(metric, rest, [], writer), strict=True):
-        assert checked(run).found is None
+    for case, card in zip(rest, verdict_cards(metric, rest, writer.rater), strict=True):
+        assert checked(run).agreement is None
         writer.append(card.label("n" if case.verdict else "y"))
     found = checked(run)
-    assert (found.found.agreement.n, found.can_gate) == (100, False)
-    assert found.found.agreement.value == pytest.approx(0.65, abs=0.1)
+    assert (found.agreement.rate.n, found.can_gate) == (100, False)
+    assert found.agreement.rate.value == pytest.approx(0.65, abs=0.1)
 
 
 def test_they_do_not_fill_up_a_sample_that_was_begun_on_the_page(run):
@@ -108,9 +109,7 @@ def test_raters_see_the_judges_context_and_their_label_holds_only_for_it():
         run = judged_run([True], metric={"options": options})
         [(key, reply)] = run.results.replies.items()
         run.results.replies[key] = replace(reply, meta={"passages": [passage]})
-        [card] = verdict_cards(
-            judged_metrics(run.compared())[0], cases(run), [], LabelWriter(FOLDER, "first", True)
-        )
+        [card] = verdict_cards(judged_metrics(run.compared())[0], cases(run), Rater("first", True))
         assert ("Context", passage) in card.view()["context"]
         names.append(cases(run)[0].name)
     assert names[0] != names[1]

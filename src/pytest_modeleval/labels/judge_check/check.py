@@ -1,31 +1,69 @@
-"""Holds a run's judge against the labels that people gave."""
+"""Decides whether a judged metric can be gated, and says why not.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+There are two ways:
+
+- The judge is *checked*: on enough sampled replies, its kappa with people's labels is high enough. The
+  samples may come from other runs, as long as the judge and the rubric are the same.
+- People have labelled every reply of the run and of each baseline. Their labels then *stand in* for the
+  judge, however well it does.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from shlex import quote
 from typing import Any
 
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.figures import count
-from pytest_modeleval.labels import agreement
-from pytest_modeleval.labels.agreement import Agreement, Pair, kappa_text, rate_data, rate_text, word
+from pytest_modeleval.labels.agreement import (
+    Agreement,
+    Description,
+    Pair,
+    count_by_unit,
+    kappa_text,
+    measure,
+    rate_data,
+    rate_text,
+    yes_or_no,
+)
+from pytest_modeleval.labels.agreement import describe as describe_agreement
 from pytest_modeleval.labels.judge_check.changed_judge import has_changed, verdicts_today
-from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply, ReplyName
-from pytest_modeleval.labels.judge_check.sampling import is_fair, name_of, samples_of, weighted
-from pytest_modeleval.labels.store import Line, ReviewSample
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply
+from pytest_modeleval.labels.judge_check.sampling import (
+    Weighted,
+    is_fair,
+    samples_of,
+    stored_samples,
+    weighted,
+)
+from pytest_modeleval.labels.schema import Line, ReplyName
 from pytest_modeleval.stats.agreement import ENOUGH_KAPPA, ENOUGH_LABELS, Corrected, corrected_rate, is_enough
+
+_GIVES_NUMBERS = (
+    "The judge cannot be checked: it gives numbers, and labels are yes or no. "
+    "Make the scorer give true or false."
+)
+_JUDGE_CHANGED = (
+    "The judge has changed behind its name, so only the verdicts that it gave in this run count. "
+    "To keep it, give it a new --modeleval-judge-revision."
+)
+_OTHER_JUDGE = "Earlier samples were drawn under another judge, prompt or rubric."
 
 
 @dataclass(frozen=True)
 class JudgeCheck:
-    pairs: list[Pair]
-    found: Agreement | None
-    corrected: Corrected | None
-    stand_ins: dict[ReplyName, bool] | None
-    """People's labels, if they cover every reply of the run and of its baseline."""
     problem: str | None
-    """Why the judge does not count as checked, and what to do."""
-    remarks: list[str]
+    """Why the judge does not count as checked, and what to do. None if it does."""
+    pairs: list[Pair] = field(default_factory=list)
+    """People's label and the judge's verdict, for each sampled reply that counts."""
+    agreement: Agreement | None = None
+    """None if there are no pairs."""
+    corrected: Corrected | None = None
+    """The run's rate, corrected for the judge's mistakes."""
+    stand_ins: dict[ReplyName, bool] | None = None
+    """People's labels, if they cover every reply of the run and of each baseline."""
+    remarks: list[str] = field(default_factory=list)
+    """Sentences on labels that did not count, or not as their raters may expect."""
 
     @property
     def can_gate(self) -> bool:
@@ -33,120 +71,186 @@ class JudgeCheck:
 
     @property
     def summary(self) -> str:
+        """What the reports show beside the metric."""
         if self.stand_ins is not None:
             replies = count(len(self.stand_ins), "distinct reply", "distinct replies")
             return f"Human labels stand in for the judge: every reply is labelled ({replies})."
-        if self.problem or not self.found:
-            return self.problem or ""
-        text = f"The judge is checked against human labels: kappa {kappa_text(self.found.kappa)}."
-        return text + (
-            f" Corrected for its mistakes: {_corrected(self.corrected)}." if self.corrected else ""
-        )
+        if self.problem is not None:
+            return self.problem
+        assert self.agreement is not None
+        summary = f"The judge is checked against human labels: kappa {kappa_text(self.agreement.kappa)}."
+        if self.corrected:
+            summary += f" Corrected for its mistakes: {_corrected_text(self.corrected)}."
+        return summary
 
 
 def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> JudgeCheck:
     """Compare a metric's judge with people's labels. `folder` is the run's, for the commands in messages."""
     if metric.gives_numbers():
-        cause = "The judge cannot be checked: it gives numbers, and labels are yes or no. "
-        return JudgeCheck([], None, None, None, cause + "Make the scorer give true or false.", [])
-    own = metric.cases(metric.run.results)
-    cases = own + metric.baselines_cases()
+        return JudgeCheck(_GIVES_NUMBERS)
+
     labels = metric.human_labels(lines)
-    items = metric.item_hashes
-    part = len(items) < metric.run.manifest.suites[metric.suite].size
-    current = {name for name in labels if items.get(name.id, name.item if part else None) == name.item}
+    in_force = {name for name in labels if _is_in_force(name, metric)}
     imported = metric.only_imported(lines)
-    drawn = weighted([s for s in samples_of(metric, lines) if is_fair(s, labels, imported)], current)
+    fair_samples = [sample for sample in samples_of(metric, lines) if is_fair(sample, labels, imported)]
+    sampled = weighted(fair_samples, in_force)
+
     today = verdicts_today(metric)
-    changed = has_changed(metric, [one for one, _ in drawn], today)
-    if changed:
-        drawn = [(one, weight) for one, weight in drawn if name_of(one) in today]
-    texts = {case.name: excerpt(case.reply.text) for case in cases if case.name in labels}
+    judge_changed = has_changed(metric, [reply.drawn for reply in sampled], today)
+    if judge_changed:
+        sampled = [reply for reply in sampled if reply.drawn.name in today]
+
+    pairs = _pairs(metric, sampled, labels, today)
+    agreement = measure(pairs) if pairs else None
+    corrected = _corrected_rate(agreement, metric.run_replies) if agreement else None
+
+    sampled_names = {reply.drawn.name for reply in sampled}
+    remarks = _remarks_on_labels(
+        split=len([name for name in sampled_names if labels[name] is None]),
+        by_models=len({label.name for label in metric.labels(lines) if not label.human}),
+        unused_imports=len(imported - sampled_names),
+        outdated=len(labels) - len(in_force),
+    )
+    if judge_changed:
+        remarks.append(_JUDGE_CHANGED)
+    elif not sampled and _has_sample_of_other_judge(metric, lines):
+        remarks.append(_OTHER_JUDGE)
+
+    settled = _settled_labels(metric.all_replies, labels)
+    left_to_label = len({reply.name for reply in metric.all_replies}) - len(settled)
+    stand_ins = settled if settled and not left_to_label else None
+
+    review_command = f"modeleval review {folder} --metric {quote(str(metric))}"
+    problem = _problem(agreement, remarks, review_command, left_to_label)
+    return JudgeCheck(problem, pairs, agreement, corrected, stand_ins, remarks)
+
+
+def _is_in_force(name: ReplyName, metric: JudgedMetric) -> bool:
+    """Whether a label's item is still in the suite, as it was when it was labelled."""
+    if name.id in metric.item_hashes:
+        return metric.item_hashes[name.id] == name.item
+    # A shard or a partial run lacks items that the suite still has.
+    return len(metric.item_hashes) < metric.run.manifest.suites[metric.suite].size
+
+
+def _pairs(
+    metric: JudgedMetric,
+    sampled: Sequence[Weighted],
+    labels: Mapping[ReplyName, bool | None],
+    today: Mapping[ReplyName, bool],
+) -> list[Pair]:
+    texts = {reply.name: excerpt(reply.reply.text) for reply in metric.all_replies if reply.name in labels}
     pairs = []
-    for one, weight in drawn:
-        # Dropping the replies that split the raters would flatter the judge.
-        label = labels[name_of(one)]
-        verdict = today.get(name_of(one), one.verdict)
-        human = word(not verdict if label is None else label)
-        pairs.append(Pair(one.id, human, word(verdict), one.category, weight, texts.get(name_of(one))))
-    found = agreement.measure(pairs) if pairs else None
+    for drawn, weight in sampled:
+        verdict = today.get(drawn.name, drawn.verdict)
+        label = labels[drawn.name]
+        if label is None:
+            # Dropping the replies that split the raters would flatter the judge, so they count against it.
+            label = not verdict
+        text = texts.get(drawn.name)
+        pairs.append(Pair(drawn.id, yes_or_no(label), yes_or_no(verdict), drawn.category, weight, text))
+    return pairs
 
-    settled = {case.name: label for case in cases if (label := labels.get(case.name)) is not None}
-    left = len({case.name for case in cases}) - len(settled)
-    split = sum(labels[name_of(one)] is None for one, _ in drawn)
-    by_models = len({name for name, label in metric.labels(lines) if not label.human})
-    counted = {
-        "where raters are split evenly, counted against the judge": split,
-        "labelled by a model, which does not count": by_models,
-        "with an imported label, which counts only in a random sample that is wholly labelled": len(
-            imported - {name_of(one) for one, _ in drawn}
+
+def _corrected_rate(agreement: Agreement, replies: Sequence[JudgedReply]) -> Corrected | None:
+    if not replies or any(reply.verdict is None for reply in replies):
+        return None
+    hits, sizes = count_by_unit((reply.item, bool(reply.verdict)) for reply in replies)
+    return corrected_rate(agreement.table, hits, sizes)
+
+
+def _settled_labels(
+    replies: Sequence[JudgedReply], labels: Mapping[ReplyName, bool | None]
+) -> dict[ReplyName, bool]:
+    """The labels of those replies on which people have a majority."""
+    settled = {}
+    for reply in replies:
+        label = labels.get(reply.name)
+        if label is not None:
+            settled[reply.name] = label
+    return settled
+
+
+def _has_sample_of_other_judge(metric: JudgedMetric, lines: Sequence[Line]) -> bool:
+    for sample in stored_samples(lines):
+        is_of_metric = sample.suite == metric.suite and sample.metric == metric.name
+        if is_of_metric and (sample.rubric != metric.rubric_hash or sample.judge != metric.judge_hash):
+            return True
+    return False
+
+
+# Wording.
+
+
+def _remarks_on_labels(*, split: int, by_models: int, unused_imports: int, outdated: int) -> list[str]:
+    """A sentence for each of these numbers of replies that is not zero."""
+    counts = [
+        (split, "where raters are split evenly, counted against the judge"),
+        (by_models, "labelled by a model, which does not count"),
+        (
+            unused_imports,
+            "with an imported label, which counts only in a random sample that is wholly labelled",
         ),
-        "labelled for an item that has since changed or gone": len(labels) - len(current),
-    }
-    remarks = [f"{count(n, 'reply', 'replies')} {what}." for what, n in counted.items() if n]
-    if changed:
-        remarks.append(
-            "The judge has changed behind its name, so only the verdicts that it gave in this run count. "
-            "To keep it, give it a new --modeleval-judge-revision."
-        )
-    elif not drawn and _was_sampled_before(metric, lines):
-        remarks.append("Earlier samples were drawn under another judge, prompt or rubric.")
-    problem = _problem(found, remarks, f"modeleval review {folder} --metric {quote(str(metric))}", left)
-    corrected = _corrected_rate(found, own) if found else None
-    return JudgeCheck(pairs, found, corrected, settled if settled and not left else None, problem, remarks)
+        (outdated, "labelled for an item that has since changed or gone"),
+    ]
+    return [f"{count(number, 'reply', 'replies')} {which}." for number, which in counts if number]
 
 
-def describe(found: JudgeCheck) -> tuple[list[str], dict[str, Any]]:
-    lines, data = agreement.describe(found.pairs, "human", "judge") if found.pairs else ([], {})
-    if found.corrected:
-        lines += ["", f"corrected rate  {_corrected(found.corrected)}"]
-    elif found.pairs:
-        lines += [
-            "",
-            "No corrected rate: it needs a verdict on every reply, from a judge better than chance.",
-        ]
-    said = [found.summary, *(remark for remark in found.remarks if remark not in found.summary)]
-    corrected = found.corrected and {
-        **(rate_data(found.corrected.figure) or {}),
-        "clipped": found.corrected.clipped,
-    }
-    return [*lines, *said], {"n": 0, "kappa": None} | data | {
-        "corrected": corrected,
-        "checked": found.problem is None,
-        "labels_stand_in": found.stand_ins is not None,
-        "summary": " ".join(said),
-    }
-
-
-def _corrected(found: Corrected) -> str:
-    return rate_text(found.figure) + (", clipped to the range from 0 to 100%" if found.clipped else "")
-
-
-def _was_sampled_before(metric: JudgedMetric, lines: Sequence[Line]) -> bool:
-    samples = (line for line in lines if isinstance(line, ReviewSample))
-    same = (s for s in samples if (s.suite, s.metric) == (metric.suite, metric.metric))
-    return any((s.rubric, s.judge) != (metric.rubric, metric.judge) for s in same)
-
-
-def _corrected_rate(found: Agreement, cases: Sequence[JudgedReply]) -> Corrected | None:
-    if not cases or any(case.verdict is None for case in cases):
+def _problem(
+    agreement: Agreement | None, remarks: Sequence[str], review_command: str, left_to_label: int
+) -> str | None:
+    """Why the judge is not checked, and the two ways on. None if it is checked."""
+    if agreement and is_enough(agreement.kappa):
         return None
-    hits, sizes = agreement.by_cluster((case.item, bool(case.verdict)) for case in cases)
-    return corrected_rate(found.table, hits, sizes)
-
-
-def _problem(found: Agreement | None, remarks: Sequence[str], review: str, left: int) -> str | None:
-    if found and is_enough(found.kappa):
-        return None
-    if not found or found.agreement.n < ENOUGH_LABELS:
-        n = found.agreement.n if found else 0
-        cause = f"people have labelled {n} of its verdicts, and it takes {ENOUGH_LABELS}"
-        fix = f"Label a sample with `{review}`"
-    elif found.kappa is None:
-        cause = f"it and the raters gave all {found.agreement.n} replies one verdict, which shows nothing"
-        fix = f"Label a run that has both verdicts with `{review}`"
+    labelled = agreement.rate.n if agreement else 0
+    if agreement is None or labelled < ENOUGH_LABELS:
+        cause = f"people have labelled {labelled} of its verdicts, and it takes {ENOUGH_LABELS}"
+        fix = "Label a sample"
+    elif agreement.kappa is None:
+        cause = f"it and the raters gave all {labelled} replies one verdict, which shows nothing"
+        fix = "Label a run that has both verdicts"
     else:
-        cause = f"its kappa with human labels is {kappa_text(found.kappa)}, and it takes {ENOUGH_KAPPA}"
-        fix = f"Change the judge or the rubric and label a new sample with `{review}`"
-    instead = f"or add --all and label every reply ({left} to go), so that labels replace the judge."
-    return " ".join([f"The judge is not checked: {cause}.", *remarks, f"{fix},", instead])
+        cause = f"its kappa with human labels is {kappa_text(agreement.kappa)}, and it takes {ENOUGH_KAPPA}"
+        fix = "Change the judge or the rubric and label a new sample"
+    ways_on = (
+        f"{fix} with `{review_command}`, or add --all and label every reply ({left_to_label} to go), "
+        "so that labels replace the judge."
+    )
+    return " ".join([f"The judge is not checked: {cause}.", *remarks, ways_on])
+
+
+def describe(result: JudgeCheck) -> Description:
+    """The whole check, as `modeleval judge-check` prints it."""
+    lines: list[str] = []
+    data: dict[str, Any] = {"n": 0, "kappa": None}
+    if result.pairs:
+        agreement = describe_agreement(result.pairs, "human", "judge")
+        lines += [*agreement.lines, "", _corrected_line(result.corrected)]
+        data |= agreement.data
+
+    # A summary that states a problem has the remarks in it already.
+    conclusion = [result.summary, *(remark for remark in result.remarks if remark not in result.summary)]
+    data |= {
+        "corrected": _corrected_data(result.corrected),
+        "checked": result.problem is None,
+        "labels_stand_in": result.stand_ins is not None,
+        "summary": " ".join(conclusion),
+    }
+    return Description(lines + conclusion, data)
+
+
+def _corrected_line(corrected: Corrected | None) -> str:
+    if corrected is None:
+        return "No corrected rate: it needs a verdict on every reply, from a judge better than chance."
+    return f"corrected rate  {_corrected_text(corrected)}"
+
+
+def _corrected_text(corrected: Corrected) -> str:
+    clipped = ", clipped to the range from 0 to 100%" if corrected.clipped else ""
+    return rate_text(corrected.figure) + clipped
+
+
+def _corrected_data(corrected: Corrected | None) -> dict[str, Any] | None:
+    if corrected is None:
+        return None
+    return {**(rate_data(corrected.figure) or {}), "clipped": corrected.clipped}

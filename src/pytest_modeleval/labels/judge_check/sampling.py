@@ -1,121 +1,215 @@
-"""Draws replies for raters by category and verdict, and weighs the labelled ones to undo that."""
+"""Draws the replies that raters are asked about, and weights their labels to undo the way they were drawn.
+
+If a judge says no to 5% of replies, a plain random sample of 100 shows next to nothing of its noes. So the
+sample is stratified. The *pool* is the distinct replies that have a verdict, and a *stratum* is those of one
+category and one verdict. Each verdict gets half of the sample, spread over its categories.
+
+Rare verdicts are then too common among the labels, so each label is weighted by the replies that it stands
+for:
+
+    verdict   in the pool   labelled   stands for   weight
+    yes       950           50         19           1.9
+    no         50           50          1           0.1
+
+Every shuffle here is a sort by a hash, so the same replies and seed always give the same sample.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Sequence
-from itertools import chain, zip_longest
+from itertools import zip_longest
+from typing import NamedTuple
 
-from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply, ReplyName
-from pytest_modeleval.labels.store import Drawn, Line, ReviewSample, short_hash
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply
+from pytest_modeleval.labels.schema import Drawn, Line, ReplyName, ReviewSample, short_hash
 from pytest_modeleval.stats.agreement import ENOUGH_LABELS
 
 
-def draw(metric: JudgedMetric, count: int | None, seed: int) -> tuple[list[JudgedReply], ReviewSample]:
-    """Choose the replies to show raters, and make the line that records the choice.
+class _Stratum(NamedTuple):
+    category: str | None
+    verdict: bool
 
-    Each verdict gets half of `count` where it can, with one reply of each category before any second.
-    With no `count`, it takes every reply, the baseline's too, and those that have no verdict.
+
+_Strata = dict[_Stratum, list[JudgedReply]]
+
+
+# Drawing a sample.
+
+
+class Draw(NamedTuple):
+    queue: list[JudgedReply]
+    """The replies to show raters, in order."""
+    sample: ReviewSample
+    """The line that records the choice."""
+
+
+def draw(metric: JudgedMetric, count: int | None, seed: int) -> Draw:
+    """Choose `count` of the run's replies for raters.
+
+    With no `count`, the queue has every reply of the run and of each baseline, even those with no verdict.
     """
-    found = (metric.baselines_cases() if count is None else []) + metric.cases(metric.run.results)
-    # Of equal replies, one with a verdict speaks for the rest.
-    cases = {case.name: case for case in sorted(found, key=lambda case: case.verdict is not None)}
-    strata: dict[tuple[str | None, bool], list[JudgedReply]] = defaultdict(list)
-    for name in sorted(cases, key=lambda name: short_hash(seed, name)):
-        if (verdict := cases[name].verdict) is not None:
-            strata[cases[name].item.category, verdict].append(cases[name])
+    replies = _distinct(metric.all_replies if count is None else metric.run_replies)
+    strata = _shuffled_strata(replies, seed)
+    yeses = _spread_over_categories(strata, True, seed)
+    noes = _spread_over_categories(strata, False, seed)
+    chosen = _alternating(yeses, noes)[:count]
 
-    def in_turn(verdict: bool) -> list[JudgedReply]:
-        ranked = (
-            (at / len(stratum), short_hash(seed, category), case)
-            for (category, its_verdict), stratum in strata.items()
-            if its_verdict == verdict
-            for at, case in enumerate(stratum)
-        )
-        return [case for *_, case in sorted(ranked, key=lambda entry: entry[:2])]
-
-    yes, no = in_turn(True), in_turn(False)
-    chosen = [case for case in chain.from_iterable(zip_longest(yes, no)) if case][:count]
     sample = ReviewSample(
         suite=metric.suite,
-        metric=metric.metric,
-        rubric=metric.rubric,
-        judge=metric.judge,
+        metric=metric.name,
+        rubric=metric.rubric_hash,
+        judge=metric.judge_hash,
         code="syntax",
-        pool=short_hash(sorted((case.name, case.verdict) for case in yes + no)),
-        yes=len(yes),
-        no=len(no),
-        drawn=tuple(
-            Drawn(
-                **case.name._asdict(),
-                category=case.item.category,
-                verdict=bool(case.verdict),
-                stratum=len(strata[case.item.category, bool(case.verdict)]),
-            )
-            for case in chosen
-        ),
+        pool=short_hash(sorted((reply.name, reply.verdict) for reply in yeses + noes)),
+        yes=len(yeses),
+        no=len(noes),
+        drawn=tuple(_as_drawn(reply, strata) for reply in chosen),
     )
+    queue = replies if count is None else chosen
     # A reply's place in the queue must not give its verdict away.
-    queue = cases.values() if count is None else chosen
-    return sorted(queue, key=lambda case: short_hash("place", seed, case.name)), sample
+    return Draw(sorted(queue, key=lambda reply: short_hash("place", seed, reply.name)), sample)
+
+
+def _distinct(replies: Sequence[JudgedReply]) -> list[JudgedReply]:
+    """One of each set of equal replies: the last that has a verdict, if any has."""
+    by_name = {reply.name: reply for reply in replies}
+    by_name |= {reply.name: reply for reply in replies if reply.verdict is not None}
+    return list(by_name.values())
+
+
+def _shuffled_strata(replies: Sequence[JudgedReply], seed: int) -> _Strata:
+    strata: _Strata = defaultdict(list)
+    for reply in sorted(replies, key=lambda reply: short_hash(seed, reply.name)):
+        if reply.verdict is not None:
+            strata[_Stratum(reply.item.category, reply.verdict)].append(reply)
+    return strata
+
+
+def _spread_over_categories(strata: _Strata, verdict: bool, seed: int) -> list[JudgedReply]:
+    """The replies with one verdict, ordered so that any first part of them is a good sample.
+
+    They are sorted by how far through its stratum each is. So the list opens with one reply of every
+    category, and goes on with each category in proportion to its size.
+    """
+    ranked = []
+    for stratum, replies in strata.items():
+        if stratum.verdict != verdict:
+            continue
+        tie_break = short_hash(seed, stratum.category)
+        for position, reply in enumerate(replies):
+            rank = (position / len(replies), tie_break)
+            ranked.append((rank, reply))
+    ranked.sort(key=lambda rank_and_reply: rank_and_reply[0])
+    return [reply for _, reply in ranked]
+
+
+def _alternating(first: Sequence[JudgedReply], second: Sequence[JudgedReply]) -> list[JudgedReply]:
+    """One of each in turn, and then the rest of the longer."""
+    merged = []
+    for pair in zip_longest(first, second):
+        merged += [reply for reply in pair if reply is not None]
+    return merged
+
+
+def _as_drawn(reply: JudgedReply, strata: _Strata) -> Drawn:
+    assert reply.verdict is not None
+    category = reply.item.category
+    stratum_size = len(strata[_Stratum(category, reply.verdict)])
+    return Drawn(**reply.name._asdict(), category=category, verdict=reply.verdict, stratum=stratum_size)
+
+
+# Finding the stored samples that count.
+
+
+def stored_samples(lines: Iterable[Line]) -> list[ReviewSample]:
+    return [line for line in lines if isinstance(line, ReviewSample)]
 
 
 def is_stored(sample: ReviewSample, lines: Iterable[Line]) -> bool:
-    return any(
-        line.model_copy(update={"time": sample.time}) == sample for line in lines if line.kind == "sample"
-    )
+    """Whether the same sample has been stored before, at whatever time."""
+    return any(stored.model_copy(update={"time": sample.time}) == sample for stored in stored_samples(lines))
 
 
 def samples_of(metric: JudgedMetric, lines: Iterable[Line]) -> list[ReviewSample]:
-    """The samples that were drawn under this metric's judge and rubric.
+    """The samples that were drawn under this metric's rubric and judge, from this run or any other."""
+    verdicts = {reply.name: reply.verdict for reply in metric.all_replies}
 
-    A hash of code by its bytes cannot be made again, so such a sample counts if today's verdicts repeat it.
-    """
-    wanted = (metric.suite, metric.rubric)
-    cases = metric.baselines_cases() + metric.cases(metric.run.results)
-    verdicts = {case.name: case.verdict for case in cases}
+    def has_same_judge(sample: ReviewSample) -> bool:
+        if sample.judge == metric.judge_hash:
+            return True
+        # A hash of code by its bytes cannot be made again. It is the same judge if it repeats every verdict.
+        if sample.code == "bytes":
+            return all(verdicts.get(drawn.name) == drawn.verdict for drawn in sample.drawn)
+        return False
 
-    def is_repeated(sample: ReviewSample) -> bool:
-        return sample.code == "bytes" and all(verdicts.get(name_of(d)) == d.verdict for d in sample.drawn)
-
-    samples = (
-        line for line in lines if isinstance(line, ReviewSample) and (line.suite, line.rubric) == wanted
-    )
-    return [sample for sample in samples if sample.judge == metric.judge or is_repeated(sample)]
+    return [
+        sample
+        for sample in stored_samples(lines)
+        if sample.suite == metric.suite and sample.rubric == metric.rubric_hash and has_same_judge(sample)
+    ]
 
 
 def is_fair(sample: ReviewSample, labelled: Container[ReplyName], imported: Collection[ReplyName]) -> bool:
-    """Whether a sample's labels so far may check the judge.
+    """Whether the labels that a sample has so far may check the judge.
 
     The page asks in random order, so any part of its labels is fair. Imported ones may be of the easy replies
     alone, and leave the page the hard ones: a sample that holds one counts only once it is all labelled.
     """
-    names = list(map(name_of, sample.drawn))
+    names = [drawn.name for drawn in sample.drawn]
     # Among many small samples, some would lie all inside the imported labels, or all outside, by chance.
-    if imported and len(names) < min(ENOUGH_LABELS, sample.yes + sample.no):
+    is_small = len(names) < min(ENOUGH_LABELS, sample.yes + sample.no)
+    if imported and is_small:
         return False
-    return all(name in labelled for name in names) or not any(name in imported for name in names)
+    if any(name in imported for name in names):
+        return all(name in labelled for name in names)
+    return True
 
 
-def name_of(drawn: Drawn) -> ReplyName:
-    return ReplyName(drawn.id, drawn.item, drawn.reply)
+# Weighting their labels.
 
 
-def weighted(samples: Sequence[ReviewSample], labelled: Container[ReplyName]) -> list[tuple[Drawn, float]]:
-    """Each labelled reply once, with its weight. A pool counts in proportion to its labels."""
-    pools: dict[str, dict[ReplyName, Drawn]] = defaultdict(dict)
+class Weighted(NamedTuple):
+    drawn: Drawn
+    weight: float
+
+
+def weighted(samples: Sequence[ReviewSample], labelled: Container[ReplyName]) -> list[Weighted]:
+    """Each of the samples' labelled replies once, with its weight.
+
+    Samples of one pool are taken as one sample. Those of different pools count in proportion to their labels,
+    and a reply that is in several goes to the pool with the most.
+    """
+    by_pool: dict[str, dict[ReplyName, Drawn]] = {}
+    pool_sizes: dict[str, dict[bool, int]] = {}
     for sample in samples:
-        pools[sample.pool] |= {name_of(d): d for d in sample.drawn if name_of(d) in labelled}
-    sizes = {sample.pool: {True: sample.yes, False: sample.no} for sample in samples}
-    found: dict[ReplyName, tuple[Drawn, float]] = {}
-    for pool in sorted(pools, key=lambda pool: -len(pools[pool])):
-        own = [drawn for name, drawn in pools[pool].items() if name not in found]
-        labels = Counter((drawn.category, drawn.verdict) for drawn in own)
-        weights = [drawn.stratum / labels[drawn.category, drawn.verdict] for drawn in own]
-        # Categories that have no label yet are spoken for by the others with their verdict.
-        covered = {
-            v: sum(w for d, w in zip(own, weights, strict=True) if d.verdict == v) for v in (True, False)
-        }
-        total = sum(sizes[pool][verdict] for verdict in covered if covered[verdict])
-        for drawn, weight in zip(own, weights, strict=True):
-            share = weight / covered[drawn.verdict] * sizes[pool][drawn.verdict] / total
-            found[name_of(drawn)] = drawn, share * len(own)
-    return list(found.values())
+        pool_sizes[sample.pool] = {True: sample.yes, False: sample.no}
+        in_pool = by_pool.setdefault(sample.pool, {})
+        for drawn in sample.drawn:
+            if drawn.name in labelled:
+                in_pool[drawn.name] = drawn
+
+    by_name: dict[ReplyName, Weighted] = {}
+    for pool in sorted(by_pool, key=lambda pool: len(by_pool[pool]), reverse=True):
+        replies = [drawn for name, drawn in by_pool[pool].items() if name not in by_name]
+        for drawn, weight in zip(replies, _weights(replies, pool_sizes[pool]), strict=True):
+            by_name[drawn.name] = Weighted(drawn, weight)
+    return list(by_name.values())
+
+
+def _weights(replies: Sequence[Drawn], pool_sizes: dict[bool, int]) -> list[float]:
+    """The weights of one pool's labelled replies, which average 1. `pool_sizes` is by verdict."""
+    labels_by_stratum = Counter(_Stratum(drawn.category, drawn.verdict) for drawn in replies)
+    stands_for = []
+    covered: dict[bool, float] = defaultdict(float)
+    for drawn in replies:
+        replies_per_label = drawn.stratum / labels_by_stratum[_Stratum(drawn.category, drawn.verdict)]
+        stands_for.append(replies_per_label)
+        covered[drawn.verdict] += replies_per_label
+
+    # A stratum may have no label yet. The others with its verdict are scaled up to stand for it too.
+    total = sum(pool_sizes[verdict] for verdict in covered)
+    weights = []
+    for drawn, replies_per_label in zip(replies, stands_for, strict=True):
+        share_of_verdict = replies_per_label / covered[drawn.verdict]
+        share_of_pool = share_of_verdict * pool_sizes[drawn.verdict] / total
+        weights.append(share_of_pool * len(replies))
+    return weights

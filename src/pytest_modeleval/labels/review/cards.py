@@ -1,27 +1,34 @@
 """What a rater is shown, and the label that each answer becomes.
 
-A card's view is all that reaches the browser, so it holds no verdict and no model's name.
+A *card* is one question on the page. There is a kind of card for each kind of label:
+
+    card          asks                                answer                  label
+    VerdictCard   does this reply meet the rubric?    "y" or "n"              Verdict
+    ChoiceCard    which of two replies is better?     "1", "2" or "t" (tie)   Preference
+    MarksCard     which words are slop?               the words' positions    Marks
+
+A card's view is all of it that reaches the browser, so that holds no verdict and no model's name.
 """
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import groupby
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
-from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply, ReplyName
+from pytest_modeleval.labels.judge_check.judged_metric import QUESTION_OPTIONS, JudgedMetric, JudgedReply
+from pytest_modeleval.labels.marks import marked_name
 from pytest_modeleval.labels.preference import Contest, exchange
-from pytest_modeleval.labels.store import (
-    LabelWriter,
+from pytest_modeleval.labels.schema import (
+    Label,
     Line,
     Marks,
     Preference,
+    Rater,
+    ReplyName,
     ReviewSample,
     Span,
     Verdict,
     item_hash,
-    reply_hash,
     short_hash,
 )
 from pytest_modeleval.records import Item, Reply, Row
@@ -30,184 +37,274 @@ from pytest_modeleval.scorers.declare import traits_named
 from pytest_modeleval.scorers.judges.rubric import question, shown_reference
 from pytest_modeleval.suites.templates import render
 
-# Chinese and Japanese have no spaces, so each of their characters can be marked.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")
+
+class View(TypedDict, total=False):
+    """A card as page.js receives it. It has either `replies` and `keys`, or `words`."""
+
+    ask: str
+    context: list[tuple[str, str]]
+    """Titles and texts, to show above the replies."""
+    replies: list[tuple[str, str]]
+    """Titles and texts, to show side by side."""
+    keys: list[tuple[str, str]]
+    """Each answer, which is also the key that gives it, and its button's text."""
+    words: list[tuple[str, str]]
+    """A reply to mark: for each word, the space before it and the word."""
 
 
-@dataclass
-class Card:
-    name: str
-    """A hash of the question and the replies, in the order shown."""
-    subjects: list[tuple[str, ...]]
-    """What a label is about, if it answers this card: see `_subject`."""
-    view: Callable[[], dict[str, Any]]
-    label: Callable[[Any], Line]
-    """Raises ValueError for an answer that the view does not offer."""
-    read: Callable[[Any], Any]
-    """The answer that a label stands for."""
-    answer: Any = None
-    """The rater's latest."""
+Subject = tuple[str, ...]
+"""What a label is about: its suite, its question, its item and its replies. `_subject_of` makes one."""
 
 
-def recall(cards: list[Card], lines: Sequence[Line], by: LabelWriter) -> list[Card]:
-    """Give each card the rater's latest answer among `lines`, and return the cards."""
-    about = {subject: card for card in cards for subject in card.subjects}
+def _subject_of(label: Label) -> Subject:
+    if isinstance(label, Verdict):
+        return (label.suite, label.rubric, *label.name)
+    if isinstance(label, Marks):
+        return (label.suite, "marks", *label.name)
+    return (label.suite, "choice", label.id, label.item, *sorted(label.replies))
+
+
+class Card(ABC):
+    def __init__(self, name: str, subjects: list[Subject], item: Item, rater: Rater) -> None:
+        self.name = name
+        """A hash of the question and the replies, in the order shown."""
+        self.subjects = subjects
+        """A label with any of these subjects answers this card."""
+        self.item = item
+        self.rater = rater
+        self.answer: Any = None
+        """The rater's latest, if they have given one."""
+
+    @abstractmethod
+    def view(self) -> View: ...
+
+    @abstractmethod
+    def label(self, answer: Any) -> Label:
+        """The label for an answer from the page. Raises ValueError for one that the view does not offer."""
+
+    @abstractmethod
+    def answer_in(self, label: Any) -> Any:
+        """The answer that a label of this card's kind stands for."""
+
+    def _common_fields(self) -> dict[str, Any]:
+        return {"rater": self.rater.name, "human": self.rater.human, "suite": self.item.suite}
+
+
+def recall_answers(cards: Sequence[Card], lines: Sequence[Line]) -> None:
+    """Set each card's `answer` from its rater's latest label among `lines`."""
+    by_subject = {}
     for card in cards:
         card.answer = None
+        for subject in card.subjects:
+            by_subject[card.rater, subject] = card
     for line in lines:
-        if isinstance(line, ReviewSample) or (line.rater, line.human) != (by.rater, by.human):
+        if isinstance(line, ReviewSample):
             continue
-        if answered := about.get(_subject(line)):
-            answered.answer = answered.read(line)
-    return cards
+        if answered := by_subject.get((line.given_by, _subject_of(line))):
+            answered.answer = answered.answer_in(line)
 
 
-def _subject(label: Verdict | Preference | Marks) -> tuple[str, ...]:
-    replies = sorted(label.replies) if isinstance(label, Preference) else [label.reply]
-    asked = label.rubric if isinstance(label, Verdict) else label.kind
-    return label.suite, asked, label.id, label.item, *replies
+def _question_text(item: Item) -> str:
+    """A conversation's later turns are shown among the replies to them."""
+    if item.turns and not item.system:
+        return item.turns[0]
+    return question(item)
 
 
-def verdict_cards(
-    metric: JudgedMetric, cases: Sequence[JudgedReply], lines: Sequence[Line], by: LabelWriter
-) -> list[Card]:
-    record, rubric = metric.record, metric.rubric
+# Does a reply meet the rubric?
 
-    def view(case: JudgedReply) -> dict[str, Any]:
-        item = case.item
-        row = item.row if item.answer is None else Row(item.row, answer=item.answer)
-        given = {
-            name: item.row[name] for name in ("rubric", "reference") if item.row.get(name) not in (None, "")
-        }
-        options = {name: record.options[name] for name in ("rubric", "reference") if name in record.options}
-        given |= render(options, row, str(metric))
-        if fixed := traits_named(record.scorer).display.rubric:
-            given = {"rubric": fixed, "reference": ""}
-        which = {"last": "the last reply", "any": "any reply", "all": "every reply"}[record.turns]
+_JUDGED_TURNS = {"last": "the last reply", "any": "any reply", "all": "every reply"}
+"""By a metric's `turns`, which replies of a conversation the rubric is about."""
+
+
+class VerdictCard(Card):
+    def __init__(self, metric: JudgedMetric, judged: JudgedReply, rater: Rater) -> None:
+        subject = (metric.suite, metric.rubric_hash, *judged.name)
+        super().__init__(short_hash(subject), [subject], judged.item, rater)
+        self._metric = metric
+        self._judged = judged
+
+    def view(self) -> View:
+        item, reply = self.item, self._judged.reply
+        options = self._question_options()
         context = {
-            "Rubric": str(given.get("rubric") or f"The metric {metric.metric} is true."),
-            "Question": _asked(item),
-            "Context": metric.context(item, case.reply),
-            "Reference": shown_reference(given.get("reference"), item.answer),
+            "Rubric": str(options.get("rubric") or f"The metric {self._metric.name} is true."),
+            "Question": _question_text(item),
+            "Context": self._metric.context(item, reply),
+            "Reference": shown_reference(options.get("reference"), item.answer),
         }
+        which = _JUDGED_TURNS[self._metric.record.turns] if item.turns else "the reply"
         return {
-            "ask": f"Does {which if item.turns else 'the reply'} meet the rubric?",
-            "context": [part for part in context.items() if part[1]],
-            "replies": [["Reply", _answered(item, case.reply)]],
-            "keys": [["y", "Yes"], ["n", "No"]],
+            "ask": f"Does {which} meet the rubric?",
+            "context": [(title, text) for title, text in context.items() if text],
+            "replies": [("Reply", _conversation_text(item, reply))],
+            "keys": [("y", "Yes"), ("n", "No")],
         }
 
-    def label(case: JudgedReply, answer: Any) -> Line:
+    def _question_options(self) -> dict[str, Any]:
+        """The rubric and the reference as the judge got them for this item. Either may be missing."""
+        item, record = self.item, self._metric.record
+        from_row = {name: item.row[name] for name in QUESTION_OPTIONS if item.row.get(name) not in (None, "")}
+        templates = {name: record.options[name] for name in QUESTION_OPTIONS if name in record.options}
+        row = item.row if item.answer is None else Row(item.row, answer=item.answer)
+        from_metric: dict[str, Any] = render(templates, row, str(self._metric))
+        if scorers_rubric := traits_named(record.scorer).display.rubric:
+            return {"rubric": scorers_rubric, "reference": ""}
+        return from_row | from_metric
+
+    def label(self, answer: Any) -> Verdict:
         if answer not in ("y", "n"):
             raise ValueError("the answer is y or n")
-        return Verdict(**_signed(by, case.item), **case.name._asdict(), rubric=rubric, value=answer == "y")
+        return Verdict(
+            **self._common_fields(),
+            **self._judged.name._asdict(),
+            rubric=self._metric.rubric_hash,
+            value=answer == "y",
+        )
 
-    def read(line: Verdict) -> str:
-        return "y" if line.value else "n"
-
-    def card(case: JudgedReply) -> Card:
-        subject = (metric.suite, rubric, *case.name)
-        return Card(short_hash(subject), [subject], partial(view, case), partial(label, case), read)
-
-    return recall([card(case) for case in cases], lines, by)
-
-
-def choice_cards(
-    found: Sequence[Contest], count: int | None, seed: int, lines: Sequence[Line], by: LabelWriter
-) -> list[Card]:
-    """Cards that ask which reply is better. Every rater gets the same items, with the sides shuffled anew."""
-
-    def card(contest: Contest) -> Card:
-        item, replies, hashes = contest
-        left, right = sorted((0, 1), key=lambda run: short_hash(seed, by.rater, item.id, hashes[run]))
-
-        def view() -> dict[str, Any]:
-            return {
-                "ask": "Which reply is better?",
-                "context": [["Question", _asked(item)]],
-                "replies": [["1", _played(item, replies[left])], ["2", _played(item, replies[right])]],
-                "keys": [["1", "The first"], ["t", "A tie"], ["2", "The second"]],
-            }
-
-        def label(answer: Any) -> Line:
-            if answer not in ("1", "2", "t"):
-                raise ValueError("the answer is 1, 2 or t")
-            better = {"1": hashes[left], "2": hashes[right]}.get(answer)
-            shown = (hashes[left], hashes[right])
-            return Preference(
-                **_signed(by, item), id=item.id, item=item_hash(item), replies=shown, better=better
-            )
-
-        def read(line: Preference) -> str:
-            sides = {pair[run]: key for pair in contest.names for run, key in ((left, "1"), (right, "2"))}
-            return sides.get(line.better or "", "t")
-
-        about = (item.suite, "choice", item.id, item_hash(item))
-        subjects = [(*about, *sorted(pair)) for pair in contest.names]
-        return Card(short_hash(about, hashes[left], hashes[right]), subjects, view, label, read)
-
-    order = sorted(found, key=lambda contest: short_hash(seed, contest.item.suite, contest.item.id))
-    return recall([card(contest) for contest in order[:count]], lines, by)
+    def answer_in(self, label: Verdict) -> str:
+        return "y" if label.value else "n"
 
 
-def marks_cards(
-    run: Run, suite: str, count: int | None, seed: int, lines: Sequence[Line], by: LabelWriter
-) -> list[Card]:
-    """Cards on which to mark words. An answer is the words' positions, and neighbours make one span."""
-    replies = {
-        ReplyName(key.id, item_hash(run.items[suite][key.id]), reply_hash(reply)): reply.text
-        for key, reply in run.results.replies.items()
-        if key.suite == suite and reply.error is None and reply.text.strip()
-    }
-
-    def card(name: ReplyName) -> Card:
-        item, text = run.items[suite][name.id], replies[name]
-
-        def view() -> dict[str, Any]:
-            return {
-                "ask": "Mark the stock phrases and the filler.",
-                "context": [["Question", _asked(item)]],
-                "words": list(zip(_WORD.split(text), _WORD.findall(text), strict=False)),
-            }
-
-        def label(answer: Any) -> Line:
-            words = [word.span() for word in _WORD.finditer(text)]
-            if not isinstance(answer, list) or not all(
-                type(at) is int and 0 <= at < len(words) for at in answer
-            ):
-                raise ValueError("the answer is a list of the words' positions")
-            spans = []
-            for _, group in groupby(enumerate(sorted(set(answer))), key=lambda pair: pair[1] - pair[0]):
-                marked = [words[at] for _, at in group]
-                start, end = marked[0][0], marked[-1][1]
-                spans.append(Span(start=start, end=end, text=text[start:end]))
-            return Marks(**_signed(by, item), **name._asdict(), spans=tuple(spans))
-
-        def read(line: Marks) -> list[int]:
-            starts = enumerate(word.start() for word in _WORD.finditer(text))
-            return [at for at, start in starts if any(span.start <= start < span.end for span in line.spans)]
-
-        subject = (suite, "marks", *name)
-        return Card(short_hash(subject, text), [subject], view, label, read)
-
-    order = sorted(replies, key=lambda name: short_hash(seed, name))
-    return recall([card(name) for name in order[:count]], lines, by)
+def verdict_cards(metric: JudgedMetric, queue: Sequence[JudgedReply], rater: Rater) -> list[Card]:
+    return [VerdictCard(metric, judged, rater) for judged in queue]
 
 
-def _signed(by: LabelWriter, item: Item) -> dict[str, Any]:
-    return {"rater": by.rater, "human": by.human, "suite": item.suite}
+def _conversation_text(item: Item, reply: Reply) -> str:
+    """The reply to the first turn, and then each later turn with its reply."""
+    first_reply, *later_replies = reply.turns
+    later_turns = (item.turns or [])[1:]
+    text = first_reply.text
+    for turn, later_reply in zip(later_turns, later_replies, strict=False):
+        text += f"\n\nuser: {turn}\n\nassistant: {later_reply.text}"
+    return text
 
 
-def _asked(item: Item) -> str:
-    return item.turns[0] if item.turns and not item.system else question(item)
+# Which reply is better?
 
 
-def _played(item: Item, reply: Reply) -> str:
+class ChoiceCard(Card):
+    def __init__(self, contest: Contest, seed: int, rater: Rater) -> None:
+        item, hashes = contest.item, contest.hashes
+        self._contest = contest
+        # Which run is on each side: 0 for the first, and 1 for the second. Each rater gets a new shuffle.
+        self._left, self._right = sorted(
+            (0, 1), key=lambda run: short_hash(seed, rater.name, item.id, hashes[run])
+        )
+        asked = (item.suite, "choice", item.id, item_hash(item))
+        subjects = [(*asked, *sorted(known)) for known in contest.known_hashes]
+        super().__init__(short_hash(asked, hashes[self._left], hashes[self._right]), subjects, item, rater)
+
+    def view(self) -> View:
+        replies = self._contest.replies
+        return {
+            "ask": "Which reply is better?",
+            "context": [("Question", _question_text(self.item))],
+            "replies": [
+                ("1", _exchange_text(self.item, replies[self._left])),
+                ("2", _exchange_text(self.item, replies[self._right])),
+            ],
+            "keys": [("1", "The first"), ("t", "A tie"), ("2", "The second")],
+        }
+
+    def label(self, answer: Any) -> Preference:
+        if answer not in ("1", "2", "t"):
+            raise ValueError("the answer is 1, 2 or t")
+        left, right = self._contest.hashes[self._left], self._contest.hashes[self._right]
+        return Preference(
+            **self._common_fields(),
+            id=self.item.id,
+            item=item_hash(self.item),
+            replies=(left, right),
+            better={"1": left, "2": right, "t": None}[answer],
+        )
+
+    def answer_in(self, label: Preference) -> str:
+        for hashes in self._contest.known_hashes:
+            if label.better == hashes[self._left]:
+                return "1"
+            if label.better == hashes[self._right]:
+                return "2"
+        return "t"
+
+
+def choice_cards(differing: Sequence[Contest], count: int | None, seed: int, rater: Rater) -> list[Card]:
+    """Cards for `count` of the contests, or for all. With the same seed, every rater gets the same ones."""
+    shuffled = sorted(differing, key=lambda contest: short_hash(seed, contest.item.suite, contest.item.id))
+    return [ChoiceCard(contest, seed, rater) for contest in shuffled[:count]]
+
+
+def _exchange_text(item: Item, reply: Reply) -> str:
     parts = exchange(item, reply)
-    return parts[0][1] if len(parts) == 1 else "\n\n".join(f"{label}: {text}" for label, text in parts)
+    if len(parts) == 1:
+        [(_, text)] = parts
+        return text
+    return "\n\n".join(f"{speaker}: {text}" for speaker, text in parts)
 
 
-def _answered(item: Item, reply: Reply) -> str:
-    first, *later = reply.turns
-    turns = zip((item.turns or [])[1:], later, strict=False)
-    return first.text + "".join(f"\n\nuser: {asked}\n\nassistant: {turn.text}" for asked, turn in turns)
+# Which words are slop?
+
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")
+"""Text between spaces. Chinese and Japanese have no spaces, so each of their characters is a word."""
+
+
+class MarksCard(Card):
+    def __init__(self, item: Item, reply_name: ReplyName, text: str, rater: Rater) -> None:
+        subject = (item.suite, "marks", *reply_name)
+        super().__init__(short_hash(subject, text), [subject], item, rater)
+        self._reply_name = reply_name
+        self._text = text
+
+    def view(self) -> View:
+        # There is one gap more than there are words. It follows the last, and is dropped.
+        gaps, words = _WORD.split(self._text), _WORD.findall(self._text)
+        return {
+            "ask": "Mark the stock phrases and the filler.",
+            "context": [("Question", _question_text(self.item))],
+            "words": list(zip(gaps, words, strict=False)),
+        }
+
+    def label(self, answer: Any) -> Marks:
+        words = list(_WORD.finditer(self._text))
+        if not _is_list_of_positions(answer, len(words)):
+            raise ValueError("the answer is a list of the words' positions")
+        spans = []
+        for neighbours in _consecutive_groups(sorted(set(answer))):
+            start, end = words[neighbours[0]].start(), words[neighbours[-1]].end()
+            spans.append(Span(start=start, end=end, text=self._text[start:end]))
+        return Marks(**self._common_fields(), **self._reply_name._asdict(), spans=tuple(spans))
+
+    def answer_in(self, label: Marks) -> list[int]:
+        positions = []
+        for position, word in enumerate(_WORD.finditer(self._text)):
+            if any(span.start <= word.start() < span.end for span in label.spans):
+                positions.append(position)
+        return positions
+
+
+def marks_cards(run: Run, suite: str, count: int | None, seed: int, rater: Rater) -> list[Card]:
+    """Cards for `count` of the suite's distinct replies that have any text, or for all."""
+    texts = {}
+    for key, reply in run.results.replies.items():
+        if key.suite == suite and reply.error is None and reply.text.strip():
+            texts[marked_name(run.items[suite][key.id], reply)] = reply.text
+    shuffled = sorted(texts, key=lambda name: short_hash(seed, name))
+    return [MarksCard(run.items[suite][name.id], name, texts[name], rater) for name in shuffled[:count]]
+
+
+def _is_list_of_positions(answer: Any, length: int) -> bool:
+    if not isinstance(answer, list):
+        return False
+    # Not `isinstance`, which would take True for 1.
+    return all(type(position) is int and 0 <= position < length for position in answer)
+
+
+def _consecutive_groups(positions: Sequence[int]) -> list[list[int]]:
+    """[1, 2, 5] gives [[1, 2], [5]]."""
+    groups: list[list[int]] = []
+    for position in positions:
+        if groups and groups[-1][-1] == position - 1:
+            groups[-1].append(position)
+        else:
+            groups.append([position])
+    return groups

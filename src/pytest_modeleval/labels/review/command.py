@@ -3,31 +3,31 @@
 import argparse
 import getpass
 import sys
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from pytest_modeleval import figures
 from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.labels import preference
-from pytest_modeleval.labels.applying import marked_metrics, marks_note
-from pytest_modeleval.labels.judge_check.command import checked
+from pytest_modeleval.labels.judge_check.command import report_on_judges
 from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, judged_metrics
-from pytest_modeleval.labels.judge_check.sampling import draw, is_stored, name_of
-from pytest_modeleval.labels.review.cards import Card, choice_cards, marks_cards, verdict_cards
-from pytest_modeleval.labels.review.importing import read_verdicts
+from pytest_modeleval.labels.judge_check.sampling import draw, is_stored
+from pytest_modeleval.labels.marks import marked_metrics, marks_note
+from pytest_modeleval.labels.review.cards import (
+    Card,
+    choice_cards,
+    marks_cards,
+    verdict_cards,
+)
+from pytest_modeleval.labels.review.importing import import_table
 from pytest_modeleval.labels.review.server import ReviewServer
-from pytest_modeleval.labels.store import FOLDER, LabelWriter, Line, read_labels
+from pytest_modeleval.labels.store import FOLDER, LabelWriter, read_labels
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.outcome import Outcome
+from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import load_run
-
-Review = tuple[list[Card], Callable[[], Outcome]]
-"""What to show, and how to report on the labels afterwards."""
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,130 +53,127 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     if args.count < 1:
         raise Misuse(f"--count {args.count}: would show nothing. Give 1 or more, or --all.")
-    count = None if args.all else args.count
-    if args.table is not None and (args.second is not None or not (args.rater or args.rater_is_model)):
+    rater_is_stated = args.rater or args.rater_is_model
+    if args.table is not None and (args.second is not None or not rater_is_stated):
         raise Misuse(
             "--import takes one run, and must be told who gave the labels: --rater NAME for a person, "
             "or --rater-is-model."
         )
-    rater = args.rater if args.rater is not None else "model" if args.table else _login()
-    writer = LabelWriter(FOLDER, rater, not args.rater_is_model)
-    stored = load_compared_run(Path(args.first))
-    cards, report = (_one_run if args.second is None else _two_runs)(stored, args, count, writer)
-    if not args.report and args.table is None:
-        if not cards:
-            raise Misuse(
-                f"{shown(args.first)}: has no reply to show. Two runs need replies that differ, and a sample "
-                "needs the judge's verdicts; --all shows replies that have none."
-            )
-        server = ReviewServer(cards, writer, args.port)
-        print(f"Open {server.url}", file=sys.stderr)
-        print(
-            f"Each label is saved in {FOLDER}/ at once. Finish with q and Enter there, or Ctrl-C here.",
-            file=sys.stderr,
+    writer = LabelWriter(FOLDER, _rater_name(args), human=not args.rater_is_model)
+    compared = load_compared_run(Path(args.first))
+
+    if args.second is not None:
+        return _review_preference(compared.run, args, writer)
+    suite, name = _choose_metric(compared, args)
+    if compared.run.manifest.suites[suite].metrics[name].judge is None:
+        return _review_marks(compared.run, suite, name, args, writer)
+
+    metric = JudgedMetric(compared, suite, name)
+    if metric.gives_numbers():
+        raise Misuse(
+            f"{metric}: gives numbers, and labels are yes or no. Make the scorer give true or false."
         )
-        server.serve()
-    return report()
+    if args.table is not None:
+        return _import_verdicts(metric, args, writer)
+    return _review_verdicts(metric, args, writer)
 
 
-def _login() -> str:
+def _rater_name(args: argparse.Namespace) -> str:
+    if args.rater is not None:
+        return str(args.rater)
+    if args.table:
+        # An import with no --rater has --rater-is-model.
+        return "model"
     try:
         return getpass.getuser()
     except (KeyError, OSError):
         raise Misuse("This account has no login name. Say who is labelling with --rater.") from None
 
 
-def _one_run(stored: ComparedRun, args: argparse.Namespace, count: int | None, writer: LabelWriter) -> Review:
-    judged = [(metric.suite, metric.metric) for metric in judged_metrics(stored)]
-    known = {f"{suite}::{name}": (suite, name) for suite, name in judged + marked_metrics(stored.run)}
+def _count(args: argparse.Namespace) -> int | None:
+    """How many replies to show. None is all."""
+    return None if args.all else args.count
+
+
+def _choose_metric(compared: ComparedRun, args: argparse.Namespace) -> tuple[str, str]:
+    """The suite and name of the metric to label. Without --metric, a judged one comes before a slop one."""
+    judged = [(metric.suite, metric.name) for metric in judged_metrics(compared)]
+    known = {f"{suite}::{name}": (suite, name) for suite, name in judged + marked_metrics(compared.run)}
     if not known:
         raise Misuse(
             f"{shown(args.first)}: has no judged metric and no slop metric to label. To choose between two "
             "runs' replies, name both."
         )
     if args.metric:
-        chosen = [found for label, found in known.items() if args.metric in (label, found[1])]
+        chosen = [(suite, name) for full, (suite, name) in known.items() if args.metric in (full, name)]
         if not chosen:
             raise Misuse(f"--metric {args.metric}: cannot be labelled. {nearest(args.metric, known)}")
     else:
         chosen = judged or list(known.values())
     if len(chosen) > 1:
         raise Misuse(f"{shown(args.first)}: has {', '.join(known)} to label. Choose one with --metric.")
-    (suite, name), labels = chosen[0], read_labels(FOLDER)
-
-    def marked() -> Outcome:
-        note = marks_note(stored.run, suite, read_labels(FOLDER)) or "No reply of this run has been read yet."
-        return Outcome(plain(f"{suite}::{name}: {note}"), {"suite": suite, "metric": name, "summary": note})
-
-    if (suite, name) not in judged:
-        if args.table is not None:
-            raise Misuse(f"{suite}::{name}: is not judged, so it takes no verdicts. Leave out --import.")
-        return marks_cards(stored.run, suite, count, args.seed, labels, writer), marked
-    metric = JudgedMetric(stored, suite, name)
-    if metric.gives_numbers():
-        raise Misuse(
-            f"{metric}: gives numbers, and labels are yes or no. Make the scorer give true or false."
-        )
-    if args.table is not None:
-        return [], partial(_import, metric, args, count, writer)
-    cases, sample = draw(metric, count, args.seed)
-    if sample.drawn and not args.report and not is_stored(sample, labels):
-        writer.append(sample)
-    imported = metric.only_imported(labels)
-    cases = [case for case in cases if case.name not in imported] or cases
-    # Stopping half-way is no failure here; judge-check is the command whose status says.
-    return verdict_cards(metric, cases, labels, writer), lambda: replace(
-        checked([metric], args.first), status=0
-    )
+    return chosen[0]
 
 
-def _import(
-    metric: JudgedMetric, args: argparse.Namespace, count: int | None, writer: LabelWriter
+# Each kind of review serves its cards, unless --report is given, and then reports on all labels so far.
+
+
+def _review_verdicts(metric: JudgedMetric, args: argparse.Namespace, writer: LabelWriter) -> Outcome:
+    if not args.report:
+        labels = read_labels(FOLDER)
+        queue, sample = draw(metric, _count(args), args.seed)
+        if sample.drawn and not is_stored(sample, labels):
+            writer.append(sample)
+        # After an import, raters are asked only for what it lacked, if it lacked anything.
+        imported = metric.only_imported(labels)
+        not_imported = [reply for reply in queue if reply.name not in imported]
+        _serve(verdict_cards(metric, not_imported or queue, writer.rater), args, writer)
+    # Stopping half-way is no failure here. It is judge-check whose status says if the judge is checked.
+    return replace(report_on_judges([metric], args.first), status=0)
+
+
+def _import_verdicts(metric: JudgedMetric, args: argparse.Namespace, writer: LabelWriter) -> Outcome:
+    lines, data = import_table(args.table, metric, writer, _count(args), args.seed)
+    report = report_on_judges([metric], args.first)
+    return Outcome("\n".join([*lines, "", report.text]), report.data | data)
+
+
+def _review_marks(
+    run: Run, suite: str, metric: str, args: argparse.Namespace, writer: LabelWriter
 ) -> Outcome:
-    table, stored = read_verdicts(args.table, metric, writer.rater, writer.human), read_labels(FOLDER)
-    same = {"time"}
-    latest = {(name, x.rater, x.human): x.model_dump(exclude=same) for name, x in metric.labels(stored)}
-    new: list[Line] = [
-        label
-        for name, label in metric.labels(table.labels)
-        if latest.get((name, label.rater, label.human)) != label.model_dump(exclude=same)
-    ]
-    people = sum(label.human for label in table.labels)
-    said = [
-        f"Imported {figures.count(len(table.labels), 'label')}: {people} by people, "
-        f"{len(table.labels) - people} by models, {len(table.labels) - len(new)} stored already. "
-        f"{figures.count(table.skipped, 'row')} skipped."
-    ]
-    labelled = metric.human_labels([*stored, *new])
-    # A table of every reply is its own sample. Any other is held against a random one.
-    _, sample = draw(metric, len(metric.run.results.replies), args.seed)
-    if any(name_of(drawn) not in labelled for drawn in sample.drawn):
-        _, sample = draw(metric, count, args.seed)
-    if people and sample.drawn and not is_stored(sample, stored):
-        new.append(sample)
-    if people and (left := sum(name_of(drawn) not in labelled for drawn in sample.drawn)):
-        said.append(
-            f"They cover {len(sample.drawn) - left} of a random sample of {len(sample.drawn)}, and check the "
-            f"judge once it is all labelled. This command without --import asks for the other {left}."
-        )
-    if new:
-        writer.append(*new)
-    found = checked([metric], args.first)
-    data = found.data | {"imported": len(table.labels), "human": people, "skipped": table.skipped}
-    return Outcome("\n".join([*said, "", found.text]), data)
+    if args.table is not None:
+        raise Misuse(f"{suite}::{metric}: is not judged, so it takes no verdicts. Leave out --import.")
+    if not args.report:
+        _serve(marks_cards(run, suite, _count(args), args.seed, writer.rater), args, writer)
+    note = marks_note(run, suite, read_labels(FOLDER)) or "No reply of this run has been read yet."
+    return Outcome(plain(f"{suite}::{metric}: {note}"), {"suite": suite, "metric": metric, "summary": note})
 
 
-def _two_runs(
-    stored: ComparedRun, args: argparse.Namespace, count: int | None, writer: LabelWriter
-) -> Review:
+def _review_preference(first_run: Run, args: argparse.Namespace, writer: LabelWriter) -> Outcome:
     if args.metric:
         raise Misuse("--metric is for one run, not for a choice between two. Leave it out.")
-    other = load_run(Path(args.second))
+    second_run = load_run(Path(args.second))
+    if not args.report:
+        differing = preference.contests(first_run, second_run).differing
+        _serve(choice_cards(differing, _count(args), args.seed, writer.rater), args, writer)
+    names = [shown(args.first), shown(args.second)]
+    lines, data = preference.describe(first_run, second_run, names, read_labels(FOLDER))
+    return Outcome("\n".join(map(plain, lines)), data)
 
-    def report() -> Outcome:
-        names = [shown(args.first), shown(args.second)]
-        lines, data = preference.describe(stored.run, other, names, read_labels(FOLDER))
-        return Outcome("\n".join(map(plain, lines)), data)
 
-    found, _ = preference.contests(stored.run, other)
-    return choice_cards(found, count, args.seed, read_labels(FOLDER), writer), report
+def _serve(cards: list[Card], args: argparse.Namespace, writer: LabelWriter) -> None:
+    """Returns when the rater has finished."""
+    # A damaged file of labels is refused now, and not on the page.
+    read_labels(FOLDER)
+    if not cards:
+        raise Misuse(
+            f"{shown(args.first)}: has no reply to show. Two runs need replies that differ, and a sample "
+            "needs the judge's verdicts; --all shows replies that have none."
+        )
+    server = ReviewServer(cards, writer, args.port)
+    print(f"Open {server.url}", file=sys.stderr)
+    print(
+        f"Each label is saved in {FOLDER}/ at once. Finish with q and Enter there, or Ctrl-C here.",
+        file=sys.stderr,
+    )
+    server.serve()
