@@ -31,14 +31,23 @@ def verdicts_today(metric: JudgedMetric) -> dict[ReplyName, bool]:
 
 
 def has_changed(metric: JudgedMetric, sampled: Sequence[Drawn], today: Mapping[ReplyName, bool]) -> bool:
-    """Whether the judge has shifted since it graded the `sampled` replies, or the baselines'."""
-    flips: _Flips = {}
+    """Whether the judge has shifted since it graded the `sampled` replies, or any baseline's.
+
+    The baselines' flips are tested together, since each may have too few to tell. They are also tested
+    apart, since a judge may be stricter than it was for one baseline and more lenient than for another.
+    """
+    in_sample: _Flips = {}
     for drawn in sampled:
         if drawn.name in today and today[drawn.name] != drawn.verdict:
-            flips[drawn.name] = today[drawn.name]
+            in_sample[drawn.name] = today[drawn.name]
+
+    everywhere = dict(in_sample)
     for baseline in metric.compared.baselines:
-        flips |= _overturned(metric, baseline.results, today)
-    return _lean_one_way(flips)
+        in_baseline = _overturned(metric, baseline.results, today)
+        if _lean_one_way(in_sample | in_baseline):
+            return True
+        everywhere |= in_baseline
+    return _lean_one_way(everywhere)
 
 
 def _overturned(metric: JudgedMetric, baseline: Results, judged_today: Container[ReplyName]) -> _Flips:

@@ -161,8 +161,13 @@ class JudgedMetric:
 
     @cached_property
     def run_replies(self) -> list[JudgedReply]:
-        """The run's own replies, as judged against the first baseline."""
-        return self.replies_in(self._run_results[0])
+        """The run's own replies. One that was judged against several baselines has its first verdict."""
+        by_key: dict[Key, JudgedReply] = {}
+        for results in self._run_results:
+            for reply in self.replies_in(results):
+                if reply.key not in by_key or by_key[reply.key].verdict is None:
+                    by_key[reply.key] = reply
+        return list(by_key.values())
 
     @cached_property
     def all_replies(self) -> list[JudgedReply]:
@@ -170,13 +175,11 @@ class JudgedMetric:
         replies = []
         for baseline in self.compared.baselines:
             replies += self.replies_in(baseline.results)
-        for results in self._run_results[1:]:
-            replies += self.replies_in(results)
         return replies + self.run_replies
 
     def gives_numbers(self) -> bool:
         """Labels are yes or no, so they cannot check a judge whose scores are numbers."""
-        for results in self._run_results[:1]:
+        for results in self._run_results:
             for key, scores in results.scores.items():
                 score = scores.get(self.name)
                 if key.suite == self.suite and score is not None and not isinstance(score.value, bool | None):

@@ -37,7 +37,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     size = parser.add_mutually_exclusive_group()
     size.add_argument("--count", type=int, default=100, help="the size of the sample (default: 100)")
     size.add_argument(
-        "--all", action="store_true", help="every reply; for a judged metric, the baseline's too"
+        "--all", action="store_true", help="every reply; for a judged metric, each baseline's too"
     )
     parser.add_argument("--seed", type=int, default=0, help="chooses the sample (default: 0)")
     parser.add_argument("--rater", metavar="NAME", help="who is labelling (default: the login name)")
