@@ -205,3 +205,16 @@ def test_the_stored_baseline_is_a_run_of_todays_example_suites(project):
     assert [row for row in again if row["metric"] != "drift"] == [r for r in stored if r["metric"] != "drift"]
     overall = [row for row in project.read("again/report.json")["metrics"] if row["category"] is None]
     assert [0.2 < row["rate"] < 0.8 for row in overall if row["kind"] == "rate"] == [True] * 4
+
+
+def test_the_architecture_page_names_only_files_that_exist_and_every_package():
+    page, source = (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), ROOT / "src/pytest_modeleval"
+    files = set(re.findall(r"`([\w/]+/\w+\.(?:py|json))`", page))
+    assert len(files) > 20
+    assert [name for name in files if not ((source / name).exists() or (ROOT / name).exists())] == []
+    packages = {
+        path.parent.name
+        for folder in (".", "models", "scorers")
+        for path in (source / folder).glob("*/__init__.py")
+    }
+    assert [name for name in packages if f"`{name}`" not in page] == []
