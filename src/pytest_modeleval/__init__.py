@@ -1,4 +1,8 @@
-"""Gate a language model's release on paired statistics, from pytest."""
+"""Gate a language model's release on paired statistics, from pytest.
+
+These are the names that users import. Every pytest run imports this package on its way to `plugin`, whether
+or not it evaluates anything. So no name is loaded until it is asked for.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,18 +18,21 @@ if TYPE_CHECKING:
 # Without the callback, so that `import *` needs no transformers.
 __all__ = ["Item", "Misuse", "Question", "Reply", "Score", "evaluate", "scorer", "scorers"]
 
-_MODULES = dict.fromkeys(("Item", "Question", "Reply", "Score"), "records") | {
+_DEFINED_IN = {
+    "Item": "records",
     "Misuse": "errors",
     "ModelevalCallback": "training.callback",
+    "Question": "records",
+    "Reply": "records",
+    "Score": "records",
     "evaluate": "training.evaluating",
     "scorer": "scorers.declare",
 }
 
 
 def __getattr__(name: str) -> Any:
-    # Every pytest run imports this package, so nothing is loaded until it is asked for.
     if name == "scorers":
         return import_module(f"{__name__}.scorers")
-    if name not in _MODULES:
+    if name not in _DEFINED_IN:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)

@@ -59,6 +59,27 @@ def test_pytests_own_process_never_imports_torch(project):
     assert (result.ret, result.outlines[-1]) == (0, "torch: False")
 
 
+def test_workers_import_neither_numpy_nor_scipy(project):
+    project.suite("trials = 2", n=4, category=lambda i: "ab"[i % 2])
+    project.write("evals/test_quiz.py", PYTHON_TEST)
+    project.baseline("py:echo:right")
+    project.write(
+        "conftest.py",
+        """
+        import pathlib, sys
+
+        def pytest_sessionfinish(session):
+            process = "worker" if hasattr(session.config, "workerinput") else "main"
+            heavy = sorted({"numpy", "scipy"} & set(sys.modules))
+            pathlib.Path(f"{process}.txt").write_text(" ".join(heavy))
+        """,
+    )
+    assert project.run("py:echo:right", "-n", "1", baseline="base", out="run").ret == 0
+    assert project.metric("run", "digit")["change"]["lost"] == 0
+    assert (project.path / "worker.txt").read_text() == ""
+    assert (project.path / "main.txt").read_text() == "numpy scipy"
+
+
 def test_two_workers_give_the_same_run_from_one_host(project):
     project.suite("trials = 2", category=lambda i: "ab"[i % 2])
     project.write("evals/test_quiz.py", PYTHON_TEST)

@@ -1,74 +1,104 @@
-"""Registers the plugins that a run with a model needs."""
+"""Settles the options of a session that may have a model, and registers the objects that it needs.
+
+This runs in the main process, and again in each xdist worker, which gets the same arguments.
+"""
 
 import sys
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.options import OFF, Options, without_none
 from pytest_modeleval.evaluation.sources import is_stored
-from pytest_modeleval.plugin.arguments import PREFIX, SHORT, typed_options
-from pytest_modeleval.plugin.collection import COLLECTION, Collection
+from pytest_modeleval.plugin.arguments import PREFIX, SHORT_NAMES, asks_for_evaluation, typed_options
+from pytest_modeleval.plugin.collection import Collection
 from pytest_modeleval.plugin.defaults import ProjectDefaults
-from pytest_modeleval.plugin.link import CHANNEL, Link, WorkerLink
+from pytest_modeleval.plugin.link import WorkerLink, is_worker
 from pytest_modeleval.plugin.repeats import settle_repeats
-from pytest_modeleval.plugin.runner import Runner
+from pytest_modeleval.plugin.runner import register_runner
+
+_RUNS_NO_TEST = ("collectonly", "setuponly", "setupplan", "showfixtures")
+"""pytest's names for `--collect-only`, `--setup-only`, `--setup-plan` and `--fixtures`."""
+
+
+class _Settings(NamedTuple):
+    options: Options | None
+    """None if there is no model."""
+    defaults: ProjectDefaults | None
+    fault: str | None = None
+    """What is wrong with the settings, if that is to be said only once an eval item is selected."""
 
 
 def activate(config: pytest.Config) -> None:
-    typed, defaults, refusal = typed_options(config), None, None
+    options, defaults, fault = _settings(config)
+    if options is None:
+        return
+    if any(config.getoption(name, False) for name in _RUNS_NO_TEST):
+        if "model" in typed_options(config):
+            # The options decide which eval items there are. No model is opened.
+            Collection(config, options, defaults).register()
+        return
+
+    # `--lf` skips collecting some files. A run sees that a suite was left out only if it is collected.
+    config.pluginmanager.set_blocked("lfplugin-collskip")
+    collection = Collection(config, options, defaults, runs_items=True)
+    collection.register()
+    if is_worker(config):
+        register_runner(config, collection, WorkerLink(config))
+    else:
+        # It brings numpy and scipy, which workers do without.
+        from pytest_modeleval.plugin.controller import Controller
+
+        controller = Controller(config, options, list(defaults.values) if defaults else [], fault)
+        config.pluginmanager.register(controller, "modeleval-controller")
+        register_runner(config, collection, controller)
+
+
+def _settings(config: pytest.Config) -> _Settings:
+    typed, defaults = typed_options(config), None
     try:
         typed |= settle_repeats(config)
         defaults = ProjectDefaults(config, typed)
-        options = _options(config, typed, defaults.values)
+        return _Settings(_options(config, typed, defaults.values), defaults)
     except Misuse as error:
-        if typed.keys() & set(SHORT):
+        if asks_for_evaluation(typed):
             raise pytest.UsageError(str(error)) from None
-        # Nothing that was typed asks for an evaluation, so this matters only once eval items are found.
-        options, refusal = Options(OFF), str(error)
-    if options is None:
-        return
-    manager = config.pluginmanager
-    if any(
-        config.getoption(name, False) for name in ("collectonly", "setuponly", "setupplan", "showfixtures")
-    ):
-        if "model" in typed:
-            manager.register(Collection(config, options, runs=False, defaults=defaults), COLLECTION)
-        return
-    # --lf would not even collect a suite, which must show as cut.
-    manager.set_blocked("lfplugin-collskip")
-    collection = Collection(config, options, runs=True, defaults=defaults)
-    manager.register(collection, COLLECTION)
-    link: Link
-    if hasattr(config, "workerinput"):
-        link = WorkerLink(config.workerinput[CHANNEL])
-    else:
-        from pytest_modeleval.plugin.controller import Controller
-
-        link = Controller(config, options, list(defaults.values) if defaults else [], refusal)
-        manager.register(link, "modeleval-controller")
-    manager.register(Runner(collection, link), "modeleval-runner")
+        # A fault in `[tool.modeleval]` must not keep the project's ordinary tests from running.
+        return _Settings(Options(model=OFF), defaults, fault=str(error))
 
 
 def _options(config: pytest.Config, typed: dict[str, Any], defaults: dict[str, Any]) -> Options | None:
-    """None if there is no model."""
-    options = without_none(defaults | typed)
-    if "model" not in options:
-        if "baseline" in options and "baseline" in typed:
+    """The typed options over the project's defaults. None if there is no model. Raises `Misuse`."""
+    values = without_none(defaults | typed)
+    if "model" not in values:
+        if "baseline" in values and "baseline" in typed:
             raise Misuse("--baseline needs a model to compare with it. Add --model.")
         return None
-    words = [word for arg in config.invocation_params.args for word in arg.split("=", 1)]
-    for option, value in pairwise(words):
-        name = option.removeprefix("--")
-        meant = name in defaults or (name == "baseline" and is_stored(value))
-        if option in ("--model", "--baseline") and name not in typed and meant:
-            raise Misuse(f"{option} belongs to another plugin or a conftest.py. Use {PREFIX}{name} {value}.")
+    _refuse_misdirected_short_names(config, typed, defaults)
     if sys.flags.optimize:
         raise Misuse(
             "python -O removes the asserts that score replies. Run without it, and unset PYTHONOPTIMIZE."
         )
     if config.getoption("dist", None) == "each":
         raise Misuse("--dist each would score every item once for each worker. Use --dist load.")
-    return Options(**options)
+    return Options(**values)
+
+
+def _refuse_misdirected_short_names(
+    config: pytest.Config, typed: dict[str, Any], defaults: dict[str, Any]
+) -> None:
+    """Refuse a `--model` or `--baseline` that went to another plugin, and seems to have been meant for us.
+
+    The run would otherwise go ahead with the project's default in its place, or with no baseline at all.
+    """
+    words = [word for arg in config.invocation_params.args for word in arg.split("=", 1)]
+    for flag, value in pairwise(words):
+        for name in SHORT_NAMES:
+            if flag != f"--{name}" or name in typed:
+                continue
+            if name in defaults or (name == "baseline" and is_stored(value)):
+                raise Misuse(
+                    f"--{name} belongs to another plugin or a conftest.py. Use {PREFIX}{name} {value}."
+                )

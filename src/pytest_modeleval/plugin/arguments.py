@@ -1,10 +1,21 @@
-"""The command line, and the moment before pytest knows our options."""
+"""Our options on pytest's command line. Every pytest run loads this module, so it must stay light.
+
+Each option is `--modeleval-NAME`. `--model` and `--baseline` are short for two of them, but another plugin or
+a conftest.py may own those names. So they are added late, and only if they are free.
+
+pytest first reads its arguments before it has loaded any plugin. It cannot know then that `ckpt`, in
+`--model ckpt`, is an option's value, and takes it for a test path. That does harm in two ways:
+
+- it would import ckpt/conftest.py, which `remove_values_from_paths` prevents;
+- it looks for its rootdir and ini file from the test paths, so `--model /elsewhere/ckpt` loses the project's
+  settings. `restart_arguments` is the remedy.
+"""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -12,100 +23,195 @@ from pytest_modeleval.plugin.private import option_names
 
 MARKER = "modeleval"
 PREFIX = "--modeleval-"
-SHORT = ("model", "baseline")
-OWN_SHORT_NAMES = pytest.StashKey[list[str]]()
-"""Those of `SHORT` that are ours in this run, and not another plugin's."""
-OPTIONS: dict[str, tuple[str | None, type, str]] = {
-    "model": ("X", str, "a checkpoint, adapter, hub id, URL#name, py:module:function, stored run or .jsonl"),
-    "baseline": ("X", str, "a stored run, anything that --model takes, or none; repeat it for several"),
-    "out": ("DIR", str, "where the run is stored (default: runs/TIME-MODEL)"),
-    "system": ("FILE", str, "a system prompt, as part of the thing under test"),
-    "pipeline": ("F", str, "module:function around the model, or none to turn the suites' off"),
-    "vary": ("A,B", str, "settings that differ from the baseline's on purpose"),
-    "tolerance": ("T", float, "the drop that passes, for each rate with no tolerance of its own: 0.02"),
-    "relative-tolerance": ("T", float, "the same for any metric, as a share of the baseline's value"),
-    "device": ("D", str, "cpu, cuda, cuda:N or mps (default: the baseline's, else cuda if there is one)"),
-    "dtype": ("T", str, "float32, bfloat16 or float16 (default: the baseline's, else by device)"),
-    "tokenizer": ("X", str, "the tokenizer of a checkpoint that was saved without one"),
-    "base": ("X", str, "an adapter's base model (default: the one that it names)"),
-    "trials": ("N", int, "replies to each item, in place of the suites' trials"),
-    "seed": ("N", int, "in place of the suites' seeds"),
-    "fresh": (None, bool, "drop the models' cached replies"),
-    "resume": (None, bool, "complete an unfinished run: its endpoint or function has not changed"),
-    "early-stop": (None, bool, "fail as soon as a regression is certain"),
-    "looks": ("N", int, "this is one of N runs, such as checkpoints, that share one budget of false alarms"),
-    "shard": ("I/N", str, "run one of N parts, for modeleval merge"),
-    "judge": ("X", str, "the model that judged metrics ask"),
-    "judge-revision": ("TEXT", str, "what the judge's endpoint or function serves; it is then cached"),
-    "revision": ("TEXT", str, "what an endpoint or function serves; its replies are then cached"),
-    "quantization": ("TEXT", str, "how an endpoint's or function's weights are quantized"),
-    "concurrency": ("N", int, "calls in flight to an endpoint or function, over the whole run"),
-    "timeout": ("S", float, "seconds that one call to an endpoint or function may take"),
+SHORT_NAMES = ("model", "baseline")
+OUR_SHORT_NAMES = pytest.StashKey[list[str]]()
+"""Those of `SHORT_NAMES` that are ours in this session, and not another plugin's."""
+
+
+class Option(NamedTuple):
+    metavar: str | None
+    """None for a flag, which takes no value."""
+    value_type: type
+    help: str
+
+
+OPTIONS = {
+    "model": Option(
+        "X", str, "a checkpoint, adapter, hub id, URL#name, py:module:function, stored run or .jsonl"
+    ),
+    "baseline": Option("X", str, "a stored run, anything that --model takes, or none; repeat it for several"),
+    "out": Option("DIR", str, "where the run is stored (default: runs/TIME-MODEL)"),
+    "system": Option("FILE", str, "a system prompt, as part of the thing under test"),
+    "pipeline": Option("F", str, "module:function around the model, or none to turn the suites' off"),
+    "vary": Option("A,B", str, "settings that differ from the baseline's on purpose"),
+    "tolerance": Option("T", float, "the drop that passes, for each rate with no tolerance of its own: 0.02"),
+    "relative-tolerance": Option("T", float, "the same for any metric, as a share of the baseline's value"),
+    "device": Option(
+        "D", str, "cpu, cuda, cuda:N or mps (default: the baseline's, else cuda if there is one)"
+    ),
+    "dtype": Option("T", str, "float32, bfloat16 or float16 (default: the baseline's, else by device)"),
+    "tokenizer": Option("X", str, "the tokenizer of a checkpoint that was saved without one"),
+    "base": Option("X", str, "an adapter's base model (default: the one that it names)"),
+    "trials": Option("N", int, "replies to each item, in place of the suites' trials"),
+    "seed": Option("N", int, "in place of the suites' seeds"),
+    "fresh": Option(None, bool, "drop the models' cached replies"),
+    "resume": Option(None, bool, "complete an unfinished run: its endpoint or function has not changed"),
+    "early-stop": Option(None, bool, "fail as soon as a regression is certain"),
+    "looks": Option(
+        "N", int, "this is one of N runs, such as checkpoints, that share one budget of false alarms"
+    ),
+    "shard": Option("I/N", str, "run one of N parts, for modeleval merge"),
+    "judge": Option("X", str, "the model that judged metrics ask"),
+    "judge-revision": Option("TEXT", str, "what the judge's endpoint or function serves; it is then cached"),
+    "revision": Option("TEXT", str, "what an endpoint or function serves; its replies are then cached"),
+    "quantization": Option("TEXT", str, "how an endpoint's or function's weights are quantized"),
+    "concurrency": Option("N", int, "calls in flight to an endpoint or function, over the whole run"),
+    "timeout": Option("S", float, "seconds that one call to an endpoint or function may take"),
 }
-WITH_VALUES = {PREFIX + name for name, (metavar, _, _) in OPTIONS.items() if metavar} | {
-    f"--{n}" for n in SHORT
+"""By the name after `PREFIX`. With underscores for hyphens, each is a field of `evaluation`'s `Options`."""
+
+_FLAGS_WITH_A_VALUE = {
+    *(PREFIX + name for name, option in OPTIONS.items() if option.metavar),
+    *(f"--{name}" for name in SHORT_NAMES),
 }
+
+
+# Adding the options.
 
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("modeleval", "model evaluation")
-    for name, (metavar, kind, text) in OPTIONS.items():
-        how: dict[str, Any] = {"metavar": metavar, "type": kind} if metavar else {"action": "store_true"}
-        group.addoption(PREFIX + name, help=text, **how)
+    for name, option in OPTIONS.items():
+        if option.metavar is None:
+            group.addoption(PREFIX + name, help=option.help, action="store_true")
+        else:
+            group.addoption(PREFIX + name, help=option.help, metavar=option.metavar, type=option.value_type)
 
 
 def add_short_names(parser: pytest.Parser, args: Sequence[str]) -> list[str]:
-    """Only where they are free, and typed: a conftest.py that loads later may want them too.
+    """Add `--model` and `--baseline`, and return the names that were added.
 
-    Returns the names that were added.
+    A name must be free, and it must be typed too: a conftest.py that loads later may want it.
     """
-    group = parser.getgroup("modeleval")
-    # Arguments in an @file cannot be seen from here.
-    typed = {"--help" if arg.startswith("@") else arg.partition("=")[0] for arg in args}
+    typed = {arg.partition("=")[0] for arg in args}
+    asks_for_help = "--help" in typed or "-h" in typed
+    # What an @file of arguments holds cannot be seen from here.
+    has_argument_file = any(arg.startswith("@") for arg in args)
     # Before pytest 9, a name that another group has is not refused until the arguments are parsed.
     taken = option_names(parser)
-    added = []
-    for name in SHORT:
-        if typed & {f"--{name}", "--help", "-h"} and f"--{name}" not in taken:
+
+    group, added = parser.getgroup("modeleval"), []
+    for name in SHORT_NAMES:
+        flag = f"--{name}"
+        is_wanted = flag in typed or asks_for_help or has_argument_file
+        if is_wanted and flag not in taken:
             with suppress(ValueError):
-                group.addoption(
-                    f"--{name}", dest=f"modeleval_{name}", metavar="X", help=f"same as {PREFIX}{name}"
-                )
+                group.addoption(flag, dest=f"modeleval_{name}", metavar="X", help=f"same as {PREFIX}{name}")
                 added.append(name)
     return added
 
 
+# Keeping their values from being taken for test paths.
+
+
+def remove_values_from_paths(config: pytest.Config, args: Sequence[str]) -> None:
+    """Take the values of the short names out of the paths from which pytest loads conftest.py files."""
+    paths = config.known_args_namespace.file_or_dir
+    for position in _value_positions(args):
+        flag, value = args[position - 1], args[position]
+        # pytest has read its arguments again since the long names were added.
+        if value in paths and not flag.startswith(PREFIX):
+            paths.remove(value)
+
+
+def restart_arguments(config: pytest.Config) -> list[str] | None:
+    """The arguments to start again with, if an option's value may have moved the rootdir. Otherwise None.
+
+    pytest settles its rootdir and ini file before it loads any plugin, so starting again is the only remedy.
+    Each value is joined to its option, as in `--model=ckpt`, which cannot be taken for a path.
+    """
+    args = list(config.invocation_params.args)
+    positions = _value_positions(args)
+    if not any(_may_have_moved_rootdir(config, args[position]) for position in positions):
+        return None
+    for position in reversed(positions):
+        value = args.pop(position)
+        args[position - 1] += f"={value}"
+    return args
+
+
+def _value_positions(args: Sequence[str]) -> list[int]:
+    """Where the value of one of our options stands as a word of its own."""
+    positions = []
+    for position in range(1, len(args)):
+        if args[position - 1] in _FLAGS_WITH_A_VALUE and not args[position].startswith("-"):
+            positions.append(position)
+    return positions
+
+
+def _may_have_moved_rootdir(config: pytest.Config, value: str) -> bool:
+    here = config.invocation_params.dir
+    path = Path(here, value)
+    try:
+        if not path.exists():
+            return False
+    except (OSError, ValueError):
+        # It cannot be a path: it is too long, for example.
+        return False
+    is_below_here = path.is_relative_to(here) and ".." not in path.parts
+    return not (is_below_here and here.is_relative_to(config.rootpath))
+
+
+# Reading them.
+
+
 def typed_options(config: pytest.Config) -> dict[str, Any]:
-    """The options that the command line gives, by the fields of `Options`."""
-    names = (name.replace("-", "_") for name in OPTIONS)
-    values = {name: getattr(config.option, f"modeleval_{name}") for name in names}
-    typed = {name: value for name, value in values.items() if value is not None and value is not False}
+    """The options that pytest's arguments give, by the fields of `Options`.
+
+    Of a repeated option pytest keeps only the last value. `repeats` finds the others.
+    """
+    typed = {}
+    for name in OPTIONS:
+        field = name.replace("-", "_")
+        value = getattr(config.option, f"modeleval_{field}")
+        if value is not None and value is not False:
+            typed[field] = value
     if "baseline" in typed:
-        # pytest keeps only the last. `repeats.py` finds the others.
         typed["baseline"] = (typed["baseline"],)
     return typed
 
 
-def project_start(config: pytest.Config) -> Path:
-    """Where the search for `[tool.modeleval]` starts, for a path that has no table above it."""
-    here = config.invocation_params.dir
-    return here if here.is_relative_to(config.rootpath) else config.rootpath
+def asks_for_evaluation(typed: dict[str, Any]) -> bool:
+    """Whether these options name a model or a baseline."""
+    return "model" in typed or "baseline" in typed
 
 
 def given_paths(config: pytest.Config) -> list[Path]:
     """The files and folders that pytest is to collect from."""
     here = config.invocation_params.dir
+    # An argument may go on to name a test, as in `evals/test_quiz.py::test_digit`.
     return [Path(os.path.normpath(here / arg.partition("::")[0])) for arg in config.args]
 
 
+def project_start(config: pytest.Config) -> Path:
+    """Where the search for `[tool.modeleval]` starts, for a path that has no such table above it."""
+    here = config.invocation_params.dir
+    return here if here.is_relative_to(config.rootpath) else config.rootpath
+
+
 def may_evaluate(config: pytest.Config) -> bool:
-    """Whether a model or a baseline is typed, or a `[tool.modeleval]` names a model or was meant to."""
-    if typed_options(config).keys() & set(SHORT):
+    """A cheap check that spares ordinary sessions the rest of the plugin. `activation` has the last word.
+
+    It is true if a model or a baseline is typed, or if `[tool.modeleval]` names a model. So it is for a
+    faulty table, which may have been meant to: a misspelt `model` must not just skip every eval item.
+    """
+    if asks_for_evaluation(typed_options(config)):
         return True
     starts = {project_start(config), *given_paths(config)}
     folders = {folder for start in starts for folder in (start, *start.parents)}
     if not any((folder / "pyproject.toml").is_file() for folder in folders):
         return False
+
     from pytest_modeleval.errors import Misuse
     from pytest_modeleval.evaluation.project import project_table
 
@@ -114,39 +220,9 @@ def may_evaluate(config: pytest.Config) -> bool:
             table = project_table(start)
         except Misuse:
             return True
-        for key in table.keys if table else ():
-            if key == "model" or key.replace("_", "-") not in OPTIONS:
-                return True
+        if table is None:
+            continue
+        has_unknown_key = any(key.replace("_", "-") not in OPTIONS for key in table.keys)
+        if "model" in table.keys or has_unknown_key:
+            return True
     return False
-
-
-def _value_positions(args: Sequence[str]) -> Iterator[int]:
-    return (at for at in range(1, len(args)) if args[at - 1] in WITH_VALUES and not args[at].startswith("-"))
-
-
-def hide_values(config: pytest.Config, args: Sequence[str]) -> None:
-    """pytest takes the value in `--model ckpt` for a test path, and would import ckpt/conftest.py."""
-    paths = config.known_args_namespace.file_or_dir
-    for at in _value_positions(args):
-        if args[at] in paths and not args[at - 1].startswith(PREFIX):
-            paths.remove(args[at])
-
-
-def restart_arguments(config: pytest.Config) -> list[str] | None:
-    """The arguments as `--model=ckpt`, if such a value may have moved the rootdir and lost the ini file.
-
-    pytest settles both before it loads any plugin, so starting over is the only remedy.
-    """
-    args, here = list(config.invocation_params.args), config.invocation_params.dir
-    positions = list(_value_positions(args))
-    for at in positions:
-        path = Path(here, args[at])
-        with suppress(OSError, ValueError):
-            inside = path.is_relative_to(here) and ".." not in path.parts
-            if path.exists() and not (inside and here.is_relative_to(config.rootpath)):
-                break
-    else:
-        return None
-    for at in reversed(positions):
-        args[at - 1 : at + 1] = [f"{args[at - 1]}={args[at]}"]
-    return args

@@ -1,4 +1,17 @@
-"""Holds the run in pytest's main process, and turns its gates into test reports."""
+"""Holds the run in pytest's main process, and turns its verdict into test reports and an exit status.
+
+The work is done by an `Evaluation`. The `Controller` ties each of its steps to a moment of the session:
+
+| when | through | the evaluation's step |
+|---|---|---|
+| collection has ended | `begin` | `start` |
+| before each eval item | `deliver` | `deliver` |
+| after each eval item | `pytest_runtest_logreport` | `receive` |
+| after the tests, however they ended | `pytest_runtestloop` | `finish`, `close` |
+
+Under xdist, the methods of the `Link` are called in one thread for each worker. The hooks are always called
+in the main thread.
+"""
 
 import shlex
 import shutil
@@ -8,217 +21,282 @@ from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pytest
 
-from pytest_modeleval.errors import Misuse, describe, some
+from pytest_modeleval.comparison.schema import ComparedRun
+from pytest_modeleval.errors import Misuse, RunStopped, describe, some
 from pytest_modeleval.evaluation.options import Options
 from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.running import Evaluation, FinishedRun
 from pytest_modeleval.evaluation.saving import REPORT
-from pytest_modeleval.evaluation.trials import Delivery, Scored
+from pytest_modeleval.evaluation.trials import Delivery
 from pytest_modeleval.files import shown
-from pytest_modeleval.plugin.collection import conftests
-from pytest_modeleval.plugin.link import CHANNEL, serve
+from pytest_modeleval.plugin.collection import SKIPPED_EVAL_TESTS, conftests
+from pytest_modeleval.plugin.link import serve_worker
 from pytest_modeleval.plugin.private import TerminalReporter, write_own_line
-from pytest_modeleval.plugin.runner import OUTCOME, SCORES
+from pytest_modeleval.plugin.reporting import escaped_lines, report_gate, shown_status, take_scores
 from pytest_modeleval.records import Key
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.terminal import summary
 from pytest_modeleval.scorers.registry import Registry
 
-STATUS = {
-    "wrong": ("wrong", "w", ("WRONG", {"yellow": True})),
-    "unjudged": ("unjudged", "?", ("UNJUDGED", {"red": True})),
-    "does not apply": ("n/a", "-", "DOES NOT APPLY"),
-}
+_QUIET = -1
+"""pytest's verbosity under `-q`. Under `-qq` we show no progress."""
 
 
 class Controller:
     def __init__(
         self, config: pytest.Config, options: Options, defaulted: Sequence[str], fault: str | None
     ) -> None:
-        """`defaulted` names the options that `[tool.modeleval]` gave. `fault` refuses any eval item."""
+        """`defaulted` names the options that `[tool.modeleval]` gave.
+
+        `fault` is what is wrong with the settings. It refuses the run if an eval item is selected.
+        """
         self._config, self._options, self._fault = config, options, fault
-        used = {name.replace("_", "-"): getattr(options, name) for name in defaulted}
-        if "baseline" in used:
-            used["baseline"] = " and ".join(options.baseline)
-        # An endpoint's address may hold a key.
-        self._defaults = {n: n if "://" in str(v) else f"{n} = {v}" for n, v in used.items() if v}
+        self._defaults_in_words = _defaults_in_words(options, defaulted)
         command = shlex.join(["pytest", *config.invocation_params.args])
-        self._evaluation = Evaluation(
-            options, defaulted, command, self._say, config.getoption("capture") == "no"
-        )
-        self._lock = threading.Lock()
-        self._begun = self._running = self._one_item = False
-        self._refusal: str | None = None
-        self._finished: FinishedRun | None = None
+        show_output = config.getoption("capture") == "no"
+        self._evaluation = Evaluation(options, defaulted, command, self._say, show_output)
+        # For a session that never reaches its loop over the tests.
         config.add_cleanup(self._evaluation.close)
 
-    def begin(self, plan: Plan | str) -> bool:
-        """Every xdist worker calls this. The first plan starts the run; the others wait for that."""
+        self._lock = threading.Lock()
+        self._has_collected = False
+        """Whether any runner has called `begin` or `refuse`."""
+        self._refusal: str | None = None
+        """Why no test may run. It is raised in `pytest_runtestloop`, since a worker's thread cannot."""
+        self._started: Plan | None = None
+        """The plan, once the evaluation has started on it."""
+        self._finished: FinishedRun | None = None
+
+    # The `Link`, which runners call.
+
+    def begin(self, plan: Plan) -> bool:
+        """Every xdist worker sends the same plan. The first starts the run, and the others wait for that."""
         with self._lock:
-            if isinstance(plan, str):
-                self._refusal = self._refusal or plan
-            elif not self._begun and self._is_wanted(plan):
-                self._start(plan)
-            self._begun = True
+            if not self._has_collected and self._is_wanted(plan):
+                self._refusal = self._try_to_start(plan)
+            self._has_collected = True
             return self._refusal is None
 
-    def deliver(self, key: Key) -> Delivery | str:
+    def refuse(self, why: str) -> None:
+        with self._lock:
+            self._refusal = self._refusal or why
+            self._has_collected = True
+
+    def deliver(self, key: Key) -> Delivery | RunStopped:
         try:
-            return self._evaluation.deliver(key) or str(self._evaluation.stopped)
+            return self._evaluation.deliver(key) or RunStopped(self._evaluation.stopped)
         except Exception as error:
+            # A worker would wait for ever if its thread died here.
             self._evaluation.problems.append(f"a reply could not be delivered: {describe(error)}")
-            return describe(error)
+            return RunStopped(describe(error))
+
+    # Starting the run.
 
     def _is_wanted(self, plan: Plan) -> bool:
-        """A model that only `[tool.modeleval]` names is left alone by a run of ordinary tests."""
-        skipped = any("eval tests" in problem for problem in plan.problems)
-        selected = plan.cases or skipped or (plan.suites and self._options.shard)
-        return bool(selected or self._config.option.modeleval_model)
+        """False for a run of ordinary tests, in a project whose `[tool.modeleval]` names a model."""
+        if plan.cases or self._config.option.modeleval_model:
+            return True
+        is_empty_shard = bool(plan.suites and self._options.shard)
+        return is_empty_shard or any(SKIPPED_EVAL_TESTS in problem for problem in plan.problems)
+
+    def _try_to_start(self, plan: Plan) -> str | None:
+        """Returns why the run is refused, or None if it has started."""
+        try:
+            self._start(plan)
+        except Misuse as error:
+            refusal = str(error)
+            names_a_baseline = any(name in refusal for name in self._options.baseline)
+            if names_a_baseline and "baseline" in self._defaults_in_words:
+                refusal += "\nThe baseline is from [tool.modeleval]. --baseline none turns it off."
+            return refusal
+        except Exception:
+            # A worker would wait for ever if its thread died here.
+            return f"pytest-modeleval could not start the run:\n{traceback.format_exc()}"
+        return None
 
     def _start(self, plan: Plan) -> None:
-        try:
-            if self._fault:
-                raise Misuse(self._fault)
-            if self._defaults:
-                self._say(plain(f"from [tool.modeleval]: {', '.join(self._defaults.values())}"))
-            if not plan.suites or (self._options.baseline and not (plan.cases or self._options.shard)):
-                why = (
-                    some(plan.problems)
-                    or "Name the folder with your *.eval.toml files, and check any -k or -m"
-                )
-                raise Misuse(
-                    f"--model was given, but no eval item is selected in {', '.join(plan.paths)}. {why}."
-                )
-            files = [Path(suite.record.path or "") for suite in plan.suites.values()]
-            self._evaluation.start(plan, Registry(m for file in files for m in conftests(self._config, file)))
-            self._running = True
-            self._one_item = len({case.key[:2] for case in plan.cases}) == 1
-        except Misuse as error:
-            self._refusal = str(error)
-            if "baseline" in self._defaults and any(name in str(error) for name in self._options.baseline):
-                self._refusal += "\nThe baseline is from [tool.modeleval]. --baseline none turns it off."
-        except Exception:
-            # A worker is waiting for the answer, so this thread must not just die.
-            self._refusal = f"pytest-modeleval could not start the run:\n{traceback.format_exc()}"
+        if self._fault:
+            raise Misuse(self._fault)
+        if self._defaults_in_words:
+            self._say(plain(f"from [tool.modeleval]: {', '.join(self._defaults_in_words.values())}"))
+        # A shard may well get none of the items.
+        has_nothing_to_gate = self._options.baseline and not plan.cases and not self._options.shard
+        if not plan.suites or has_nothing_to_gate:
+            why = some(plan.problems) or "Name the folder with your *.eval.toml files, and check any -k or -m"
+            raise Misuse(
+                f"--model was given, but no eval item is selected in {', '.join(plan.paths)}. {why}."
+            )
+
+        # Judged metrics are scored in this process, so it needs the project's scorers too.
+        modules = []
+        for suite in plan.suites.values():
+            modules += conftests(self._config, Path(suite.record.path or ""))
+        self._evaluation.start(plan, Registry(modules))
+        self._started = plan
 
     def _say(self, line: str) -> None:
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        if isinstance(terminal, TerminalReporter) and self._config.option.verbose >= -1:
+        if isinstance(terminal, TerminalReporter) and self._config.option.verbose >= _QUIET:
             write_own_line(terminal, f"modeleval: {line}")
+
+    # xdist's hooks, in which a *node* is a worker. They are optional, since xdist need not be installed.
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[CHANNEL] = channel = node.gateway.newchannel()
-        threading.Thread(target=serve, args=(channel, self), daemon=True).start()
+        serve_worker(node, self)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error:
             self._evaluation.problems.append(f"the worker {node.gateway.id} crashed")
 
+    # While the tests run. The main process gets every report, whichever worker made it.
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if scores := vars(report).pop(SCORES, None):
-            self._evaluation.receive(Scored.from_json(scores))
+        if scored := take_scores(report):
+            self._evaluation.receive(scored)
         if report.failed:
             self._evaluation.failed_tests.add(report.nodeid)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport | pytest.CollectReport) -> Any:
-        return STATUS.get(getattr(report, OUTCOME, "")) if report.passed else None
+        return shown_status(report)
+
+    # Ending the run.
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """Surrounds pytest's loop over the tests, and decides the run after it, however the loop ended.
+
+        A later hook would be too late: the gates must be reported before pytest works out its exit status
+        and writes its JUnit file.
+        """
         cut_short = False
         try:
             return (yield)
         except BaseException as error:
-            # pytest and xdist both stop for -x or --sw by raising a kind of KeyboardInterrupt.
-            asked = type(error).__name__ in ("Failed", "Interrupted") and "keyboard-interrupt" not in str(
-                error
-            )
-            cut_short = asked and not self._evaluation.stopped
-            if not asked:
+            if not _is_requested_stop(error):
                 self._evaluation.problems.append("the run was interrupted")
-            if asked and self._running:
+                raise
+            # If the evaluation has stopped, then the request came from our own runner, and not the user.
+            cut_short = not self._evaluation.stopped
+            if self._started:
+                # `Interrupted` would exit with 2. A run that did not pass exits with 1.
                 raise session.Failed(str(error)) from None
             raise
         finally:
             if self._refusal:
-                raise pytest.UsageError("\n".join(map(plain, self._refusal.split("\n"))))
-            if self._running:
-                self._conclude(session, cut_short)
+                raise pytest.UsageError(escaped_lines(self._refusal))
+            if self._started:
+                self._finish(session, self._started, cut_short)
             self._evaluation.close()
 
-    def _conclude(self, session: pytest.Session, cut_short: bool) -> None:
+    def _finish(self, session: pytest.Session, plan: Plan, cut_short: bool) -> None:
         self._finished = self._evaluation.finish(cut_short)
         decision = self._finished.decision
-        suites = decision.compared.run.manifest.suites.values()
-        if self._one_item and not self._options.out and any(suite.partial for suite in suites):
-            self._discard(self._finished)
+        if self._is_look_at_one_item(plan, decision.compared):
+            self._remove_folder()
+            self._finished = replace(self._finished, folder=None)
+
+        # pytest works out the percentage in its row of dots from this count.
         session.testscollected += len(decision.gates) + len(decision.skipped)
         for gate in decision.gates:
-            self._report_gate(gate.name, "passed" if gate.passed else "failed", gate.reason)
+            report_gate(self._config, gate.name, "passed" if gate.passed else "failed", gate.reason)
         for skipped in decision.skipped:
-            self._report_gate(skipped.name, "skipped", skipped.why)
+            report_gate(self._config, skipped.name, "skipped", skipped.why)
 
-    def _discard(self, finished: FinishedRun) -> None:
-        """Leave no folder behind a look at one item."""
+    def _is_look_at_one_item(self, plan: Plan, compared: ComparedRun) -> bool:
+        """Whether the user picked a single item out of a suite, and named no folder to keep it in."""
+        items = {(case.key.suite, case.key.id) for case in plan.cases}
+        is_partial = any(suite.partial for suite in compared.run.manifest.suites.values())
+        return len(items) == 1 and is_partial and not self._options.out
+
+    def _remove_folder(self) -> None:
+        # Closing gives up the claim on the folder.
         self._evaluation.close()
+        self._evaluation.claimed = False
         shutil.rmtree(self._evaluation.folder, ignore_errors=True)
+        # The folder of all runs goes too, unless it holds anything else.
         with suppress(OSError):
             self._evaluation.folder.parent.rmdir()
-        self._finished, self._evaluation.claimed = replace(finished, folder=None), False
-
-    def _can_resume(self) -> bool:
-        """Whether replies or a judge's verdicts are missing. Asking again mends no other score."""
-        if not self._finished:
-            return True
-        compared = self._finished.decision.compared
-        run, sides = compared.run, list(compared.all_results())
-        judged = {(suite, name) for suite, name, record in run.manifest.metrics() if record.judged}
-        return run.manifest.status == "incomplete" and (
-            bool(self._evaluation.problems or not self._finished.folder)
-            or any(reply.error for side in sides for reply in side.replies.values())
-            or any(
-                score.error and (key.suite, metric) in judged
-                for side in sides
-                for key, scores in side.scores.items()
-                for metric, score in scores.items()
-            )
-        )
-
-    def _report_gate(self, name: str, outcome: Literal["passed", "failed", "skipped"], why: str) -> None:
-        name, why, hook = plain(name), plain(f"{name}: {why}"), self._config.hook
-        location = (name.partition("::")[0], None, name)
-        hook.pytest_runtest_logstart(nodeid=name, location=location)
-        told: dict[str, Any] = {"passed": None, "failed": why, "skipped": (location[0], None, why)}
-        for when in ("setup", "call", "teardown"):
-            result = outcome if when == "call" else "passed"
-            report = pytest.TestReport(name, location, {}, result, told[result], when)
-            hook.pytest_runtest_logreport(report=report)
-        hook.pytest_runtest_logfinish(nodeid=name, location=location)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """A failed verdict fails, whatever other plugins did to its reports. An empty shard passes."""
-        unfailed = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        if self._finished and unfailed and (self._finished.decision.exit_status or self._options.shard):
-            session.exitstatus = self._finished.decision.exit_status
+        """Correct the exit status in the two cases where the test reports do not lead to it.
+
+        A failed verdict fails, whatever other plugins did to the gates' reports. And a shard that got no item
+        passes, where pytest would say that it collected no test.
+        """
+        if self._finished is None:
+            return
+        status = self._finished.decision.exit_status
+        nothing_failed = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        if nothing_failed and (status or self._options.shard):
+            session.exitstatus = status
 
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
-        if self._finished:
+        if finished := self._finished:
             terminalreporter.section("modeleval")
-            finished, verbose = self._finished, self._config.option.verbose > 0
+            verbose = self._config.option.verbose > 0
             for line in summary(finished.decision, verbose=verbose, folder=finished.folder):
                 terminalreporter.write_line(line)
-            if self._finished.folder:
-                terminalreporter.write_line(plain(f"report: {shown(self._finished.folder / REPORT)}"))
-        if self._evaluation.claimed and self._can_resume():
-            flags = ("--modeleval-fresh", "--modeleval-resume")
-            words = [word for word in self._config.invocation_params.args if word not in flags]
-            out = [] if self._options.out else ["--modeleval-out", shown(self._evaluation.folder)]
-            command = shlex.join(["pytest", *words, *out, "--modeleval-resume"])
+            if finished.folder:
+                terminalreporter.write_line(plain(f"report: {shown(finished.folder / REPORT)}"))
+        if self._resuming_would_help():
+            command = self._resume_command()
             terminalreporter.write_line(plain(f"To resume, if the model has not changed: {command}"))
+
+    def _resuming_would_help(self) -> bool:
+        if not self._evaluation.claimed:
+            return False
+        if self._finished is None:
+            return True
+        compared = self._finished.decision.compared
+        if compared.run.manifest.status != "incomplete":
+            return False
+        if self._evaluation.problems or self._finished.folder is None:
+            return True
+        return _lacks_replies_or_verdicts(compared)
+
+    def _resume_command(self) -> str:
+        dropped = ("--modeleval-fresh", "--modeleval-resume")
+        words = [word for word in self._config.invocation_params.args if word not in dropped]
+        if not self._options.out:
+            words += ["--modeleval-out", shown(self._evaluation.folder)]
+        return shlex.join(["pytest", *words, "--modeleval-resume"])
+
+
+def _defaults_in_words(options: Options, defaulted: Sequence[str]) -> dict[str, str]:
+    """By its key in `[tool.modeleval]`, each default that is in use, as the user is told of it."""
+    in_words = {}
+    for name in defaulted:
+        key = name.replace("_", "-")
+        value = " and ".join(options.baseline) if name == "baseline" else getattr(options, name)
+        if value:
+            # An endpoint's address may hold an API key.
+            in_words[key] = key if "://" in str(value) else f"{key} = {value}"
+    return in_words
+
+
+def _is_requested_stop(error: BaseException) -> bool:
+    """Whether the loop over the tests was told to stop, as by `-x` or `--sw`, and was not broken off.
+
+    pytest then raises `Failed` or `Interrupted`, and xdist an `Interrupted` of its own, so they are known by
+    name. xdist also raises that for Ctrl-C in a worker, which only its message tells apart.
+    """
+    return type(error).__name__ in ("Failed", "Interrupted") and "keyboard-interrupt" not in str(error)
+
+
+def _lacks_replies_or_verdicts(compared: ComparedRun) -> bool:
+    """Whether a model or a judge gave an error. Asking again mends no other error in a score."""
+    judged = {(suite, metric) for suite, metric, record in compared.run.manifest.metrics() if record.judged}
+    for results in compared.all_results():
+        if any(reply.error for reply in results.replies.values()):
+            return True
+        for key, scores in results.scores.items():
+            if any(score.error and (key.suite, metric) in judged for metric, score in scores.items()):
+                return True
+    return False

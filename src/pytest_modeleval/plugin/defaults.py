@@ -1,8 +1,11 @@
-"""Decides which project's `[tool.modeleval]` a pytest run follows.
+"""Decides which project's `[tool.modeleval]` a session follows.
+
+A *project* is a folder whose pyproject.toml has that table. A repository may hold several, side by side or
+one inside another, but a run has one set of options.
 
 Options are needed before collection, so the project is chosen from the paths that pytest was given. Only
-collection shows where the eval items really lie, and a run is then refused if the project of any of them
-would have given it other options.
+collection shows where the eval items really lie. The run is then refused if the project of any of them would
+have given it other options, since following the wrong table could turn a gate off unseen.
 """
 
 from collections.abc import Iterable
@@ -26,11 +29,12 @@ class ProjectDefaults:
         self._typed = typed
         start = project_start(config)
         self._outer = project_folder(start, start)
-        """The project of the working directory, which paths with no table of their own belong to."""
+        """The project of the working directory. A path with no table above it belongs to this one."""
         paths = given_paths(config)
-        self._project = self._choose(paths)
+        self._project = self._choose_project(paths)
+        """The one that the session follows."""
         self.values = self._defaults_of(self._project)
-        """By the fields of `Options`, less those that `typed` replaces or leaves no sense in."""
+        """The defaults that apply, by the fields of `Options`."""
         if "model" not in self.values and "model" not in typed:
             self._refuse_lost_model(paths)
 
@@ -42,46 +46,54 @@ class ProjectDefaults:
                 self._refuse_other_defaults(folder, self._defaults_of(project))
             self._refuse_lost_baseline()
 
-    def _choose(self, paths: list[Path]) -> Path:
+    def _choose_project(self, paths: list[Path]) -> Path:
         projects = [project_folder(path, self._outer) for path in paths]
         if len(set(projects)) > 1:
-            # The other paths may hold only ordinary tests, whose projects do not matter.
+            # The paths without a suite file may hold only ordinary tests, whose projects do not matter.
             for path, project in zip(paths, projects, strict=True):
                 if path.name.endswith(SUFFIX) or any(path.rglob(f"*{SUFFIX}")):
                     return project
-        return next((project for project in projects if project != self._outer), self._outer)
+        for project in projects:
+            if project != self._outer:
+                return project
+        return self._outer
 
     def _defaults_of(self, project: Path) -> dict[str, Any]:
+        """A project's defaults, less those that the typed options replace or leave no sense in."""
         defaults = project_defaults(project)
-        options, unfit = without_none(defaults | self._typed), set(self._typed)
+        options = without_none(defaults | self._typed)
+        dropped = set(self._typed)
         if "baseline" not in options or "shard" in options:
-            unfit.add("early_stop")
+            dropped.add("early_stop")
         if is_stored(options.get("model", OFF)):
-            unfit |= {"system", "pipeline"}
+            # The replies are made already.
+            dropped |= {"system", "pipeline"}
+        # These describe the default model and the default judge, and would be false of any other.
         if "model" in defaults and defaults["model"] != options.get("model"):
-            unfit |= {"revision", "quantization"}
+            dropped |= {"revision", "quantization"}
         if "judge" in defaults and defaults["judge"] != options.get("judge"):
-            unfit.add("judge_revision")
-        return {name: value for name, value in defaults.items() if name not in unfit and value is not False}
+            dropped.add("judge_revision")
+        return {name: value for name, value in defaults.items() if name not in dropped and value is not False}
 
     def _refuse_other_defaults(self, folder: Path, theirs: dict[str, Any]) -> None:
+        """`theirs` are the defaults of the project that `folder` belongs to."""
         for name in sorted(theirs.keys() | self.values.keys()):
             if theirs.get(name) == self.values.get(name):
                 continue
             key = name.replace("_", "-")
             raise Misuse(
-                f"{shown(folder)}: its project's [tool.modeleval] gives {_setting(key, theirs.get(name))}, "
+                f"{shown(folder)}: its project's [tool.modeleval] gives {_in_words(key, theirs.get(name))}, "
                 f"but this run follows the project in {shown(self._project)}/, which gives "
-                f"{_setting(key, self.values.get(name))}. Run one project at a time, as in "
+                f"{_in_words(key, self.values.get(name))}. Run one project at a time, as in "
                 f"`pytest {shown(folder)}`, or set {PREFIX}{key} for all."
             )
 
     def _refuse_lost_model(self, paths: list[Path]) -> None:
-        """With no model, eval items are skipped, and those of a project that names one must not be."""
-        others = {project_folder(path, self._outer) for path in paths}
+        """With no model, eval items are skipped. That must not happen to a project that names one."""
+        projects = {project_folder(path, self._outer) for path in paths}
         if self._project.is_relative_to(self._outer):
-            others.add(self._outer)
-        for project in sorted(others):
+            projects.add(self._outer)
+        for project in sorted(projects):
             if project_defaults(project).get("model", OFF) != OFF:
                 raise Misuse(
                     f"{shown(project / 'pyproject.toml')}: its [tool.modeleval] names a model, but this run "
@@ -90,7 +102,7 @@ class ProjectDefaults:
                 )
 
     def _refuse_lost_baseline(self) -> None:
-        """A nested project's table replaces the outer one whole, which must not turn the gate off unseen."""
+        """A nested project's table replaces the outer one whole, which must not drop its baseline unseen."""
         if "baseline" in self.values or "baseline" in self._typed:
             return
         outer = self._outer
@@ -102,11 +114,12 @@ class ProjectDefaults:
             )
 
 
-def _setting(key: str, value: Any) -> str:
+def _in_words(key: str, value: Any) -> str:
+    """One setting of a table, as a message quotes it."""
     if value is None:
         return f"no {key}"
     if "://" in str(value):
-        # An endpoint's address may hold a key.
+        # An endpoint's address may hold an API key.
         return f"an endpoint as {key}"
     if isinstance(value, tuple):
         value = value[0] if len(value) == 1 else list(value)

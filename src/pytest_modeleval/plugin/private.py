@@ -8,9 +8,13 @@ __all__ = ["TerminalReporter", "option_names", "parameter_ids", "run_unreported"
 
 
 def option_names(parser: pytest.Parser) -> set[str]:
-    """The names of all the options that have been added."""
+    """Every flag that pytest, a plugin or a conftest.py has added so far."""
     groups = [*parser._groups, parser._anonymous]
-    return {name for group in groups for option in group.options for name in option.names()}
+    names: set[str] = set()
+    for group in groups:
+        for option in group.options:
+            names.update(option.names())
+    return names
 
 
 def parameter_ids(test: pytest.Function) -> list[str]:
@@ -19,7 +23,11 @@ def parameter_ids(test: pytest.Function) -> list[str]:
 
 
 def run_unreported(item: pytest.Item, nextitem: pytest.Item | None) -> None:
-    """Run a test with its fixtures, and leave no trace in its reports."""
+    """Run a test with its fixtures, and report nothing.
+
+    The output that it printed and the properties that it recorded are dropped, or the reports of its next run
+    would hold them.
+    """
     runtestprotocol(item, log=False, nextitem=nextitem)
     item._report_sections.clear()
     item.user_properties.clear()

@@ -16,7 +16,7 @@ from typing import Any
 import pytest
 
 from pytest_modeleval.evaluation.options import baseline_list, one_value
-from pytest_modeleval.plugin.arguments import OPTIONS, OWN_SHORT_NAMES, PREFIX
+from pytest_modeleval.plugin.arguments import OPTIONS, OUR_SHORT_NAMES, PREFIX
 
 
 def settle_repeats(config: pytest.Config) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def settle_repeats(config: pytest.Config) -> dict[str, Any]:
         shlex.split(os.environ.get("PYTEST_ADDOPTS", "")),
         config.invocation_params.args,
     )
-    short_names = config.stash.get(OWN_SHORT_NAMES, [])
+    short_names = config.stash.get(OUR_SHORT_NAMES, [])
     given: dict[str, list[Any]] = {}
     for words in weakest_first:
         given |= _all_values(words, short_names)
@@ -43,12 +43,14 @@ def settle_repeats(config: pytest.Config) -> dict[str, Any]:
 def _all_values(words: Sequence[str], short_names: Sequence[str]) -> dict[str, list[Any]]:
     """Every value that `words` give each of our options, under either spelling."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, fromfile_prefix_chars="@")
-    for name, (metavar, kind, _) in OPTIONS.items():
-        if metavar is None:
+    for name, option in OPTIONS.items():
+        if option.metavar is None:
             continue
         spellings = [PREFIX + name]
         if name in short_names:
             spellings.append(f"--{name}")
-        parser.add_argument(*spellings, dest=name, type=kind, action="append", default=argparse.SUPPRESS)
+        parser.add_argument(
+            *spellings, dest=name, type=option.value_type, action="append", default=argparse.SUPPRESS
+        )
     ours, _ = parser.parse_known_args([str(word) for word in words])
     return vars(ours)

@@ -1,7 +1,12 @@
-"""A pytest plugin that scores stored replies for `comparison/project_code.py`, which alone loads it.
+"""A second pytest plugin, which scores stored replies with a project's own tests and scorers.
 
-Each suite gets the stored run's items in place of its own, and its Python tests run on the stored replies
-as they would on a model's. No other test runs, no model or judge is opened, and no run is stored.
+Commands such as `modeleval compare` must know whether stored scores still hold, and only pytest can load that
+code. So `comparison/project_code.py` writes a `Job` to a file, starts pytest with this plugin, and reads an
+`Answer` from another file. Nothing else loads it.
+
+The `Runner` is the usual one, so a Python test runs just as it would on a model's reply. `StoredCollection`
+takes the place of the collection, and `Rescorer` that of the controller. No other test runs, no model or
+judge is opened, and no run is stored.
 """
 
 import pickle
@@ -16,29 +21,34 @@ from pytest_modeleval.comparison.project_code import OPTION, Answer, Job, answer
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.scoring import SuiteScoring
-from pytest_modeleval.evaluation.trials import Delivery, Scored
+from pytest_modeleval.evaluation.trials import Delivery
 from pytest_modeleval.metrics.metric import Metric
-from pytest_modeleval.plugin.collection import COLLECTION, Collection, conftests
+from pytest_modeleval.plugin.collection import Collection, conftests
 from pytest_modeleval.plugin.nodes import EVAL
-from pytest_modeleval.plugin.runner import SCORES, Runner
+from pytest_modeleval.plugin.reporting import take_scores
+from pytest_modeleval.plugin.runner import register_runner
 from pytest_modeleval.records import Key, Score
+from pytest_modeleval.runs.schema import MetricRecord
 from pytest_modeleval.scorers.registry import Registry
 from pytest_modeleval.suites.load import Suite
 
-TURNED_OFF: dict[str, Any] = {
+_TURNED_OFF: dict[str, Any] = {
+    # Files of results, which would replace those of the user's own sessions.
     "xmlpath": None,
     "no_cov": True,
+    # xdist's workers.
     "numprocesses": 0,
     "dist": "no",
     "distload": False,
     "tx": [],
+    # Whatever leaves tests out, or stops at one.
     "keyword": "",
     "markexpr": "",
     "maxfail": 0,
     "stepwise": False,
     "usepdb": False,
 }
-"""What a project's `addopts` may ask for, and must not get here: reports, workers, and selections."""
+"""What a project's `addopts` may ask for and must not get here, by the names in `config.option`."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -47,29 +57,32 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
-    vars(config.option).update(TURNED_OFF)
+    """A wrapper, since xdist reads its options in this same hook."""
+    vars(config.option).update(_TURNED_OFF)
     return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    rescoring = Rescoring(config, config.getoption(OPTION))
-    config.pluginmanager.register(rescoring, COLLECTION)
-    config.pluginmanager.register(Runner(rescoring, rescoring), "modeleval-runner")
+    job_file: Path = config.getoption(OPTION)
+    job: Job = pickle.loads(job_file.read_bytes())
+    collection = StoredCollection(config, job)
+    collection.register()
+    rescorer = Rescorer(config, job, collection, answer_file(job_file))
+    config.pluginmanager.register(rescorer, "modeleval-rescorer")
+    register_runner(config, collection, rescorer)
 
 
-class Rescoring(Collection):
-    """The session's collection, and also the `Link` from which its runner gets the replies."""
+class StoredCollection(Collection):
+    """Gives each suite the job's items in place of its own, and keeps only the tests that the job names."""
 
-    def __init__(self, config: pytest.Config, job_file: Path) -> None:
-        super().__init__(config, None, runs=True)
-        self._job_file = job_file
-        self._job: Job = pickle.loads(job_file.read_bytes())
-        self._scores: dict[Key, dict[str, Score]] = {}
+    def __init__(self, config: pytest.Config, job: Job) -> None:
+        super().__init__(config, options=None, runs_items=True)
+        self._job = job
 
-    def _add(self, suite: Suite) -> SuiteScoring:
+    def add_suite(self, suite: Suite) -> SuiteScoring:
         items = self._job.items.get(suite.name, {})
-        scoring = super()._add(replace(suite, items=list(items.values())))
+        scoring = super().add_suite(replace(suite, items=list(items.values())))
         scoring.keys = [key for key in self._job.replies if key.suite == suite.name]
         scoring.trials = 1 + max((key.trial for key in scoring.keys), default=0)
         return scoring
@@ -86,46 +99,57 @@ class Rescoring(Collection):
 
     def plan(self, items: list[pytest.Item]) -> Plan:
         """There is nothing to check, since no model will run."""
-        return Plan({}, [], [], [])
+        return Plan(suites={}, cases=[], paths=[], problems=[])
 
-    def begin(self, plan: Plan | str) -> bool:
+
+class Rescorer:
+    """Gives the runner the stored replies, gathers the scores, and writes the answer."""
+
+    def __init__(self, config: pytest.Config, job: Job, collection: Collection, answer_path: Path) -> None:
+        self._config, self._job, self._collection = config, job, collection
+        self._answer_path = answer_path
+        self._scores: dict[Key, dict[str, Score]] = {}
+
+    def begin(self, plan: Plan) -> bool:
         return True
+
+    def refuse(self, why: str) -> None:
+        self._collection.refusals.append(why)
 
     def deliver(self, key: Key) -> Delivery:
         return Delivery(key, self._job.replies[key])
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if scores := vars(report).pop(SCORES, None):
-            scored = Scored.from_json(scores)
-            own = self._scores.setdefault(scored.case.key, {})
-            # As in a run, the first outcome stands under a rerun plugin.
-            for name, score in scored.scores.own.items():
-                own.setdefault(name, score)
+        if scored := take_scores(report):
+            scores = self._scores.setdefault(scored.case.key, {})
+            # As in a run, the first score stands, whatever a rerun plugin tries next.
+            for metric, score in scored.scores.own.items():
+                scores.setdefault(metric, score)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
+        """The loop runs the Python tests. The other metrics need only the conftest.py files to be loaded."""
         result = yield
-        self._apply_scorers()
-        problem = next(iter([*self._misuse, *self._broken]), None)
-        answer_file(self._job_file).write_bytes(pickle.dumps(Answer(self._scores, problem)))
+        for suite, records in self._job.metrics.items():
+            for name, record in records.items():
+                if record.source == "scorer":
+                    self._apply_scorer(suite, name, record)
+
+        problems = [*self._collection.refusals, *self._collection.problems]
+        answer = Answer(self._scores, problems[0] if problems else None)
+        self._answer_path.write_bytes(pickle.dumps(answer))
         return result
 
-    def _apply_scorers(self) -> None:
-        """Score each metric that is no Python test, with the options that the run stored."""
-        for suite, records in self._job.metrics.items():
-            items = self._job.items[suite]
-            for name, record in records.items():
-                if record.source != "scorer":
-                    continue
-                metric = Metric.stored(
-                    name, record, Registry(conftests(self.config, Path(record.path or "")))
-                )
-                try:
-                    metric.check(items.values(), {})
-                except Misuse as error:
-                    self._misuse.append(str(error))
-                    continue
-                for key in sampled(self._job, suite, record):
-                    reply, baseline = self._job.replies[key], self._job.baselines.get(key)
-                    score = metric.score(items[key.id], reply, baseline=baseline)
-                    self._scores.setdefault(key, {})[name] = score
+    def _apply_scorer(self, suite: str, name: str, record: MetricRecord) -> None:
+        """Use today's code, with the options that the run stored."""
+        registry = Registry(conftests(self._config, Path(record.path or "")))
+        metric = Metric.stored(name, record, registry)
+        items = self._job.items[suite]
+        try:
+            metric.check(items.values(), {})
+        except Misuse as error:
+            self.refuse(str(error))
+            return
+        for key in sampled(self._job, suite, record):
+            reply, baseline = self._job.replies[key], self._job.baselines.get(key)
+            self._scores.setdefault(key, {})[name] = metric.score(items[key.id], reply, baseline=baseline)
