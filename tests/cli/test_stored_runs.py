@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from pytest_modeleval.cli import show
+from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.suites.load import load_suite
 
 
@@ -171,3 +173,26 @@ def test_a_command_keeps_every_file_of_a_repeated_list(project):
         project.rows(name, [{"text": f"w{i} x{i} y{i} z{i} {i}"} for i in numbers])
     printed = project.cli("compare", "base", "base", "--train", "a.jsonl", "--train", "b.jsonl", "--json")[1]
     assert json.loads(printed)["seen_gap"][0]["seen"]["n"] == 15
+
+
+@pytest.mark.parametrize(
+    ("baselines", "decided"),
+    [(("base", "same", "bad"), ["base"]), (("bad", "base", "same"), ["bad", "base"])],
+)
+@pytest.mark.parametrize("words", [(), ("--pool", 1), ("--by", "category")])
+def test_show_decides_no_baseline_twice_and_none_after_the_one_it_shows(
+    project, runs, monkeypatch, baselines, decided, words
+):
+    project.run(
+        project.replies("worse.jsonl", range(14)), *(f"--baseline={name}" for name in baselines), out="run"
+    )
+    named = project.cli("show", "run", "--baseline", "base", *words)
+    names = []
+
+    def counting(comparison):
+        names.append(comparison.baseline.name)
+        return decide(comparison)
+
+    monkeypatch.setattr(show, "decide", counting)
+    monkeypatch.setattr(show, "decide_run", None)
+    assert (project.cli("show", "run", *words), names) == (named, decided)

@@ -2,14 +2,15 @@
 
 import argparse
 import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_modeleval.analysis.measure import sliced_by
 from pytest_modeleval.analysis.side_by_side import seen_gap, unpaired
 from pytest_modeleval.comparison.comparability import VARIABLE, parse_vary
-from pytest_modeleval.comparison.compare import Folders, compare, scored_alike
+from pytest_modeleval.comparison.compare import Folders, StoredComparison, compare, scored_alike
 from pytest_modeleval.comparison.schema import ComparedRun, Terms, with_terms
 from pytest_modeleval.comparison.stale_scores import Side, score_again
 from pytest_modeleval.comparison.store import load_finished_compared_run
@@ -26,6 +27,15 @@ from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.reports.terminal import summary
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import load_finished_run
+
+
+class _Entry(NamedTuple):
+    """One of the runs that are compared with the baseline."""
+
+    name: str
+    stored: ComparedRun
+    """The run as it was loaded, with this command's terms and slices."""
+    paired: StoredComparison
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,52 +61,47 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    first, *names = (shown(path) for path in (args.baseline, *args.runs))
+    """There are three kinds of answer.
+
+    One run is gated against the baseline, as pytest would gate it. Several are each gated, and ranked too.
+    With `--unpaired`, the rates of two runs on different items are set side by side, and nothing is gated.
+    """
+    baseline_name = shown(args.baseline)
+    names = [shown(path) for path in args.runs]
     if len(names) > 1 and (args.out or args.unpaired or args.train):
         raise Misuse(f"--out, --unpaired and --train take two runs, not {len(names) + 1}. Name two.")
-    baseline = load_finished_run(Path(first))
-    candidates = [load_finished_compared_run(Path(name)) for name in names]
+    baseline = load_finished_run(Path(baseline_name))
+    stored = [load_finished_compared_run(Path(name)) for name in names]
     if args.unpaired:
-        return _unpaired(baseline, candidates[0], Folders(first, names[0]), args)
-    terms = _terms(args, defaults_of(candidates[0].run, args.baseline))
-    candidates = [replace(candidate, terms=terms) for candidate in candidates]
-    if args.by:
-        candidates = [replace(candidate, run=sliced_by(candidate.run, args.by)) for candidate in candidates]
-    command = _command([first, *names], args)
-    compared = [
-        compare(baseline, candidate, Folders(first, name), command=command)
-        for name, candidate in zip(names, candidates, strict=True)
-    ]
-    if len(compared) == 1:
-        return _two(compared[0].compared, args)
-    decided = [(name, conclude(one.compared)) for name, one in zip(names, compared, strict=True)]
-    alone = conclude(ComparedRun(compared[0].baseline))
-    by_name = dict(zip(names, candidates, strict=True))
-    reports = {name: decision.leading_report for name, decision in decided}
+        return _unpaired(baseline, stored[0], Folders(baseline_name, names[0]), args)
 
-    def between(one: str, other: str) -> Report:
-        # Both were allowed against the baseline, so whatever sets them apart is allowed too,
-        # and their scores have been verified.
-        lenient = with_terms(by_name[other], vary=VARIABLE)
-        return conclude(
-            compare(by_name[one].run, lenient, Folders(one, other), verify=False).compared
-        ).leading_report
+    args = _with_defaults(args, defaults_of(stored[0].run, args.baseline))
+    terms = _terms(args)
+    candidates = []
+    for name, candidate in zip(names, stored, strict=True):
+        run = sliced_by(candidate.run, args.by) if args.by else candidate.run
+        candidates.append((name, replace(candidate, run=run, terms=terms)))
 
-    ranked = rank(first, reports, between)
-    data = {
-        "ranking": [{"run": name, "level_with": level} for name, level in ranked.items()],
-        "baseline": {"run": first, **report_data(alone)},
-        "runs": [{"run": name, **report_data(decision)} for name, decision in decided],
-    }
-    lines = comparison.ranking(first, [(name, reports.get(name), level) for name, level in ranked.items()])
-    lines += comparison.side_by_side([(first, alone), *decided], args.verbose)
-    return Outcome("\n".join(lines), data, max(decision.exit_status for _, decision in decided))
+    command = _command_up_to_vary([baseline_name, *names], args)
+    entries = []
+    for name, candidate in candidates:
+        paired = compare(baseline, candidate, Folders(baseline_name, name), command=command)
+        entries.append(_Entry(name, candidate, paired))
+    if len(entries) == 1:
+        return _gated(entries[0].paired.compared, args)
+    return _ranked(baseline_name, entries, args.verbose)
 
 
-def _terms(args: argparse.Namespace, defaults: dict[str, Any]) -> Terms:
+def _with_defaults(args: argparse.Namespace, defaults: Mapping[str, Any]) -> argparse.Namespace:
+    """A copy in which `[tool.modeleval]` gives each of the terms that the user did not type."""
+    values = vars(args).copy()
     for option in ("tolerance", "relative_tolerance", "vary", "looks"):
-        if getattr(args, option) is None:
-            setattr(args, option, defaults.get(option))
+        if values[option] is None:
+            values[option] = defaults.get(option)
+    return argparse.Namespace(**values)
+
+
+def _terms(args: argparse.Namespace) -> Terms:
     check_tolerances("--", args.tolerance, args.relative_tolerance)
     check_looks("--", args.looks)
     return Terms(
@@ -107,27 +112,29 @@ def _terms(args: argparse.Namespace, defaults: dict[str, Any]) -> Terms:
     )
 
 
-def _command(names: list[str], args: argparse.Namespace) -> str:
-    """The user's command, up to the settings that it varies."""
-    words = ["modeleval", "compare", *names, *(["--train", *args.train] if args.train else [])]
+def _command_up_to_vary(folders: Sequence[str], args: argparse.Namespace) -> str:
+    """The user's command, ending in `--vary`. A refusal of unlike runs adds the settings, and suggests it."""
+    words = ["modeleval", "compare", *folders]
+    if args.train:
+        words += ["--train", *map(str, args.train)]
     for option in ("tolerance", "relative_tolerance", "looks", "by", "out"):
-        if (value := getattr(args, option)) is not None:
-            words += ["--" + option.replace("_", "-"), value]
-    return shlex.join(map(str, [*words, *["--json"] * args.json, "--vary"]))
+        value = getattr(args, option)
+        if value is not None:
+            words += ["--" + option.replace("_", "-"), str(value)]
+    if args.json:
+        words.append("--json")
+    return shlex.join([*words, "--vary"])
 
 
-def _two(paired: ComparedRun, args: argparse.Namespace) -> Outcome:
-    seen = {
-        (suite, id_)
-        for suite, items in (paired.run.items if args.train else {}).items()
-        for search in SEARCHES.values()
-        for id_ in search(list(items.values()), args.train)
-    }
-    decision = save_new_run(paired, args.out) if args.out else conclude(paired)
-    lines, data = (
-        summary(decision, verbose=args.verbose or bool(args.by), folder=args.out),
-        report_data(decision),
-    )
+# One run.
+
+
+def _gated(compared: ComparedRun, args: argparse.Namespace) -> Outcome:
+    # The search comes first, so that a fault in the training data leaves nothing stored.
+    seen = _items_in_training_data(compared.run, args.train) if args.train else set()
+    decision = save_new_run(compared, args.out) if args.out else conclude(compared)
+    lines = summary(decision, verbose=args.verbose or bool(args.by), folder=args.out)
+    data = report_data(decision)
     if args.train:
         gaps = seen_gap(decision.compared.comparisons()[0], seen)
         lines += ["", *comparison.seen_gap_lines(gaps)]
@@ -137,14 +144,57 @@ def _two(paired: ComparedRun, args: argparse.Namespace) -> Outcome:
     return Outcome("\n".join(lines), data, decision.exit_status)
 
 
-def _unpaired(before: Run, after: ComparedRun, names: Folders, args: argparse.Namespace) -> Outcome:
+def _items_in_training_data(run: Run, files: Sequence[Path]) -> set[tuple[str, str]]:
+    """The suite and the id of each."""
+    seen = set()
+    for suite, items in run.items.items():
+        for search in SEARCHES.values():
+            for id_ in search(list(items.values()), files):
+                seen.add((suite, id_))
+    return seen
+
+
+# Several runs.
+
+
+def _ranked(baseline_name: str, entries: Sequence[_Entry], verbose: bool) -> Outcome:
+    decisions = [(entry.name, conclude(entry.paired.compared)) for entry in entries]
+    baseline_alone = conclude(ComparedRun(entries[0].paired.baseline))
+    reports = {name: decision.leading_report for name, decision in decisions}
+    candidates = {entry.name: entry.stored for entry in entries}
+
+    def report_between(one: str, other: str) -> Report:
+        # Both have been compared with the baseline. So whatever sets them apart is allowed, and their scores
+        # have been verified.
+        lenient = with_terms(candidates[other], vary=VARIABLE)
+        paired = compare(candidates[one].run, lenient, Folders(one, other), verify=False)
+        return conclude(paired.compared).leading_report
+
+    ranking = rank(baseline_name, reports, report_between)
+    rows = [(name, reports.get(name), level_with) for name, level_with in ranking.items()]
+    lines = comparison.ranking(baseline_name, rows)
+    lines += comparison.side_by_side([(baseline_name, baseline_alone), *decisions], verbose)
+    data = {
+        "ranking": [{"run": name, "level_with": level_with} for name, level_with in ranking.items()],
+        "baseline": {"run": baseline_name, **report_data(baseline_alone)},
+        "runs": [{"run": name, **report_data(decision)} for name, decision in decisions],
+    }
+    return Outcome("\n".join(lines), data, max(decision.exit_status for _, decision in decisions))
+
+
+# Two runs on different items.
+
+
+def _unpaired(baseline: Run, candidate: ComparedRun, folders: Folders, args: argparse.Namespace) -> Outcome:
     if args.out or args.train:
         raise Misuse("--out and --train need paired runs. Drop them, or --unpaired.")
-    alike = scored_alike(before, after.run, names, after.terms.model_copy(update={"vary": ()}))
-    for name, each in zip(names, alike, strict=True):
-        score_again(
-            [Side(name, each.results)], each, f"Score it again with: pytest --model {shlex.quote(name)}"
-        )
-    found = unpaired(*alike)
-    data: dict[str, Any] = {"verdict": "ungated", "unpaired": comparison.unpaired_data(found)}
-    return Outcome("\n".join(comparison.unpaired_lines(names[0], names[1], found)), data)
+    runs = scored_alike(baseline, candidate.run, folders, with_terms(candidate, vary=()).terms)
+    for folder, run in zip(folders, runs, strict=True):
+        # This refuses stored scores that today's code would not give.
+        way_out = f"Score it again with: pytest --model {shlex.quote(folder)}"
+        score_again([Side(folder, run.results)], run, way_out)
+    differences = unpaired(*runs)
+    lines = comparison.unpaired_lines(folders.baseline, folders.candidate, differences)
+    return Outcome(
+        "\n".join(lines), {"verdict": "ungated", "unpaired": comparison.unpaired_data(differences)}
+    )

@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import operator
+from itertools import product
 from pathlib import Path
 
 from pytest_modeleval.errors import Misuse
@@ -23,7 +25,7 @@ correct = "stated_number"
 # metric = "correct"
 # above = 0.5
 """
-NEXT = """\
+NEXT_STEPS = """\
 Store a baseline, then gate a checkpoint against it:
 
   pytest {folder} --model HuggingFaceTB/SmolLM2-135M-Instruct --modeleval-out runs/base
@@ -35,31 +37,35 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    files = {args.folder / "starter.eval.toml": SUITE, args.folder / "starter.jsonl": _rows()}
-    if taken := next(
-        (path for path in files if path.exists()), args.folder if args.folder.is_file() else None
-    ):
-        raise Misuse(f"{shown(taken)}: already exists, and is left as it is. Name another folder.")
-    args.folder.mkdir(parents=True, exist_ok=True)
+    folder: Path = args.folder
+    files = {folder / "starter.eval.toml": SUITE, folder / "starter.jsonl": _arithmetic_rows()}
+    in_the_way = [folder] if folder.is_file() else [path for path in files if path.exists()]
+    if in_the_way:
+        raise Misuse(f"{shown(in_the_way[0])}: already exists, and is left as it is. Name another folder.")
+
+    folder.mkdir(parents=True, exist_ok=True)
     for path, text in files.items():
         write_text(path, text)
     written = [shown(path) for path in files]
-    return Outcome(
-        f"Wrote {' and '.join(written)}.\n{NEXT.format(folder=shown(args.folder))}", {"files": written}
-    )
+    next_steps = NEXT_STEPS.format(folder=shown(folder))
+    return Outcome(f"Wrote {' and '.join(written)}.\n{next_steps}", {"files": written})
 
 
-def _rows() -> str:
-    pairs = [(a, b) for a in (7, 9, 12, 15, 21) for b in (2, 3, 4, 6)]
-    kinds = (("add", "+", int.__add__), ("subtract", "-", int.__sub__), ("multiply", "*", int.__mul__))
-    rows = (
-        {
-            "id": f"{kind}-{a}-{b}",
-            "category": kind,
-            "question": f"{a} {sign} {b} = ?",
-            "answer": str(result(a, b)),
-        }
-        for kind, sign, result in kinds
-        for a, b in pairs
+def _arithmetic_rows() -> str:
+    """The text of starter.jsonl: 20 questions in each of three categories."""
+    operations = (
+        ("add", "+", operator.add),
+        ("subtract", "-", operator.sub),
+        ("multiply", "*", operator.mul),
     )
-    return "".join(json.dumps(row) + "\n" for row in rows)
+    lines = []
+    for category, sign, operation in operations:
+        for left, right in product((7, 9, 12, 15, 21), (2, 3, 4, 6)):
+            row = {
+                "id": f"{category}-{left}-{right}",
+                "category": category,
+                "question": f"{left} {sign} {right} = ?",
+                "answer": str(operation(left, right)),
+            }
+            lines.append(json.dumps(row) + "\n")
+    return "".join(lines)

@@ -22,8 +22,10 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     names = [shown(path) for path in args.shards]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise Misuse(f"{twice} is named twice, so the shards overlap. Name each shard once.")
-    decision = save_new_run(merge({name: load_compared_run(Path(name)) for name in names}), args.out)
+    for name in names:
+        if names.count(name) > 1:
+            raise Misuse(f"{name} is named twice, so the shards overlap. Name each shard once.")
+    shards = {name: load_compared_run(Path(name)) for name in names}
+    decision = save_new_run(merge(shards), args.out)
     lines = [*summary(decision, folder=args.out), f"report: {shown(args.out / REPORT)}"]
     return Outcome("\n".join(lines), report_data(decision), decision.exit_status)

@@ -17,6 +17,7 @@ from pytest_modeleval.evaluation.options import defaults_of
 from pytest_modeleval.evaluation.saving import conclude, save
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.files import shown
+from pytest_modeleval.gates.report import Decision
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.runs.replacing import replacing
 from pytest_modeleval.runs.rows import content_digest
@@ -34,33 +35,38 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
+    """Every later run is held to the baseline, so a worse one would weaken the gate unseen.
+
+    Without a `--reason`, a run is therefore refused if it failed its own gates, if it leaves out suites that
+    the old baseline covers, or if it would fail against the old baseline.
+    """
     name = shown(args.run)
     decision = conclude(load_finished_compared_run(args.run))
-    chosen = decision.compared.run
-    defaults = defaults_of(chosen, args.run)
-    target = args.to or _usual_target(defaults.get("baseline", ()))
+    new = decision.compared
+    defaults = defaults_of(new.run, args.run)
+    target: Path = args.to or _default_target(defaults.get("baseline", ()))
     if target.resolve() == args.run.resolve():
         raise Misuse(f"{name}: is the folder that it would replace. Name another with --to.")
     if decision.verdict == "incomplete":
         raise Misuse(f"{name}: the run is incomplete: {some(decision.errors, 1)}. Make it again.")
-    old = _old_baseline(target)
+    old = _manifest_to_replace(target)
+
+    lines = [f"{shown(target)} is now {name}, a run of {new.run.manifest.subject.model.name}."]
     reason = (args.reason or "").strip() or None
-    failed = [gate.name for gate in decision.gates if not gate.passed]
-    if failed and not reason:
-        raise Misuse(f'{name}: failed {some(failed)}. To accept that, add --reason "why".')
-    if (left_out := _left_out(old, chosen.manifest)) and not reason:
-        raise Misuse(
-            f"{name}: did not run {some(left_out)}, which would be left with no baseline. "
-            'Run all the suites, or add --reason "why".'
-        )
-    compared = bool(old and not reason and _check_not_worse(decision.compared, name, target, defaults))
-    alone = conclude(_alone(decision.compared, reason or chosen.manifest.promoted))
+    if reason is None:
+        _check_passed(decision, name)
+        _check_leaves_nothing_out(new.run.manifest, name, old)
+        if old is not None:
+            were_compared = _check_not_worse(new, name, target, defaults)
+            if not were_compared:
+                lines.append("That run could not be compared with the baseline that it replaces.")
+
+    promoted = conclude(_as_a_baseline(new, reason or new.run.manifest.promoted))
     with replacing(target) as draft:
-        save(draft, alone)
-    lines = [f"{shown(target)} is now {name}, a run of {chosen.manifest.subject.model.name}."]
-    if old and not (compared or reason):
-        lines.append("That run could not be compared with the baseline that it replaces.")
-    if advice := _advice_on_luck(chosen, target):
+        save(draft, promoted)
+
+    advice = _advice_on_luck(new.run, target)
+    if advice:
         lines.append(advice)
     data = {
         "baseline": shown(target),
@@ -72,29 +78,89 @@ def run(args: argparse.Namespace) -> Outcome:
     return Outcome("\n".join(lines), data)
 
 
-def _check_not_worse(chosen: ComparedRun, name: str, target: Path, defaults: Mapping[str, Any]) -> bool:
+# Where the run goes.
+
+
+def _default_target(baselines: Sequence[str]) -> Path:
+    """`baselines` are those that `[tool.modeleval]` names."""
+    if not baselines:
+        return Path("runs/base")
+    if len(baselines) > 1:
+        raise Misuse("[tool.modeleval] names several baselines. Say which one to replace with --to.")
+    target = Path(baselines[0])
+    is_endpoint_or_function = ":" in baselines[0]
+    # A hub id, such as `owner/model`, looks like a path, but its owner is no folder here.
+    is_inside_a_folder = bool(target.parent.name) and target.parent.is_dir()
+    if is_endpoint_or_function or not (is_run(target) or is_inside_a_folder):
+        raise Misuse("The baseline in [tool.modeleval] is not a stored run. Name a folder with --to.")
+    return target
+
+
+def _manifest_to_replace(target: Path) -> Manifest | None:
+    """That of the run in `target`. None if the folder is absent or empty. Anything else in it is refused."""
+    if is_run(target):
+        manifest = read_manifest(target)
+        if manifest.status == "running":
+            raise Misuse(f"{shown(target)}: holds a run that has not finished. Name another with --to.")
+        return manifest
+    if not target.exists():
+        return None
+    if target.is_file() or any(not path.name.startswith(".") for path in target.iterdir()):
+        raise Misuse(f"{shown(target)}: is not a stored run, so it is not replaced. Name another with --to.")
+    return None
+
+
+# What needs a reason. `name` is the new run's folder, as messages show it.
+
+
+def _check_passed(decision: Decision, name: str) -> None:
+    if failed := [gate.name for gate in decision.gates if not gate.passed]:
+        raise Misuse(f'{name}: failed {some(failed)}. To accept that, add --reason "why".')
+
+
+def _check_leaves_nothing_out(new: Manifest, name: str, old: Manifest | None) -> None:
+    """Refuse a run that lacks a suite file or a test file of the old baseline's, unless that file is gone."""
+    left_out = []
+    if old is not None:
+        # By name, since the two runs may have been made from different folders.
+        covered = {Path(file).name for file in _source_files(new)}
+        for file in sorted(_source_files(old)):
+            if Path(file).name not in covered and Path(file).exists():
+                left_out.append(file)
+    # The run itself lists what it left out of the baselines that it was made against.
+    left_out = left_out or list(new.not_run)
+    if left_out:
+        raise Misuse(
+            f"{name}: did not run {some(left_out)}, which would be left with no baseline. "
+            'Run all the suites, or add --reason "why".'
+        )
+
+
+def _source_files(manifest: Manifest) -> set[str]:
+    """The files that a run's suites and metrics came from."""
+    paths = [suite.path for suite in manifest.suites.values()]
+    paths += [record.path for _, _, record in manifest.metrics()]
+    return {path for path in paths if path}
+
+
+def _check_not_worse(new: ComparedRun, name: str, target: Path, defaults: Mapping[str, Any]) -> bool:
     """Refuse a run that would fail against the baseline in `target`. False if they cannot be compared."""
     try:
         old = load_finished_run(target)
     except Misuse:
         return False
-    if content_digest(old.results) in {baseline.record.content for baseline in chosen.baselines}:
+    if content_digest(old.results) in {baseline.record.content for baseline in new.baselines}:
+        # It was made against this very baseline, and has passed.
         return True
 
-    tolerances = {}
-    for option in ("tolerance", "relative_tolerance"):
-        own = getattr(chosen.terms, option)
-        tolerances[option] = defaults.get(option) if own is None else own
-    chosen = with_terms(chosen, vary=_may_differ(old, chosen, defaults), **tolerances)
+    new = _with_lenient_terms(new, old, defaults)
     # Another seed is another draw of the same replies, and no obstacle to comparing them.
-    old = _with_seeds_of(chosen.run, old)
+    old = _with_seeds_of(new.run, old)
     try:
-        paired = compare(old, chosen, Folders(shown(target), name)).compared
+        compared = compare(old, new, Folders(shown(target), name)).compared
     except UnlikeScores as error:
-        if all(
-            same_reply(chosen.run.results.replies.get(key), reply)
-            for key, reply in old.results.replies.items()
-        ):
+        # The two were scored by different code. That must not excuse a drop, unless there can be none.
+        if _repeats_every_reply(new.run, old):
             return True
         raise Misuse(
             f"{name}: may be worse than {shown(target)}. {error}\n"
@@ -102,11 +168,11 @@ def _check_not_worse(chosen: ComparedRun, name: str, target: Path, defaults: Map
         ) from None
     except Misuse:
         return False
-    if not paired.baselines[0].results.replies:
+    shares_an_item = bool(compared.baselines[0].results.replies)
+    if not shares_an_item:
         return False
 
-    decision = conclude(paired)
-    if failed := [gate for gate in decision.gates if not gate.passed]:
+    if failed := [gate for gate in conclude(compared).gates if not gate.passed]:
         raise Misuse(
             f"{name}: against {shown(target)}, which it would replace, it fails "
             f"{some(gate.name for gate in failed)}: {failed[0].reason}\n"
@@ -115,14 +181,21 @@ def _check_not_worse(chosen: ComparedRun, name: str, target: Path, defaults: Map
     return True
 
 
-def _may_differ(old: Run, new: ComparedRun, defaults: Mapping[str, Any]) -> tuple[str, ...]:
-    """What may set two baselines apart: the model, how it is served, and whatever the user varies.
+def _with_lenient_terms(new: ComparedRun, old: Run, defaults: Mapping[str, Any]) -> ComparedRun:
+    """Allow what may set two baselines apart: the model, how it is served, and whatever the user varies.
 
-    Items may differ too, and the runs are then compared on those that they share.
+    Items may differ too, and the runs are then compared on those that they share. Each tolerance is the run's
+    own, or else the project's.
     """
-    settings = [setting for setting in VARIABLE if setting not in ("prompt", "decoding")]
-    suites = [f"items:{suite}" for run in (old, new.run) for suite in run.manifest.suites]
-    return (*settings, *suites, *new.terms.vary, *parse_vary(defaults.get("vary"), "vary"))
+    vary = [setting for setting in VARIABLE if setting not in ("prompt", "decoding")]
+    vary += [f"items:{suite}" for suite in (*old.manifest.suites, *new.run.manifest.suites)]
+    vary += new.terms.vary
+    vary += parse_vary(defaults.get("vary"), "vary")
+    tolerances = {}
+    for option in ("tolerance", "relative_tolerance"):
+        if getattr(new.terms, option) is None:
+            tolerances[option] = defaults.get(option)
+    return with_terms(new, vary=tuple(vary), **tolerances)
 
 
 def _with_seeds_of(new: Run, old: Run) -> Run:
@@ -133,20 +206,43 @@ def _with_seeds_of(new: Run, old: Run) -> Run:
     return with_suites(old, changes)
 
 
-def _advice_on_luck(chosen: Run, target: Path) -> str | None:
+def _repeats_every_reply(new: Run, old: Run) -> bool:
+    return all(same_reply(new.results.replies.get(key), reply) for key, reply in old.results.replies.items())
+
+
+# What is stored, and said.
+
+
+def _as_a_baseline(new: ComparedRun, reason: str | None) -> ComparedRun:
+    """The run without its own baselines, and without all that held only against them."""
+    run = _without_unread_times(own_part(new.run))
+    run = with_manifest(run, not_run=(), promoted=reason)
+    return with_terms(ComparedRun(run, terms=new.terms), vary=(), looks=1)
+
+
+def _without_unread_times(run: Run) -> Run:
+    """A baseline is often kept in git, where its replies' times would change every line at each promotion."""
+    timed = {name for name, suite in run.manifest.suites.items() if _may_read_times(suite)}
+    replies = {}
+    for key, reply in run.results.replies.items():
+        replies[key] = reply if key.suite in timed else replace(reply, seconds=None)
+    return replace(run, results=replace(run.results, replies=replies))
+
+
+def _may_read_times(suite: SuiteRecord) -> bool:
+    """A built-in scorer says whether it does. Any other scorer, or a Python test, may."""
+    return any(
+        metric.scorer not in SCORERS.ours or traits_named(metric.scorer).timed
+        for metric in suite.metrics.values()
+    )
+
+
+def _advice_on_luck(run: Run, target: Path) -> str | None:
     """For a sampled run. Nothing in a run shows whether it was picked from several, so all get this."""
-    sampled = [
-        suite
-        for name, suite in chosen.manifest.suites.items()
-        if "reply" in suite.asks
-        and any(
-            (item.decoding or {}).get("temperature", suite.decoding.temperature)
-            for item in chosen.items[name].values()
-        )
-    ]
-    if not sampled:
+    seeds = [suite.decoding.seed for name, suite in run.manifest.suites.items() if _was_sampled(run, name)]
+    if not seeds:
         return None
-    seed = 1 + max(suite.decoding.seed for suite in sampled)
+    seed = max(seeds) + 1
     return (
         "Its replies were sampled. If it was chosen as the best of several runs, as a callback's "
         "best_checkpoint is, part of its score is luck, and equally good models will fail too often.\n"
@@ -156,61 +252,13 @@ def _advice_on_luck(chosen: Run, target: Path) -> str | None:
     )
 
 
-def _usual_target(baselines: Sequence[str]) -> Path:
-    """`baselines` are the project's default ones."""
-    if len(baselines) > 1:
-        raise Misuse("[tool.modeleval] names several baselines. Say which one to replace with --to.")
-    named = baselines[0] if baselines else None
-    target = Path(named or "runs/base")
-    # A hub id or an endpoint is no place to store a run.
-    if named and (":" in named or not (is_run(target) or (target.parent.name and target.parent.is_dir()))):
-        raise Misuse("The baseline in [tool.modeleval] is not a stored run. Name a folder with --to.")
-    return target
-
-
-def _old_baseline(target: Path) -> Manifest | None:
-    """The run that is to be replaced. Anything else in `target` is refused."""
-    if is_run(target):
-        old = read_manifest(target)
-        if old.status == "running":
-            raise Misuse(f"{shown(target)}: holds a run that has not finished. Name another with --to.")
-        return old
-    if target.exists() and (target.is_file() or any(path.name[0] != "." for path in target.iterdir())):
-        raise Misuse(f"{shown(target)}: is not a stored run, so it is not replaced. Name another with --to.")
-    return None
-
-
-def _left_out(old: Manifest | None, new: Manifest) -> list[str]:
-    """The suite files and tests that the old baseline covers, that still exist, and that `new` lacks."""
-
-    def files(manifest: Manifest) -> set[str]:
-        suites = manifest.suites.values()
-        paths = [suite.path for suite in suites] + [
-            m.path for suite in suites for m in suite.metrics.values()
-        ]
-        return set(filter(None, paths))
-
-    # By name, since the two runs may have been made from different folders.
-    covered = {Path(file).name for file in files(new)}
-    lacking = [file for file in sorted(files(old) if old else ()) if Path(file).name not in covered]
-    return [file for file in lacking if Path(file).exists()] or list(new.not_run)
-
-
-def _alone(chosen: ComparedRun, reason: str | None) -> ComparedRun:
-    """The run without its baseline, and without the times that no metric reads: they change every line."""
-    run = own_part(chosen.run)
-    untimed = {name for name, suite in run.manifest.suites.items() if not _may_read_times(suite)}
-    replies = {
-        key: replace(reply, seconds=None) if key.suite in untimed else reply
-        for key, reply in run.results.replies.items()
-    }
-    run = replace(run, results=replace(run.results, replies=replies))
-    alone = ComparedRun(with_manifest(run, not_run=(), promoted=reason), terms=chosen.terms)
-    return with_terms(alone, vary=(), looks=1)
-
-
-def _may_read_times(suite: SuiteRecord) -> bool:
-    return any(
-        metric.scorer not in SCORERS.ours or traits_named(metric.scorer).timed
-        for metric in suite.metrics.values()
-    )
+def _was_sampled(run: Run, suite: str) -> bool:
+    """Whether any of a suite's replies was written at a temperature above 0. An item may set its own."""
+    record = run.manifest.suites[suite]
+    if "reply" not in record.asks:
+        return False
+    for item in run.items[suite].values():
+        overrides = item.decoding or {}
+        if overrides.get("temperature", record.decoding.temperature):
+            return True
+    return False

@@ -1,7 +1,7 @@
 """List a run's lost, won or wrong items, with the replies and the scorer's reasons."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,14 @@ from typing import Any
 from pytest_modeleval import figures
 from pytest_modeleval.analysis.measure import gains_of, sliced_by
 from pytest_modeleval.comparison.answered import with_answered
-from pytest_modeleval.comparison.schema import Comparison
+from pytest_modeleval.comparison.schema import ComparedRun, Comparison
 from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.files import shown
+from pytest_modeleval.gates.report import PoolResult, Report
 from pytest_modeleval.gates.verdict import decide, decide_run
 from pytest_modeleval.metrics.columns import NO_CATEGORY
+from pytest_modeleval.records import Key
 from pytest_modeleval.reports.data import metric_data
 from pytest_modeleval.reports.items import KINDS, ItemResult, item_lines, item_results
 from pytest_modeleval.reports.outcome import Outcome
@@ -22,6 +24,12 @@ from pytest_modeleval.reports.tables import FLUSH_RIGHT, aligned, slice_tables
 from pytest_modeleval.runs.rows import stored_fields
 
 USUAL_LIMIT = 20
+ALL = "all"
+"""Asked for like one of `KINDS`, it lists every reply."""
+_MOVES = {"lost", "won"}
+"""The kinds that need a baseline."""
+_MOST_NAMES_OFFERED = 50
+"""For a name that the run does not have."""
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,13 +37,10 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "ids", nargs="*", metavar="ID", help="only these items (ID or SUITE::ID), of any kind"
     )
-    for kind in (*KINDS, "all"):
-        default = {"lost": " (the default with a baseline)", "wrong": " (the default without one)"}.get(
-            kind, ""
-        )
-        parser.add_argument(
-            f"--{kind}", dest="kinds", action="append_const", const=kind, help=f"{kind} items{default}"
-        )
+    defaults = {"lost": " (the default with a baseline)", "wrong": " (the default without one)"}
+    for kind in (*KINDS, ALL):
+        text = f"{kind} items{defaults.get(kind, '')}"
+        parser.add_argument(f"--{kind}", dest="kinds", action="append_const", const=kind, help=text)
     for name in ("suite", "metric", "category"):
         parser.add_argument(f"--{name}", metavar="NAME", help=f"only this {name}")
     parser.add_argument(
@@ -56,122 +61,208 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    as_stored = _chosen_comparison(args)
+    compared = load_compared_run(args.run)
     if args.by:
-        return _rates_by(as_stored, args)
-    stored = with_answered(as_stored)
-    kinds = set(args.kinds or ["all" if args.ids else "lost" if stored.baseline else "wrong"])
-    if kinds & {"lost", "won"} and not stored.baseline:
+        sliced = replace(compared, run=sliced_by(compared.run, args.by))
+        return _rates_by_slice(_chosen_report(sliced, args), args)
+
+    pools: Sequence[PoolResult] = ()
+    if args.pool is not None or _must_choose_baseline(compared, args):
+        report = _chosen_report(compared, args)
+        comparison, gains, pools = report.comparison, report.gains, report.pools
+    else:
+        # Nothing needs a verdict, so its intervals and tests are spared.
+        comparison = with_answered(_named_comparison(compared, args))
+        gains = gains_of(comparison)
+
+    kinds = _kinds_to_list(comparison, args)
+    results = list(item_results(comparison, gains))
+    _check_names(comparison, results, args)
+    if args.pool is not None:
+        results = _in_pool(results, pools, kinds, args)
+    return _listing(_selected(results, kinds, args), kinds, comparison, args)
+
+
+# Choosing the baseline.
+
+
+def _must_choose_baseline(compared: ComparedRun, args: argparse.Namespace) -> bool:
+    """Whether the run has several baselines, and the user named none."""
+    return len(compared.baselines) > 1 and args.baseline is None
+
+
+def _chosen_report(compared: ComparedRun, args: argparse.Namespace) -> Report:
+    if _must_choose_baseline(compared, args):
+        return _leading_report(compared)
+    return decide(_named_comparison(compared, args))
+
+
+def _named_comparison(compared: ComparedRun, args: argparse.Namespace) -> Comparison:
+    """The run beside the baseline that `--baseline` names, or beside its only one, or beside none."""
+    comparisons = compared.comparisons()
+    if args.baseline is None:
+        return comparisons[0]
+    names = [baseline.name for baseline in compared.baselines]
+    for spelling in (args.baseline, shown(args.baseline)):
+        if spelling in names:
+            return comparisons[names.index(spelling)]
+    choices = f"Its baselines are {', '.join(names)}." if names else "It was run with none."
+    raise Misuse(f"{args.run}: has no baseline {args.baseline!r}. {choices}")
+
+
+def _leading_report(compared: ComparedRun) -> Report:
+    """The report that the run's summary leads with: against the first baseline that it fails, else the first.
+
+    This is `Decision.leading_report`. But the baselines after that one need not be decided to find it.
+    """
+    passed = []
+    for comparison in compared.comparisons():
+        report = decide(comparison)
+        failed = [gate for gate in report.gates if not gate.passed]
+        if any(gate.reads_baseline for gate in failed):
+            return report
+        if failed:
+            # Whether such a gate counts against this baseline shows only beside the other reports.
+            return decide_run(compared).leading_report
+        passed.append(report)
+    return passed[0]
+
+
+# Choosing the replies.
+
+
+def _kinds_to_list(comparison: Comparison, args: argparse.Namespace) -> set[str]:
+    if not args.kinds:
+        if args.ids:
+            return {ALL}
+        return {"lost"} if comparison.baseline else {"wrong"}
+    kinds = set(args.kinds)
+    if kinds & _MOVES and not comparison.baseline:
         raise Misuse(
             f"{args.run}: was run with no baseline, so nothing is lost or won. Use --wrong, or give it one: "
             f"modeleval compare BASELINE {args.run} --out DIR"
         )
-    results = list(item_results(stored, gains_of(stored)))
-    metrics = {name for suite in stored.run.manifest.suites.values() for name in suite.metrics}
-    known = {
-        "suite": set(stored.run.items),
-        "metric": metrics | {finding.metric for result in results for finding in result.findings},
-        "category": {result.item.category or NO_CATEGORY for result in results},
-        "id": {name for result in results for name in _names(result)},
-    }
-    asked = [(name, getattr(args, name)) for name in ("suite", "metric", "category")] + [
-        ("id", i) for i in args.ids
-    ]
-    for name, value in asked:
-        if value is not None and value not in known[name]:
-            raise Misuse(f"{args.run}: has no {name} {value!r}. {nearest(value, sorted(known[name])[:50])}")
-    if args.pool is not None:
-        results = _in_pool(results, as_stored, kinds, args)
-    found = sorted(_selected(results, kinds, args), key=_movement, reverse=True)
-    limit = args.limit if args.limit is not None else 0 if args.json else USUAL_LIMIT
-    listed = found[:limit] if limit > 0 else found
-    more = f"; {len(listed)} shown (--limit 0 shows all)" if len(listed) < len(found) else ""
-    count = (
-        f"{len(found)} {'replies' if 'all' in kinds else ' or '.join(sorted(kinds))}{stored.suffix}{more}."
-    )
-    return Outcome(
-        "\n".join([*(line for r in listed for line in item_lines(r)), count]), [_data(r) for r in listed]
-    )
+    return kinds
 
 
-def _chosen_comparison(args: argparse.Namespace) -> Comparison:
-    """The run beside the baseline that is named, or else beside the one that its summary leads with."""
-    compared = load_compared_run(args.run)
-    comparisons, names = compared.comparisons(), [baseline.name for baseline in compared.baselines]
-    if args.baseline is not None:
-        for spelling in (args.baseline, shown(args.baseline)):
-            if spelling in names:
-                return comparisons[names.index(spelling)]
-        has = f"Its baselines are {', '.join(names)}." if names else "It was run with none."
-        raise Misuse(f"{args.run}: has no baseline {args.baseline!r}. {has}")
-    if len(comparisons) == 1:
-        return comparisons[0]
-    leading = decide_run(compared).leading_report.comparison
-    return next(comparison for comparison in comparisons if comparison.suffix == leading.suffix)
+def _check_names(comparison: Comparison, results: Sequence[ItemResult], args: argparse.Namespace) -> None:
+    """Refuse a name that the run does not have. A misspelt one would look as if nothing had been lost."""
+    metrics = {metric for _, metric, _ in comparison.run.manifest.metrics()}
+    categories: set[str] = set()
+    ids: set[str] = set()
+    for result in results:
+        # Findings have names that the manifest lacks, such as `correct applies`.
+        metrics.update(finding.metric for finding in result.findings)
+        categories.add(_category_of(result))
+        ids.update(_ids_of(result))
 
+    def check(what: str, name: str | None, known: set[str]) -> None:
+        if name is not None and name not in known:
+            hint = nearest(name, sorted(known)[:_MOST_NAMES_OFFERED])
+            raise Misuse(f"{args.run}: has no {what} {name!r}. {hint}")
 
-def _rates_by(comparison: Comparison, args: argparse.Namespace) -> Outcome:
-    report = decide(replace(comparison, run=sliced_by(comparison.run, args.by)))
-    rows = [
-        row for row in report.slices if args.suite in (None, row.suite) and args.metric in (None, row.metric)
-    ]
-    tables = (
-        "\n".join(aligned(table, right=FLUSH_RIGHT)) for table in slice_tables(replace(report, slices=rows))
-    )
-    return Outcome("\n\n".join(tables), [metric_data(row) for row in rows])
+    check("suite", args.suite, set(comparison.run.items))
+    check("metric", args.metric, metrics)
+    check("category", args.category, categories)
+    for id_ in args.ids:
+        check("id", id_, ids)
 
 
 def _in_pool(
-    results: list[ItemResult], comparison: Comparison, kinds: set[str], args: argparse.Namespace
+    results: Sequence[ItemResult], pools: Sequence[PoolResult], kinds: set[str], args: argparse.Namespace
 ) -> list[ItemResult]:
     """The replies that a pool counts as lost or as won, whichever are asked for."""
-    pools = decide(comparison).pools
     if not 1 <= args.pool <= len(pools):
-        raise Misuse(
-            f"--pool {args.pool}: the whole run of {args.run} has {figures.count(len(pools), 'pool')}."
-        )
-    if not kinds <= {"lost", "won"}:
+        how_many = figures.count(len(pools), "pool")
+        raise Misuse(f"--pool {args.pool}: the whole run of {args.run} has {how_many}.")
+    if not kinds <= _MOVES:
         raise Misuse("--pool lists what was lost or won. Use it with --lost or --won, and no other kind.")
     change = pools[args.pool - 1].change
-    keys = set(change.lost_keys if "lost" in kinds else ()) | set(change.won_keys if "won" in kinds else ())
+    keys: set[Key] = set()
+    if "lost" in kinds:
+        keys.update(change.lost_keys)
+    if "won" in kinds:
+        keys.update(change.won_keys)
     return [result for result in results if result.key in keys]
 
 
-def _movement(result: ItemResult) -> float:
-    """How far it moved any metric of numbers. True/false metrics leave the order as it is."""
-    return max((abs(f.gain) for f in result.findings if not isinstance(f.score.value, bool)), default=0)
+def _selected(results: Sequence[ItemResult], kinds: set[str], args: argparse.Namespace) -> list[ItemResult]:
+    """The replies that are asked for, each with only the findings that are. The largest moves come first."""
+    selected = []
+    for result in results:
+        if args.suite not in (None, result.key.suite) or args.category not in (None, _category_of(result)):
+            continue
+        if args.ids and _ids_of(result).isdisjoint(args.ids):
+            continue
+        findings = [finding for finding in result.findings if args.metric in (None, finding.metric)]
+        if ALL not in kinds:
+            findings = [finding for finding in findings if finding.kinds & kinds]
+        if findings:
+            selected.append(replace(result, findings=findings))
+    return sorted(selected, key=_largest_move, reverse=True)
 
 
-def _names(result: ItemResult) -> set[str]:
+def _largest_move(result: ItemResult) -> float:
+    """In any metric of numbers. True/false metrics leave the order as it is."""
+    numeric = [finding for finding in result.findings if not isinstance(finding.score.value, bool)]
+    return max((abs(finding.gain) for finding in numeric), default=0)
+
+
+def _category_of(result: ItemResult) -> str:
+    return result.item.category or NO_CATEGORY
+
+
+def _ids_of(result: ItemResult) -> set[str]:
+    """Both ways in which the user may name the item."""
     return {result.key.id, f"{result.key.suite}::{result.key.id}"}
 
 
-def _selected(results: list[ItemResult], kinds: set[str], args: argparse.Namespace) -> Iterator[ItemResult]:
-    for result in results:
-        findings = [
-            f
-            for f in result.findings
-            if args.metric in (None, f.metric) and ("all" in kinds or f.kinds & kinds)
-        ]
-        category = result.item.category or NO_CATEGORY
-        in_scope = args.suite in (None, result.key.suite) and args.category in (None, category)
-        if findings and in_scope and (not args.ids or _names(result) & {*args.ids}):
-            yield replace(result, findings=findings)
+# Showing them.
 
 
-def _data(result: ItemResult) -> dict[str, Any]:
-    return result.key._asdict() | {
+def _listing(
+    selected: Sequence[ItemResult], kinds: set[str], comparison: Comparison, args: argparse.Namespace
+) -> Outcome:
+    limit = args.limit
+    if limit is None:
+        limit = 0 if args.json else USUAL_LIMIT
+    listed = selected[:limit] if limit > 0 else selected
+
+    lines: list[str] = []
+    for result in listed:
+        lines += item_lines(result)
+    what = "replies" if ALL in kinds else " or ".join(sorted(kinds))
+    total = f"{len(selected)} {what}{comparison.suffix}"
+    if len(listed) < len(selected):
+        total += f"; {len(listed)} shown (--limit 0 shows all)"
+    lines.append(f"{total}.")
+    return Outcome("\n".join(lines), [_result_data(result) for result in listed])
+
+
+def _result_data(result: ItemResult) -> dict[str, Any]:
+    metrics = {}
+    for finding in result.findings:
+        metrics[finding.metric] = {
+            "kinds": sorted(finding.kinds),
+            "score": stored_fields(finding.score),
+            "baseline": None if finding.baseline is None else stored_fields(finding.baseline),
+        }
+    return {
+        **result.key._asdict(),
         "category": result.item.category,
         "prompt": result.item.prompt,
         "answer": result.item.answer,
         "reply": stored_fields(result.reply),
-        "baseline": result.baseline and stored_fields(result.baseline),
-        "metrics": {
-            f.metric: {
-                "kinds": sorted(f.kinds),
-                "score": stored_fields(f.score),
-                "baseline": None if f.baseline is None else stored_fields(f.baseline),
-            }
-            for f in result.findings
-        },
+        "baseline": None if result.baseline is None else stored_fields(result.baseline),
+        "metrics": metrics,
     }
+
+
+def _rates_by_slice(report: Report, args: argparse.Namespace) -> Outcome:
+    rows = [
+        row for row in report.slices if args.suite in (None, row.suite) and args.metric in (None, row.metric)
+    ]
+    tables = []
+    for table in slice_tables(replace(report, slices=rows)):
+        tables.append("\n".join(aligned(table, right=FLUSH_RIGHT)))
+    return Outcome("\n\n".join(tables), [metric_data(row) for row in rows])
