@@ -1,29 +1,23 @@
-"""`evaluate`: a pytest run from Python. It runs in a child process, so the caller's stays as it was."""
+"""`evaluate`: a pytest run from Python, whose result is read from the report.json that the run stores."""
 
 import json
 import os
-import subprocess
 import sys
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_modeleval.errors import Misuse, RunStopped, nearest
-from pytest_modeleval.evaluation.options import Options, baseline_list
+from pytest_modeleval.errors import Misuse, RunStopped
 from pytest_modeleval.files import read_text, shown
 from pytest_modeleval.runs.folder import new_folder, unfinished_run
 from pytest_modeleval.runs.store import REPORT_DATA
+from pytest_modeleval.training.pytest_process import Name, run_pytest
 
-Name = str | os.PathLike[str]
-
-_LAUNCHERS = (
-    *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
-    *("TORCHELASTIC_", "ACCELERATE_", "FSDP_"),
-)
-"""These variables would make the child load its model as one of the training's processes."""
+# pytest's exit statuses when it has run the tests.
+_PASSED = 0
+_FAILED = 1
 
 
 class GateOutcome(NamedTuple):
@@ -65,101 +59,49 @@ def evaluate(
     `model` and `tokenizer` may be loaded ones. `options` are those of `--modeleval-NAME`, and `args` further
     words for pytest. Raises `Misuse` where pytest would refuse. Processes other than rank 0 get None at once.
     """
-    if not is_first_process():
+    if not _is_first_process():
         return None
     if callable(model) and not hasattr(model, "parameters"):
         raise Misuse('model: a function is given by its name. Write model="py:module:function".')
-    folder = Path(out).absolute() if out else new_folder(str(model) if _is_name(model) else "model")
+    model_name = "model" if _is_loaded(model) else str(model)
+    folder = Path(out).absolute() if out else new_folder(model_name)
+    # This refuses a folder that is taken, before a model is saved into it.
     unfinished_run(folder)
-    with ExitStack() as stack:
-        stack.callback(_remove_if_empty, folder)
-        if not (_is_name(model) and _is_name(tokenizer)):
-            from pytest_modeleval.training.saving import saved
 
-            model = model if _is_name(model) else stack.enter_context(saved(model, folder / ".model"))
-            if not _is_name(tokenizer):
-                tokenizer = stack.enter_context(saved(tokenizer, folder / ".tokenizer"))
+    with ExitStack() as cleanup:
+        cleanup.callback(_remove_if_empty, folder)
+        model = _name_for_pytest(model, folder / ".model", cleanup)
+        tokenizer = _name_for_pytest(tokenizer, folder / ".tokenizer", cleanup)
         named = {"model": model, "baseline": baseline, "out": shown(folder), "tokenizer": tokenizer}
-        status, said = run_pytest(paths, named | options, args, quiet)
-        if status not in (0, 1) or not (folder / REPORT_DATA).is_file():
-            if model is None and status == 0:
+        status, last_lines = run_pytest(paths, named | options, args, quiet)
+        has_verdict = status in (_PASSED, _FAILED) and (folder / REPORT_DATA).is_file()
+        if not has_verdict:
+            if model is None and status == _PASSED:
                 raise Misuse("No eval item ran, as no --model was given. Pass model=.")
-            raise RunStopped(f"pytest stored no verdict (exit status {status}):\n{said}")
-    return _result(folder, status)
+            raise RunStopped(f"pytest stored no verdict (exit status {status}):\n{last_lines}")
+    return _read_result(folder, status)
 
 
-def is_first_process() -> bool:
+def _is_first_process() -> bool:
+    """Whether this is rank 0 of a distributed training, or there is no such training. It imports no torch."""
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return bool(distributed.get_rank() == 0)
     return os.environ.get("RANK", "0") in ("0", "-1")
 
 
-def run_pytest(
-    paths: Name | Iterable[Name], options: Mapping[str, Any], args: Sequence[str], quiet: bool
-) -> tuple[int, str]:
-    """pytest's exit status and last lines. Raises `Misuse` if it refuses the run."""
-    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not listed or isinstance(args, str):
-        raise Misuse('paths takes one path or more, and args a list of words, such as ["-n", "4"].')
-    command = [sys.executable, "-P", "-u", "-m", "pytest", "-p", "modeleval", "-q", *args]
-    command += [*_flags(options), *(os.fspath(path) for path in listed)]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHERS)}
-    environment |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONIOENCODING": "utf-8"}
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        # The child needs room for a model of its own.
-        torch.cuda.empty_cache()
-    last: deque[str] = deque(maxlen=40)
-    with subprocess.Popen(
-        command,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    ) as child:
-        try:
-            # A notebook shows what goes through `print`, and not what a child writes.
-            for line in child.stdout or ():
-                last.append(line)
-                if not quiet:
-                    print(line, end="", flush=True)
-        except BaseException:
-            child.terminate()
-            child.wait()
-            raise
-    said = "".join(last).strip()
-    if child.returncode == 4:
-        raise Misuse(said.partition("ERROR: ")[2] or said)
-    return child.returncode, said
+def _is_loaded(model_or_tokenizer: Any) -> bool:
+    return model_or_tokenizer is not None and not isinstance(model_or_tokenizer, str | os.PathLike)
 
 
-def baseline_names(baseline: Name | Iterable[Name] | None) -> tuple[str, ...]:
-    """The argument `baseline`, which is one name, several or None. Raises `Misuse` for an empty list."""
-    if baseline is None:
-        return ()
-    listed = [baseline] if isinstance(baseline, str | os.PathLike) else baseline
-    return baseline_list([os.fspath(name) for name in listed], "baseline")
+def _name_for_pytest(model_or_tokenizer: Any, folder: Path, cleanup: ExitStack) -> Any:
+    """A name or None stays as it is. A loaded object is saved in `folder` until `cleanup` ends."""
+    if not _is_loaded(model_or_tokenizer):
+        return model_or_tokenizer
+    # It imports torch, which a caller with only names need not have.
+    from pytest_modeleval.training.saving import saved
 
-
-def _flags(options: Mapping[str, Any]) -> list[str]:
-    known, flags = [each.name for each in fields(Options)], []
-    for name, value in options.items():
-        if name not in known:
-            raise Misuse(f"unknown option {name!r}. {nearest(name, known)}")
-        flag = "--modeleval-" + name.replace("_", "-")
-        if name == "baseline":
-            flags += [f"{flag}={one}" for one in baseline_names(value)]
-        elif value is True:
-            flags.append(flag)
-        elif value is not None and value is not False:
-            flags.append(f"{flag}={','.join(value) if isinstance(value, list | tuple) else value}")
-    return flags
-
-
-def _is_name(value: Any) -> bool:
-    return value is None or isinstance(value, str | os.PathLike)
+    return cleanup.enter_context(saved(model_or_tokenizer, folder))
 
 
 def _remove_if_empty(folder: Path) -> None:
@@ -167,20 +109,33 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def overall_rows(report: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """By `suite::metric`, the rows of report.json that are of a whole metric and have a value."""
-    rows = (row for row in report["metrics"] if row["category"] is None and row["budget"] is None)
-    valued = (row | {"value": row.get("rate", row.get("mean"))} for row in rows)
-    return {f"{row['suite']}::{row['metric']}": row for row in valued if row["value"] is not None}
-
-
-def _result(folder: Path, status: int) -> EvaluationResult:
+def _read_result(folder: Path, exit_status: int) -> EvaluationResult:
     report = json.loads(read_text(folder / REPORT_DATA))
     return EvaluationResult(
         verdict=report["verdict"],
-        passed=report["verdict"] == "pass" and status == 0,
-        metrics={name: row["value"] for name, row in overall_rows(report).items()},
+        passed=report["verdict"] == "pass" and exit_status == _PASSED,
+        metrics={name: figure.value for name, figure in overall_figures(report).items()},
         gates=[GateOutcome(gate["name"], gate["passed"], gate["reason"]) for gate in report["gates"]],
         folder=folder,
         report=report,
     )
+
+
+class OverallFigure(NamedTuple):
+    """A metric's rate or mean over all of its suite."""
+
+    value: float
+    is_rate: bool
+    lower_is_better: bool
+    advisory: bool
+
+
+def overall_figures(report: Mapping[str, Any]) -> dict[str, OverallFigure]:
+    """By `suite::metric`, the figure of each metric that has one in a report.json."""
+    figures = {}
+    for row in report["metrics"]:
+        value = row.get("rate", row.get("mean"))
+        if row["category"] is None and row["budget"] is None and value is not None:
+            figure = OverallFigure(value, row["kind"] == "rate", row["lower_is_better"], row["advisory"])
+            figures[f"{row['suite']}::{row['metric']}"] = figure
+    return figures
