@@ -260,6 +260,29 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_no_reply(tmp_path, 
         assert written([small.result(60)]) == expected[:1]
 
 
+def test_batches_grow_again_after_memory_ran_out_once(tmp_path, each_path, monkeypatch):
+    folder, sizes = save_tiny_model(tmp_path, "mistral"), []
+    forward = MistralMLP.forward
+
+    def short_of_memory_once(self, hidden):
+        tokens = hidden.numel() // hidden.shape[-1]
+        if tokens > 1 and not sizes:
+            sizes.append(0)
+            raise torch.OutOfMemoryError("out of memory")
+        if sizes:
+            sizes.append(tokens)
+        return forward(self, hidden)
+
+    monkeypatch.setattr(MistralMLP, "forward", short_of_memory_once)
+    # Each prompt is one token, so a pass has as many tokens as rows.
+    requests = [plain("", max_new_tokens=2)] * 40
+    with closing(open_model(folder)) as model:
+        for batch in (requests[:2], requests):
+            assert all(future.result(60) for future in model.submit(batch))
+    assert sizes[:2] == [0, 1]
+    assert max(sizes) >= 16
+
+
 def test_a_small_budget_changes_no_reply(tiny, monkeypatch):
     expected = written(ask(tiny, mixed_requests()))
     monkeypatch.setattr("pytest_modeleval.models.engine.shared_prefix.memory_budget", lambda device: 100_000)

@@ -110,6 +110,20 @@ def test_a_job_that_cannot_run_alone_fails_and_the_rest_regain_the_whole_batch()
     assert [bool(added.future.exception()) for added in jobs] == [True, False, False, False, False]
 
 
+def test_the_limits_recover_after_memory_ran_out_once():
+    run = Run(rows=8, step_tokens=256)
+    full = run.scheduler.limits
+    run.scheduler.add(job([0, 1]))
+    run.scheduler.plan()
+    run.scheduler.shrink()
+    assert run.scheduler.limits.rows == 1
+
+    run.finish(*[job([n, 1]) for n in range(30)])
+
+    assert run.scheduler.limits == full
+    assert max(run.batches) == 8
+
+
 def test_a_cancelled_job_is_not_computed():
     cancelled = job(range(50))
     cancelled.future.cancel()

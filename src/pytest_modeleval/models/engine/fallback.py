@@ -27,6 +27,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from pytest_modeleval.models.checkpoint.architecture import Architecture
+from pytest_modeleval.models.engine.backoff import Backoff
 from pytest_modeleval.models.engine.hardware import TUNINGS, memory_budget, ran_out_of_memory, send
 from pytest_modeleval.models.engine.head import Head, Scoring, deliver_scores
 from pytest_modeleval.models.engine.job import BATCHES_AHEAD, EngineJob
@@ -87,12 +88,15 @@ class GenerateEngine:
 
         self._ignores_padding = _ignores_padding(model)
         self._rope_fixed_until = architecture.rope_fixed_until
-        self._full_rows = _ROWS_ON_CUDA if self._device.type == "cuda" else _ROWS_ELSEWHERE
-        self._most_rows = self._full_rows
-        """Of a batch. It is halved when memory runs out."""
+        self._backoff = Backoff(_ROWS_ON_CUDA if self._device.type == "cuda" else _ROWS_ELSEWHERE)
         self._most_tokens = memory_budget(self._device) // _bytes_per_token(model)
         """Of a batch, padding included. One job alone may have more."""
         self._waiting: list[EngineJob] = []
+
+    @property
+    def _most_rows(self) -> int:
+        """Of a batch. It is halved for a while when memory runs out."""
+        return self._backoff.limits
 
     @property
     def room(self) -> int:
@@ -117,12 +121,16 @@ class GenerateEngine:
 
         for job in jobs:
             job.start()
-        if ran_out_of_memory(run_batch):
-            self._most_rows = min(len(jobs), self._most_rows) // 2
-            if self._most_rows == 0:
-                # This one job was the cause, so the others need not crawl.
-                oldest.fail_for_memory()
-                self._most_rows = self._full_rows
+        # Passages may share a row, so there can be more of them than rows.
+        rows = min(len(jobs), self._most_rows)
+        if not ran_out_of_memory(run_batch):
+            self._backoff.count_success(batches=1)
+        elif rows > 1:
+            self._backoff.cut_to(rows // 2)
+        else:
+            # This one job was the cause, so the others need not crawl.
+            oldest.fail_for_memory()
+            self._backoff.undo_all_cuts()
         self._waiting = [job for job in self._waiting if not job.done]
 
     # Choosing a batch

@@ -40,6 +40,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_modeleval.models.checkpoint.encoded import TokenPassage, common_length
+from pytest_modeleval.models.engine.backoff import Backoff
 from pytest_modeleval.models.engine.job import BATCHES_AHEAD, EngineJob
 
 PAGE = 64
@@ -177,13 +178,16 @@ class Scheduler:
     """Call `plan`, run that step, put the states of its nodes in `tree.states`, and call `retire`."""
 
     def __init__(self, limits: BatchLimits) -> None:
-        self.limits = limits
-        self._full_limits = limits
+        self._backoff = Backoff(limits)
         self.tree = PrefixTree(min(limits.step_tokens, _LONGEST_NODE))
         self._waiting: deque[BatchRow] = deque()
         self._active: list[BatchRow] = []
         self._kept_prompts: deque[Node] = deque()
         """Holds on the prompts of recent jobs that were submitted alone, oldest first."""
+
+    @property
+    def limits(self) -> BatchLimits:
+        return self._backoff.limits
 
     @property
     def room(self) -> int:
@@ -226,25 +230,29 @@ class Scheduler:
         for row in [row for row in self._active if row.job.done]:
             self._active.remove(row)
             self.tree.release(row.node)
+            # Rows come and go one by one, so each counts as its share of a full batch.
+            self._backoff.count_success(batches=1 / self.limits.rows)
 
     def shrink(self) -> None:
         """After running out of memory: forget every state, halve the limits, and start the active rows anew.
 
         Their jobs keep what they have written or scored, so that only keys and values are computed again.
+        The limits rise again as jobs finish: see `backoff`.
         """
         self.retire()
         rows = self._active
         if len(rows) == 1 and self.limits.rows == 1:
             # This one job was the cause, so the others need not crawl.
             rows[0].job.fail_for_memory()
-            self.limits = self._full_limits
+            self._backoff.undo_all_cuts()
         else:
-            self.limits = replace(
+            halved = replace(
                 self.limits,
                 rows=max(1, len(rows) // 2),
                 step_tokens=max(PAGE, self.limits.step_tokens // 2),
                 stored_tokens=min(self.limits.stored_tokens, self.stored_tokens // 2),
             )
+            self._backoff.cut_to(halved)
         self.tree.states.clear()
         self._active = []
         for row in reversed(rows):
