@@ -250,14 +250,34 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_no_reply(tmp_path, 
             raise torch.OutOfMemoryError("out of memory")
         return forward(self, hidden)
 
+    def embed_unless_repeated(self, ids):
+        if ids.flatten().bincount().max() > 60:
+            raise torch.OutOfMemoryError("out of memory")
+        return self.weight[ids]
+
     monkeypatch.setattr(MistralMLP, "forward", limited)
     with closing(open_model(folder)) as model:
         assert written(future.result(60) for future in model.submit(requests)) == expected
         assert max(calls) > 300
+        # The shared-prefix engine can read a prompt in pieces, so even the smallest piece must be too much.
+        monkeypatch.setattr(torch.nn.Embedding, "forward", embed_unless_repeated)
         huge, small = model.submit([plain("z" * 1000), requests[0]])
         with pytest.raises(ModelError, match="not enough memory"):
             huge.result(60)
         assert written([small.result(60)]) == expected[:1]
+
+
+def test_a_prompt_that_fits_only_in_small_steps_is_answered(tmp_path, monkeypatch):
+    folder, request = save_tiny_model(tmp_path, "mistral"), plain(words(1, 600))
+    expected, forward = written(ask(folder, [request])), MistralMLP.forward
+
+    def limited(self, hidden):
+        if hidden.shape[1] > 100:
+            raise torch.OutOfMemoryError("out of memory")
+        return forward(self, hidden)
+
+    monkeypatch.setattr(MistralMLP, "forward", limited)
+    assert written(ask(folder, [request])) == expected
 
 
 def test_batches_grow_again_after_memory_ran_out_once(tmp_path, each_path, monkeypatch):

@@ -124,6 +124,15 @@ def test_the_limits_recover_after_memory_ran_out_once():
     assert max(run.batches) == 8
 
 
+def test_a_long_prompt_is_read_in_ever_smaller_steps_before_it_is_given_up():
+    run, long, sizes = Run(step_tokens=1024), job(range(3000)), []
+    run.scheduler.add(long)
+    while not long.done:
+        sizes.append(sum(len(node.tokens) for node in run.scheduler.plan().nodes))
+        run.scheduler.shrink()
+    assert sizes == [1024, 512, 256, 128, 64]
+
+
 def test_a_cancelled_job_is_not_computed():
     cancelled = job(range(50))
     cancelled.future.cancel()
@@ -137,10 +146,14 @@ options = st.sampled_from([(), (), ((1,), (1, 2) * 40, (3,))])
 jobs = st.builds(job, prompts, st.integers(1, 70), options, st.booleans())
 
 
-@settings(max_examples=150)
-@given(st.lists(jobs | st.sampled_from(["step", "step", "shrink"]), max_size=40), st.integers(420, 1500))
-def test_every_job_finishes_within_the_budget_whatever_happens_meanwhile(events, budget):
-    run = Run(stored_tokens=budget, step_tokens=32)
+@settings(max_examples=300)
+@given(
+    st.lists(jobs | st.sampled_from(["step", "step", "shrink"]), max_size=40),
+    st.integers(420, 1500),
+    st.sampled_from([32, 128]),
+)
+def test_every_job_finishes_within_the_budget_whatever_happens_meanwhile(events, budget, step_tokens):
+    run = Run(stored_tokens=budget, step_tokens=step_tokens)
     for event in events:
         if event == "step":
             run.step()

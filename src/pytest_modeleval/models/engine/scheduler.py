@@ -49,6 +49,9 @@ PAGE = 64
 _LONGEST_NODE = 1024
 """A node is computed in one step, so a long prompt becomes a chain of nodes of at most this many tokens."""
 
+_FEWEST_STEP_TOKENS = 64
+"""Steps are halved down to this when memory runs out. Only then is a job that runs alone given up."""
+
 _BATCHES_OF_KEPT_PROMPTS = 2
 """So many batches' worth of prompts are kept in the tree for a next turn that may come."""
 
@@ -116,6 +119,13 @@ class PrefixTree:
             if not ancestor.users and ancestor.parent:
                 del ancestor.parent.children[ancestor.tokens[0]]
                 self.states.pop(ancestor, None)
+
+    def cut_into_pieces(self, node: Node, length: int) -> list[Node]:
+        """Make a chain of nodes of at most `length` tokens out of `node`, which stays the last of them."""
+        pieces = []
+        while node.parent and len(node.tokens) > length:
+            pieces.append(self._split(node.parent, node, length))
+        return [*pieces, node]
 
     def _split(self, parent: Node, node: Node, length: int) -> Node:
         """Move the first `length` tokens of `node` to a new node above it, and return that.
@@ -241,7 +251,8 @@ class Scheduler:
         """
         self.retire()
         rows = self._active
-        if len(rows) == 1 and self.limits.rows == 1:
+        at_lowest_limits = self.limits.rows == 1 and self.limits.step_tokens <= _FEWEST_STEP_TOKENS
+        if len(rows) == 1 and at_lowest_limits:
             # This one job was the cause, so the others need not crawl.
             rows[0].job.fail_for_memory()
             self._backoff.undo_all_cuts()
@@ -249,7 +260,7 @@ class Scheduler:
             halved = replace(
                 self.limits,
                 rows=max(1, len(rows) // 2),
-                step_tokens=max(PAGE, self.limits.step_tokens // 2),
+                step_tokens=max(_FEWEST_STEP_TOKENS, self.limits.step_tokens // 2),
                 stored_tokens=min(self.limits.stored_tokens, self.stored_tokens // 2),
             )
             self._backoff.cut_to(halved)
@@ -342,10 +353,15 @@ class Scheduler:
     def _prefill(self, missing: list[Node], step: Step, planned: set[Node], tokens_left: int) -> int:
         added = 0
         for node in missing:
-            if node not in planned and added < tokens_left:
-                planned.add(node)
-                step.nodes.append(node)
-                added += len(node.tokens)
+            if node in planned:
+                continue
+            # A node is longer than a step only after memory ran out.
+            for piece in self.tree.cut_into_pieces(node, self.limits.step_tokens):
+                planned.add(piece)
+                step.nodes.append(piece)
+                added += len(piece.tokens)
+                if added >= tokens_left:
+                    return added
         return added
 
     def _score(self, row: BatchRow, step: Step, tokens_left: int) -> int:
