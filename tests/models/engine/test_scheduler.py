@@ -83,6 +83,14 @@ def test_a_later_turn_reuses_the_earlier_ones():
     assert run.finish(job(range(130), alone=True)).computed == 129
 
 
+def test_a_row_that_must_wait_anyway_does_not_evict_an_earlier_turn():
+    run = Run(stored_tokens=500).finish(job(range(100), alone=True))
+    # There is room for the first turn and either of these, but never for both of these.
+    run.finish(job([200, 1], budget=300), job([201, 1], budget=300))
+    before = run.computed
+    assert run.finish(job(range(130), alone=True)).computed - before == 30
+
+
 def test_what_lingers_is_bounded():
     run = Run(rows=2)
     for n in range(30):

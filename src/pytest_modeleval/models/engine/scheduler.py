@@ -293,8 +293,7 @@ class Scheduler:
             row.shared_tokens = self._tokens_worth_sharing(row.node)
             longest_text = len(job.encoded.prompt) + job.request.decoding.max_new_tokens
             row.reserved_tokens = math.ceil((longest_text - row.shared_tokens) / PAGE) * PAGE
-        # A row that is too big for the budget still gets its chance, alone.
-        if not self._make_room(row, planned) and self._active:
+        if not self._make_room(row, planned):
             return None
 
         self._active.append(self._waiting.popleft())
@@ -317,7 +316,11 @@ class Scheduler:
         return best_length
 
     def _make_room(self, row: BatchRow, planned: set[Node]) -> bool:
-        """Drop the oldest states that neither `row` nor an active row needs. Says whether `row` then fits."""
+        """Drop spare states until `row` fits, and say whether it may start. If it may not, none is dropped.
+
+        A state is *spare* if only waiting rows and kept prompts hold it. Those that were added first go
+        first, however lately they were used.
+        """
         states = self.tree.states
         to_compute = sum(len(node.tokens) for node in planned.union(row.node.path()) if node not in states)
         excess = self.stored_tokens + to_compute + row.reserved_tokens - self.limits.stored_tokens
@@ -327,13 +330,18 @@ class Scheduler:
         needed = set(row.node.path())
         for active_row in self._active:
             needed.update(active_row.node.path())
-        for node in list(states):
-            if node not in needed:
-                del states[node]
-                excess -= len(node.tokens)
-                if excess <= 0:
-                    return True
-        return False
+        spare = [node for node in states if node not in needed]
+        can_fit = sum(len(node.tokens) for node in spare) >= excess
+        # With no active row there is nothing to wait for, so even a row that is too big gets its chance.
+        if not can_fit and self._active:
+            return False
+
+        for node in spare:
+            del states[node]
+            excess -= len(node.tokens)
+            if excess <= 0:
+                break
+        return True
 
     def _keep_for_next_turn(self, node: Node) -> None:
         self._kept_prompts.append(self.tree.hold(node))
