@@ -1,5 +1,6 @@
 """Both engines score a text token by token as a plain loop over transformers does."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -83,6 +84,21 @@ def test_logits_are_made_a_few_positions_at_a_time(tiny, monkeypatch):
     [reply] = ask(tiny, [document(TEXT * 15, window=10**6)])
     assert sum(sizes) == len(reply.tokens[TEXT * 15]["logprobs"]) > 2048
     assert max(sizes) < 128
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [("granite", {"logits_scaling": 3.0}), ("gemma2", {"final_logit_softcapping": 5.0}), ("cohere", {})],
+)
+def test_scaling_or_capping_logits_takes_no_second_pass_of_the_layers(tmp_path, family, config, monkeypatch):
+    save_tiny_model(tmp_path, family, **config)
+    passes = []
+    with closing(open_model(tmp_path)) as model:
+        model.submit([document("a")])[0].result(60)
+        embed = torch.nn.functional.embedding
+        monkeypatch.setattr(torch.nn.functional, "embedding", lambda *a: passes.append(a) or embed(*a))
+        model.submit([document(TEXT)])[0].result(60)
+    assert len(passes) == 1
 
 
 def test_what_cannot_be_scored_is_refused_without_weights(tiny):

@@ -5,10 +5,18 @@ none. So the forward pass is stopped just before the output layer. The layer is 
 that matter, and when scoring, to a few of them at a time.
 
 Some models do more after that layer, such as scaling or capping the logits. No family is known here by name:
-`Head` tries the model once, and if the layer alone gives other logits, it has the model finish them.
+`Head` tries the model once, and if the layer alone gives other logits, it has the model finish them. That
+takes a second call of the model for each piece of logits, in which two things are swapped:
+
+    the body (all the layers)    is skipped, and gives what it gave in the trial
+    the output layer             gets our hidden states in place of the body's
+    whatever follows             runs as it is
+
+Where the body is no module of its own, as in T5, it cannot be skipped, and runs on one token.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,8 +42,13 @@ class Head:
         self._layer = model.get_output_embeddings()
         self._run_one_token = run_one_token
 
-        sample = self.hidden(run_one_token)
-        trial = torch.linspace(-_TRIAL_MAGNITUDE, _TRIAL_MAGNITUDE, sample.shape[-1]).to(sample)[None]
+        self._body = model.base_model
+        self._body_outputs: list[Any] = []
+        """What the body returned in the trial. Empty if it did not return before the output layer ran."""
+
+        with self._body.register_forward_hook(lambda _, _inputs, output: self._body_outputs.append(output)):
+            one_token = self.hidden(run_one_token)
+        trial = torch.linspace(-_TRIAL_MAGNITUDE, _TRIAL_MAGNITUDE, one_token.shape[-1]).to(one_token)[None]
         logits = self._logits_through_model(trial)
         self._layer_suffices = torch.equal(logits.float(), self._layer(trial).to(logits.device).float())
         vocabulary = logits.shape[-1]
@@ -89,9 +102,20 @@ class Head:
         return torch.cat(pieces)
 
     def _logits_through_model(self, hidden: Tensor) -> Tensor:
-        """Run the model on one token, and swap `hidden` in as the input of its output layer."""
-        with self._layer.register_forward_pre_hook(lambda *_: hidden[None]):
+        """Call the model on one token, and swap `hidden` in as the input of its output layer."""
+        with self._body_skipped(), self._layer.register_forward_pre_hook(lambda *_: hidden[None]):
             return self._run_one_token()[0]
+
+    @contextmanager
+    def _body_skipped(self) -> Iterator[None]:
+        """Even one token would read all the weights, which can take as long as a whole step."""
+        forward = self._body.forward
+        if self._body_outputs:
+            self._body.forward = lambda *_, **__: self._body_outputs[0]
+        try:
+            yield
+        finally:
+            self._body.forward = forward
 
 
 class _ReachedHead(BaseException):
