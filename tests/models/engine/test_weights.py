@@ -11,7 +11,7 @@ from peft import PeftModel
 
 from pytest_modeleval.errors import Misuse, RunStopped
 from pytest_modeleval.models.engine import weights
-from tests.models.checkpoint.editing import edit, load, save_adapter
+from tests.models.checkpoint.editing import edit, edit_weights, load, save_adapter
 from tests.models.engine.reference import Reference, ask, chat, open_model, plain, written
 from tests.tiny_models import CHAT_TEMPLATE, save_tiny_model, save_tiny_vision_model, tiny_tokenizer
 
@@ -126,6 +126,39 @@ def test_a_missing_quantizer_is_named_before_weights_load(tiny, tmp_path, quanti
     edit(shutil.copytree(tiny, tmp_path / "ckpt") / "config.json", quantization_config=quantization)
     with pytest.raises(Misuse, match=message):
         open_model("ckpt")
+
+
+@pytest.mark.parametrize("scale", ["weight_scale", "weight_scale_inv"])
+@pytest.mark.parametrize("layer", ["model.layers.1.mlp.up_proj", "lm_head"])
+def test_fp8_weights_are_not_loaded_without_their_scales(tmp_path, layer, scale):
+    def quantize(tensors):
+        weight = tensors[f"{layer}.weight"]
+        tensors[f"{layer}.{scale}"] = weight.abs().max() / 448
+        tensors[f"{layer}.weight"] = (weight / tensors[f"{layer}.{scale}"]).to(torch.float8_e4m3fn)
+
+    edit_weights(save_tiny_model(tmp_path / "ckpt", tie_word_embeddings=False), quantize)
+    with pytest.raises(RunStopped, match=f"unused: {layer}.{scale}.*`quantization_config`"):
+        ask("ckpt", REQUESTS)
+
+
+def test_scales_that_only_a_server_would_use_do_no_harm(tiny, tmp_path):
+    names = ["self_attn.k_scale", "self_attn.kv_scale", "mlp.up_proj.input_scale"]
+    names += ["mlp.up_proj.activation_scale", "mlp.experts.down_proj_activation_scale"]
+    scales = {f"model.layers.0.{name}": torch.tensor(0.5) for name in names}
+    scales["v_head.weight_scale"] = torch.tensor(0.5)
+    edit_weights(shutil.copytree(tiny, tmp_path / "ckpt"), lambda tensors: tensors.update(scales))
+    assert written(ask("ckpt", REQUESTS)) == written(ask(tiny, REQUESTS))
+
+
+def test_fp8_weights_with_their_configuration_are_scaled(tiny, tmp_path):
+    def quantize(tensors):
+        for name in [name for name in tensors if name.endswith("_proj.weight")]:
+            tensors[f"{name}_scale_inv"] = (tensors[name].abs().max() / 448).view(1, 1)
+            tensors[name] = (tensors[name] / tensors[f"{name}_scale_inv"]).to(torch.float8_e4m3fn)
+
+    edit_weights(shutil.copytree(tiny, tmp_path / "ckpt"), quantize)
+    edit(tmp_path / "ckpt/config.json", quantization_config={"quant_method": "fp8"})
+    assert ask("ckpt", [SCORED])[0].logprobs == pytest.approx(ask(tiny, [SCORED])[0].logprobs, rel=0.05)
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "qwen2_5_vl", "qwen3_vl", "llava", "mistral3", "gemma3"])

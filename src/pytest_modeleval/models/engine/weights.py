@@ -31,9 +31,13 @@ _LOADING = threading.Lock()
 # The name of a tensor in a numbered layer, after the model's own prefix: `layers.3.mlp.up_proj.weight`,
 # `h.3.attn.c_proj.bias`, `decoder.block.3.layer.0.layer_norm.weight`.
 _IN_A_LAYER = r"(language_model\.|(en|de)coder\.)?(layers|h|block)\.\d+\..*"
-# Tensors that some checkpoints save inside a layer, and that the model does without: causal masks, rotary
-# frequencies and scales.
-_SAVED_BUFFER = re.compile(r".*(\.attn\.bias|\.attention\.bias|masked_bias|inv_freq|_scale)")
+# Tensors that some checkpoints save, and that the model does without: causal masks, rotary frequencies, and
+# the scales with which a server would round activations, keys and values. Not the scales of weights, without
+# which quantized weights are other numbers.
+_SAVED_BUFFER = re.compile(
+    r".*(\.attn\.bias|\.attention\.bias|masked_bias|inv_freq"
+    r"|(\.[qkv]|\.kv|\.prob|[._]input|[._]output|[._]activation)_scale)"
+)
 
 _LONGEST_QUOTED_ERROR = 300
 
@@ -103,21 +107,32 @@ def _load_model(
         **placement,
     )
 
-    # Extra heads, such as a value head, do no harm. Layers that the configuration leaves out do.
-    in_a_layer = re.compile(rf"({model.base_model_prefix}\.)?{_IN_A_LAYER}")
-    unused = [
-        name
-        for name in report["unexpected_keys"]
-        if in_a_layer.fullmatch(name) and not _SAVED_BUFFER.fullmatch(name)
-    ]
+    unused = [name for name in report["unexpected_keys"] if _is_needed(name, model)]
+    advice = "Save the checkpoint again with `save_pretrained`, from the unwrapped model."
+    if any("weight_scale" in name for name in unused):
+        advice = "It is quantized, so its config.json needs the `quantization_config` that it was saved with."
     _require_fit(
         f"The weights of {checkpoint.model.name} do not fit its config.json",
-        "Save the checkpoint again with `save_pretrained`, from the unwrapped model.",
+        advice,
         missing=report["missing_keys"],
         misshapen=[name for name, *_shapes in report["mismatched_keys"]],
         unused=unused,
     )
     return model
+
+
+def _is_needed(name: str, model: Any) -> bool:
+    """Whether leaving out a saved tensor, for which `model` has no place, makes it another model.
+
+    Extra heads, such as a value head, do no harm. Layers that the configuration leaves out do, and so does
+    the scale of any weight that was loaded.
+    """
+    if _SAVED_BUFFER.fullmatch(name):
+        return False
+    if re.fullmatch(rf"({model.base_model_prefix}\.)?{_IN_A_LAYER}", name):
+        return True
+    module_name, _, tensor_name = name.rpartition(".")
+    return tensor_name.startswith("weight_scale") and module_name in dict(model.named_modules())
 
 
 def _auto_class(checkpoint: Checkpoint, config: Any) -> Any:
