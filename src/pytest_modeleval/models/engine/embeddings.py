@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.files import encode
+from pytest_modeleval.models.backend import ModelOptions
 from pytest_modeleval.models.checkpoint.source import locate
 from pytest_modeleval.models.engine.hub_code import hide_hub_kernels
 
@@ -28,12 +29,16 @@ class Embedder:
         import torch
         from transformers import AutoModel, AutoTokenizer, logging
 
+        from pytest_modeleval.models.checkpoint.files import find_checkpoint
+
         logging.disable_progress_bar()
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
+            # This refuses pickles, also those that `use_safetensors` lets a config.json or an index name.
+            find_checkpoint(ModelOptions(str(folder)))
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             model = AutoModel.from_pretrained(
-                folder, trust_remote_code=False, use_kernels=False, dtype=torch.float32
+                folder, use_safetensors=True, trust_remote_code=False, use_kernels=False, dtype=torch.float32
             )
             self._model = model.to(self._device).eval()
             self(["A trial.", "A longer trial, to need padding."])
