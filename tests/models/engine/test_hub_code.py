@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import sys
+from importlib.util import find_spec
 
 import pytest
 import transformers
 
 from pytest_modeleval.models.engine.embeddings import Embedder
-from pytest_modeleval.models.engine.hub_code import without_hub_kernels
+from pytest_modeleval.models.engine.hub_code import hide_hub_kernels, without_hub_kernels
 from tests.models.engine.reference import ask, chat
 
 LOOK = """
@@ -27,6 +29,17 @@ def test_the_process_that_runs_a_checkpoint_has_no_way_to_hub_kernels(project, t
     project.suite('pipeline = "look:after_loading"\n[decoding]\nmax_new_tokens = 1', n=1)
     project.run(tiny, out="run")
     assert project.read("run/outputs.jsonl")[0]["output"] == "False"
+
+
+def test_a_module_of_the_user_s_that_has_the_same_name_stays_importable(tmp_path, monkeypatch):
+    (tmp_path / "kernels.py").touch()
+    with monkeypatch.context() as patch:
+        # With only this folder on the path, the hub's package is not installed.
+        patch.setattr(sys, "path", [str(tmp_path)])
+        patch.delitem(sys.modules, "kernels", raising=False)
+        hide_hub_kernels()
+        spec = find_spec("kernels")
+    assert spec.origin == str(tmp_path / "kernels.py")
 
 
 def test_nor_are_they_asked_for_where_the_package_was_already_imported(tiny, monkeypatch):

@@ -3,10 +3,18 @@
 transformers, bitsandbytes and others fetch compiled kernels from the hub whenever the package `kernels` is
 installed. That needs a network, and neither the cache key nor the manifest could say which code ran.
 They have no switch in common, but each falls back on code of its own when the package is missing.
+
+So the package is hidden, from the whole process and for good. That process is the model host, where the
+user's pipelines and tools run too, or else `modeleval overlap`. It is never pytest's.
+
+A package that was imported already is left alone, since transformers would then crash for the lack of it.
+The host opens its model before it imports any pipeline or tool. `modeleval overlap` loads its suite first,
+whose code may import the package. What still holds then is `without_hub_kernels`, and `use_kernels=False`.
 """
 
 import sys
 from copy import deepcopy
+from importlib import metadata
 from typing import Any
 
 _IMPLEMENTATIONS = ("_attn_implementation", "_experts_implementation")
@@ -14,7 +22,12 @@ _IMPLEMENTATIONS = ("_attn_implementation", "_experts_implementation")
 
 
 def hide_hub_kernels() -> None:
-    """Make `kernels` look uninstalled to this process. Call it before transformers is imported."""
+    """Make the hub's `kernels` look uninstalled to this process. Call it before transformers is imported."""
+    try:
+        metadata.distribution("kernels")
+    except metadata.PackageNotFoundError:
+        # Any module of that name is then the user's own.
+        return
     modules: dict[str, Any] = sys.modules
     # None in place of a module makes importing it fail, and `find_spec` find nothing.
     modules.setdefault("kernels", None)
