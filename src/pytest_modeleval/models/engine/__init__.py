@@ -1,9 +1,12 @@
 """Runs the weights of a checkpoint, with torch and transformers' own model code.
 
 An evaluation sends thousands of prompts at once, and they mostly begin alike: with a system prompt, few-shot
-examples, or the earlier turns of a conversation. The *shared-prefix engine* computes and stores each such
-beginning once. It replaces a model's attention and batching, and nothing else. Models that it cannot serve
-exactly go to the *fallback*, which is transformers' batched `generate`.
+examples, or the earlier turns of a conversation. The *shared-prefix engine* computes each such beginning
+once, while memory allows. A long one is also stored once; a short one is copied for each reply, which is
+faster. Models that it cannot serve exactly go to the *fallback*, which is transformers' batched `generate`.
+
+The engine replaces a model's attention and batching, runs its output layer only on the tokens that need it,
+and on an x86 CPU swaps in faster linear layers and norms. None of that changes more than rounding.
 
 The life of a request, in the order in which to read the files:
 
@@ -16,13 +19,14 @@ The life of a request, in the order in which to read the files:
 6. `head` turns hidden states into logits and log-probabilities, and `sampling` picks the next tokens.
 
 `fallback` takes the place of 2 to 5. The rest is preparation: `support` chooses the device and the engine,
-`weights` loads the model, `hub_code` keeps it from fetching code, `packing` speeds it up on a CPU, and
-`hardware` sizes the work for each device. `embeddings` stands apart: it runs a sentence encoder.
+`weights` loads the model, `hub_code` keeps it from fetching code, `packing` speeds it up on a CPU, `hardware`
+sizes the work for each device, and `backoff` lowers those sizes while memory is short. `embeddings` stands
+apart: it runs a sentence encoder.
 
 Tensor shapes are written as the names of their axes:
 
     token      the tokens of one step, from all its rows
-    row        a job that is being served
+    row        one text of a batch: a job that is being served or, in the fallback, a passage
     kv head    a head of keys and values
     group      the query heads that share one kv head (grouped-query attention)
     feature    the numbers of one head

@@ -11,6 +11,9 @@ exponentiated scores, `lse[p]` (the log-sum-exp). Attention over all the parts t
 
 A part whose keys are all masked has a hugely negative `lse`, and so counts for nothing.
 
+A layer with a sliding window sees only the latest tokens. Its `reach` is the size of that window: a query at
+position `q` sees a key at position `k` only if `q - k < reach`. In other layers the reach is infinite.
+
 An `AttentionPlan` turns a step's parts into calls of a kernel. There are three kinds:
 
     _InPlaceCall   one part, read as a slice of the store
@@ -41,7 +44,7 @@ from pytest_modeleval.models.engine.scheduler import PAGE
 
 Integers = NDArray[Any]
 
-# The rows of `AttentionPart.keys`.
+# Indices into the first axis of `AttentionPart.visibility`.
 _POSITION = 0
 _FIRST_QUERY = 1
 _END_QUERY = 2
@@ -65,17 +68,24 @@ class AttentionPart:
     queries: range
     """The indices of the tokens in the batch."""
     slots: range
-    keys: Integers
-    """[3, slot]: each key's position in its text, the first query that sees it, and one past the last."""
+    visibility: Integers
+    """[3, slot]: says which queries see the key in each slot. Masks are made from it.
+
+    For a node at positions 40 to 42 of its text, which is computed as tokens 5 to 7 of the batch:
+
+        _POSITION       40  41  42     the key's position in its text, for sliding windows
+        _FIRST_QUERY     5   6   7     the index of the first query that sees it
+        _END_QUERY       8   8   8     one past the last
+    """
     causal: bool = False
     """The keys are the queries' own, and make one text, so a kernel's causal mode can replace a mask."""
 
     @classmethod
     def for_prefix(cls, queries: range, slots: range, first_position: int) -> "AttentionPart":
         """Every query sees every key, as the tokens below a node of the tree see that node."""
-        keys = np.repeat([[first_position], [queries.start], [queries.stop]], len(slots), axis=1)
-        keys[_POSITION] += np.arange(len(slots))
-        return cls(queries, slots, keys)
+        visibility = np.repeat([[first_position], [queries.start], [queries.stop]], len(slots), axis=1)
+        visibility[_POSITION] += np.arange(len(slots))
+        return cls(queries, slots, visibility)
 
     @classmethod
     def for_block(
@@ -84,33 +94,39 @@ class AttentionPart:
         """The keys are the queries' own. Token n is seen from itself up to, but not by, `seen_until[n]`."""
         first_queries = np.arange(queries.start, queries.stop)
         end_queries = np.add(seen_until, queries.start)
-        keys = np.stack([np.array(positions), first_queries, end_queries])
-        return cls(queries, slots, keys, causal=min(seen_until) == len(queries))
+        visibility = np.stack([np.array(positions), first_queries, end_queries])
+        return cls(queries, slots, visibility, causal=min(seen_until) == len(queries))
 
-    def needs_no_mask(self, positions: Integers, window: float) -> bool:
-        """Whether each query sees each key. `positions` are the whole batch's, and `window` slides."""
-        queries = self.queries
-        if self.keys[_FIRST_QUERY].max() > queries.start or self.keys[_END_QUERY].min() < queries.stop:
+    def needs_no_mask(self, positions: Integers, reach: float) -> bool:
+        """Whether each query sees each key, none of them being too far back for a sliding window.
+
+        `positions` gives each token of the whole batch its position in its own text.
+        """
+        queries, visibility = self.queries, self.visibility
+        if visibility[_FIRST_QUERY].max() > queries.start or visibility[_END_QUERY].min() < queries.stop:
             return False
-        longest_distance = positions[queries.start : queries.stop].max() - self.keys[_POSITION].min()
-        return bool(longest_distance < window)
+        longest_distance = positions[queries.start : queries.stop].max() - visibility[_POSITION].min()
+        return bool(longest_distance < reach)
 
     def cut(
-        self, most_queries: int, most_keys: int, positions: Integers, window: float
+        self, most_queries: int, most_keys: int, positions: Integers, reach: float
     ) -> Iterator["AttentionPart"]:
         """Cut the part into pieces, leaving out the keys at either end that a piece's queries cannot see."""
-        key_positions, first_queries, end_queries = self.keys
+        key_positions, first_queries, end_queries = self.visibility
         for offset in range(0, len(self.queries), most_queries):
             queries = self.queries[offset : offset + most_queries]
-            in_window = key_positions > positions[queries.start : queries.stop].min() - window
-            seen = np.flatnonzero(in_window & (first_queries < queries.stop) & (end_queries > queries.start))
+            in_reach = key_positions > positions[queries.start : queries.stop].min() - reach
+            seen = np.flatnonzero(in_reach & (first_queries < queries.stop) & (end_queries > queries.start))
             if not len(seen):
                 continue
             end_of_seen = seen[-1] + 1
             for start in range(seen[0], end_of_seen, most_keys):
                 end = min(start + most_keys, end_of_seen)
                 yield replace(
-                    self, queries=queries, slots=self.slots[start:end], keys=self.keys[:, start:end]
+                    self,
+                    queries=queries,
+                    slots=self.slots[start:end],
+                    visibility=self.visibility[:, start:end],
                 )
 
 
@@ -124,15 +140,14 @@ class AttentionPlan:
         *,
         first_writer: int,
         positions: Integers,
-        window: float,
+        reach: float,
         softcap: float | None,
         tuning: Tuning,
         like: Tensor,
     ) -> None:
         """
         `first_writer` is the index of the first writing row's token, and `positions` gives each token's place
-        in its text. `window` is the sliding window, or infinity. `like` is a layer's queries, whose shape,
-        dtype and device are taken.
+        in its text. `like` is a layer's queries, whose shape, dtype and device are taken.
         """
         plain_kernel = partial(plain, softcap=softcap)
         # The fused kernels cannot cap scores.
@@ -143,38 +158,38 @@ class AttentionPlan:
         tiles: list[AttentionPart] = []
         for part in parts:
             if tuning.queued and len(part.queries) < _QUERIES_WORTH_A_CALL:
-                tiles += part.cut(_TILE_QUERIES, _TILE_KEYS, positions, window)
-            elif fused_kernel and part.causal and len(part.queries) <= window:
+                tiles += part.cut(_TILE_QUERIES, _TILE_KEYS, positions, reach)
+            elif fused_kernel and part.causal and len(part.queries) <= reach:
                 self._store_calls.append(_InPlaceCall(kernel, part, causal=True))
-            elif fused_kernel and part.needs_no_mask(positions, window):
+            elif fused_kernel and part.needs_no_mask(positions, reach):
                 self._store_calls.append(_InPlaceCall(kernel, part))
             else:
-                for piece in part.cut(_MASKED_QUERIES_AT_ONCE, len(part.slots), positions, window):
-                    mask = _mask_of_part(piece, positions, window, like)
+                for piece in part.cut(_MASKED_QUERIES_AT_ONCE, len(part.slots), positions, reach):
+                    mask = _mask_of_part(piece, positions, reach, like)
                     self._store_calls.append(_InPlaceCall(kernel, piece, mask=mask))
         if tiles:
-            self._store_calls.append(_TiledCall(kernel, tiles, positions, window, like))
+            self._store_calls.append(_TiledCall(kernel, tiles, positions, reach, like))
         owners = [call.owners for call in self._store_calls]
 
-        if len(pages.rows):
+        if len(pages.page_owners):
             # With so few queries to a page, ordinary operations are faster than the CPU's fused kernel.
             is_float32_on_cpu = like.dtype == torch.float32 and not tuning.queued
             page_kernel = plain_kernel if is_float32_on_cpu else kernel
-            self._pages_call = _PagesCall(page_kernel, pages, first_writer, window, like)
+            self._pages_call = _PagesCall(page_kernel, pages, first_writer, reach, like)
             owners.append(self._pages_call.owners)
         self._join = _Join(np.concatenate(owners), like)
 
     def attend(
-        self, queries: Tensor, pool: Tensor, pages: Tensor | None, scale: float, sinks: Tensor | None
+        self, queries: Tensor, pool: Tensor, page_pool: Tensor | None, scale: float, sinks: Tensor | None
     ) -> Tensor:
         """One layer's attention, as [token * head, feature].
 
-        `pool` is the layer's store, [kv, kv head, slot, feature]. `pages` are its pages in use,
+        `pool` is the layer's store, [kv, kv head, slot, feature]. `page_pool` holds its pages in use,
         [kv, page, kv head, slot, feature], or None if no row is writing.
         """
         partials = [call(queries, pool, scale) for call in self._store_calls]
-        if pages is not None:
-            partials.append(self._pages_call(queries, pages, scale))
+        if page_pool is not None:
+            partials.append(self._pages_call(queries, page_pool, scale))
         return self._join(partials, sinks)
 
 
@@ -209,19 +224,19 @@ class _TiledCall:
     """Attends to any number of small parts in one call, by gathering them and padding them to one size."""
 
     def __init__(
-        self, kernel: Kernel, tiles: Sequence[AttentionPart], positions: Integers, window: float, like: Tensor
+        self, kernel: Kernel, tiles: Sequence[AttentionPart], positions: Integers, reach: float, like: Tensor
     ) -> None:
         height = max(len(tile.queries) for tile in tiles)
         width = max(len(tile.slots) for tile in tiles)
         owners = np.full((len(tiles), height), _PADDING)
-        # No query sees a key of all zeros, so that pads the keys.
-        keys = np.zeros((3, len(tiles), width), int)
+        # A padding slot stays at zeros: it is seen by the queries from 0 up to 0, which is by none.
+        visibility = np.zeros((3, len(tiles), width), int)
         # A mask does not hide a NaN, so a tile's slots are padded with its own first one.
         slots = np.repeat([[tile.slots.start] for tile in tiles], width, axis=1)
         for number, tile in enumerate(tiles):
             owners[number, : len(tile.queries)] = np.arange(tile.queries.start, tile.queries.stop)
             slots[number, : len(tile.slots)] += np.arange(len(tile.slots))
-            keys[:, number, : len(tile.slots)] = tile.keys
+            visibility[:, number, : len(tile.slots)] = tile.visibility
         # Token 0 stands in for the padding queries, whose results `_Join` ignores.
         queries = owners.clip(0)
 
@@ -231,7 +246,7 @@ class _TiledCall:
         self._queries = send(queries.ravel(), like.device)
         self._slots = send(slots.ravel(), like.device)
         group = like.shape[2]
-        self._mask = _mask(queries.repeat(group, axis=1), keys, positions, window, like)[None]
+        self._mask = _mask(queries.repeat(group, axis=1), visibility, positions, reach, like)[None]
         """[1, tile, query * group, slot]"""
 
     def __call__(self, queries: Tensor, pool: Tensor, scale: float) -> tuple[Tensor, Tensor]:
@@ -248,38 +263,38 @@ class _TiledCall:
 class _PagesCall:
     """Attends to all pages in one call. There is one result for each page."""
 
-    def __init__(self, kernel: Kernel, pages: Pages, first_writer: int, window: float, like: Tensor) -> None:
-        self.owners = pages.rows + first_writer
+    def __init__(self, kernel: Kernel, pages: Pages, first_writer: int, reach: float, like: Tensor) -> None:
+        self.owners = pages.page_owners + first_writer
         self._kernel = kernel
         self._queries = send(self.owners, like.device)
         # How many tokens before its row's newest each slot lies. For an empty slot that is negative.
         ages = pages.ages.reshape(-1, 1, 1, 1) - np.arange(PAGE)
-        visible = (ages >= 0) & (ages < window)
+        visible = (ages >= 0) & (ages < reach)
         self._mask = as_mask(send(visible, like.device, bool), like.dtype)
         """[page, 1, 1, slot]"""
 
-    def __call__(self, queries: Tensor, pages: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    def __call__(self, queries: Tensor, page_pool: Tensor, scale: float) -> tuple[Tensor, Tensor]:
         # The kernel's batches are our pages, and its queries are the heads of a group.
         by_page = queries.transpose(0, 1).index_select(0, self._queries)  # [page, kv head, group, feature]
-        output, lse = self._kernel(by_page, *pages, scale, self._mask)
+        output, lse = self._kernel(by_page, *page_pool, scale, self._mask)
         return output.transpose(0, 1), lse.transpose(0, 1)
 
 
-def _mask_of_part(part: AttentionPart, positions: Integers, window: float, like: Tensor) -> Tensor | None:
+def _mask_of_part(part: AttentionPart, positions: Integers, reach: float, like: Tensor) -> Tensor | None:
     """[1, 1, query, slot], or None if nothing is hidden."""
-    if part.needs_no_mask(positions, window):
+    if part.needs_no_mask(positions, reach):
         return None
     queries = np.arange(part.queries.start, part.queries.stop)
-    return _mask(queries, part.keys, positions, window, like)[None, None]
+    return _mask(queries, part.visibility, positions, reach, like)[None, None]
 
 
-def _mask(queries: Integers, keys: Integers, positions: Integers, window: float, like: Tensor) -> Tensor:
-    """The mask [..., query, slot], for the indices [..., query] and a table of keys [3, ..., slot]."""
+def _mask(queries: Integers, visibility: Integers, positions: Integers, reach: float, like: Tensor) -> Tensor:
+    """The mask [..., query, slot], for the indices [..., query] and their `visibility` [3, ..., slot]."""
     index, position = send(np.stack([queries, positions[queries]]), like.device).unsqueeze(-1)
-    key_position, first_query, end_query = send(keys, like.device).unsqueeze(-2)
+    key_position, first_query, end_query = send(visibility, like.device).unsqueeze(-2)
     visible = (first_query <= index) & (index < end_query)
-    if window != math.inf:
-        visible = visible & (key_position > position - int(window))
+    if reach != math.inf:
+        visible = visible & (key_position > position - int(reach))
     return as_mask(visible, like.dtype)
 
 
@@ -314,7 +329,12 @@ class _Join:
         table[tokens, columns] = results
         table[:, -1] = sink
 
-        # The same table for every head, as indices into [kv head, result, group] when that is flattened.
+        # The same table for every head. `__call__` flattens [kv head, result, group], so that the result `r`
+        # of the `g`th query head of kv head `h` lies at
+        #
+        #     (h * result_count + r) * group + g  =  r * group + (h * result_count * group + g)
+        #
+        # The first term comes from the table, and the bracket is that head's offset.
         head_offsets = np.arange(heads)[:, None] * result_count * group + np.arange(group)
         index = send(table * group, like.device)[:, None] + send(head_offsets.reshape(-1, 1), like.device)
         self._index = index.flatten(0, 1)
@@ -329,7 +349,7 @@ class _Join:
         if sinks is not None:
             lse[:, -1] = sinks.view(len(lse), -1)
         shares = lse.view(-1)[self._index].softmax(-1).to(outputs.dtype)
-        # One operation that gathers rows, weighs them and sums them.
+        # One operation that gathers outputs, weighs them and sums them.
         return functional.embedding_bag(
             self._index, outputs.flatten(0, 2), per_sample_weights=shares, mode="sum"
         )

@@ -32,6 +32,8 @@ class Embedder:
         from pytest_modeleval.models.checkpoint.files import find_checkpoint
 
         logging.disable_progress_bar()
+        # The default of checkpoints too. `modeleval overlap` has no option for a device, but an empty
+        # CUDA_VISIBLE_DEVICES keeps it on the CPU.
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
             # This refuses pickles, also those that `use_safetensors` lets a config.json or an index name.
@@ -49,7 +51,7 @@ class Embedder:
             ) from None
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """The embeddings, as [text, width]. Only the first `_MOST_TOKENS` tokens of a text count."""
+        """The embeddings of one or more texts, as [text, width]. Only a text's first `_MOST_TOKENS` count."""
         # Texts of like length share a batch, so that there is little padding.
         by_length = np.argsort([len(text) for text in texts])
         batches = []

@@ -76,28 +76,33 @@ class Head:
         return self._logits_through_model(hidden)
 
     def score(self, hidden: Tensor, scoring: Scoring) -> Tensor:
-        """A table for `deliver_scores`. Like `hidden`, it has a row for each target of each passage.
+        """A table for `deliver_scores`. Like `hidden`, it has a line for each target of each passage.
 
-        It is one float32 tensor, so that it comes back from the device in one piece. Its columns are:
+        It is one float32 tensor, so that it comes back from the device in one piece. For a passage with the
+        targets `e f`, a `top` of 2, and `at_ids` of `[[p], [q]]`:
 
-            | the top ids | their log-probabilities | the target's log-probability | those of `at_ids` |
+                      the top ids    their log-probabilities    the target's    those of `at_ids`
+            at `e`    e  s           -0.4  -1.6                 -0.4 (e)        -5.0 (p)
+            at `f`    t  f           -0.7  -1.2                 -1.2 (f)        -3.1 (q)
+
+        All passages get as many columns as the one that wants most, and `deliver_scores` drops the excess.
         """
         widths = _table_widths(scoring)
         wanted_ids = np.zeros((len(hidden), 1 + widths.at_ids), int)
-        for _, passage, rows in _table_rows(scoring):
-            wanted_ids[rows, 0] = passage.targets
+        for _, passage, lines in _table_lines(scoring):
+            wanted_ids[lines, 0] = passage.targets
             if passage.at_ids is not None:
-                wanted_ids[rows, 1 : 1 + passage.at_ids.shape[1]] = passage.at_ids
+                wanted_ids[lines, 1 : 1 + passage.at_ids.shape[1]] = passage.at_ids
 
         pieces = []
         for start in range(0, len(hidden), self._tokens_at_once):
-            rows = slice(start, start + self._tokens_at_once)
-            logprobs = self.logits(hidden[rows]).log_softmax(-1, dtype=torch.float32)
+            lines = slice(start, start + self._tokens_at_once)
+            logprobs = self.logits(hidden[lines]).log_softmax(-1, dtype=torch.float32)
             if widths.top > 1:
                 top_logprobs, top_ids = logprobs.topk(widths.top)
             else:
                 top_logprobs, top_ids = logprobs.max(-1, keepdim=True)
-            wanted_logprobs = logprobs.gather(1, send(wanted_ids[rows], logprobs.device))
+            wanted_logprobs = logprobs.gather(1, send(wanted_ids[lines], logprobs.device))
             pieces.append(torch.cat([top_ids.float(), top_logprobs, wanted_logprobs], 1))
         return torch.cat(pieces)
 
@@ -123,18 +128,18 @@ class _ReachedHead(BaseException):
 
 
 def deliver_scores(numbers: Any, scoring: Scoring) -> None:
-    """Give each job its rows of the table that `Head.score` made. `numbers` is that table, in NumPy."""
+    """Give each job its lines of the table that `Head.score` made. `numbers` is that table, in NumPy."""
     widths = _table_widths(scoring)
     table = numbers.reshape(-1, 2 * widths.top + 1 + widths.at_ids)
     top_ids, top_logprobs, wanted_logprobs = np.split(table, [widths.top, 2 * widths.top], axis=1)
-    for job, passage, rows in _table_rows(scoring):
+    for job, passage, lines in _table_lines(scoring):
         at_count = 0 if passage.at_ids is None else passage.at_ids.shape[1]
         scores = PassageScores(
-            logprobs=wanted_logprobs[rows, 0],
-            greedy=bool((top_ids[rows, 0] == passage.targets).all()),
-            top_ids=top_ids[rows, : passage.top],
-            top_logprobs=top_logprobs[rows, : passage.top],
-            at_logprobs=wanted_logprobs[rows, 1 : 1 + at_count],
+            logprobs=wanted_logprobs[lines, 0],
+            greedy=bool((top_ids[lines, 0] == passage.targets).all()),
+            top_ids=top_ids[lines, : passage.top],
+            top_logprobs=top_logprobs[lines, : passage.top],
+            at_logprobs=wanted_logprobs[lines, 1 : 1 + at_count],
         )
         job.add_scores(scores)
 
@@ -156,8 +161,8 @@ def _table_widths(scoring: Scoring) -> _Widths:
     return _Widths(top, at_ids)
 
 
-def _table_rows(scoring: Scoring) -> Iterator[tuple[EngineJob, TokenPassage, slice]]:
-    """Each job and passage, with the passage's rows of the table."""
+def _table_lines(scoring: Scoring) -> Iterator[tuple[EngineJob, TokenPassage, slice]]:
+    """Each job and passage, with the passage's lines of the table."""
     start = 0
     for job, passage in scoring:
         end = start + len(passage.targets)

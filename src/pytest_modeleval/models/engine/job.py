@@ -2,6 +2,21 @@
 
 A job either *writes* (it generates text) or *scores* (it is a log-probability request). The engine feeds it
 tokens, or the scores of its passages. The job itself decides when it is complete, and resolves its future.
+
+A *passage* is a run of tokens to score in one go, after all of the prompt but its last token. With the prompt
+`A B C` and the continuation `x y z`, there is one passage, and each input's logits predict the target below:
+
+    inputs     C x y
+    targets    x y z
+
+A long document is cut into several. In windows of 4 tokens, `a b c d e f` after the start token `^` is:
+
+    inputs     ^ a b c        b c d e
+    targets    a b c d            e f
+
+The second is filled up with earlier tokens, as context only, so it has fewer targets than inputs. At each
+target, a passage may also ask for the `top` likeliest tokens, and for the log-probabilities of the tokens in
+`at_ids`, such as those that another model found likeliest. `head` shows the table that comes of it.
 """
 
 import math

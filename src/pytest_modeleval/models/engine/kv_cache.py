@@ -7,8 +7,8 @@ The *pages* hold what belongs to one row alone: the end of its prompt, and the t
 That grows at every step, so a row gets pages of `PAGE` slots, one more whenever its last is full.
 
 Both keep one tensor, a *pool*, for each layer. Pools are sized by what is in use, with some room to spare,
-and never by the memory budget. Both are made from a *sample*: for each layer, one token's keys and values as
-[kv, kv head, 1, feature], which gives that layer's shape, dtype and device.
+and never by the memory budget. Both are made from a `kv_template`: for each layer, one token's keys and
+values as [kv, kv head, 1, feature], which gives that layer's shape, dtype and device.
 """
 
 import math
@@ -37,16 +37,16 @@ class Store:
     that remain move together into new pools.
     """
 
-    def __init__(self, sample: Sequence[Tensor]) -> None:
-        self.pools = [layer[:, :, :0] for layer in sample]
+    def __init__(self, kv_template: Sequence[Tensor]) -> None:
+        self.pools = [layer[:, :, :0] for layer in kv_template]
         """For each layer, [kv, kv head, slot, feature]."""
         self._next_slot = 0
 
     def allocate(self, states: dict[Node, range], *, keep: int, borrow: int) -> int:
-        """Find `keep + borrow` free slots in a row, and return the first.
+        """Find `keep + borrow` consecutive free slots, and return the first.
 
-        The borrowed slots come last, and are free again at the next call. `states` has the slots that are in
-        use, and is updated if they move.
+        Nodes keep their slots. Passages borrow theirs, which come last and are free again at the next call.
+        `states` has the slots that are in use, and is updated if they move.
         """
         capacity = self.pools[0].shape[2]
         needed = sum(map(len, states.values())) + keep + borrow
@@ -99,23 +99,23 @@ class Pages:
 
     With pages of 4 slots, and rows A and B of 6 and 3 tokens, their newest included:
 
-        page       0              1              2
-        slots      A0 A1 A2 A3    B0 B1 B2 --    A4 A5 -- --
-        `rows`     A              B              A
-        `ages`     5              2              1
+        page             0              1              2
+        slots            A0 A1 A2 A3    B0 B1 B2 --    A4 A5 -- --
+        `page_owners`    A              B              A
+        `ages`           5              2              1
 
     Attention masks the empty slots. But a mask does not hide a NaN, so an empty slot never keeps what another
     row left there: one row's NaN must not spoil the reply of the next.
     """
 
-    def __init__(self, sample: Sequence[Tensor]) -> None:
-        self._device = sample[0].device
-        self._pools = [layer.new_empty(2, 0, layer.shape[1], PAGE, layer.shape[3]) for layer in sample]
+    def __init__(self, kv_template: Sequence[Tensor]) -> None:
+        self._device = kv_template[0].device
+        self._pools = [layer.new_empty(2, 0, layer.shape[1], PAGE, layer.shape[3]) for layer in kv_template]
         """For each layer, [kv, page, kv head, slot, feature]."""
         self._pages_of: dict[BatchRow, list[int]] = {}
         self._lengths: dict[BatchRow, int] = {}
         """How many tokens each row has in its pages, once the current step's is written."""
-        self.rows = np.empty(0, int)
+        self.page_owners = np.empty(0, int)
         """[page]: whose page it is, as a position among the step's writing rows."""
         self.ages = np.empty(0, int)
         """[page]: how many tokens before its row's newest one the page's first slot lies."""
@@ -134,7 +134,7 @@ class Pages:
         page_counts = [math.ceil(length / PAGE) for length in self._lengths.values()]
         in_use = sum(page_counts)
         free = sorted(set(range(in_use)).difference(*self._pages_of.values()), reverse=True)
-        self.rows = np.empty(in_use, int)
+        self.page_owners = np.empty(in_use, int)
         self.ages = np.empty(in_use, int)
         changes = _PageChanges()
         for number, (row, page_count) in enumerate(zip(rows, page_counts, strict=True)):
@@ -155,7 +155,7 @@ class Pages:
                 changes.to_fill += new_pages
             else:
                 changes.to_clear += new_pages
-            self.rows[pages] = number
+            self.page_owners[pages] = number
             self.ages[pages] = range(past_lengths[row], -1, -PAGE)
 
         self._apply(changes, in_use, store)
@@ -170,7 +170,7 @@ class Pages:
         pool = self._pools[layer]
         # Indexing by page and slot together puts the axis of rows first.
         pool[:, self._newest_pages, :, self._newest_slots] = newest.permute(2, 0, 1, 3)
-        return pool[:, : len(self.rows)]
+        return pool[:, : len(self.page_owners)]
 
     def _apply(self, changes: _PageChanges, in_use: int, store: Store) -> None:
         capacity = self._pools[0].shape[1]

@@ -1,7 +1,9 @@
 """A checkpoint as a `Model`: its identity, and the thread that loads its weights and serves requests.
 
 Importing torch takes seconds, and loading weights takes more. A run whose replies are all cached needs
-neither. So a `LocalModel` takes what it can from `memo`, and loads the weights at its first request.
+neither. So a `LocalModel` loads the weights at its first request, and takes what it can from the *memo*, a
+cache on disk for small facts: `memo(key, compute)` returns the JSON value that an earlier run stored under
+`key`, or else calls `compute` and stores its result.
 """
 
 import atexit
@@ -77,6 +79,8 @@ class LocalModel(Model):
             engine="generate" if self._spread else facts["engine"],
             tokenizer=Tokenizer(hash=self._reader.hashes.tokenizer, **facts["tokenizer"]),
         )
+        # `_spread` is left out on purpose, as are the batch and the make of GPU. It chooses the engine, and
+        # whether a float32 adapter is merged, and either way the same numbers are computed, up to rounding.
         self.cache_key = digest([self._reader.key, kind_of_device, self._dtype])
 
     @property

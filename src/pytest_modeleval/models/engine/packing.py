@@ -40,7 +40,7 @@ _CACHED_KERNELS = 128
 _FLOAT16_TOP_EXPONENT = 15
 """Weights are scaled to just under 2**15. The largest float16 is just under 2**16."""
 
-_ROWS_CHECKED_AT_ONCE = 1024
+_OUTPUTS_CHECKED_AT_ONCE = 1024
 
 
 def pack_linear_layers(model: Any) -> None:
@@ -120,7 +120,7 @@ def _in_16_bits(weight: Tensor, bias: Tensor | None) -> Product | None:
     _, exponent = math.frexp(largest)
     scale = 2.0 ** (_FLOAT16_TOP_EXPONENT - exponent)
     scaled = weight * scale
-    if not all(torch.equal(rows.half().float(), rows) for rows in scaled.split(_ROWS_CHECKED_AT_ONCE)):
+    if not all(torch.equal(part.half().float(), part) for part in scaled.split(_OUTPUTS_CHECKED_AT_ONCE)):
         return None
     packed = torch.ops.quantized.linear_prepack_fp16(scaled, bias)
     inverse_scale = torch.tensor(1 / scale)

@@ -1,12 +1,16 @@
 """Picks the next token of every row at once, greedily or by sampling.
 
-A sampled reply must depend on its own seed alone, and not on what else is in the batch. So:
+Sampling uses the Gumbel-max trick: add Gumbel noise to each token's score, and take the highest. That keeps a
+reply as independent of the rest of its batch as it can be:
 
-- Sampling uses the Gumbel-max trick: add Gumbel noise to each token's score, and take the highest. Rounding
-  differs a little from one batch to another. That rarely changes which score is highest, whereas in a walk
-  along cumulative probabilities, the errors of all the tokens add up.
-- The noise comes from no generator with a state. It is a hash of the request's seed, the position in the
-  reply and the token, so it is the same in any batch, and after a restart for lack of memory.
+- The noise is identical in any batch, and after a restart for lack of memory. It comes from no generator with
+  a state, but is a hash of the request's seed, the position in the reply and the token.
+- The logits are rounded a little differently from one batch to another. That flips a token only if the two
+  highest noisy scores nearly tie, or it lies at the very edge of `top_k`, `top_p` or `min_p`. In a walk along
+  cumulative probabilities, the errors of all the tokens would add up.
+
+The prompt is no part of the hash, so two requests with one seed get the same noise. It is
+`suites.prompts.trial_seed` that gives each trial of each item a seed of its own.
 
 The settings apply in transformers' order: temperature, `top_k`, `top_p`, `min_p`.
 """
@@ -41,8 +45,8 @@ def next_tokens(logits: Tensor, jobs: Sequence[EngineJob]) -> Tensor:
 
     It is in float32, so that it can come back from the device in one tensor with a step's scores.
     """
-    if logits.is_cpu and logits.dtype == torch.float32 and not TUNINGS["cpu"].queued:
-        # Several times as fast as torch's.
+    if logits.dtype == torch.float32 and not TUNINGS[logits.device.type].queued:
+        # Only the CPU has no queue. There NumPy's argmax is several times as fast as torch's.
         tokens = torch.from_numpy(logits.numpy().argmax(-1))
     else:
         tokens = logits.argmax(-1)
@@ -136,6 +140,10 @@ def _best_in_nucleus_by_rejection(noisy: Tensor, scores: Tensor, top_ps: Tensor)
 
 def _negated_gumbel_noise(draws: Sequence[tuple[int, int]], vocabulary: int, device: torch.device) -> Tensor:
     """[row, vocabulary] of `log(-log(1 - u))`, for `u` uniform between 0 and 1.
+
+    The usual formula has `u` for `1 - u`, which is just as uniform. But the large noise that lets an unlikely
+    token win would then need a `u` next to 1, where float32 is coarse. Here it needs a tiny one, which
+    float32 holds finely and `log1p` keeps.
 
     `u` comes from multiplicative hashing: an odd 64-bit key for the draw, times a key for the token, modulo
     2**64. That takes one multiplication on the device, however many rows there are.

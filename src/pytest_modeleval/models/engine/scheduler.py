@@ -164,9 +164,9 @@ class BatchRow:
     node: Node
     """The node that it holds: the end of its prompt or, once it is writing, of the shared part."""
     shared_tokens: int = 0
-    """How many of its first tokens it reads in the tree. The rest are copied to its pages."""
+    """How many of its first tokens it reads in the tree as it writes. The rest are copied to its pages."""
     reserved_tokens: int = 0
-    """The most slots that its pages can come to take."""
+    """The most slots that its pages can come to take. A row that scores has no pages."""
     writing: bool = False
 
 
@@ -287,9 +287,9 @@ class Scheduler:
 
         row = self._waiting[0]
         job = row.job
-        if job.passages:
-            row.shared_tokens = row.node.end
-        else:
+        # Passages reserve nothing. They borrow slots for one step only, as activations take memory for one
+        # step, and like those they come out of the memory that the budget leaves free.
+        if not job.passages:
             row.shared_tokens = self._tokens_worth_sharing(row.node)
             longest_text = len(job.encoded.prompt) + job.request.decoding.max_new_tokens
             row.reserved_tokens = math.ceil((longest_text - row.shared_tokens) / PAGE) * PAGE

@@ -40,14 +40,25 @@ from pytest_modeleval.models.engine.scheduler import BatchLimits, BatchRow, Node
 _ATTENTION_NAME = "modeleval"
 
 _MOST_STORED_TOKENS = 2**21
-"""Whatever the memory, since one launch of a CUDA kernel can span no more than 65,535 pages."""
+"""Whatever the memory. This is 32,768 pages, well within the 65,535 that one CUDA kernel launch can span."""
 
 
 def _attention(
-    module: Any, *inputs: Any, modeleval_attend: Callable[..., Tensor], **settings: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None = None,
+    *,
+    modeleval_attend: Callable[..., Tensor],
+    **settings: Any,
 ) -> tuple[Tensor, None]:
-    """What each attention layer calls. transformers passes `modeleval_attend` down from the forward call."""
-    query, key, value = inputs[:3]
+    """What each attention layer calls. transformers passes `modeleval_attend` down from the forward call.
+
+    There is no `attention_mask`: transformers builds one only for an attention that also registers a function
+    for masks. So a layer's sliding window reaches us only in `settings`. Each of `support.ENGINE_FAMILIES`
+    that can slide passes it there, and a family that put it in the mask alone must not be added to them.
+    """
     return modeleval_attend(module.layer_idx, query, key, value, **settings), None
 
 
@@ -63,21 +74,25 @@ class SharedPrefixEngine:
         model.set_attn_implementation(_ATTENTION_NAME)
         tuning = TUNINGS[self._device.type]
 
-        # Making the head runs the model on one token, which also shows what each layer has to store.
-        sample_by_layer: dict[int, Tensor] = {}
+        kv_by_layer: dict[int, Tensor] = {}
 
-        def take_sample(layer: int, query: Tensor, key: Tensor, value: Tensor, **_: Any) -> Tensor:
-            sample_by_layer[layer] = torch.cat([key, value])
+        def note_kv(layer: int, query: Tensor, key: Tensor, value: Tensor, **_: Any) -> Tensor:
+            kv_by_layer[layer] = torch.cat([key, value])
             return query.transpose(1, 2)  # Anything of the right shape will do.
 
-        self._head = Head(model, lambda: self._forward([0], [0], take_sample), tuning.logits_at_once)
-        self._sample = [sample_by_layer[layer] for layer in range(len(sample_by_layer))]
+        def run_one_token() -> Tensor:
+            return self._forward([0], [0], note_kv)
+
+        # The head calls this now, as a trial, which also shows what each layer has to store. If the model
+        # caps or scales its logits, the head calls it again for all later logits, with the layers skipped.
+        self._head = Head(model, run_one_token, tuning.logits_at_once)
+        self._kv_template = [kv_by_layer[layer] for layer in range(len(kv_by_layer))]
         """For each layer, one token's keys and values, as [kv, kv head, 1, feature]."""
 
-        self.tuning = _without_faulty_kernel(tuning, self._sample)
-        self._store = Store(self._sample)
-        self._pages = Pages(self._sample)
-        bytes_per_token = sum(layer.nbytes for layer in self._sample)
+        self.tuning = _without_faulty_kernel(tuning, self._kv_template)
+        self._store = Store(self._kv_template)
+        self._pages = Pages(self._kv_template)
+        bytes_per_token = sum(layer.nbytes for layer in self._kv_template)
         stored_tokens = min(memory_budget(self._device) // bytes_per_token, _MOST_STORED_TOKENS)
         self._scheduler = Scheduler(
             BatchLimits(tuning.rows, tuning.step_tokens, stored_tokens, tuning.node_overhead)
@@ -97,8 +112,8 @@ class SharedPrefixEngine:
     def step(self) -> None:
         if ran_out_of_memory(lambda: self._run(self._scheduler.plan())):
             # The step broke off somewhere, so nothing in the cache can be trusted.
-            self._store = Store(self._sample)
-            self._pages = Pages(self._sample)
+            self._store = Store(self._kv_template)
+            self._pages = Pages(self._kv_template)
             self._scheduler.shrink()
         self._scheduler.retire()
 
@@ -139,9 +154,9 @@ class SharedPrefixEngine:
         return logits
 
 
-def _without_faulty_kernel(tuning: Tuning, sample: Sequence[Tensor]) -> Tuning:
+def _without_faulty_kernel(tuning: Tuning, kv_template: Sequence[Tensor]) -> Tuning:
     """Keep the device's fused kernel only if it passes a trial at each size of head that the model has."""
-    one_layer_of_each_size = {layer.shape[-1]: layer for layer in sample}.values()
+    one_layer_of_each_size = {layer.shape[-1]: layer for layer in kv_template}.values()
     kernel = tuning.fused_kernel
     if kernel and all(agrees_with_plain(kernel, layer) for layer in one_layer_of_each_size):
         return tuning
@@ -213,20 +228,23 @@ class Batch:
 
         `query` is [1, head, token, feature], and `key` and `value` are [1, kv head, token, feature].
         The result is [1, token, head, feature].
+
+        The other keywords are ignored: `dropout`, which is zero outside training, and the arguments of the
+        forward call that transformers hands down. The tests compare each family with its own attention.
         """
         # [kv head, token, group, feature]
         queries = query[0].unflatten(0, (key.shape[1], -1)).transpose(1, 2).contiguous()
         # A window that no token has outgrown hides nothing.
-        window = sliding_window if sliding_window and sliding_window <= self._last_position else math.inf
+        reach = sliding_window if sliding_window and sliding_window <= self._last_position else math.inf
         # All layers of one kind share a plan, so its masks and indices are made once in a step.
-        kind = (window, softcap, queries.shape)
+        kind = (reach, softcap, queries.shape)
         if kind not in self._plans:
             self._plans[kind] = AttentionPlan(
                 self._parts,
                 self._pages,
                 first_writer=self.first_writer,
                 positions=np.array(self.positions),
-                window=window,
+                reach=reach,
                 softcap=softcap,
                 tuning=self._tuning,
                 like=queries,
@@ -237,11 +255,11 @@ class Batch:
         pool, first_writer = self._store.pools[layer], self.first_writer
         if first_writer > 0:
             pool[:, :, self._first_slot : self._first_slot + first_writer] = new[:, :, :first_writer]
-        pages = None
+        page_pool = None
         if first_writer < len(self.tokens):
-            pages = self._pages.write(layer, new[:, :, first_writer:])
+            page_pool = self._pages.write(layer, new[:, :, first_writer:])
 
-        output = self._plans[kind].attend(queries, pool, pages, scaling, sinks=s_aux)
+        output = self._plans[kind].attend(queries, pool, page_pool, scaling, sinks=s_aux)
         return output.view(1, len(self.tokens), -1, query.shape[3])
 
     @cached_property
