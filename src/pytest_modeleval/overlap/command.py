@@ -8,6 +8,7 @@ from pathlib import Path
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped
 from pytest_modeleval.files import read_bytes, shown, write_text
 from pytest_modeleval.models.backend import ModelOptions, open_model
+from pytest_modeleval.models.engine.hub_code import hide_hub_kernels
 from pytest_modeleval.overlap import report, signs
 from pytest_modeleval.overlap.search import find_overlap
 from pytest_modeleval.records import Item
@@ -42,6 +43,9 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     """Exits 1 if any item has a match. Signs do not change the status."""
+    if args.embeddings or args.likelihood:
+        # Before the suite, whose code may import the libraries that would fetch them.
+        hide_hub_kernels()
     suite = load_suite(args.suite)
     _check_out(args.out, args.train)
     findings = _search(suite, args.train, args.embeddings, args.likelihood)

@@ -8,8 +8,7 @@ So the package is hidden, from the whole process and for good. That process is t
 user's pipelines and tools run too, or else `modeleval overlap`. It is never pytest's.
 
 A package that was imported already is left alone, since transformers would then crash for the lack of it.
-The host opens its model before it imports any pipeline or tool. `modeleval overlap` loads its suite first,
-whose code may import the package. What still holds then is `without_hub_kernels`, and `use_kernels=False`.
+So both of those processes hide it before they import any code of the user's.
 """
 
 import sys
