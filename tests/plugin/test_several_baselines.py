@@ -4,6 +4,7 @@
 import pytest
 
 from pytest_modeleval import Misuse, evaluate
+from pytest_modeleval.evaluation.probing import FEW_ITEMS
 from tests.plugin.bigram.installed import project  # noqa: F401
 from tests.plugin.test_likelihood import BOTH, LONGER, MOVED, questions, texts
 
@@ -95,7 +96,8 @@ def test_every_route_gives_the_same_verdict(team):
     team.write("pyproject.toml", '[tool.modeleval]\nbaseline = ["previous", "release"]')
     assert team.run(MODEL, out="defaults").ret == 1
 
-    assert len(team.calls()) == 5 * ITEMS
+    # Five whole runs. Both shards also ask the few items that probe a chat template, which only one holds.
+    assert len(team.calls()) == 5 * ITEMS + FEW_ITEMS
     for run in ("xdist", "merged", "python", "defaults"):
         assert team.content(run) == team.content("plain"), run
         assert by_baseline(team, run) == by_baseline(team, "plain"), run
