@@ -5,6 +5,7 @@ import json
 import pytest
 
 from pytest_modeleval.cli import show
+from pytest_modeleval.gates import verdict
 from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.suites.load import load_suite
 
@@ -175,14 +176,9 @@ def test_a_command_keeps_every_file_of_a_repeated_list(project):
     assert json.loads(printed)["seen_gap"][0]["seen"]["n"] == 15
 
 
-@pytest.mark.parametrize(
-    ("baselines", "decided"),
-    [(("base", "same", "bad"), ["base"]), (("bad", "base", "same"), ["bad", "base"])],
-)
+@pytest.mark.parametrize("baselines", [("base", "same", "bad"), ("bad", "base", "same")])
 @pytest.mark.parametrize("words", [(), ("--pool", 1), ("--by", "category")])
-def test_show_decides_no_baseline_twice_and_none_after_the_one_it_shows(
-    project, runs, monkeypatch, baselines, decided, words
-):
+def test_show_decides_no_baseline_twice(project, runs, monkeypatch, baselines, words):
     project.run(
         project.replies("worse.jsonl", range(14)), *(f"--baseline={name}" for name in baselines), out="run"
     )
@@ -194,5 +190,5 @@ def test_show_decides_no_baseline_twice_and_none_after_the_one_it_shows(
         return decide(comparison)
 
     monkeypatch.setattr(show, "decide", counting)
-    monkeypatch.setattr(show, "decide_run", None)
-    assert (project.cli("show", "run", *words), names) == (named, decided)
+    monkeypatch.setattr(verdict, "decide", counting)
+    assert (project.cli("show", "run", *words), names) == (named, [*baselines])

@@ -292,3 +292,44 @@ def test_a_live_baseline_follows_the_stored_runs_seeds_as_the_candidate_does(pro
     project.run("py:dice:roll", *against("file.jsonl", "base", "py:dice:roll"), out="run")
     assert outputs("run/outputs.jsonl")[1:] == outputs("base/outputs.jsonl")
     assert outputs("run/outputs.jsonl") == outputs("run/baseline3_outputs.jsonl")
+
+
+@pytest.mark.parametrize("words", ["--baseline previous release", "--modeleval-baseline=previous release"])
+def test_a_second_baseline_without_its_option_is_not_taken_for_tests(team, words):
+    assert "repeat the option" in team.refused(MODEL, *words.split())
+    team.write("evals/manifest.json", "{}")
+    assert team.run(MODEL, "--baseline", "previous", "evals", paths=()).ret == 0
+
+
+def test_a_suite_that_is_newer_than_the_release_is_gated_against_the_others(team):
+    team.suite('[[gate]]\nmetric = "correct"\nmax_drop = 0.05', name="newer", prompt=lambda i: f"now say {i}")
+    team.baseline("py:echo:right", out="latest")
+    both = against("latest", "release")
+    assert team.run("py:echo:right", *both, out="level").ret == 0
+    assert gates(team, "level")["newer::correct max_drop 0.05 vs latest"]
+    assert team.run("py:echo:right", *both, paths=["evals/newer.eval.toml"]).ret == 0
+    team.run(MODEL, *both, paths=["evals/newer.eval.toml"], out="worse")
+    assert failed(team, "worse") == ["newer::correct vs latest", "newer::correct max_drop 0.05 vs latest"]
+    team.run("py:echo:right", *against("previous", "release"), out="neither")
+    assert failed(team, "neither") == [
+        f"newer::correct max_drop 0.05 vs {name}" for name in ("previous", "release")
+    ]
+
+
+def test_an_error_in_the_second_baseline_is_not_blamed_on_the_first(team):
+    rows = team.read("release.jsonl")
+    team.rows("broken.jsonl", [{"id": "q0", "error": "timed out"}, *rows[1:]])
+    result = team.run(MODEL, *against("previous", "broken.jsonl"), out="run")
+    assert failed(team, "run") == ["run is incomplete", "quiz::correct vs broken.jsonl"]
+    result.stdout.fnmatch_lines(
+        ["FAILED run is incomplete: * quiz::correct vs broken.jsonl, the baseline's *"]
+    )
+    assert "1 error vs broken.jsonl" in team.cli("show", "run", "--error")[1]
+
+
+def test_promote_holds_a_run_against_the_baseline_that_it_replaces_alone(team):
+    six_lost = team.replies("six.jsonl", range(66), ITEMS)
+    team.baseline(six_lost, *against("previous", "release"), out="run")
+    status, printed = team.cli("promote", "run", "--to", "release")
+    assert (status, "which it would replace, it fails quiz::correct" in printed) == (4, True)
+    assert team.cli("promote", "run", "--to", "previous")[0] == 0

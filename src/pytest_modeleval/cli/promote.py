@@ -17,7 +17,8 @@ from pytest_modeleval.evaluation.options import defaults_of
 from pytest_modeleval.evaluation.saving import conclude, save
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates.report import Decision
+from pytest_modeleval.gates.report import Decision, GateResult
+from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.runs.replacing import replacing
 from pytest_modeleval.runs.rows import content_digest
@@ -149,9 +150,13 @@ def _check_not_worse(new: ComparedRun, name: str, target: Path, defaults: Mappin
         old = load_finished_run(target)
     except Misuse:
         return False
-    if content_digest(old.results) in {baseline.record.content for baseline in new.baselines}:
-        # It was made against this very baseline, and has passed.
-        return True
+    content = content_digest(old.results)
+    for comparison in new.comparisons():
+        if comparison.baseline and comparison.baseline.record.content == content:
+            # It has passed against this very baseline, but beside others it needed a clearer drop to fail.
+            if comparison.budget_shares > 1:
+                _refuse_failure(decide(replace(comparison, budget_shares=1)).gates, name, target)
+            return True
 
     new = _with_lenient_terms(new, old, defaults)
     # Another seed is another draw of the same replies, and no obstacle to comparing them.
@@ -172,13 +177,17 @@ def _check_not_worse(new: ComparedRun, name: str, target: Path, defaults: Mappin
     if not shares_an_item:
         return False
 
-    if failed := [gate for gate in conclude(compared).gates if not gate.passed]:
+    _refuse_failure(conclude(compared).gates, name, target)
+    return True
+
+
+def _refuse_failure(gates: Sequence[GateResult], name: str, target: Path) -> None:
+    if failed := [gate for gate in gates if not gate.passed]:
         raise Misuse(
             f"{name}: against {shown(target)}, which it would replace, it fails "
             f"{some(gate.name for gate in failed)}: {failed[0].reason}\n"
             'To accept that, add --reason "why".'
         )
-    return True
 
 
 def _with_lenient_terms(new: ComparedRun, old: Run, defaults: Mapping[str, Any]) -> ComparedRun:
@@ -195,7 +204,7 @@ def _with_lenient_terms(new: ComparedRun, old: Run, defaults: Mapping[str, Any])
     for option in ("tolerance", "relative_tolerance"):
         if getattr(new.terms, option) is None:
             tolerances[option] = defaults.get(option)
-    return with_terms(new, vary=tuple(vary), **tolerances)
+    return with_terms(new, vary=tuple(dict.fromkeys(vary)), **tolerances)
 
 
 def _with_seeds_of(new: Run, old: Run) -> Run:
@@ -248,7 +257,8 @@ def _advice_on_luck(run: Run, target: Path) -> str | None:
         "best_checkpoint is, part of its score is luck, and equally good models will fail too often.\n"
         f"For an unbiased baseline, run the same model again with another seed (--modeleval-seed {seed} "
         f"--baseline none). Promote that run to {shown(target)} whatever it scores, with --reason if asked. "
-        f"Then set seed = {seed} in [tool.modeleval], since a run must have its baseline's seed."
+        f"Then set seed = {seed} in [tool.modeleval], since a run must have its baseline's seed. "
+        "If you gate against other baselines too, make those again with that seed."
     )
 
 

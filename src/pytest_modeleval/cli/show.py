@@ -93,7 +93,7 @@ def _must_choose_baseline(compared: ComparedRun, args: argparse.Namespace) -> bo
 
 def _chosen_report(compared: ComparedRun, args: argparse.Namespace) -> Report:
     if _must_choose_baseline(compared, args):
-        return _leading_report(compared)
+        return decide_run(compared).leading_report
     return decide(_named_comparison(compared, args))
 
 
@@ -108,24 +108,6 @@ def _named_comparison(compared: ComparedRun, args: argparse.Namespace) -> Compar
             return comparisons[names.index(spelling)]
     choices = f"Its baselines are {', '.join(names)}." if names else "It was run with none."
     raise Misuse(f"{args.run}: has no baseline {args.baseline!r}. {choices}")
-
-
-def _leading_report(compared: ComparedRun) -> Report:
-    """The report that the run's summary leads with: against the first baseline that it fails, else the first.
-
-    This is `Decision.leading_report`. But the baselines after that one need not be decided to find it.
-    """
-    passed = []
-    for comparison in compared.comparisons():
-        report = decide(comparison)
-        failed = [gate for gate in report.gates if not gate.passed]
-        if any(gate.reads_baseline for gate in failed):
-            return report
-        if failed:
-            # Whether such a gate counts against this baseline shows only beside the other reports.
-            return decide_run(compared).leading_report
-        passed.append(report)
-    return passed[0]
 
 
 # Choosing the replies.

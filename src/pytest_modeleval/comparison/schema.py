@@ -80,8 +80,10 @@ class Baseline:
     def name(self) -> str:
         return self.record.name
 
-    def with_record(self, **changes: Any) -> "Baseline":
-        return replace(self, record=self.record.model_copy(update=changes))
+    @property
+    def suites(self) -> frozenset[str]:
+        """Those that it has any item of, under today's names."""
+        return frozenset(name for name, size in self.record.sizes.items() if size)
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class Comparison:
     """Among how many baselines the run's budget of false alarms is divided."""
     suffix: str = ""
     """` vs NAME` if the run has several baselines. It ends each name that must say which one is meant."""
+    left_to_others: frozenset[str] = frozenset()
+    """The suites that this baseline lacks and another has, as when a suite is newer than the last release."""
 
 
 @dataclass(frozen=True)
@@ -112,10 +116,13 @@ class ComparedRun:
         if not self.baselines:
             return [Comparison(self.run, None, self.terms)]
         comparisons, shares = [], self._distinct_baselines()
+        held_by_any = frozenset().union(*(baseline.suites for baseline in self.baselines))
         for baseline in self.baselines:
             run = with_scores(self.run, baseline.relative_scores)
             suffix = f" vs {baseline.name}" if len(self.baselines) > 1 else ""
-            comparisons.append(Comparison(run, baseline, self.terms, shares, suffix))
+            comparisons.append(
+                Comparison(run, baseline, self.terms, shares, suffix, held_by_any - baseline.suites)
+            )
         return comparisons
 
     def all_results(self) -> Iterator[Results]:

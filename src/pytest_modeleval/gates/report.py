@@ -213,7 +213,14 @@ class Decision:
 
     @property
     def leading_report(self) -> Report:
-        """The report to show first: against the first baseline that the run fails against, else the first."""
+        """The report to show first.
+
+        That is against the first baseline that has errors, else the first that the run fails against, else
+        the first of all.
+        """
+        for report in self.reports:
+            if any(row.coverage.baseline_errors for row in report.metrics):
+                return report
         for report in self.reports:
             suffix = report.comparison.suffix
             if any(not gate.passed and gate.name.endswith(suffix) for gate in report.gates):

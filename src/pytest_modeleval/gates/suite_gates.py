@@ -128,6 +128,8 @@ def _limit_gate(
     assert rows
     if _needs_baseline(suite, gate) and comparison.baseline is None:
         return SkippedGate(title, "There is no baseline.")
+    if _needs_baseline(suite, gate) and rows[0].suite in comparison.left_to_others:
+        return SkippedGate(title, "This baseline lacks the suite, so the limit is held against the others.")
     if failed := _undecidable(title, suite, rows[0], paired=limit.paired):
         return failed
     if gate in suite.gates:

@@ -30,6 +30,7 @@ from pytest_modeleval.gates.report import (
 )
 from pytest_modeleval.gates.suite_gates import limit_gates_of, suite_gates
 
+INCOMPLETE = "run is incomplete"
 LEAST_PAIRED_PERCENT = 90
 """Of a baseline's items, how many must pair. Otherwise deleting the hard items would be a way to pass."""
 
@@ -38,7 +39,7 @@ G = TypeVar("G", GateResult, SkippedGate)
 
 def decide_run(compared: ComparedRun) -> Decision:
     """Decide the run against each of its baselines, and say in each gate's name which it is about."""
-    reports = [decide(comparison) for comparison in compared.comparisons()]
+    reports = _with_one_cause_of_incompleteness([decide(comparison) for comparison in compared.comparisons()])
 
     # A gate on the run alone, such as `above = 0.8`, is about no baseline, and is not to fail once for each.
     outcomes: list[set[GateOutcome]] = [{*report.gates, *report.skipped} for report in reports]
@@ -52,6 +53,20 @@ def decide_run(compared: ComparedRun) -> Decision:
         gates, skipped = named(report.gates, report.comparison), named(report.skipped, report.comparison)
         named_reports.append(replace(report, gates=gates, skipped=skipped))
     return Decision(compared, named_reports)
+
+
+def _with_one_cause_of_incompleteness(reports: list[Report]) -> list[Report]:
+    """An error in one baseline leaves the run incomplete against all. So their reports quote it too."""
+    quoting_errors = [
+        gate for report in reports for gate in report.gates if gate.title == INCOMPLETE and gate.examples
+    ]
+    if not quoting_errors:
+        return reports
+
+    def explained(gate: GateResult) -> GateResult:
+        return quoting_errors[0] if gate.title == INCOMPLETE and not gate.examples else gate
+
+    return [replace(report, gates=[explained(gate) for gate in report.gates]) for report in reports]
 
 
 def decide(comparison: Comparison) -> Report:
@@ -130,7 +145,7 @@ def _incomplete(comparison: Comparison, rows: list[MetricResult], errors: list[s
             why = "it has no metric"
         quoted = " ".join(f"{excerpt(error, 400).rstrip('.')}." for error in errors[:3])
         text = f"The run cannot pass: {why}."
-        gates.append(GateResult("run is incomplete", False, text, quoted, reads_baseline=False))
+        gates.append(GateResult(INCOMPLETE, False, text, quoted, reads_baseline=False))
 
     for name, suite in sorted(manifest.suites.items()):
         is_gated = comparison.baseline is not None or bool(limit_gates_of(name, suite))
@@ -157,7 +172,10 @@ def _compared_too_little(comparison: Comparison, rows: list[MetricResult]) -> li
     """Failed gates where so little pairs with the baseline that a drop could go unseen."""
     if comparison.baseline is None:
         return []
-    if not any(row.change or (row.applies and row.applies.lost + row.applies.won) for row in rows):
+    compared_anything = any(
+        row.change or (row.applies and row.applies.lost + row.applies.won) for row in rows
+    )
+    if not (compared_anything or comparison.left_to_others >= comparison.run.manifest.suites.keys()):
         text = "No metric has a score for the same item in this run and its baseline."
         return [GateResult("nothing was compared", False, text)]
 

@@ -3,8 +3,10 @@
 This runs in the main process, and again in each xdist worker, which gets the same arguments.
 """
 
+import os.path
 import sys
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
@@ -18,6 +20,8 @@ from pytest_modeleval.plugin.defaults import ProjectDefaults
 from pytest_modeleval.plugin.link import WorkerLink, is_worker
 from pytest_modeleval.plugin.repeats import settle_repeats
 from pytest_modeleval.plugin.runner import register_runner
+from pytest_modeleval.runs.store import is_run
+from pytest_modeleval.suites.load import SUFFIX
 
 _RUNS_NO_TEST = ("collectonly", "setuponly", "setupplan", "showfixtures")
 """pytest's names for `--collect-only`, `--setup-only`, `--setup-plan` and `--fixtures`."""
@@ -77,6 +81,8 @@ def _options(config: pytest.Config, typed: dict[str, Any], defaults: dict[str, A
             raise Misuse("--baseline needs a model to compare with it. Add --model.")
         return None
     _refuse_misdirected_short_names(config, typed, defaults)
+    if "baseline" in typed:
+        _refuse_a_baseline_given_as_a_path(config)
     if sys.flags.optimize:
         raise Misuse(
             "python -O removes the asserts that score replies. Run without it, and unset PYTHONOPTIMIZE."
@@ -102,3 +108,25 @@ def _refuse_misdirected_short_names(
                 raise Misuse(
                     f"--{name} belongs to another plugin or a conftest.py. Use {PREFIX}{name} {value}."
                 )
+
+
+def _refuse_a_baseline_given_as_a_path(config: pytest.Config) -> None:
+    """Refuse `--baseline A B`, as typed or as a shell expands `runs/*`.
+
+    pytest takes B for a folder of tests and finds none in it, so the run would be gated against A alone.
+    """
+    words = [word for arg in config.invocation_params.args for word in str(arg).split("=", 1)]
+    for flag, value, following in zip(words, words[1:], words[2:], strict=False):
+        if flag in ("--baseline", f"{PREFIX}baseline") and _holds_a_model_and_no_test(Path(following)):
+            raise Misuse(
+                f"{flag} {value} is followed by {following}, which pytest would take for a folder of tests. "
+                f"To gate against both, repeat the option: {flag} {value} {flag} {following}."
+            )
+
+
+def _holds_a_model_and_no_test(folder: Path) -> bool:
+    # Unlike pathlib, this does not raise on a word that is too long to be a file's name.
+    if not os.path.isdir(folder):  # noqa: PTH112
+        return False
+    holds_a_model = is_run(folder) or any(folder.glob("*.safetensors"))
+    return holds_a_model and not any(any(folder.rglob(tests)) for tests in (f"*{SUFFIX}", "*test*.py"))

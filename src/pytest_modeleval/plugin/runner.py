@@ -139,9 +139,10 @@ class Runner:
 
         # The runs on the baselines' replies have no reports, so their errors are shown on the candidate's.
         if not self._on_baseline:
-            for attempt in state.baselines.values():
+            for name, attempt in state.baselines.items():
                 if attempt.error:
-                    pytest.fail(plain(f"on the baseline's reply: {attempt.error}"), pytrace=False)
+                    which = f" ({name})" if len(state.baselines) > 1 else ""
+                    pytest.fail(plain(f"on the baseline's reply{which}: {attempt.error}"), pytrace=False)
         return None
 
     @pytest.hookimpl(wrapper=True)
