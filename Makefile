@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: eval test lint test-oldest gpu
+.PHONY: eval test test-quick lint test-oldest gpu
 
 # Gate a real model against the stored baseline. More options: make eval ARGS="-n 2"
 eval: .venv/eval.installed
@@ -14,6 +14,10 @@ eval: .venv/eval.installed
 
 test: .venv/test.installed
 	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 pytest -n 2 --dist worksteal $(ARGS)
+
+# For the loop of editing: no model, browser or compiler, so none of those has to be installed.
+test-quick: .venv/packages.installed
+	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 python -m pytest -p tests.quick -n 2 --dist worksteal $(ARGS)
 
 # On a machine with a GPU: the engine's speed beside batched `generate`, then its tests on that device.
 gpu: .venv/gpu.installed
@@ -46,7 +50,10 @@ $(BIN)/python:
 	$(INSTALL) '.[hf,lm-eval,dev]'
 	touch $@
 
-.venv/test.installed: pyproject.toml constraints.txt .ci/tools | $(BIN)/python
+.venv/packages.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[hf,inspect,data,lm-eval,math,dev]'
-	.ci/tools
 	touch $@ .venv/eval.installed
+
+.venv/test.installed: .venv/packages.installed .ci/tools
+	.ci/tools
+	touch $@

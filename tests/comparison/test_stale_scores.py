@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 BANNED = {
     "file": 'pathlib.Path("banned.txt").read_text()',
     "variable": 'os.environ["BANNED"]',

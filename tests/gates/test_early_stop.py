@@ -1,6 +1,7 @@
 from itertools import groupby
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -64,6 +65,7 @@ def test_the_order_of_finishing_does_not_change_the_outcome(lost, random):
     assert bool(stops_after(run, random.sample(ordered_keys(run), 60))) == bool(stops_after(run))
 
 
+@pytest.mark.slow
 def test_simulated_false_alarms_and_saving():
     rng = np.random.default_rng(0)
     level = [share_run_before_stop(simulated_run(Design(1, 1, 200, cluster=2), rng)) for _ in range(300)]

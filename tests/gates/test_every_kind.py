@@ -54,6 +54,7 @@ def noisy(name="noisy"):
 
 
 @pytest.mark.parametrize("kinds", [*([kind] for kind in KINDS), KINDS], ids=" ".join)
+@pytest.mark.slow
 def test_a_small_drop_in_every_suite_fails_whatever_the_kind(kinds):
     run = joined(*(scored(kinds[n % len(kinds)], *flips(8, 3, 70, 19), name=f"s{n}") for n in range(20)))
     assert list(failed(run)) == ["whole run"]
@@ -63,6 +64,7 @@ def test_a_small_drop_in_every_suite_fails_whatever_the_kind(kinds):
 
 @pytest.mark.parametrize("gate", [{"tolerance": 0.01}, {"relative_tolerance": 0.01}])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_metrics_with_the_same_tolerance_are_pooled_apart_from_the_others(kind, gate):
     suites = [scored(kind, *flips(8, 3, 70, 19), name=f"s{n}", gates=[gate]) for n in range(20)]
     gains = [made_run(*flips(0, 90, 10), name=f"gain{n}") for n in range(2)]

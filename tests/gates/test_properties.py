@@ -36,6 +36,7 @@ def outcome(report):
     several(least=0),
     st.sampled_from([None, 0.1]),
 )
+@pytest.mark.slow
 def test_true_or_false_and_0_or_1_and_out_of_1_get_the_same_verdict(answers, others, tolerance):
     def written(as_score):
         def side(items):
@@ -49,6 +50,7 @@ def test_true_or_false_and_0_or_1_and_out_of_1_get_the_same_verdict(answers, oth
 
 @many
 @given(several(), suites())
+@pytest.mark.slow
 def test_adding_a_suite_in_which_nothing_changes_never_turns_a_failure_into_a_pass(drawn, extra):
     alone = report_of(run_of(drawn))
     both = report_of(joined(run_of(drawn), extra.run("extra", after=extra.before)))
@@ -60,6 +62,7 @@ def test_adding_a_suite_in_which_nothing_changes_never_turns_a_failure_into_a_pa
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=100, suppress_health_check=list(HealthCheck))
 @given(st.data(), several(least=0), st.sampled_from([1, 20]))
+@pytest.mark.slow
 def test_the_worst_candidate_never_has_a_gate_shown_as_passed(kind, data, others, looks):
     worst = data.draw(suites([kind], candidate="worst"))
     report = report_of(with_terms(run_of([worst, *others]), looks=looks))

@@ -302,12 +302,14 @@ def test_the_report_does_not_depend_on_the_order_of_items(rows, random):
         Design(3, 1, 40, baselines=3),
     ],
 )
+@pytest.mark.slow
 def test_an_equally_good_model_seldom_fails(design):
     found = simulate(design, 200)
     assert found["fails"] <= 0.05
     assert found["any drop"] > 0.5
 
 
+@pytest.mark.slow
 def test_a_real_drop_is_caught():
     assert simulate(Design(1, 1, 600, drop=0.07), 30)["fails"] > 0.9
     assert simulate(Design(20, 1, 200, drop=0.03), 10)["fails"] == 1

@@ -154,6 +154,7 @@ def test_real_lm_eval_logs_keep_their_reported_rates(public_data):
         import_run(logs, {})
 
 
+@pytest.mark.slow
 def test_a_real_inspect_log_keeps_its_reported_rate(public_data, tmp_path):
     log = public_data / "harness-logs" / "inspect" / "tiny_qa.eval"
     run, _ = import_run(log, {})

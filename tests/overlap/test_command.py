@@ -75,6 +75,7 @@ def test_misuse_is_refused_and_nothing_is_written(argv, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.slow
 def test_a_real_encoder_finds_a_paraphrase_and_it_is_only_a_sign():
     reworded = "Of the 18 bowls that a potter fired, 3 cracked. What number of bowls is left for her to sell?"
     write_lines("soft.jsonl", [{"text": "Bees make honey.\nAll summer."}, {"question": reworded}])

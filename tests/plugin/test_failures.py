@@ -10,6 +10,8 @@ import pytest
 
 from tests.project import until
 
+pytestmark = pytest.mark.slow
+
 DYING = """
     import os, pathlib, echo
 

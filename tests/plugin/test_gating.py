@@ -59,6 +59,7 @@ def test_a_suite_with_a_paired_gate_can_still_make_its_first_baseline(project):
     assert project.run(project.replies("b.jsonl", [1]), baseline="base").ret == 1
 
 
+@pytest.mark.slow
 def test_the_published_gsm8k_comparison(project, public_data):
     folder = public_data / "gsm8k"
     project.write(

@@ -4,8 +4,11 @@ import os
 import random
 
 import psutil
+import pytest
 
 from tests.project import until
+
+pytestmark = pytest.mark.slow
 
 
 def test_no_moment_of_death_damages_a_run_or_passes_one(project):

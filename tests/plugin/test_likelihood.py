@@ -13,6 +13,8 @@ from pytest_modeleval.runs.store import load_run
 from tests.plugin.bigram.bigram_backend import rows
 from tests.plugin.bigram.installed import project  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["".join(random.Random(n).choices(string.ascii_lowercase, k=40 + 9 * n)) for n in range(12)]
 BOTH = '[metrics]\nperplexity = "perplexity"\ndrift = "drift"\n'
 MOVED = '[metrics]\ndrift = "drift"\nchanged = "changed"\n'

@@ -9,6 +9,8 @@ import pytest
 
 from tests.plugin.bigram.installed import project  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 LABELS = ["cat", "dog", "eel"]
 KINDS = {
     "exact": 'scorer = "exact"',

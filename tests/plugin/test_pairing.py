@@ -18,6 +18,8 @@ from pytest_modeleval.runs.store import load_run, write_run
 from pytest_modeleval.suites.load import load_suite
 from tests.made_runs import made_run
 
+pytestmark = pytest.mark.slow
+
 RIGHT, WORSE = "py:echo:right", "py:worse:say"
 TEST = 'import pytest\n@pytest.mark.modeleval("{}.eval.toml")\ndef test_it(reply): assert reply.text'
 

@@ -6,6 +6,8 @@ import pytest
 
 from pytest_modeleval import evaluate
 
+pytestmark = pytest.mark.slow
+
 PLAIN = "def test_plain(): pass"
 
 

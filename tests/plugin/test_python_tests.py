@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 HEAD = 'import pytest\nsuite = pytest.mark.modeleval("quiz.eval.toml")\n'
 
 

@@ -2,6 +2,10 @@
 
 from xml.etree import ElementTree
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 LEAK = '[metrics]\nleak = { scorer = "leak", protected = "swordfish" }\n'
 
 

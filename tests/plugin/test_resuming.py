@@ -4,6 +4,8 @@ import shlex
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SERVED = """
     import pathlib, echo
 

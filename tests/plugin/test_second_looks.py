@@ -38,6 +38,7 @@ def test_a_bad_rule_is_refused(project, rule, message):
     assert message in project.refused("py:echo:right")
 
 
+@pytest.mark.slow
 def test_budgets_cut_text_with_a_named_tokenizer(project):
     tokenizer = tiny_tokenizer()
     tokenizer.save_pretrained(project.path / "tokenizer")

@@ -8,6 +8,8 @@ from pytest_modeleval.evaluation.probing import FEW_ITEMS
 from tests.plugin.bigram.installed import project  # noqa: F401
 from tests.plugin.test_likelihood import BOTH, LONGER, MOVED, questions, texts
 
+pytestmark = pytest.mark.slow
+
 ITEMS = 300
 RELEASE_WRONG = {*range(60)}
 PREVIOUS_WRONG = {*range(4, 82)}

@@ -9,6 +9,8 @@ import pytest
 from tests.project import until
 from tests.servers import FakeServer, Response, free_port
 
+pytestmark = pytest.mark.slow
+
 TEST = """
     import pytest
 

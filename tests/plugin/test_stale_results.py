@@ -5,6 +5,8 @@ import pytest
 from tests.labels.judged_runs import label
 from tests.made_runs import loaded
 
+pytestmark = pytest.mark.slow
+
 APP = """
     import pathlib, echo
 

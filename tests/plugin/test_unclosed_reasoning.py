@@ -4,6 +4,8 @@ import pytest
 
 from tests.servers import FakeServer, completion, last_text
 
+pytestmark = pytest.mark.slow
+
 THINKER = """
     def say(messages):
         n = int(messages[-1]["content"].split()[-1])

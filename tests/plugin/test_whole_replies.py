@@ -8,6 +8,8 @@ from pytest_modeleval.records import Item
 from pytest_modeleval.reports.exchange import said
 from pytest_modeleval.runs.store import load_run
 
+pytestmark = pytest.mark.slow
+
 PAID = """
     import pathlib
 

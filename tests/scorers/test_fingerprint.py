@@ -136,6 +136,7 @@ def ask(messages):
 """
 
 
+@pytest.mark.slow
 def test_a_judge_s_check_outlasts_a_comment_and_ends_with_its_code(project):
     def unchecked(out, replies, conftest=OWN_JUDGE, judge=JUDGE):
         project.write("evals/conftest.py", conftest)

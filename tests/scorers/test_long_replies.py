@@ -67,6 +67,7 @@ LONG_REPLIES = {piece: "The answer is 1" + piece * (40_000 // len(piece)) + " x"
 
 
 @pytest.mark.parametrize("piece", LONG_REPLIES, ids=ascii)
+@pytest.mark.slow
 def test_a_long_reply_gets_a_short_explanation(piece):
     for scorer in SCORERS:
         score = scorer(LONG_REPLIES[piece][: 10_000 if scorer in ALIKE else None])

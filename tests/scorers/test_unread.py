@@ -24,7 +24,7 @@ TASK = {"initial_state": {}, "target_state": {}, "max_steps": 1}
         ("edits_only", {"code": "a", "max_changed_lines": 0}, "```\nb\n```"),
         ("python_tests", {"tests": "assert x == 4"}, "x = 5"),
         ("python_tests", {"tests": "assert x == 4"}, "```python\nx = = 4\n```"),
-        ("rust_compiles", {}, "```rust\nfn f() -> i32 { true }\n```"),
+        pytest.param("rust_compiles", {}, "```rust\nfn f() -> i32 { true }\n```", marks=pytest.mark.slow),
     ],
 )
 def test_unread_is_not_wrong(name, options, wrong):

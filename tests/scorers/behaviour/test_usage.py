@@ -59,6 +59,7 @@ def test_bad_prices_are_refused(project, prices):
     assert "prompt_price" in project.refused("py:echo:right")
 
 
+@pytest.mark.slow
 def test_token_budgets_leave_usage_alone(project):
     tiny_tokenizer().save_pretrained(project.path / "tokenizer")
     project.suite('budgets = [1]\n[metrics]\ncorrect = "contains"\nlatency = "latency"\ncost = "cost"', n=3)
