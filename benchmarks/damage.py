@@ -13,6 +13,7 @@ import shutil
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 
@@ -21,8 +22,9 @@ from likelihood import ROOT, drawn, rows, run
 from noisy_copy import MODEL, save_damaged
 from scipy.stats import binom
 
+from pytest_modeleval.comparison.schema import with_terms
+from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.runs.schema import with_suites
-from tests.made_runs import report_of, with_terms
 
 ACCURACY = [ROOT / f"evals/{name}.eval.toml" for name in ("arithmetic", "facts")]
 TEXTS = [ROOT / "evals/texts.eval.toml"]
@@ -33,7 +35,7 @@ MOST_TEXTS, DRAWS = 400, 50
 
 def flips(found):
     """How many items were lost and won, of how many."""
-    before, after = found.baseline.scores, found.results.scores
+    before, after = found.baseline.results.scores, found.run.results.scores
     moves = [
         after[key]["correct"].value - before[key]["correct"].value for key in after if key.suite != "texts"
     ]
@@ -54,13 +56,14 @@ def texts_needed(found, tolerance):
     change = rows(found)["perplexity"].change
     if change.delta / change.before.value <= tolerance:
         return None
-    metrics = {"perplexity": found.manifest.suites["texts"].metrics["perplexity"]}
-    found = with_terms(with_suites(found, {"texts": {"metrics": metrics}}), relative_tolerance=tolerance)
-    ids, chance = list(found.items["texts"]), random.Random(0)
+    metrics = {"perplexity": found.run.manifest.suites["texts"].metrics["perplexity"]}
+    found = replace(found, run=with_suites(found.run, {"texts": {"metrics": metrics}}))
+    found = with_terms(found, relative_tolerance=tolerance)
+    ids, chance = list(found.run.items["texts"]), random.Random(0)
     for size in (size for size in SIZES if size <= MOST_TEXTS):
         passed = 0
         for _ in range(DRAWS):
-            passed += report_of(drawn(found, "texts", chance.choices(ids, k=size))).verdict != "fail"
+            passed += decide(drawn(found, "texts", chance.choices(ids, k=size))).verdict != "fail"
             if passed > DRAWS / 5:
                 break
         else:
@@ -74,7 +77,7 @@ def seconds_an_item(model, folder):
     def timed(name, suites, *more):
         start = time.perf_counter()
         found = run(suites, model, folder / name, *more)
-        return time.perf_counter() - start, len(found.results.scores)
+        return time.perf_counter() - start, len(found.run.results.scores)
 
     timed("warm", TEXTS, "-k", "code-10")
     starting, _ = timed("one", TEXTS, "-k", "story-10")
@@ -109,7 +112,7 @@ def main(model, seeds, folder):
             change = rows(found)["perplexity"].change
             items = items_needed(lost, won, asked)
             texts, strictly = (texts_needed(found, tolerance) for tolerance in (0.01, 0.0))
-            cells = [name, report_of(found).verdict, f"{lost}/{won}", cost(items, an_item)]
+            cells = [name, decide(found).verdict, f"{lost}/{won}", cost(items, an_item)]
             cells += [f"{change.delta / change.before.value:+.1%}", cost(texts, a_text)]
             cells += [f"{items / texts:.0f}\N{MULTIPLICATION SIGN}" if items and texts else ""]
             print("|", " | ".join([*cells, cost(strictly, a_text)]), "|", flush=True)

@@ -18,10 +18,12 @@ from pathlib import Path
 
 from noisy_copy import MODEL, damaged, save_damaged
 
+from pytest_modeleval.comparison.schema import Baseline
+from pytest_modeleval.comparison.store import load_compared_run
+from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.models.backend import ModelOptions, open_model
 from pytest_modeleval.records import Decoding, Key, Request
-from pytest_modeleval.runs.schema import Results
-from tests.made_runs import loaded, report_of
+from pytest_modeleval.runs.schema import Results, Run
 
 ROOT = Path(__file__).parents[1]
 WIKITEXT = ROOT.parent / "shared/data/hub/EleutherAI/wikitext_document_level/wikitext-2-raw-v1/test.parquet"
@@ -29,12 +31,13 @@ BOTH = '[metrics]\nperplexity = "perplexity"\ndrift = "drift"\n'
 
 
 def run(suites, model, out, *more):
-    """Evaluate a model with pytest, whatever the verdict."""
+    """Evaluate a model with pytest, whatever the verdict. Gives the run beside its baseline, if any."""
     command = ["-m", "pytest", "-q", *suites, "--model", model, "--modeleval-out", out, *more]
     done = subprocess.run([sys.executable, *map(str, command)], capture_output=True, text=True)
     if done.returncode > 1 or "INCOMPLETE" in done.stdout.upper() or not Path(out, "report.json").exists():
         sys.exit(done.stdout + done.stderr)
-    return loaded(out)
+    [comparison] = load_compared_run(out).comparisons()
+    return comparison
 
 
 def suite(folder, texts, keys=BOTH):
@@ -46,7 +49,7 @@ def suite(folder, texts, keys=BOTH):
 def drawn(whole, suite, ids):
     """A run of these items of one suite. An item that is drawn twice counts as two."""
     items = {
-        str(n): replace(whole.items[suite][id_], id=str(n), category=None, cluster=str(n))
+        str(n): replace(whole.run.items[suite][id_], id=str(n), category=None, cluster=str(n))
         for n, id_ in enumerate(ids)
     }
 
@@ -56,19 +59,15 @@ def drawn(whole, suite, ids):
             *({new: table[old] for new, old in keys.items()} for table in (results.replies, results.scores))
         )
 
-    suites = {suite: whole.manifest.suites[suite].model_copy(update={"size": len(ids)})}
-    return replace(
-        whole,
-        manifest=whole.manifest.model_copy(update={"suites": suites}),
-        record=whole.record.model_copy(update={"sizes": {suite: len(ids)}}),
-        items={suite: items},
-        results=side(whole.results),
-        baseline=side(whole.baseline),
-    )
+    manifest = whole.run.manifest
+    suites = {suite: manifest.suites[suite].model_copy(update={"size": len(ids)})}
+    part = Run(manifest.model_copy(update={"suites": suites}), {suite: items}, side(whole.run.results))
+    record = whole.baseline.record.model_copy(update={"sizes": {suite: len(ids)}})
+    return replace(whole, run=part, baseline=Baseline(record, side(whole.baseline.results)))
 
 
 def rows(run):
-    return {row.metric: row for row in report_of(run).metrics if row.category is None}
+    return {row.metric: row for row in decide(run).metrics if row.category is None}
 
 
 def articles():
@@ -105,7 +104,7 @@ def exact(folder):
     found = run(suites, MODEL, folder / "same", *against, "--modeleval-shard=1/2", "--modeleval-fresh")
     print(
         "drift of the same model, in other batches:",
-        {s["drift"].value for s in found.results.scores.values()},
+        {s["drift"].value for s in found.run.results.scores.values()},
     )
 
 
@@ -115,7 +114,7 @@ def wikitext(folder):
     found = run(
         suite(folder, texts, '[metrics]\np = { scorer = "perplexity", window = 8192 }'), MODEL, folder / "run"
     )
-    nats = sum(scores["p"].counts["nats"] for scores in found.results.scores.values())
+    nats = sum(scores["p"].counts["nats"] for scores in found.run.results.scores.values())
     print(f"bits per byte: {nats / math.log(2) / len(''.join(pages).encode()):.4f}")
 
 
@@ -123,7 +122,7 @@ def coverage(folder, draws=1000):
     """The corpus is WikiText's paragraphs and headings, whose lengths differ a hundredfold."""
     suites = suite(folder, [line for _, text in articles() for line in text.split("\n") if line.strip()])
     base = run(suites, MODEL, folder / "base")
-    tokens = sum(scores["perplexity"].counts["tokens"] for scores in base.results.scores.values())
+    tokens = sum(scores["perplexity"].counts["tokens"] for scores in base.run.results.scores.values())
     size = sum(file.stat().st_size for file in (folder / "base").iterdir())
     print(f"the baseline of {tokens} tokens: {size / tokens / 10:.1f} MB for each 100,000")
     whole = run(suites, save_damaged(folder / "copy", bits=6), folder / "run", "--baseline", folder / "base")
@@ -137,7 +136,7 @@ def coverage(folder, draws=1000):
             "drift": (drift.estimate.value, drift.estimate.interval),
         }
 
-    truth, ids, chance = figures(whole), list(whole.items["texts"]), random.Random(0)
+    truth, ids, chance = figures(whole), list(whole.run.items["texts"]), random.Random(0)
     samples = [figures(drawn(whole, "texts", chance.choices(ids, k=30))) for _ in range(draws)]
     for name, (value, _) in truth.items():
         covered = sum(low <= value <= high for _, (low, high) in (sample[name] for sample in samples))
