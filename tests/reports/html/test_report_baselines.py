@@ -40,8 +40,11 @@ def three_baselines(**suite):
 
 
 def renamed(compared, *baseline_names):
-    pairs = zip(compared.baselines, baseline_names, strict=True)
-    return replace(compared, baselines=tuple(baseline.with_record(name=name) for baseline, name in pairs))
+    baselines = [
+        replace(baseline, record=baseline.record.model_copy(update={"name": name}))
+        for baseline, name in zip(compared.baselines, baseline_names, strict=True)
+    ]
+    return replace(compared, baselines=tuple(baselines))
 
 
 def chosen(tab):
