@@ -31,6 +31,8 @@ Tag = Annotated[str, Field(pattern=r"\S")]
 MAX_REPLY_CHARACTERS = 4_000_000
 COST = "cost"
 """The key in `Reply.meta` under which a function or a pipeline states what a reply cost."""
+UNREAD_CALLS = "unread_calls"
+"""The key in `Reply.meta` for how many steps of a tool loop seemed to hold a call, and gave none to run."""
 
 
 def digest(value: Any) -> str:
@@ -203,6 +205,8 @@ class Reply:
     """How the chat template writes tool calls, if not as JSON of a known form."""
     finish_without_stop: Literal["stop", "length"] | None = field(default=None, repr=False)
     """The `finish_reason` before stop strings were applied, where we applied them to a whole reply."""
+    reasoning_fields: dict[str, Any] | None = field(default=None, repr=False)
+    """Where tools were offered, the fields with which this message gives the model its reasoning back."""
 
     @property
     def tags(self) -> tuple[Tags, Tags]:

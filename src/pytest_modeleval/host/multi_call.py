@@ -17,6 +17,7 @@ import asyncio
 import inspect
 import itertools
 import json
+import re
 import threading
 import time
 from collections.abc import Awaitable, Callable
@@ -34,15 +35,17 @@ from pytest_modeleval.models import user_code
 from pytest_modeleval.models.asynchronous import DEFAULT_TIMEOUT
 from pytest_modeleval.models.function import as_reply
 from pytest_modeleval.models.opened_reasoning import with_opening_tag
-from pytest_modeleval.models.tool_calls import Malformed, read_calls
+from pytest_modeleval.models.tool_calls import Malformed, looks_like_a_call, read_calls
 from pytest_modeleval.reasoning import has_reasoned
-from pytest_modeleval.records import Message, Prompt, Question, Reply, Request, digest
+from pytest_modeleval.records import UNREAD_CALLS, Message, Prompt, Question, Reply, Request, digest
 
 Ask = Callable[[Request], Reply]
 """Calls the model, and waits for its reply."""
 
 SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")
 """Where Gemini, and LiteLLM in front of it, sign a tool call. They want it back unchanged."""
+REASONING_FIELDS = "reasoning_fields"
+"""Holds `Reply.reasoning_fields` in an assistant's message, while the job runs."""
 
 
 def check_job(job: Job) -> None:
@@ -131,6 +134,7 @@ class _JobRun:
         self._template_tags: list[str] | None = None
         """Those of the model's latest reply. What a pipeline returns is read with them."""
         self._step_limit_reached = False
+        self._unread_calls = 0
         self._failures: list[ModelError | RunStopped] = []
 
     # The conversation
@@ -155,7 +159,8 @@ class _JobRun:
     def _end_turn(self, reply: Reply) -> list[Message]:
         """The messages that this turn adds to the transcript."""
         tool_messages, self._tool_messages = self._tool_messages, []
-        return [*tool_messages, {"role": "assistant", "content": reply.text}]
+        answer = {"role": "assistant", "content": reply.text, REASONING_FIELDS: reply.reasoning_fields}
+        return [*tool_messages, answer]
 
     def _gather(self, replies: list[Reply], transcript: list[Message] | None) -> Reply:
         """One reply for the whole job, from the reply of each turn."""
@@ -164,6 +169,10 @@ class _JobRun:
             meta |= reply.meta
         if self._step_limit_reached:
             meta["step_limit_reached"] = True
+        if self._unread_calls:
+            meta[UNREAD_CALLS] = self._unread_calls
+        for message in transcript or ():
+            message.pop(REASONING_FIELDS, None)
         last = replies[-1]
         whole = replace(
             last.saying(last.output),
@@ -288,8 +297,10 @@ class _JobRun:
         try:
             text, calls = read_calls(reply, self._request.tools)
         except Malformed as mistake:
+            self._unread_calls += 1
             return _tell_of_mistake(reply, mistake)
         if not calls:
+            self._unread_calls += looks_like_a_call(text, self._request.tools)
             return []
 
         tool_calls = []
@@ -301,11 +312,14 @@ class _JobRun:
             tool_call: dict[str, Any] = {"id": call_id, "type": "function", "function": function}
             if reply.tool_calls:
                 as_received = reply.tool_calls[position]
+                if _has_meaning(as_received.get("id"), call.name, reply):
+                    call_id = tool_call["id"] = as_received["id"]
                 tool_call |= {name: as_received[name] for name in SIGNATURE_FIELDS if as_received.get(name)}
             tool_calls.append(tool_call)
             result = tools.run(call)
             results.append({"role": "tool", "tool_call_id": call_id, "name": call.name, "content": result})
-        return [{"role": "assistant", "content": text, "tool_calls": tool_calls}, *results]
+        message = {"role": "assistant", "content": text, "tool_calls": tool_calls}
+        return [message | {REASONING_FIELDS: reply.reasoning_fields}, *results]
 
     # One call
 
@@ -333,12 +347,24 @@ def _is_message(value: object) -> bool:
     return isinstance(value, dict) and "role" in value and "content" in value
 
 
+def _has_meaning(call_id: object, tool_name: str, reply: Reply) -> bool:
+    """Whether the server's id for a call must go back to it.
+
+    OpenRouter ties signed reasoning to the id, and Kimi knows the tool by it: `functions.reserve:0`.
+    """
+    if not isinstance(call_id, str):
+        return False
+    is_signed = json.dumps(call_id) in json.dumps(reply.reasoning_fields)
+    return is_signed or bool(re.search(rf"{re.escape(tool_name)}:\d+\Z", call_id))
+
+
 def _for_the_model(messages: list[Message]) -> list[Message]:
-    """Copies of the messages, without what is kept only for scorers and reports."""
+    """Copies of the messages with their reasoning, and without what is kept only for scorers and reports."""
     copies = []
     for position, message in enumerate(messages):
         copy = dict(message)
         copy.pop("output", None)
+        copy |= copy.pop(REASONING_FIELDS, None) or {}
         # Servers and templates refuse a history in which a call has no result.
         has_result = position + 1 < len(messages) and messages[position + 1]["role"] == "tool"
         if not has_result:
@@ -353,7 +379,11 @@ def _tell_of_mistake(reply: Reply, mistake: Malformed) -> list[Message]:
     The call goes back as plain text, since servers and templates refuse a history with one that is malformed.
     """
     calls_as_text = [json.dumps(call.get("function", call)) for call in reply.tool_calls or []]
+    content = "\n".join(filter(None, [reply.text, *calls_as_text]))
+    # Reasoning that came as part of the content would take the place of that text.
+    reasoning_fields = dict(reply.reasoning_fields or {})
+    reasoning_fields.pop("content", None)
     return [
-        {"role": "assistant", "content": "\n".join(filter(None, [reply.text, *calls_as_text]))},
+        {"role": "assistant", "content": content, REASONING_FIELDS: reasoning_fields},
         {"role": "user", "content": f"Error: {mistake}"},
     ]

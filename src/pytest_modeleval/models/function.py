@@ -35,6 +35,7 @@ class ReturnedReply(Schema):
     prompt_tokens: NonNegativeInt | None = None
     output_tokens: NonNegativeInt | None = None
     tool_calls: list[dict[str, Any]] | None = None
+    reasoning_fields: dict[str, Any] | None = None
     meta: dict[str, Any] = Field(default_factory=dict)
 
 

@@ -8,6 +8,8 @@ These forms are tried in order:
 4. JSON in tags: `<tool_call>{"name": "reserve", "arguments": {"count": 2}}</tool_call>`;
 5. Mistral's: `[TOOL_CALLS]`, and then such JSON or `reserve[ARGS]{"count": 2}`;
 6. a reply that is nothing but such JSON.
+
+A reply in none of them is the model's answer. `looks_like_a_call` tells whether it may be a call after all.
 """
 
 import json
@@ -64,6 +66,22 @@ def read_calls(reply: Reply, tools: Sequence[dict[str, Any]]) -> tuple[str, list
     if MISTRAL_MARK in text:
         return _read_mistral(text)
     return _read_bare_json(text)
+
+
+def looks_like_a_call(text: str, tools: Sequence[dict[str, Any]]) -> bool:
+    """Whether a text names one of the tools as calls do: before arguments, or inside markup.
+
+    It is only a sign, since an answer may show a call as well.
+    """
+    names = "|".join(re.escape(tool["function"]["name"]) for tool in tools)
+    name = rf"(?<![\w-])(?:{names})(?![\w-])"
+    signs = (
+        rf"{name}(?:\(|\s*+\{{)",  # reserve(count=2), reserve {"count": 2}
+        rf"<[^<>\n]{{0,40}}{name}",  # <call name="reserve">
+        rf"<[^<>\n]{{1,40}}>\s*+(?:\w+[.:])?{name}",  # <call>reserve, <call>functions.reserve
+        rf"""(?i:name|tool|function|action)["']?:\s*+["']?{name}""",  # "tool": "reserve", Action: reserve
+    )
+    return bool(names) and any(re.search(sign, text) for sign in signs)
 
 
 def _read_learnt_form(
