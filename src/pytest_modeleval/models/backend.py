@@ -29,6 +29,12 @@ class ModelOptions:
     quantization: str | None = None
     concurrency: int | None = None
     timeout: float | None = None
+    serve: str | None = None
+    """The program that is started to run a checkpoint, in place of our own engine."""
+    serve_args: str | None = field(default=None, repr=False)
+    """Its flags, as a shell would take them."""
+    api_key: str | None = field(default=None, repr=False)
+    """What an endpoint is sent in place of the key from the environment."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,12 +41,23 @@ class EndpointModel(AsyncModel):
         super().__init__(replace(options, name=f"{self._url}#{self._model_name}"))
         self._memo = memo
         self._connection = Connection(self._url, options.role, self.timeout)
-        self._caller = Caller(self._connection, options.timeout)
+        self._caller = self._new_caller(options)
         self._probing = asyncio.Lock()
         self._probed_by_kind: dict[str, TextServer | LogprobServer] = {}
         self._unsent_by_kind: dict[str, list[str]] = {}
         """The settings that `check` said would be left out."""
         self._rejected_stop_strings: set[tuple[str, ...]] = set()
+        self._listed_names: list[str] = []
+        self._open()
+
+    def _new_caller(self, options: ModelOptions) -> Caller:
+        return Caller(self._connection, options.timeout)
+
+    def _open(self) -> None:
+        """Refuse a URL at which nothing answers. Apart from this, only probes and answers reach the server.
+
+        `models/serving` overrides this, so that its server is not started until one of those needs it.
+        """
         try:
             self._listed_names = self._wait_for(self._list_models())
             if not self._model_name:
