@@ -31,6 +31,8 @@ Tag = Annotated[str, Field(pattern=r"\S")]
 MAX_REPLY_CHARACTERS = 4_000_000
 COST = "cost"
 """The key in `Reply.meta` under which a function or a pipeline states what a reply cost."""
+IN_PROMPT = "in_prompt"
+"""Marks a transcript's message whose tool calls came with the prompt, and so are not the model's."""
 UNREAD_CALLS = "unread_calls"
 """The key in `Reply.meta` for how many steps of a tool loop seemed to hold a call, and gave none to run."""
 
@@ -101,6 +103,10 @@ class Item:
 
     Each holds fields of a `Request`: `continuations`, `window`, and a `prompt` unless it is the item's.
     """
+    goal: str | None = None
+    """What the suite's simulated user wants. The model under test is never given it."""
+    user_opens: bool | None = None
+    """True where the simulated user writes the first message too. `prompt` then only repeats the goal."""
 
     def __getitem__(self, column: str) -> Any:
         return self.row[column]
@@ -115,6 +121,14 @@ class Question:
     category: str | None
     messages: Prompt
     """What the model would get with no pipeline: system prompt, examples, earlier turns and `prompt`."""
+    row: Row = field(default_factory=Row)
+    """The item's row, without the columns that it is scored by. `question["column"]` reads it."""
+
+    def __getitem__(self, column: str) -> Any:
+        try:
+            return self.row[column]
+        except KeyError as missing:
+            raise KeyError(f"{missing.args[0]} A pipeline gets no column that scores the item.") from None
 
 
 class Decoding(Schema):
@@ -162,6 +176,8 @@ class Request:
     """Its time is measured, so no cached reply will do."""
     verbatim: bool = False
     """Join continuations as lm-eval does: add no space, and score the prompt's trailing whitespace too."""
+    conversation: str | None = None
+    """For a model that keeps conversations, the id of the one that this call belongs to."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,7 +208,9 @@ class Reply:
     turn_outputs: list[str] | None = None
     """In a conversation, the output of each turn."""
     transcript: list[Message] | None = None
-    """Every message of a conversation or a tool loop."""
+    """Every message of a conversation, a tool loop or an agent's own steps, from the prompt on."""
+    messages: list[Message] | None = field(default=None, repr=False)
+    """The steps that an agent took for one call. They are moved to `transcript`, where scorers find them."""
     state: Any = None
     """The final state of the item's toy world."""
     meta: dict[str, Any] = field(default_factory=dict)
@@ -245,7 +263,7 @@ class Reply:
         """The `name` and `arguments` of each call that the model made, in any turn."""
         calls: list[dict[str, Any]] = []
         for message in self.transcript or ():
-            if message.get("role") == "assistant":
+            if message.get("role") == "assistant" and not message.get(IN_PROMPT):
                 calls += message.get("tool_calls") or ()
         calls += self.tool_calls or ()
         return [call.get("function", call) for call in calls]
@@ -274,6 +292,9 @@ def _split_into_turns(transcript: list[Message], turns: list[Reply]) -> list[lis
         return []
     later_turns: list[list[Message]] = []
     end = len(transcript)
+    # In a recorded conversation, the user may have the last word.
+    while end > 1 and transcript[end - 1].get("role") == "user":
+        end -= 1
     for previous_turn in reversed(turns[:-1]):
         user_messages = [index for index in range(1, end) if transcript[index].get("role") == "user"]
         if not user_messages:
