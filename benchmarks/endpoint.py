@@ -1,8 +1,9 @@
-"""Measures endpoints through whole pytest runs: python -m benchmarks.endpoint [throughput|agreement]."""
+"""Measures endpoints through whole pytest runs: python -m benchmarks.endpoint [throughput|cpu|agreement]."""
 
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -28,10 +29,14 @@ def evaluate(suites, model, out, *options):
     return load_finished_run(out).results.replies
 
 
-def throughput(folder):
+def write_echo_suite(folder):
     rows = (json.dumps({"prompt": str(n), "answer": str(n)}) for n in range(ITEMS))
     (folder / "echo.jsonl").write_text("\n".join(rows))
     (folder / "echo.eval.toml").write_text('data = "echo.jsonl"')
+
+
+def throughput(folder):
+    write_echo_suite(folder)
     answered = []
 
     def answer(body):
@@ -50,6 +55,24 @@ def throughput(folder):
     print(f"the whole command: {whole:.1f} s, {ideal / whole:.1%}")
 
 
+def cpu(folder):
+    """Counts pytest and the model host, from start to exit. The mock, in this process, is left out."""
+    write_echo_suite(folder)
+
+    def children_s_seconds():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    with FakeServer() as server:
+        before = children_s_seconds()
+        evaluate([folder], server.model, folder / "run", f"--modeleval-concurrency={CAP}")
+        seconds = children_s_seconds() - before
+    assert len(server.bodies) == ITEMS
+    print(
+        f"{ITEMS} requests answered at once: {seconds:.1f} CPU s, {ITEMS / seconds:.0f} for each CPU second"
+    )
+
+
 def agreement(folder, suites):
     patterns = ["*.json", "*.safetensors", "*.txt"]
     checkpoint = snapshot_download(MODEL, revision=MODEL_COMMIT, allow_patterns=patterns)
@@ -64,11 +87,10 @@ def agreement(folder, suites):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", choices=["throughput", "agreement"])
+    parser.add_argument("only", nargs="?", choices=["throughput", "cpu", "agreement"])
     parser.add_argument("--suites", nargs="+", default=["evals"])
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        if args.only != "agreement":
-            throughput(Path(scratch))
-        if args.only != "throughput":
-            agreement(Path(scratch), args.suites)
+    parts = {"throughput": throughput, "cpu": cpu, "agreement": lambda folder: agreement(folder, args.suites)}
+    for name in [args.only] if args.only else parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))

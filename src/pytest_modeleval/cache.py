@@ -127,8 +127,9 @@ class Cache:
             self._connection = sqlite3.connect(
                 self._path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
-            # This is for speed. Write-ahead logging is unsafe in the network home folders of clusters.
+            # These are for speed. Write-ahead logging is unsafe in the network home folders of clusters.
             self._connection.execute("PRAGMA synchronous = OFF")
+            self._connection.execute("PRAGMA journal_mode = TRUNCATE")
             self._connection.execute(
                 "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB, checksum INTEGER)"
             )

@@ -50,7 +50,7 @@ def test_greedy_trials_share_a_reply_only_if_declared(declare, tmp_path, declare
 def test_the_declarations_import_nothing_heavy():
     script = (
         "import sys; from pytest_modeleval.extensions import BACKENDS; dict(BACKENDS)\n"
-        "print(sorted({'torch', 'transformers', 'openai'} & set(sys.modules)))"
+        "print(sorted({'torch', 'transformers', 'aiohttp'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 

@@ -17,7 +17,7 @@ from pytest_modeleval.models.backend import Backend, Memo, Model, ModelOptions
 
 
 def _open(options: ModelOptions, memo: Memo) -> Model:
-    # It imports the `openai` package, which is slow.
+    # It imports `aiohttp`, which is slow.
     from pytest_modeleval.models.endpoint.model import EndpointModel
 
     return EndpointModel(options, memo)

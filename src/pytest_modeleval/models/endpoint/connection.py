@@ -5,17 +5,19 @@ back, because replies and error messages are stored with the run.
 """
 
 import asyncio
+import ipaddress
 import json
 import os
 import re
+import ssl
 import time
+import urllib.request
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-import openai
-from httpx2 import create_ssl_context
+import aiohttp
 
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, brief, describe
 
@@ -31,8 +33,12 @@ LISTING_SECONDS = 20.0
 """The time limit for the list of models, which needs no generation."""
 SHORTEST_SECRET = 12
 """A shorter key is a placeholder, such as `test`, that a model may also say by chance."""
-KEPT_HEADERS = {"host", "accept", "accept-encoding", "content-length", "user-agent"}
 QUOTED_CHARACTERS = 400
+IDLE_SECONDS = 4.0
+"""How long an unused connection is kept. uvicorn and llama.cpp drop theirs after 5 s."""
+LONGEST_HEADER = 65_536
+BESIDE = "/.."
+"""Starts a path that lies beside `/v1` and not under it, as a server's own routes do."""
 
 
 class Transient(ModelError):
@@ -88,85 +94,126 @@ def seconds_to_wait(retry_after: str) -> float:
         return max(0.0, mktime_tz(date) - time.time()) if date else 0.0
 
 
+def proxy_for(url: str) -> str | None:
+    """The proxy that the environment names for a URL. A server on this machine is never behind one."""
+    parts = urlsplit(url)
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or _is_loopback(parts.hostname or "") or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
+    if not proxy.lower().startswith(("http://", "https://")):
+        # It is not quoted, since it may hold a password.
+        raise Misuse(
+            f"the environment's proxy for {url} is not an HTTP proxy. "
+            f"Name one in {parts.scheme.upper()}_PROXY, or put {parts.hostname} in NO_PROXY."
+        )
+    return proxy
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class _Response(NamedTuple):
+    status: int
+    text: str
+    location: str
+    retry_after: str
+
+
 class Connection:
-    def __init__(self, url: str, role: str, timeout: float) -> None:
-        """`role` chooses the environment variable that holds the key. `timeout` is for one exchange."""
+    def __init__(self, url: str, role: str, timeout: float, key: str | None = None) -> None:
+        """Without a `key`, `role` chooses the variable that holds it. `timeout` is for one exchange."""
         self.url, question_mark, query = url.partition("?")
         self._query = question_mark + query
         self._timeout = timeout
         self._key_variable = KEY_VARIABLES[role]
-        self._key = os.environ.get(self._key_variable, "").strip()
+        self._key = key or os.environ.get(self._key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise Misuse(
                 f"{self._key_variable} holds a line break or a character outside ASCII. Set it again."
             )
-        self._idle_clients: list[openai.AsyncOpenAI] = []
-        self._tls = create_ssl_context()
+        self._headers = {"accept": "application/json", "content-type": "application/json"}
+        if self._key:
+            self._headers["authorization"] = f"Bearer {self._key}"
+            # Azure's dated API takes the key in a header of its own.
+            if self._query:
+                self._headers["api-key"] = self._key
+        self._proxy = proxy_for(self.url)
+        self._session: aiohttp.ClientSession | None = None
 
     async def exchange(self, path: str, body: dict[str, Any] | None = None) -> Any:
         """The JSON that a POST of `body` gets back, or a GET where there is no body."""
-        text = (await self._send(path, body)).decode(errors="replace")
+        url = self._url_of(path)
+        response = await self._send(url, body)
+        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise self._error_for(url, response)
+        text = response.text
         try:
             return json.loads(self._without_key(text) if len(self._key) >= SHORTEST_SECRET else text)
         except (ValueError, RecursionError):
             raise Transient(f"the body is not JSON: {self._quote(text)}", status=200) from None
 
     async def close(self) -> None:
-        while self._idle_clients:
-            await self._idle_clients.pop().close()
+        if self._session:
+            await self._session.close()
 
-    async def _send(self, path: str, body: dict[str, Any] | None) -> bytes:
-        # One client for each request in flight: a shared pool's bookkeeping grows with its size squared.
-        client = self._idle_clients.pop() if self._idle_clients else self._new_client()
+    def _url_of(self, path: str) -> str:
+        if path.startswith(BESIDE):
+            return self.url.removesuffix("/v1") + path.removeprefix(BESIDE)
+        return self.url + path
+
+    async def _send(self, url: str, body: dict[str, Any] | None) -> _Response:
+        # A session belongs to the event loop that it is made in.
+        self._session = self._session or self._new_session()
         seconds = self._timeout if body else min(self._timeout, LISTING_SECONDS)
         try:
-            # The client's own time-out is for each read, so a trickle of bytes would never end.
-            async with asyncio.timeout(seconds):
-                if body is None:
-                    return await client.get(path + self._query, cast_to=bytes)
-                return await client.post(path + self._query, cast_to=bytes, content=json.dumps(body).encode())
+            async with (
+                asyncio.timeout(seconds),
+                self._session.request(
+                    "GET" if body is None else "POST",
+                    url + self._query,
+                    data=None if body is None else json.dumps(body).encode(),
+                    # A session's own headers would be sent to a proxy too.
+                    headers=self._headers,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                ) as response,
+            ):
+                text = (await response.read()).decode(errors="replace")
+        except aiohttp.ClientError as error:
+            raise Transient(f"the connection failed: {self._quote(_cause_of(error))}") from None
         except TimeoutError:
             option = " (--modeleval-timeout)" if body else ""
             raise Transient(f"no reply within {seconds:g} s{option}") from None
-        except openai.APIConnectionError as error:
-            cause = self._quote(describe(error.__cause__ or error))
-            raise Transient(f"the connection failed: {cause}") from None
-        except openai.APIStatusError as error:
-            raise self._error_for(path, error.response) from None
-        finally:
-            self._idle_clients.append(client)
+        headers = response.headers
+        return _Response(response.status, text, headers.get("location", ""), headers.get("retry-after", ""))
 
-    def _new_client(self) -> openai.AsyncOpenAI:
-        """A client that only carries requests. Keys, retries and time limits are ours."""
-        return openai.AsyncOpenAI(
-            base_url=self.url,
-            api_key="unused",
-            max_retries=0,
-            timeout=openai.Timeout(None, connect=CONNECT_SECONDS),
-            http_client=openai.DefaultAsyncHttpxClient(
-                verify=self._tls, follow_redirects=False, event_hooks={"request": [self._set_headers]}
+    def _new_session(self) -> aiohttp.ClientSession:
+        """It only carries requests. Keys, retries, time limits and the number at once are ours."""
+        uses_tls = any(url.lower().startswith("https:") for url in (self.url, self._proxy or ""))
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=IDLE_SECONDS, ssl=_tls_context() if uses_tls else True
             ),
+            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            max_field_size=LONGEST_HEADER,
         )
 
-    async def _set_headers(self, request: Any) -> None:
-        """Send our key, and none of the headers from OPENAI_* variables, which are for another host."""
-        for name in set(request.headers) - KEPT_HEADERS:
-            del request.headers[name]
-        request.headers["content-type"] = "application/json"
-        if self._key:
-            request.headers["authorization"] = f"Bearer {self._key}"
-            # Azure's dated API takes the key in a header of its own.
-            if self._query:
-                request.headers["api-key"] = self._key
-
-    def _error_for(self, path: str, response: Any) -> Exception:
+    def _error_for(self, url: str, response: _Response) -> Exception:
         """The exception for a response whose status is not a success."""
-        status: int = response.status_code
+        status = response.status
         if status < 400:
-            target = self._quote(response.headers.get("location", ""))
+            target = self._quote(response.location)
             return RunStopped(f"{self.url} redirects to {target}. No redirect is followed: use that URL.")
 
-        message = f"HTTP {status} from {self.url}{path}: {self._quote(response.text)}"
+        message = f"HTTP {status} from {url}: {self._quote(response.text)}"
         if status == HTTPStatus.UNAUTHORIZED:
             advice = "Check the key in" if self._key else "Put the key in"
             return Denied(f"{message}. {advice} {self._key_variable}.")
@@ -175,13 +222,12 @@ class Connection:
         if status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED):
             return Rejected(f"{message}. Check the model's name, and the URL, which usually ends in /v1")
 
-        retry_after = response.headers.get("retry-after", "")
         if status == HTTPStatus.TOO_MANY_REQUESTS:
             if "insufficient_quota" in response.text:
                 return RunStopped(f"{message}. No wait will help: add credit, and resume.")
-            return RateLimited(message, status, seconds_to_wait(retry_after))
+            return RateLimited(message, status, seconds_to_wait(response.retry_after))
         if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT) or status >= 500:
-            return Transient(message, status, seconds_to_wait(retry_after))
+            return Transient(message, status, seconds_to_wait(response.retry_after))
         return Rejected(message)
 
     def _quote(self, text: str) -> str:
@@ -196,3 +242,22 @@ class Connection:
         for form in (self._key, escaped, escaped.replace("/", "\\/")):
             text = text.replace(form, "[key]")
         return text
+
+
+def _tls_context() -> ssl.SSLContext:
+    """Trusts the system's certificates, or those that SSL_CERT_FILE or SSL_CERT_DIR names."""
+    # Imported late, since most servers need no TLS.
+    from httpx2 import create_ssl_context
+
+    return create_ssl_context()
+
+
+def _cause_of(error: aiohttp.ClientError) -> str:
+    """What went wrong, without the URL that some errors quote: a proxy's may hold a password."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status} {error.message}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return error.message
+    if isinstance(error, aiohttp.InvalidURL):
+        return "the URL of the server or of its proxy is not valid"
+    return describe(error)
