@@ -119,6 +119,7 @@ SCORERS = Table(
         "slop": "scorers.prose:slop",
         "stated_number": "scorers.answers.numbers:stated_number",
         "stated_text": "scorers.answers.short_text:stated_text",
+        "tool_calls": "scorers.behaviour.tool_calls:tool_calls",
         "workflow": "scorers.stock:workflow",
     },
 )

@@ -227,6 +227,12 @@ class ScoredMetric:
     def kind(self) -> Kind:
         return self.kinds[0] if self.kinds else "rate"
 
+    def each_trial(self) -> Column:
+        """The run's scores with its trials apart, even where the metric scores an item once over them."""
+        if not self.record.trials:
+            return self.after
+        return self.sheet.column(self.comparison.run.results, self.name, allow_gaps=True, each_trial=True)
+
     def errors(self) -> Iterator[str]:
         name = f"{self.sheet.suite}::{self.name}"
         for error in self.after.errors:
@@ -285,7 +291,7 @@ class ScoredMetric:
         expected = after.scored.size
         if is_overall and not self._is_shard:
             # Items that the run does not even hold are missing too.
-            expected = max(expected, self.sheet.record.size * self.sheet.record.trials)
+            expected = max(expected, self.sheet.record.size * after.scored.shape[1])
         before = self.before[rows] if self.before and not self._is_shard else None
         return Coverage(
             expected=expected,
@@ -328,8 +334,10 @@ def _add_metric(analysis: Analysis, metric: ScoredMetric, silent_in_one_run: Fla
     if metric.comparison.baseline and metric.before is None and ran_whole:
         analysis.unpaired.append(overall.name)
     if overall.estimate and overall.kind == "rate" and sheet.record.confidence == metric.name:
-        calibration = calibrate(sheet, run.results, metric.name, metric.after, overall.lower_is_better)
-        analysis.calibration.append(calibration)
+        scores = metric.each_trial()
+        analysis.calibration.append(
+            calibrate(sheet, run.results, metric.name, scores, overall.lower_is_better)
+        )
 
     analysis.rows.append(overall)
     for category, rows in sheet.categories.items():
@@ -356,7 +364,7 @@ def _with_details(row: Measurement[Change], metric: ScoredMetric) -> Measurement
 
     row = replace(row, beside=_figures_beside(after, metric))
     if row.kind == "rate" and metric.sheet.record.trials > 1:
-        row = replace(row, trials=over_trials(after, row.lower_is_better))
+        row = replace(row, trials=over_trials(metric.each_trial(), row.lower_is_better))
     if row.change and metric.pair:
         row = replace(row, classes=_classes_that_lost(metric.pair, metric))
         if metric.before and not record.needs_baseline:
@@ -409,6 +417,8 @@ def _pool_members(
         # Silence does no harm, but that is no gain to set against losses elsewhere. Replies that stopped
         # being silent are left out too, since dropping only gains would bias the sign-flip test. The
         # metric's own test has them all.
+        if metric.record.trials:
+            silent_in_one_run = silent_in_one_run.any(axis=1, keepdims=True)
         value_change = measure_change(metric.pair.only(~silent_in_one_run), metric.allowed)
 
     # A check of presence joins its pool only if it moved. In most runs that pool then does not exist.

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_modeleval.metrics.columns import Column, Flags, Rows
+from pytest_modeleval.metrics.trials import UNSETTLED
 from pytest_modeleval.stats.intervals import Floats
 
 
@@ -56,6 +57,10 @@ def paired(before: Column, after: Column, lower_is_better: bool) -> PairedScores
     """
     share = before.is_share and after.is_share
     true_or_false = before.is_true_or_false and after.is_true_or_false
+    if before.settled_by is not None and after.settled_by is not None:
+        # An item that moved is settled in just one of the runs, by a trial in which the two differ.
+        differing = np.where(after.settled_by == UNSETTLED, before.settled_by, after.settled_by)
+        before, after = replace(before, settled_by=differing), replace(after, settled_by=differing)
     both = before.scored & after.scored
     # A formula has no counts for a reply that it does not apply to, so that is always left out.
     if not lower_is_better or after.formula:

@@ -53,6 +53,7 @@ def _refuse_what_would_differ(suite: Suite, metrics: list[Metric], records: Iter
     uses = {
         "turns": any(len(item.turns or ()) > 1 for item in suite.items),
         "tools": suite.spec.tools,
+        "a metric over all trials": any(metric.trials for metric in metrics),
         "a pipeline": suite.spec.pipeline,
         "log-likelihood scoring": any(any(metric.texts_to_score.values()) for metric in metrics),
         "the baseline's replies": any(metric.needs_baseline for metric in metrics),

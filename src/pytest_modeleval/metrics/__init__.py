@@ -10,4 +10,5 @@ Reading one from a run:
 
 - `records`: what a run's manifest says of a metric.
 - `columns` lays one metric's scores out as arrays, and `counts` does so for the counts behind a formula.
+- `trials` scores an item once over its trials, for pass^k and pass@k.
 """

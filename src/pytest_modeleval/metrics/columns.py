@@ -9,6 +9,8 @@ values over the sum of the sizes.
 | numeric | any number | 1 |
 | ratio | a count | what it is out of |
 | formula | how the reply did by itself | 1. The metric is then a function of the scores' summed `counts` |
+
+A metric with `trials = "all"` or `"any"` has a single column, of each item's score over all of its trials.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,6 +23,7 @@ from numpy.typing import NDArray
 
 from pytest_modeleval.extensions import FORMULAS
 from pytest_modeleval.metrics.records import is_usage
+from pytest_modeleval.metrics.trials import UNSETTLED, item_score
 from pytest_modeleval.records import Item, Key, Score
 from pytest_modeleval.runs.identity import unit_of
 from pytest_modeleval.runs.rows import id_order
@@ -72,6 +75,8 @@ class Column:
     """With a formula, each score's counts."""
     stretches: NDArray[np.object_] | None = None
     """Where long texts were cut up, a list for each score: the counts of each stretch."""
+    settled_by: Rows | None = None
+    """Where each item is scored once over its trials, the trial that shows why, or `UNSETTLED`."""
 
     def __getitem__(self, rows: Rows | slice) -> "Column":
         """Some of the items."""
@@ -87,6 +92,7 @@ class Column:
             errors=(),
             counts=None if self.counts is None else self.counts[rows],
             stretches=None if self.stretches is None else self.stretches[rows],
+            settled_by=None if self.settled_by is None else self.settled_by[rows],
         )
 
     def only(self, kept: Flags) -> "Column":
@@ -101,6 +107,8 @@ class Column:
     def keys(self, cells: Flags) -> list[Key]:
         """The replies for which `cells` is true."""
         rows, trials = np.nonzero(cells)
+        if self.settled_by is not None:
+            trials = np.where(self.settled_by[rows] == UNSETTLED, 0, self.settled_by[rows])
         return [Key(self.suite, *cell) for cell in zip(self.ids[rows], trials.tolist(), strict=True)]
 
     @property
@@ -139,10 +147,24 @@ def column_of(
     items: Sequence[Item],
     units: Sequence[int],
     scores: Sequence[Score | None],
+    *,
+    each_trial: bool = False,
 ) -> Column:
-    """`scores` go item by item, and within an item trial by trial. None stands for a gap that is no error."""
+    """`scores` go item by item, and within an item trial by trial. None stands for a gap that is no error.
+
+    With `each_trial`, they are kept apart even if the metric scores an item once over its trials.
+    """
     # A metric at a smaller token budget, `name@64`, has the record of `name`.
     record = suite.metrics.get(metric) or suite.metrics[metric.rpartition("@")[0]]
+    trials, settled_by = suite.trials, None
+    if record.trials and not each_trial:
+        by_item = [
+            item_score(scores[start : start + trials], record.trials, record.lower_is_better)
+            for start in range(0, len(scores), trials)
+        ]
+        scores, trials = [one.score for one in by_item], 1
+        settled_by = np.array([one.settled_by for one in by_item], np.intp)
+
     formula = FORMULAS[record.formula] if record.formula else None
     values, sizes = [0.0] * len(scores), [0.0] * len(scores)
     scored, broken, unread = [False] * len(scores), [False] * len(scores), [False] * len(scores)
@@ -155,7 +177,7 @@ def column_of(
         if (error := _fault(score, formula)) is not None:
             broken[cell] = True
             if len(errors) < ERRORS_QUOTED:
-                errors.append(f"item {items[cell // suite.trials].id}: {error}")
+                errors.append(f"item {items[cell // trials].id}: {error}")
             continue
         scored[cell], unread[cell] = True, score.unread
         if score.value is not None:
@@ -165,7 +187,7 @@ def column_of(
             if counts is not None:
                 counts[cell] = score.counts
 
-    shape = (len(items), suite.trials)
+    shape = (len(items), trials)
     return Column(
         values=np.array(values, float).reshape(shape),
         sizes=np.array(sizes, float).reshape(shape),
@@ -181,6 +203,7 @@ def column_of(
         rounding=_rounding(suite, formula, values),
         formula=formula,
         counts=None if counts is None else counts.reshape(shape),
+        settled_by=settled_by,
     )
 
 
@@ -213,7 +236,15 @@ class Sheet:
             [None if value in (None, "") else as_text(value).strip() for value in values], "(none)"
         )
 
-    def column(self, results: Results, metric: str, *, allow_gaps: bool, skip: Iterable[str] = ()) -> Column:
+    def column(
+        self,
+        results: Results,
+        metric: str,
+        *,
+        allow_gaps: bool,
+        skip: Iterable[str] = (),
+        each_trial: bool = False,
+    ) -> Column:
         """An absent score is an error unless gaps are allowed. Items in `skip` are not read."""
         skipped = set(skip)
         absent = None if allow_gaps else Score(None, error="no score")
@@ -226,7 +257,7 @@ class Sheet:
                 scores.append(Score(None, error=reply.error))
             else:
                 scores.append(results.scores.get(key, {}).get(metric, absent))
-        return column_of(self.record, metric, self._items, self._units, scores)
+        return column_of(self.record, metric, self._items, self._units, scores, each_trial=each_trial)
 
 
 def _groups(labels: list[str | None], unlabelled: str) -> dict[str, Rows]:

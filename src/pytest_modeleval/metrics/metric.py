@@ -11,12 +11,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pytest_modeleval.errors import Misuse, brief, describe, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.metrics.budgets import cut
 from pytest_modeleval.metrics.logprobs import NOT_MEASURED, TextsToScore, at_baselines_tokens
+from pytest_modeleval.metrics.trials import OverTrials
 from pytest_modeleval.records import Item, Reply, Row, Score, column_name, digest
 from pytest_modeleval.runs.schema import MetricRecord, budget_metric
 from pytest_modeleval.scorers.calling import Scorer
@@ -33,6 +34,7 @@ class Metric:
 
     def __init__(self, name: str, spec: MetricSpec, path: Path, registry: Registry) -> None:
         """`path` is the file that defines it."""
+        self.trials, spec = _split_off_trials(spec)
         self.name, self.spec, self.path, self.registry = name, spec, path, registry
         self.where = f"{shown(path)}, metric {name!r}"
         self.options = dict(spec.model_extra or {})
@@ -51,6 +53,8 @@ class Metric:
     def stored(cls, name: str, record: MetricRecord, registry: Registry) -> "Metric":
         """The metric that a run's manifest describes."""
         keys = {"scorer": record.scorer, "turns": record.turns, "lower_is_better": record.lower_is_better}
+        if record.trials:
+            keys["trials"] = record.trials
         return cls(name, MetricSpec.model_validate(keys | record.options), Path(record.path or "."), registry)
 
     def scorer_name(self, item: Item) -> str:
@@ -106,7 +110,10 @@ class Metric:
                     self._check_options(used.values())
             self._try(scorer, item, place)
         self._check_options(used.values())
-        return self._record(used, items)
+        record = self._record(used, items)
+        if self.trials and (record.formula or record.spread):
+            raise Misuse(f"{self.where}: trials = {self.trials!r} needs true or false, and it gives numbers.")
+        return record
 
     def _record(self, used: Mapping[str, Scorer], items: Collection[Item]) -> MetricRecord:
         """`used` are the scorers that the items name. Any others in `_scorers` serve those as rules."""
@@ -130,6 +137,7 @@ class Metric:
             scorer=only.name if only else self.spec.scorer,
             options=options,
             turns=self.spec.turns,
+            trials=self.trials,
             path=shown(self.path),
             blocks=any(traits.blocks for traits in all_traits),
             formula=all_traits[0].formula if all_traits else None,
@@ -211,8 +219,13 @@ class Metric:
             return
         known = {name for scorer in scorers for name in scorer.options}
         for name, value in self.options.items():
+            if name == "trials" and name not in known:
+                raise Misuse(
+                    f'{self.where}: trials = {brief(value)}. A metric\'s is "all" or "any". '
+                    "The number of trials goes above the suite's first table."
+                )
             if name not in known:
-                offer = nearest(name, {*known, "lower_is_better", "turns"})
+                offer = nearest(name, {*known, "lower_is_better", "turns", "trials"})
                 raise Misuse(f"{self.where}: unknown option {name} = {brief(value)}. {offer}")
 
     def _direction(self, scorers: Collection[Scorer]) -> bool:
@@ -342,6 +355,17 @@ class Metric:
         row = item.row if item.answer is None else Row(item.row, answer=item.answer)
         templates = {key: value for key, value in self.options.items() if key not in scorer.as_written}
         return {**self.options, **render(templates, row, place or self.where)}
+
+
+def _split_off_trials(spec: MetricSpec) -> tuple[OverTrials | None, MetricSpec]:
+    """`trials` changes no reply's score, so it is no option and no part of the fingerprint.
+
+    With a value that is not ours, it is left for a scorer that has an option of that name.
+    """
+    keys = dict(spec)
+    if keys.get("trials") not in get_args(OverTrials):
+        return None, spec
+    return keys.pop("trials"), MetricSpec.model_validate(keys)
 
 
 def _is_quick(scorer: Scorer) -> bool:

@@ -10,6 +10,7 @@ from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.reports.exchange import asked, said
 from pytest_modeleval.runs.schema import Results
+from pytest_modeleval.scorers.declare import traits_named
 
 KINDS = ("lost", "won", "wrong", "cut-off", "error")
 """What can happen to a reply, and so what a reader can filter by. One reply may be of several kinds."""
@@ -29,6 +30,13 @@ class Finding:
     baseline: Score | None
     gain: float
     """This reply's part in the metric's change, above zero where it is for the better."""
+    shows_extracted: bool = False
+
+    def reason(self, score: Score) -> str | None:
+        """What is said of one of its two scores."""
+        if self.shows_extracted and score.extracted and not score.error:
+            return f"{score.why}\n{score.extracted}"
+        return score.error or score.why
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,10 @@ def item_results(comparison: Comparison, gains: Mapping[tuple[str, str], Gains])
     """
     run = comparison.run
     baseline = comparison.baseline.results if comparison.baseline else Results()
+    shows_extracted = {
+        (suite, metric): traits_named(record.scorer).display.shows_extracted
+        for suite, metric, record in run.manifest.metrics()
+    }
     for key, reply in run.results.replies.items():
         scores = run.results.scores.get(key, {})
         baseline_scores = baseline.scores.get(key, {})
@@ -65,7 +77,10 @@ def item_results(comparison: Comparison, gains: Mapping[tuple[str, str], Gains])
             metric_gains = gains.get((key.suite, metric), NO_GAINS)
             gain = metric_gains.value.get(key, 0.0)
             kinds = _kinds(reply, score, baseline_score, record.lower_is_better, gain)
-            findings.append(Finding(metric, record.lower_is_better, kinds, score, baseline_score, gain))
+            is_listed = shows_extracted[key.suite, metric]
+            findings.append(
+                Finding(metric, record.lower_is_better, kinds, score, baseline_score, gain, is_listed)
+            )
             if applying_gain := metric_gains.applies.get(key):
                 findings.append(_applying_finding(metric, applying_gain))
         yield ItemResult(key, run.items[key.suite][key.id], reply, baseline.replies.get(key), findings)
@@ -120,10 +135,10 @@ def item_lines(result: ItemResult) -> Iterator[str]:
         yield _field("baseline", _output(result.item, result.baseline))
         for finding in result.findings:
             if finding.baseline is not None:
-                yield _score_field(finding.metric, finding.baseline)
+                yield _score_field(finding, finding.baseline)
     yield _field("reply", _output(result.item, result.reply))
     for finding in result.findings:
-        yield _score_field(finding.metric, finding.score)
+        yield _score_field(finding, finding.score)
     yield ""
 
 
@@ -151,9 +166,9 @@ def _output(item: Item, reply: Reply) -> str:
     return f"{output} (cut off)" if reply.cut_off else output
 
 
-def _score_field(metric: str, score: Score) -> str:
-    text = f"-> {metric} = {value_of(score)}"
-    if reason := score.error or score.why:
+def _score_field(finding: Finding, score: Score) -> str:
+    text = f"-> {finding.metric} = {value_of(score)}"
+    if reason := finding.reason(score):
         text += f": {reason}"
     return _field("", text)
 

@@ -133,6 +133,9 @@ def _suite_notes(comparison: Comparison) -> Iterator[Note]:
             items = figures.count(len(suite.accepted_overlap), "item")
             yield Note("overlap", f"{name}: {items} accepted as overlapping the training data.")
         for metric, record in suite.metrics.items():
+            if record.trials:
+                rule = f"true if {record.trials} of its {figures.count(suite.trials, 'trial')} are"
+                yield Note("trials", f"{name}::{metric} scores each item once: {rule}.")
             if sentences := _how_it_was_judged(record):
                 yield Note("judge", f"{name}::{metric}: {' '.join(sentences)}")
 

@@ -32,6 +32,8 @@ class MetricRecord(Schema):
     """None where each row names its own."""
     options: dict[str, Any] = {}
     turns: Literal["last", "any", "all"] = "last"
+    trials: Literal["all", "any"] | None = None
+    """It scores each item once over its trials. The stored scores are still each trial's own."""
     path: str | None = None
     """The file that defines the metric."""
     test: str | None = None

@@ -54,6 +54,8 @@ class Display:
     """Show the median and the 95th percentile beside the mean."""
     tallies: str | None = None
     """A heading in report.md, under which to count the comma-separated terms that true scores extracted."""
+    shows_extracted: bool = False
+    """List what the scorer extracted under its reason, wherever a reply is shown with its scores."""
     marked: bool = False
     """Let raters mark the words in a reply that the scorer ought to find."""
     rubric: str | None = None

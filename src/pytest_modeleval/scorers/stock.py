@@ -12,9 +12,9 @@ from pydantic import Field, ValidationError
 
 from pytest_modeleval.errors import brief, excerpt
 from pytest_modeleval.reasoning import without_reasoning
-from pytest_modeleval.records import Reply, Schema, Score, digest
+from pytest_modeleval.records import Reply, Schema, Score
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.text.json_parsing import json_option, read_json
+from pytest_modeleval.scorers.text.json_parsing import canonical_json, json_option, read_json
 
 _TOOL_ARGUMENTS = {"read": {"sku"}, "reserve": {"sku", "quantity"}, "release": {"sku", "quantity"}}
 
@@ -137,19 +137,9 @@ def _apply(stock: Stock, action: Any) -> None:
 
 
 def _compare(state: Any, target: Any) -> Score:
-    if _digest_as_json(state) == _digest_as_json(target):
+    if canonical_json(state) == canonical_json(target):
         return Score(True, _quoted(state), "reached the target")
     return Score(False, _quoted(state), f"expected {_quoted(target)}")
-
-
-def _digest_as_json(state: Any) -> str:
-    """The same for states that are equal as JSON: 2.0 is 2 and a tuple is a list, but true is not 1."""
-
-    def whole_if_possible(text: str) -> float:
-        number = float(text)
-        return int(number) if number.is_integer() else number
-
-    return digest(json.loads(json.dumps(state, default=str), parse_float=whole_if_possible))
 
 
 def _quoted(state: Any) -> str:

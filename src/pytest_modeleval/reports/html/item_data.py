@@ -26,7 +26,7 @@ from pytest_modeleval.metrics.columns import NO_CATEGORY, Sheet
 from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.reports.baselines import name_among_several
 from pytest_modeleval.reports.exchange import Part, asked, said
-from pytest_modeleval.reports.items import KINDS, ItemResult, applying_name, item_results, value_of
+from pytest_modeleval.reports.items import KINDS, Finding, ItemResult, applying_name, item_results, value_of
 from pytest_modeleval.runs.schema import Run
 
 ROOM = 12_000_000
@@ -143,9 +143,9 @@ class _RowWriter:
     def compared_row(self, result: ItemResult) -> _ComparedRow:
         findings = []
         for finding in result.findings:
-            score, baseline_score = self._score(finding.score, finding.lower_is_better), None
+            score, baseline_score = self._score(finding, finding.score), None
             if finding.baseline is not None:
-                baseline_score = self._score(finding.baseline, finding.lower_is_better)
+                baseline_score = self._score(finding, finding.baseline)
             findings.append(_Finding(self.texts[finding.metric], _bits(finding.kinds), score, baseline_score))
         baseline_reply = self._reply(result.item, result.baseline) if result.baseline else None
         return _ComparedRow(findings, baseline_reply)
@@ -176,15 +176,15 @@ class _RowWriter:
             positions += (self.texts[label], self.texts[text])
         return tuple(positions)
 
-    def _score(self, score: Score, lower_is_better: bool) -> _Score:
+    def _score(self, finding: Finding, score: Score) -> _Score:
         tone = None
         if score.error is not None:
             tone = "bad"
         elif isinstance(score.value, bool):
-            tone = "bad" if score.value == lower_is_better else "good"
+            tone = "bad" if score.value == finding.lower_is_better else "good"
         texts = self.texts
         return _Score(
-            texts[value_of(score)], texts[tone], texts[score.error or score.why], texts[score.extracted]
+            texts[value_of(score)], texts[tone], texts[finding.reason(score)], texts[score.extracted]
         )
 
 

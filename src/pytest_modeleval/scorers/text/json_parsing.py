@@ -45,6 +45,17 @@ def json_option(value: Any, name: str) -> Any:
         ) from None
 
 
+def canonical_json(value: Any) -> str:
+    """The same text for values that are equal as JSON: 2.0 is 2 and a tuple is a list, but true is not 1."""
+
+    def whole_if_possible(text: str) -> float:
+        number = float(text)
+        return int(number) if number.is_integer() else number
+
+    plain = json.loads(json.dumps(value, default=str), parse_float=whole_if_possible)
+    return json.dumps(plain, sort_keys=True)
+
+
 QUOTED_STRING = r"""(?<!\\)(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
 """A string with its escapes, in double quotes or, on one line, in single ones."""
 
