@@ -83,6 +83,11 @@ def is_unclosed(output: str, *tags: Tags) -> bool:
 
 def has_reasoned(output: str, *tags: Tags) -> bool:
     """Whether `output` has reasoning with anything in it but tags and space."""
+    return bool(reasoning_in(output, *tags))
+
+
+def reasoning_in(output: str, *tags: Tags) -> str:
+    """The reasoning alone, without its tags or the space around it."""
     outside_answer = []
     position = 0
     for start, end in answer_spans(output, *tags):
@@ -94,7 +99,7 @@ def has_reasoned(output: str, *tags: Tags) -> bool:
     for markup in _possible_markups(output, tags):
         tag_patterns += [re.escape(markup.open), re.escape(markup.close), markup.frame]
     any_tag = "|".join(filter(None, tag_patterns))
-    return bool(re.sub(any_tag, "", "".join(outside_answer)).strip())
+    return re.sub(any_tag, "", "".join(outside_answer)).strip()
 
 
 def find_stop(output: str, stop: Sequence[str], *tags: Tags) -> int | None:

@@ -5,9 +5,10 @@ These forms are tried in order:
 1. calls that a server or a function gave apart from the text, in `Reply.tool_calls`;
 2. the form that was learnt from a checkpoint's chat template (see `call_format`);
 3. gpt-oss's: `<|channel|>commentary to=functions.reserve <|message|>{"count": 2}<|call|>`;
-4. JSON in tags: `<tool_call>{"name": "reserve", "arguments": {"count": 2}}</tool_call>`;
-5. Mistral's: `[TOOL_CALLS]`, and then such JSON or `reserve[ARGS]{"count": 2}`;
-6. a reply that is nothing but such JSON.
+4. another family's own form, such as `<function=reserve>` or `[reserve(count=2)]` (see `known_calls`);
+5. JSON in tags: `<tool_call>{"name": "reserve", "arguments": {"count": 2}}</tool_call>`;
+6. Mistral's: `[TOOL_CALLS]`, and then such JSON or `reserve[ARGS]{"count": 2}`;
+7. a reply that is nothing but such JSON.
 
 A reply in none of them is the model's answer. `looks_like_a_call` tells whether it may be a call after all.
 """
@@ -19,6 +20,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_modeleval.models import call_format
+from pytest_modeleval.models.known_calls import WRAPPER, known_format
 from pytest_modeleval.records import Reply
 
 GPT_OSS_CALL = re.compile(
@@ -61,11 +63,22 @@ def read_calls(reply: Reply, tools: Sequence[dict[str, Any]]) -> tuple[str, list
         return _read_learnt_form(text, call_format.CallFormat(**reply.call_format), tools)
     if "<|channel|>" in reply.output and GPT_OSS_CALL.search(text):
         return _read_gpt_oss(text)
+    if form := known_format(text, tools):
+        text_around, calls = _read_learnt_form(text, form, tools)
+        return WRAPPER.sub("", text_around).strip(), calls
     if "<tool_call>" in text:
         return _read_tagged(text)
     if MISTRAL_MARK in text:
         return _read_mistral(text)
     return _read_bare_json(text)
+
+
+def has_call(reply: Reply, tools: Sequence[dict[str, Any]]) -> bool:
+    """Whether the reply calls a tool, or tries to."""
+    try:
+        return bool(read_calls(reply, tools)[1])
+    except Malformed:
+        return True
 
 
 def looks_like_a_call(text: str, tools: Sequence[dict[str, Any]]) -> bool:

@@ -16,21 +16,17 @@ from pytest_modeleval.models.asynchronous import AsyncModel
 from pytest_modeleval.models.backend import Checked, Memo, ModelOptions
 from pytest_modeleval.models.endpoint.connection import Connection, Denied, Rejected, Transient, split_address
 from pytest_modeleval.models.endpoint.logprobs import LogprobServer, problem_with_logprobs
-from pytest_modeleval.models.endpoint.probes import TextServer, check_name
+from pytest_modeleval.models.endpoint.names import Listing, check_name, read_listing
+from pytest_modeleval.models.endpoint.probes import TextServer
 from pytest_modeleval.models.endpoint.request_bodies import (
-    Dialect,
+    REQUESTS_VERSION,
     Unsupported,
-    body_of,
     path_of,
+    prefill_of,
     problem_with_extra,
 )
-from pytest_modeleval.models.endpoint.responses import as_reply, read_completion
 from pytest_modeleval.models.endpoint.retries import FEW_TRIES, Caller, unread
-from pytest_modeleval.reasoning import first_tag
 from pytest_modeleval.records import Reply, Request, digest
-
-MOST_STOP_STRINGS = 4
-"""The most that OpenAI's API takes."""
 
 T = TypeVar("T")
 
@@ -39,6 +35,7 @@ class EndpointModel(AsyncModel):
     def __init__(self, options: ModelOptions, memo: Memo = lambda key, compute: compute()) -> None:
         self._url, self._model_name = split_address(options.name)
         super().__init__(replace(options, name=f"{self._url}#{self._model_name}"))
+        self.identity = self.identity.model_copy(update={"engine": f"requests {REQUESTS_VERSION}"})
         self._memo = memo
         self._connection = Connection(self._url, options.role, self.timeout)
         self._caller = self._new_caller(options)
@@ -46,8 +43,7 @@ class EndpointModel(AsyncModel):
         self._probed_by_kind: dict[str, TextServer | LogprobServer] = {}
         self._unsent_by_kind: dict[str, list[str]] = {}
         """The settings that `check` said would be left out."""
-        self._rejected_stop_strings: set[tuple[str, ...]] = set()
-        self._listed_names: list[str] = []
+        self._listing = Listing()
         self._open()
 
     def _new_caller(self, options: ModelOptions) -> Caller:
@@ -59,13 +55,16 @@ class EndpointModel(AsyncModel):
         `models/serving` overrides this, so that its server is not started until one of those needs it.
         """
         try:
-            self._listed_names = self._wait_for(self._list_models())
+            self._listing = self._wait_for(self._list_models())
             if not self._model_name:
-                offer = nearest("", self._listed_names)
+                offer = nearest("", self._listing.names)
                 raise Misuse(f"{self._url} names no model. Write {self._url}#NAME. {offer}")
         except Misuse:
             self.close()
             raise
+        self._model_name = self._listing.name_to_send(self._model_name)
+        if adapter := self._listing.adapter(self._model_name):
+            self.identity = self.identity.model_copy(update={"base": self._listing.base_by_adapter[adapter]})
 
     def close(self) -> None:
         super().close()
@@ -97,33 +96,28 @@ class EndpointModel(AsyncModel):
         try:
             if isinstance(server, LogprobServer):
                 return await server.score(request)
-            reply = await self._generate(request, server.dialect)
-            await server.check_prompt_was_not_cut(request, reply.prompt_tokens)
+            return await server.generate(request)
         except (Rejected, Transient) as error:
             await self._caller.check_alive(error)
             raise
-        return reply
 
     def _wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine on the model's loop, from another thread."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _list_models(self) -> list[str]:
-        """The names that the server lists. Raises `Misuse` if nothing answers at the URL.
+    async def _list_models(self) -> Listing:
+        """The models that the server lists. Raises `Misuse` if nothing answers at the URL.
 
         Many a working server has no such list, or keeps it from us, so any other failure gives an empty one.
         """
         try:
             listing, _ = await self._caller.call("/models", None, unread, FEW_TRIES)
-            names = []
-            for model in listing["data"]:
-                names += [model["id"], *model.get("aliases", [])]
-            return [str(name) for name in names]
+            return read_listing(listing)
         except (Rejected, Denied, LookupError, TypeError):
-            return []
+            return Listing()
         except Transient as error:
             if error.status:
-                return []
+                return Listing()
             advice = "Check the URL, and that the server is running."
             raise Misuse(f"{self._url} cannot be used: {error}. {advice}") from None
         except RunStopped as error:
@@ -155,9 +149,10 @@ class EndpointModel(AsyncModel):
             try:
                 await server.probe()
                 if is_first_probe:
-                    await check_name(self._caller, self._model_name, self._listed_names)
+                    await check_name(self._caller, self._model_name, self._listing)
             except ModelError as error:
-                raise RunStopped(f"even a short prompt fails: {error}.{self._hint_at_name()}") from None
+                hint = self._listing.hint(self._model_name)
+                raise RunStopped(f"even a short prompt fails: {error}.{hint}") from None
             # What `check` said may have come from the cache, and the run has recorded it.
             if kind in self._unsent_by_kind and self._unsent_by_kind[kind] != server.unsent(request):
                 raise RunStopped(
@@ -166,55 +161,16 @@ class EndpointModel(AsyncModel):
             self._probed_by_kind[kind] = server
             return server
 
-    def _hint_at_name(self) -> str:
-        name, listed = self._model_name, self._listed_names
-        if not listed or name in listed:
-            return ""
-        return f" It lists no model named {name!r}. {nearest(name, listed)}"
-
-    async def _generate(self, request: Request, dialect: Dialect) -> Reply:
-        """Let the server apply the stop strings where that is safe, since it saves tokens. Else we do."""
-        stop_strings = request.decoding.stop
-        if not _server_may_stop(request) or stop_strings in self._rejected_stop_strings:
-            return await self._post(request, dialect, send_stop=False)
-        try:
-            reply = await self._post(request, dialect, send_stop=True)
-        except Rejected:
-            reply = await self._post(request, dialect, send_stop=False)
-            # That worked, so it was the stop strings that the server would not take.
-            self._rejected_stop_strings.add(stop_strings)
-            return reply
-        if first_tag(reply.output, request.decoding.reasoning_tags):
-            # The model reasoned after all, and the server may have stopped it in the middle of that.
-            return await self._post(request, dialect, send_stop=False)
-        return reply
-
-    async def _post(self, request: Request, dialect: Dialect, send_stop: bool) -> Reply:
-        body = body_of(request, self._model_name, dialect)
-        if send_stop:
-            body["stop"] = request.decoding.stop
-        completion, seconds = await self._caller.call(path_of(request), body, read_completion)
-        return replace(as_reply(completion, request, sent_stop=send_stop), seconds=seconds)
-
 
 def _kind_of(request: Request) -> str:
     """A name that is equal for all the requests that one round of probes speaks for."""
     if request.continuations:
         return "continuations" if request.prompt else "documents"
     settings = request.decoding.model_dump(exclude={"seed", "stop", "max_new_tokens"})
-    return digest([path_of(request), settings, bool(request.tools)])
+    return digest([path_of(request), settings, bool(request.tools), prefill_of(request) is not None])
 
 
 def _problem_for_any_server(request: Request) -> str | None:
     if request.continuations:
         return problem_with_logprobs(request)
     return problem_with_extra(request.decoding)
-
-
-def _server_may_stop(request: Request) -> bool:
-    """Whether to send the stop strings: not if the model may reason, as the server would stop there too."""
-    if not 0 < len(request.decoding.stop) <= MOST_STOP_STRINGS:
-        return False
-    if isinstance(request.prompt, str):
-        return not first_tag(request.prompt, request.decoding.reasoning_tags)
-    return request.decoding.thinking is False

@@ -9,33 +9,37 @@ Many servers accept what they then ignore. Each probe looks for a sign of that, 
     tools                      a longer description of a tool makes the prompt no longer
     a temperature              five seeds give one reply
     `top_k` or `min_p`         at 1, which leaves one token to choose from, three seeds give three replies
+    the start of a reply       see `prefill`
     all of a long prompt       its two halves come to more tokens than the whole
 
 Where a server counts no tokens, the signs that need counts cannot be seen, and it is believed.
 """
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pytest_modeleval.errors import ModelError, RunStopped, nearest
-from pytest_modeleval.models.endpoint.connection import Denied, Rejected
+from pytest_modeleval.errors import ModelError
+from pytest_modeleval.models.endpoint import prefill
+from pytest_modeleval.models.endpoint.connection import Rejected
+from pytest_modeleval.models.endpoint.generation import Generator
 from pytest_modeleval.models.endpoint.request_bodies import (
+    REASONING_EFFORT,
     USUAL,
     Dialect,
     Unsupported,
     body_of,
     negotiate,
     path_of,
+    prefill_of,
     spellings,
     unsent_settings,
 )
 from pytest_modeleval.models.endpoint.responses import Completion, read_completion
-from pytest_modeleval.models.endpoint.retries import Caller, Post, unread
+from pytest_modeleval.models.endpoint.retries import Caller, Post
 from pytest_modeleval.reasoning import without_reasoning
-from pytest_modeleval.records import Prompt, Request
+from pytest_modeleval.records import Prompt, Reply, Request
 
 PROBE = "Here is a list of twenty unrelated words, picked at random:"
 """It can go on in many ways, so sampled replies to it differ."""
@@ -46,7 +50,6 @@ PUZZLE_BUDGET = 1024
 WORD = "The"
 MOST_TOKENS_OF_WORD = 3
 """A start token, a space and the word itself."""
-NO_SUCH_MODEL = "no-model-has-this-name"
 
 # No server's context is too short for a prompt that is within both of these.
 SAFE_CHARACTERS = 1000
@@ -57,6 +60,7 @@ class TextServer:
     """A server, as it generates text for requests with the same settings as `example`. Call `probe` first."""
 
     dialect: Dialect
+    _generator: Generator
 
     def __init__(self, caller: Caller, model_name: str, example: Request) -> None:
         self._caller = caller
@@ -82,11 +86,23 @@ class TextServer:
             await self._check_tools()
         if example.decoding.temperature:
             await self._check_sampling()
+        repeats_prefill = False
+        if prefill_of(example) is not None:
+            question = self._request(prefill.QUESTION, max_new_tokens=max(self._budget, PROBE_BUDGET))
+            self.dialect, repeats_prefill = await prefill.find_prefilling(
+                question, self.dialect, self._send, await self._counts_tokens()
+            )
+        self._generator = Generator(self._caller, self._model_name, self.dialect, repeats_prefill)
+
+    async def generate(self, request: Request) -> Reply:
+        reply = await self._generator.generate(request)
+        await self._check_prompt_was_not_cut(request, reply.prompt_tokens)
+        return reply
 
     def unsent(self, request: Request) -> list[str]:
         return unsent_settings(request, self.dialect)
 
-    async def check_prompt_was_not_cut(self, request: Request, prompt_tokens: int | None) -> None:
+    async def _check_prompt_was_not_cut(self, request: Request, prompt_tokens: int | None) -> None:
         """Raise `ModelError` if the server counted fewer tokens in a long prompt than in its two halves.
 
         This costs two requests, so it is done only for a prompt that is longer than any before it.
@@ -134,19 +150,32 @@ class TextServer:
         return twice_as_long.prompt_tokens != self._probe_tokens
 
     async def _find_dialect(self) -> None:
-        async def send(dialect: Dialect) -> None:
-            completion = await self._ask(dialect=dialect)
-            self._probe_tokens = completion.prompt_tokens
-
         try:
-            self.dialect = await negotiate(self._example, send)
+            self.dialect = await self._negotiate()
         except (Rejected, Unsupported):
             full_budget = self._example.decoding.max_new_tokens
             if self._budget == full_budget:
                 raise
             # Some servers reject a budget that leaves no room for reasoning.
             self._budget = full_budget
-            self.dialect = await negotiate(self._example, send)
+            self.dialect = await self._negotiate()
+
+    async def _negotiate(self) -> Dialect:
+        try:
+            return await self._negotiate_beside({})
+        except Unsupported:
+            if self._example.decoding.thinking is False:
+                # OpenAI's models take sampling settings only while they do not reason.
+                with suppress(Rejected, Unsupported):
+                    return await self._negotiate_beside({"thinking": REASONING_EFFORT})
+            raise
+
+    async def _negotiate_beside(self, fixed: Dialect) -> Dialect:
+        async def send(dialect: Dialect) -> None:
+            completion = await self._ask(dialect={**dialect, **fixed})
+            self._probe_tokens = completion.prompt_tokens
+
+        return {**await negotiate(self._example, send), **fixed}
 
     async def _check_no_template(self) -> None:
         if not self._probe_tokens:
@@ -207,7 +236,6 @@ class TextServer:
 
     async def _check_tools(self) -> None:
         """The model sees the tools only if a longer description makes its prompt longer."""
-        advice = "Serve the model with a chat template that has tools, and with tool calls turned on."
         first, *others = self._example.tools
         description = first["function"].get("description", "")
         lengthened = first | {"function": first["function"] | {"description": f"{description} {PROBE}"}}
@@ -215,8 +243,10 @@ class TextServer:
             usual = await self._send(replace(self._request(), tools=self._example.tools), self.dialect)
             longer = await self._send(replace(self._request(), tools=(lengthened, *others)), self.dialect)
         except ModelError as error:
+            advice = _advice_on_tools(str(error))
             raise Unsupported(f"the server rejects the suite's tools: {error}. {advice}") from None
         if usual.prompt_tokens == longer.prompt_tokens and await self._counts_tokens():
+            advice = _advice_on_tools("")
             raise Unsupported(
                 f"the server drops the suite's tools: their text adds no token to the prompt. {advice}"
             )
@@ -265,22 +295,23 @@ class TextServer:
         return outputs
 
 
-async def check_name(caller: Caller, model_name: str, listed: Sequence[str]) -> None:
-    """Refuse a name that the server answers to but does not list, if it answers to a made-up name too."""
-    if not listed or model_name in listed or not caller.short_request:
-        return
-    path, body = caller.short_request
-    try:
-        await caller.call(path, body | {"model": NO_SUCH_MODEL}, unread, tries=2)
-    except (ModelError, Denied):
-        return
-    raise RunStopped(
-        f"it serves no model named {model_name!r}, and answers to any name. {nearest(model_name, listed)}"
-    )
-
-
 def _text_of(prompt: Prompt) -> str:
     """The part of a prompt that every chat template shows: its messages' text, without reasoning."""
     if isinstance(prompt, str):
         return prompt
-    return "\n".join(without_reasoning(str(message["content"] or "")).strip() for message in prompt)
+    texts = [message["content"] for message in prompt if isinstance(message["content"], str)]
+    return "\n".join(without_reasoning(text).strip() for text in texts)
+
+
+def _advice_on_tools(rejection: str) -> str:
+    # OpenAI's words, for GPT-5.4 and later.
+    if "reasoning_effort" in rejection:
+        return (
+            "On chat completions this model takes tools only while it does not reason. Set thinking = false, "
+            "and no reasoning_effort, in the suite's [decoding]. To test it with reasoning, call the "
+            "Responses API from a function: --model py:module:function."
+        )
+    return (
+        "Serve the model with a chat template that has tools, and with tool calls turned on. "
+        "For vLLM that is --enable-auto-tool-choice --tool-call-parser NAME."
+    )

@@ -11,11 +11,17 @@ and `body_of` writes a request in it.
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_modeleval.errors import RunStopped
 from pytest_modeleval.models.endpoint.connection import Rejected
 from pytest_modeleval.records import Decoding, Message, Request
+
+REQUESTS_VERSION = 2
+"""Raise it with any change in what is sent, or in how a response is read, that can alter a reply.
+
+It is part of an endpoint's identity, so cached replies are made again, and an older baseline is pointed out.
+"""
 
 Fields = dict[str, Any]
 """Part of a request's body."""
@@ -26,6 +32,8 @@ USUAL = 0
 """The position of a setting's commonest spelling."""
 MAX_COMPLETION_TOKENS = 1
 """The position of the budget's other spelling."""
+REASONING_EFFORT = 1
+"""The position of the other spelling of `thinking`."""
 
 IN_GENERATION_CONFIG = ("top_k", "min_p", "repetition_penalty")
 """The settings that `transformers serve` takes only inside the field `generation_config`."""
@@ -40,6 +48,25 @@ RESERVED_FIELDS = {
     **dict.fromkeys(["generation_config", "truncate_prompt_tokens"]),
 }
 """The fields that `extra` may not hold, each with the setting to use instead, if there is one."""
+
+
+class Prefill(NamedTuple):
+    """A way to ask that the last message be continued."""
+
+    in_body: Fields
+    in_message: Fields
+
+
+PREFILLS = (
+    # vLLM and SGLang
+    Prefill({"continue_final_message": True, "add_generation_prompt": False}, {}),
+    # llama.cpp, Ollama and OpenRouter continue it unasked.
+    Prefill({}, {}),
+    # Mistral and DeepSeek
+    Prefill({}, {"prefix": True}),
+    # Kimi
+    Prefill({}, {"partial": True}),
+)
 
 
 class Unsupported(RunStopped):
@@ -100,6 +127,12 @@ def spellings(request: Request) -> dict[str, list[Fields]]:
         {"chat_template_kwargs": dict.fromkeys(THINKING_VARIABLES, decoding.thinking)},
         {"reasoning_effort": "medium" if decoding.thinking else "none"},
     ]
+    # vLLM and SGLang would drop special tokens, and with them some models' tags for reasoning and calls.
+    by_setting["special_tokens"] = [
+        {"skip_special_tokens": False, "spaces_between_special_tokens": False},
+        {"skip_special_tokens": False},
+    ]
+    by_setting["prefill"] = [{} if prefill_of(request) is None else way.in_body for way in PREFILLS]
     # `body_of` adds these fields itself, after all the others.
     by_setting["extra"] = [{}]
     return by_setting
@@ -107,7 +140,7 @@ def spellings(request: Request) -> dict[str, list[Fields]]:
 
 def _sampling_settings(request: Request) -> list[str]:
     """The settings that are stated whatever their value, and are recorded as unsent if they cannot be."""
-    others = ("generation_config", "max_new_tokens", "thinking", "extra")
+    others = ("generation_config", "max_new_tokens", "thinking", "special_tokens", "prefill", "extra")
     return [name for name in spellings(request) if name not in others]
 
 
@@ -137,19 +170,22 @@ def unsent_settings(request: Request, dialect: Dialect) -> list[str]:
 
 
 async def negotiate(request: Request, send: Callable[[Dialect], Awaitable[object]]) -> Dialect:
-    """The fullest dialect in which `send` is not rejected. `thinking` is left to the probes.
+    """The fullest dialect in which `send` is not rejected. `thinking` and `prefill` are left to probes.
 
     Servers word their rejections in too many ways to tell from one which field was meant. So unless all
     settings are taken at once, they are added one by one. Raises `Unsupported` if a required setting is
     rejected, and `Rejected` if even the barest request is.
     """
     trials = _Trials(send)
-    everything = dict.fromkeys([*_sampling_settings(request), "max_new_tokens", "extra"], USUAL)
+    everything = dict.fromkeys(
+        [*_sampling_settings(request), "max_new_tokens", "special_tokens", "extra"], USUAL
+    )
     if await trials.accepts(everything):
         return everything
     # Only a server that is strict enough to name this field would not just ignore `generation_config`.
     if "repeat_penalty" in trials.last_rejection:
-        dialect = {name: USUAL for name in everything if name not in IN_GENERATION_CONFIG}
+        unknown_to_it = (*IN_GENERATION_CONFIG, "special_tokens")
+        dialect = {name: USUAL for name in everything if name not in unknown_to_it}
         dialect["generation_config"] = USUAL
         if await trials.accepts(dialect):
             return dialect
@@ -158,7 +194,7 @@ async def negotiate(request: Request, send: Callable[[Dialect], Awaitable[object
     required = _required_settings(request.decoding)
     optional = [name for name in _sampling_settings(request) if name not in required]
     # The required ones go first, so that a server which takes only one of two settings gets the right one.
-    for name in required + optional:
+    for name in [*required, *optional, "special_tokens"]:
         for spelling in range(len(spellings(request)[name])):
             fuller = {**dialect, name: spelling}
             if await trials.accepts(fuller):
@@ -206,6 +242,13 @@ def path_of(request: Request) -> str:
     return "/completions" if isinstance(request.prompt, str) else "/chat/completions"
 
 
+def prefill_of(request: Request) -> str | None:
+    """The start of the reply, if the prompt ends with a message of the assistant's."""
+    if isinstance(request.prompt, str) or request.prompt[-1]["role"] != "assistant":
+        return None
+    return str(request.prompt[-1]["content"])
+
+
 def body_of(request: Request, model_name: str, dialect: Dialect) -> Fields:
     """The request's JSON, without its stop strings."""
     body: Fields = {"model": model_name, "stream": False}
@@ -223,15 +266,28 @@ def body_of(request: Request, model_name: str, dialect: Dialect) -> Fields:
         body["prompt"] = request.prompt
     else:
         body["messages"] = [_with_arguments_as_text(message) for message in request.prompt]
+        if "prefill" in dialect and prefill_of(request) is not None:
+            body["messages"][-1] |= PREFILLS[dialect["prefill"]].in_message
     if request.tools:
         body["tools"] = request.tools
+        _fill_in_reasoning(body["messages"])
     return body
+
+
+def _fill_in_reasoning(messages: list[Message]) -> None:
+    """DeepSeek wants `reasoning_content` in all of the assistant's messages, even in those we wrote."""
+    if any("reasoning_content" in message for message in messages):
+        for message in messages:
+            if message["role"] == "assistant":
+                message.setdefault("reasoning_content", "")
 
 
 def _with_arguments_as_text(message: Message) -> Message:
     """A copy with its tool calls' arguments as JSON text, as servers want. Templates take an object."""
+    if not message.get("tool_calls"):
+        return dict(message)
     message = deepcopy(message)
-    for call in message.get("tool_calls") or []:
+    for call in message["tool_calls"]:
         function = call["function"]
         if isinstance(function["arguments"], dict):
             function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
