@@ -35,7 +35,7 @@ TABLE = pa.table({name: array for name, (array, _) in COLUMNS.items()} | {"__ind
 def test_columnar_values_become_json(load, tmp_path, name, writer):
     with writer(tmp_path / name, TABLE.schema) as file:
         file.write_table(TABLE)
-    suite = load(None, name=name)
+    suite = load(None, "ignore_media = true", name=name)
     assert suite.items[0].row == {name: value for name, (_, value) in COLUMNS.items()}
     assert (suite.items[0].id, suite.items[0].answer) == ("7", "1.10")
     assert suite.sha256 == hashlib.sha256((tmp_path / name).read_bytes()).hexdigest()
@@ -46,7 +46,7 @@ def test_a_parquet_suite_pairs_with_its_own_stored_run(project):
     from pytest_modeleval.runs.store import load_run
     from pytest_modeleval.suites.load import load_suite
 
-    path = project.write("evals/quiz.eval.toml", 'data = "a.parquet"')
+    path = project.write("evals/quiz.eval.toml", 'data = "a.parquet"\nignore_media = true')
     parquet.write_table(TABLE, project.path / "evals/a.parquet")
     parquet.write_table(pa.table({"id": [7], "output": ["1.10"]}), project.path / "replies.parquet")
     stored = load_run(project.path / project.baseline("replies.parquet"))

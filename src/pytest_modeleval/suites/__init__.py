@@ -21,6 +21,7 @@ From rows to items:
 
     items        makes the items of all rows, and collects their faults
     fields       reads one row's prompt, answer and other fields, through `templates` and `messages`
+    media        finds the images, sound and video that a model would not be given
     choices      multiple choice: options, and the answer keys that name them
     selection    `exclude` and `sample`
     fewshot      the examples that go before each prompt

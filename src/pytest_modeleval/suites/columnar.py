@@ -22,6 +22,10 @@ _BATCH_ROWS = 1000
 _ARROW_FILE_MAGIC = b"ARROW1"
 """Opens Arrow's file format. Its streaming format, which `datasets` saves, has the same suffix."""
 _PANDAS_INDEX_PREFIX = "__index_level_"
+_MEDIA_MAGIC = (b"\x89PNG", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"RIFF")
+"""How PNG, JPEG, GIF, and WebP or WAV files begin."""
+_MEDIA = '{"bytes": null, "path": null}'
+"""Stands for such a file, in the form that `datasets` gives one. As null, it would go unnoticed."""
 
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -84,10 +88,12 @@ def _json(value: Any, arrow_type: Any) -> str:
     if isinstance(value, Decimal):
         return f"{value:f}"
     if isinstance(value, bytes):
+        if value.startswith(_MEDIA_MAGIC):
+            return _MEDIA
         try:
             return _encode(value.decode())
         except UnicodeDecodeError:
-            return "null"  # These bytes are no text, but an image or the like.
+            return "null"  # These bytes are no text, but an archive or the like.
     if hasattr(value, "isoformat"):
         return _encode(value.isoformat())
     return _encode(str(value))
@@ -98,4 +104,7 @@ def _json_struct(struct: dict[str, Any], arrow_type: Any) -> str:
     # on those.
     if "role" in struct:
         struct = {key: part for key, part in struct.items() if part is not None}
+    if isinstance(struct.get("bytes"), bytes) and struct["bytes"].startswith(_MEDIA_MAGIC):
+        # It has that form already.
+        struct = struct | {"bytes": None}
     return _json_object((key, part, arrow_type.field(key).type) for key, part in struct.items())

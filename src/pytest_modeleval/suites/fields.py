@@ -13,6 +13,7 @@ from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.records import Answer, Item, Message, Prompt, Row, column_name, from_cell
 from pytest_modeleval.suites.choices import LETTERS, Choices, lettered, parse_choices
+from pytest_modeleval.suites.media import embeds_media, media_part, names_media
 from pytest_modeleval.suites.messages import CONVERSATION_COLUMNS, ROLES, as_messages
 from pytest_modeleval.suites.rows import Located, as_text
 from pytest_modeleval.suites.schema import MetricSpec, SuiteSpec
@@ -23,6 +24,8 @@ NO_SCORER = ""
 
 _FIELDS_KEPT_IN_ROW = ("tests", "text")
 """`Item` has no attribute for these, so the values of their templates become columns of its row."""
+_TEXT_FIELDS = ("prompt", "turns", "system", "choices", "answer", "text")
+"""The fields that a model reads, or is to write."""
 
 # A name in single braces, as Python's str.format has it: {question}
 _SINGLE_BRACES = re.compile(r"\{\s*(\w+)\s*\}")
@@ -55,7 +58,7 @@ class Fields:
     def item(self, suite: str, id_: str) -> Item:
         """The row's item. A multiple-choice answer is still as the row gave it, and not yet a letter."""
         choices = self.choices
-        turns = self._texts("turns", self._value("turns"))
+        turns = self._turns()
 
         # Options that we list get our letters in place of their own labels.
         if choices is None:
@@ -73,6 +76,9 @@ class Fields:
         if not self.spec.chat and (turns or not isinstance(prompt, str)):
             raise Misuse(f"{self.place}: messages and turns need a chat template. Remove chat = false.")
 
+        if not self.spec.ignore_media:
+            self._refuse_media_columns()
+
         system = render(self.spec.system, self.row, self.place)
         return Item(
             suite=suite,
@@ -87,12 +93,42 @@ class Fields:
             row=self._row_with_kept_fields(),
         )
 
+    def _turns(self) -> list[str] | None:
+        value = self._value("turns")
+        self._refuse_media_parts(from_cell(value))
+        return self._texts("turns", value)
+
     def _row_with_kept_fields(self) -> Row:
         row = Row(self.row)
         for field in _FIELDS_KEPT_IN_ROW:
             if getattr(self.spec, field):
                 row[field] = self._value(field)
         return row
+
+    # Images, sound and video
+
+    def _refuse_media_columns(self) -> None:
+        for column, value in self.row.items():
+            if column in _TEXT_FIELDS and isinstance(value, str):
+                continue
+            # A file's name that a template puts into the item is meant as text.
+            is_named = names_media(column, value) and not uses(self._text_templates(), column)
+            if is_named or embeds_media(value):
+                raise Misuse(
+                    f"{self.place}: the column {column!r} holds an image, sound or video. Only text is "
+                    "supported, so the model would answer without it. If it does not need it, or a pipeline "
+                    "supplies it, set ignore_media = true."
+                )
+
+    def _text_templates(self) -> list[Any]:
+        return [getattr(self.spec, field) for field in _TEXT_FIELDS]
+
+    def _refuse_media_parts(self, messages: Any) -> None:
+        if kind := media_part(messages):
+            raise Misuse(
+                f"{self.place}: a message has a part that is not text ({kind}). Only text is supported, "
+                "so the model would answer without it. Remove the part, or the row."
+            )
 
     # Any field
 
@@ -160,7 +196,10 @@ class Fields:
         """The prompt, followed by a lettered line for each of `options_to_list`."""
         value = self._conversation.prompt if self._conversation else self._value("prompt")
         if self.cells_are_text and self.spec.prompt is None:
-            value = as_messages(from_cell(value)) or value
+            in_cell = from_cell(value)
+            if _has_role(in_cell):
+                self._refuse_media_parts(in_cell)
+            value = as_messages(in_cell) or value
 
         if value is None:
             return self._empty_prompt()
@@ -184,6 +223,7 @@ class Fields:
         )
 
     def _prompt_messages(self, value: Any) -> list[Message]:
+        self._refuse_media_parts(value)
         messages = as_messages(value)
         if not messages:
             raise Misuse(
@@ -205,7 +245,9 @@ class Fields:
         columns = [name for name in CONVERSATION_COLUMNS if name in self.row]
         if not columns:
             return None
-        messages = as_messages(from_cell(self.row[columns[0]]))
+        value = from_cell(self.row[columns[0]])
+        self._refuse_media_parts(value)
+        messages = as_messages(value)
         if not messages:
             return None
         if len(messages) > 1 and messages[-1]["role"] == "assistant":
@@ -308,6 +350,11 @@ class Fields:
         row_with_answer = Row(self.row, answer=self._answer())
         scorer_options = self.row | render(metric.model_extra or {}, row_with_answer, self.place)
         return bool(traits.logprobs.continuation_kind(scorer_options) == "text")
+
+
+def _has_role(value: Any) -> bool:
+    """Whether a value is meant as messages. Any other JSON in a prompt's cell is that prompt's text."""
+    return isinstance(value, list) and any(isinstance(entry, dict) and "role" in entry for entry in value)
 
 
 def _traits(scorer: str) -> Any:

@@ -157,6 +157,8 @@ class SuiteSpec(Data):
     columns: tuple[str, ...] | None = None
     exclude: Ids = ()
     sample: Sample | None = None
+    ignore_media: bool = False
+    """Accept rows with images, sound or video, none of which the model is given."""
 
     # How a row becomes an item. All but `count_from` are templates over the row.
     id: str | None = None
