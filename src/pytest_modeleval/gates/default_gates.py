@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
+from pytest_modeleval.causes.scope import Scope, applying_name
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates.report import (
     WHOLE_RUN,
@@ -43,7 +44,7 @@ def whole_run_gate(pools: list[PoolResult]) -> GateOutcome:
 
     if failed := [pool for pool in pools if pool.change.fails]:
         text = figures.first(about(pool, describe_drop(pool.change, share=True)) for pool in failed)
-        return GateResult(WHOLE_RUN, False, text, lost_items(failed[0].change))
+        return GateResult(WHOLE_RUN, False, text, lost_items(failed[0].change), failed[0].scope)
     if passed := [pool for pool in pools if pool.change.could_fail]:
         text = figures.first(about(pool, _describe_pass(pool.change, share=True)) for pool in passed)
         return GateResult(WHOLE_RUN, True, text)
@@ -69,7 +70,7 @@ def metric_gate(rows: list[MetricResult]) -> GateOutcome:
     if failures:
         first_change, _ = failures[0]
         text = figures.first(text for _, text in failures)
-        return GateResult(overall.name, False, text, lost_items(first_change))
+        return GateResult(overall.name, False, text, lost_items(first_change), _scope_of_failures(tested))
 
     if overall.change is None:
         return SkippedGate(
@@ -80,6 +81,30 @@ def metric_gate(rows: list[MetricResult]) -> GateOutcome:
     if not any(row.change and row.change.could_fail for row in tested):
         return SkippedGate(overall.name, _why_it_cannot_fail(overall.change))
     return GateResult(overall.name, True, _describe_pass(overall.change, overall.share))
+
+
+def _scope_of_failures(tested: list[MetricResult]) -> Scope:
+    """A drop in the metric's value comes before one in how often it applies."""
+    if fell := [row for row in tested if row.classes or (row.change and row.change.fails)]:
+        return lost_scope(row_that_covers(fell, tested[0]))
+    apply_less = [row for row in tested if row.applies and row.applies.fails]
+    return lost_scope(row_that_covers(apply_less, tested[0]), applying=True)
+
+
+def row_that_covers(failed: list[MetricResult], overall: MetricResult) -> MetricResult:
+    """The only row that failed, which may be a category's. Of several, it is the whole metric's."""
+    return failed[0] if len(failed) == 1 else overall
+
+
+def lost_scope(row: MetricResult, *, applying: bool = False) -> Scope:
+    if applying:
+        return Scope(((row.suite, applying_name(row.metric)),), row.applies, row.category)
+    return Scope(((row.suite, row.metric),), row.change, row.category)
+
+
+def wrong_scope(row: MetricResult) -> Scope | None:
+    """None if it has no bad outcome, or its values do not say which are bad."""
+    return Scope(((row.suite, row.metric),), None, row.category) if row.bad else None
 
 
 def describe_drop(change: TestedChange, share: bool) -> str:

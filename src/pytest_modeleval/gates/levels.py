@@ -14,6 +14,7 @@ from pytest_modeleval import figures
 from pytest_modeleval.analysis.changes import Change
 from pytest_modeleval.analysis.measure import Analysis, Measurement, by_metric
 from pytest_modeleval.analysis.pools import Member, Pool, PoolKind, pooled, pools_of
+from pytest_modeleval.causes.scope import Scope, applying_name
 from pytest_modeleval.comparison.schema import Comparison, Terms
 from pytest_modeleval.gates.collapses import Rule
 from pytest_modeleval.gates.correction import Level
@@ -166,7 +167,12 @@ def _pool_result(
         change = replace(change, verdict=mover.verdict, adjusted_p=mover.adjusted_p, tests=mover.tests)
     names = tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in pool.members))
     moved = {(member.suite, member.metric) for member in movers}
-    return PoolResult(number, _pool_label(pool.kind), pool.kind, names, len(moved), change)
+    scope = Scope(tuple(map(_listed_as, pool.members)), change, pool=number)
+    return PoolResult(number, _pool_label(pool.kind), pool.kind, names, len(moved), change, scope)
+
+
+def _listed_as(member: Member) -> tuple[str, str]:
+    return member.suite, applying_name(member.metric) if member.is_applying else member.metric
 
 
 def _pool_label(kind: PoolKind) -> str:

@@ -21,6 +21,7 @@ from typing import NamedTuple
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.changes import exceeds
+from pytest_modeleval.causes.scope import Scope
 from pytest_modeleval.errors import Misuse, brief
 from pytest_modeleval.gates.default_gates import (
     AT_THE_FLOOR,
@@ -28,6 +29,9 @@ from pytest_modeleval.gates.default_gates import (
     in_category,
     listed_items,
     lost_items,
+    lost_scope,
+    row_that_covers,
+    wrong_scope,
 )
 from pytest_modeleval.gates.report import GateOutcome, GateResult, MetricResult, SkippedGate, TestedChange
 from pytest_modeleval.metrics.columns import NO_CATEGORY
@@ -106,12 +110,21 @@ def limit_gate(name: str, gate: Gate, limit: Limit, rows: list[MetricResult]) ->
     failed = [(row, ruling) for row, ruling in rulings if not ruling.passed]
     if failed:
         text = figures.first(in_category(row, ruling.text) for row, ruling in failed)
-        return GateResult(name, False, text, _items_behind(failed, limit))
+        covering = row_that_covers([row for row, _ in failed], overall)
+        return GateResult(name, False, text, _items_behind(failed, limit), _scope(covering, limit))
     if any(ruling.could_fail for _, ruling in rulings):
         return GateResult(name, True, figures.first(in_category(row, ruling.text) for row, ruling in rulings))
     if limit.paired and overall.change and not overall.change.worst.drop:
         return SkippedGate(name, AT_THE_FLOOR)
     return SkippedGate(name, f"{CANNOT_FAIL}: even the worst model would stay within this limit.")
+
+
+def _scope(row: MetricResult, limit: Limit) -> Scope | None:
+    if not limit.paired:
+        return wrong_scope(row)
+    if row.change or row.applies:
+        return lost_scope(row, applying=row.change is None)
+    return None
 
 
 def _items_behind(failed: list[tuple[MetricResult, Ruling]], limit: Limit) -> str:

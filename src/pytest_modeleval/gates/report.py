@@ -5,12 +5,16 @@ A `Decision` has a `Report` for each baseline. A `Report` has its gates, and the
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from pytest_modeleval.analysis.changes import Change
 from pytest_modeleval.analysis.estimates import Calibration
 from pytest_modeleval.analysis.measure import Gains, Measurement
 from pytest_modeleval.analysis.pools import Member, PoolKind, pooled
+from pytest_modeleval.causes.explain import Explanation, explain
+from pytest_modeleval.causes.replies import Causes
+from pytest_modeleval.causes.scope import Scope
 from pytest_modeleval.comparison.schema import ComparedRun, Comparison
 
 ChangeVerdict = Literal[
@@ -78,6 +82,8 @@ class PoolResult:
     moved: int
     """In how many of the metrics something moved."""
     change: TestedChange
+    scope: Scope
+    """The replies that it lost."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,8 @@ class GateResult(_NamedGate):
     finding: str
     examples: str = ""
     """Item ids and error messages, which a public summary leaves out."""
+    scope: Scope | None = field(default=None, compare=False)
+    """If it failed because of certain replies, which those are."""
 
     @property
     def reason(self) -> str:
@@ -148,6 +156,18 @@ class Report:
     @property
     def exit_status(self) -> int:
         return int(self.verdict in ("fail", "incomplete"))
+
+    @cached_property
+    def causes(self) -> Causes:
+        """The cause of each lost or wrong reply."""
+        return Causes(self.comparison, self.gains)
+
+    @cached_property
+    def explanations(self) -> dict[GateResult, Explanation]:
+        """Why each gate failed, where replies are behind it. The verdict is made without reading this."""
+        scopes = {gate: gate.scope for gate in self.gates if gate.scope}
+        explanations = zip(scopes, explain(self.comparison, self.causes, list(scopes.values())), strict=True)
+        return {gate: explanation for gate, explanation in explanations if explanation}
 
     @property
     def deciding_pool(self) -> PoolResult | None:

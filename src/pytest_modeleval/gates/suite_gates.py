@@ -13,7 +13,7 @@ from pytest_modeleval.comparison import answered
 from pytest_modeleval.comparison.allowances import allowance
 from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.errors import nearest
-from pytest_modeleval.gates.default_gates import metric_gate
+from pytest_modeleval.gates.default_gates import metric_gate, wrong_scope
 from pytest_modeleval.gates.limits import fault_for_a_rate, gate_name, is_paired, limit_gate, limit_of
 from pytest_modeleval.gates.report import GateOutcome, GateResult, MetricResult, SkippedGate
 from pytest_modeleval.runs.schema import SuiteRecord, gated_metrics
@@ -112,10 +112,9 @@ def _too_few_answers(comparison: Comparison, suite: SuiteRecord, row: MetricResu
         too_few = row.estimate.value == 0 and bool(limited or comparison.baseline)
     if not too_few:
         return None
-    text = f"Only {row.estimate.total:.0f} of {row.estimate.replies} replies hold an answer"
-    return GateResult(
-        row.name, False, f"{text}, so the suite's other figures say little.", reads_baseline=False
-    )
+    answers = f"Only {row.estimate.total:.0f} of {row.estimate.replies} replies hold an answer"
+    text = f"{answers}, so the suite's other figures say little."
+    return GateResult(row.name, False, text, scope=wrong_scope(row), reads_baseline=False)
 
 
 def _limit_gate(

@@ -39,18 +39,29 @@ def model_input(item: Item, suite: SuiteRecord) -> dict[str, Any]:
     }
 
 
+def substance(item: Item, *, with_key: bool = True) -> list[Any]:
+    """What an item shares with its *copies*: they ask the same, and have the same key.
+
+    How a copy is decoded makes it no less a copy.
+    """
+    parts = [*wording(item), item.row.get("initial_state"), item.answer if with_key else None]
+    if not item.prompt:
+        parts += [item.row.get("text"), item.calls]
+    return parts
+
+
+def keys_of(item: Item) -> list[str]:
+    """Every accepted answer. There may be none."""
+    return [item.answer] if isinstance(item.answer, str) else list(item.answer or ())
+
+
 def unit_of(item: Item) -> int:
     """A number for the item's unit. Replies are independent of each other only where this differs.
 
     A unit is a cluster, in whichever suites its items lie. An item with no cluster forms a unit with its
-    copies: those that ask the same and have the same key. How a copy is decoded makes it no less a copy.
+    copies.
     """
-    unit: object = item.cluster
-    if unit is None:
-        parts = [*wording(item), item.row.get("initial_state"), item.answer]
-        if not item.prompt:
-            parts += [item.row.get("text"), item.calls]
-        unit = parts
+    unit = substance(item) if item.cluster is None else item.cluster
     # 15 hexadecimal digits fit in numpy's int64.
     return int(digest(unit)[:15], 16)
 

@@ -17,6 +17,7 @@ Each of the others stands alone:
     macro_f1     one such metric
     pass_at_k    pass@k and pass^k, over repeated trials
     calibration  stated confidence against accuracy
+    enrichment   whether one group of items fails more often than the others
     agreement    a judge's verdicts against reference labels
 
 docs/reference/formulas.md gives the same formulas for users.

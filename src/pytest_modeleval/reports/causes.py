@@ -1,0 +1,131 @@
+"""The causes and topics of failed gates in words, each with the filter that lists them. Not escaped."""
+
+import shlex
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pytest_modeleval.causes.explain import Explanation, Topic
+from pytest_modeleval.causes.filters import Filter
+from pytest_modeleval.causes.scope import Scope
+from pytest_modeleval.files import shown
+from pytest_modeleval.gates.report import Decision, GateResult, Report
+from pytest_modeleval.reports.baselines import failing_first, name_among_several
+
+WITHHELD = "item text that only the run's own reports name"
+"""Stands for the topics that are left out in public."""
+
+
+class Explained(NamedTuple):
+    """A failed gate, against its own baseline."""
+
+    gate: GateResult
+    report: Report
+    explanation: Explanation
+
+    @property
+    def kind(self) -> str:
+        return self.explanation.scope.kind
+
+    @property
+    def causes(self) -> dict[str, int]:
+        """None are worth naming if all that can be said is that numbers got worse."""
+        causes = self.explanation.causes
+        return {} if set(causes) == {"worse"} else causes
+
+    def topics(self, item_text: bool) -> list[Topic]:
+        return [topic for topic in self.explanation.topics if item_text or topic.is_public]
+
+    def filters(self) -> list[str]:
+        """The options with which `modeleval show` lists the gate's replies."""
+        baseline = name_among_several(self.report)
+        options = [f"--baseline={baseline}"] if baseline else []
+        options += [f"--{name}={value}" for name, value in scope_fields(self.explanation.scope).items()]
+        return [*options, "--wrong"] if self.kind == "wrong" else options
+
+    def command(self, run: Path, *further: str) -> str:
+        return shlex.join(["modeleval", "show", shown(run), *self.filters(), *further])
+
+
+def explained_gates(decision: Decision) -> list[Explained]:
+    """The failed gates that there is something to say of. Of those with the same replies, only one."""
+    by_gate: dict[GateResult, Explained] = {}
+    for report in failing_first(decision):
+        given = set()
+        for gate, explanation in report.explanations.items():
+            if gate.scope == explanation.scope and explanation not in given:
+                given.add(explanation)
+                by_gate.setdefault(gate, Explained(gate, report, explanation))
+    explained = [by_gate[gate] for gate in decision.gates if gate in by_gate]
+    return [entry for entry in explained if entry.causes or entry.explanation.topics]
+
+
+def scope_fields(scope: Scope) -> dict[str, str]:
+    """The filters that narrow a list of lost or wrong replies to a scope. `show` and the page share them."""
+    if scope.pool is not None:
+        return {"pool": str(scope.pool)}
+    [(suite, metric)] = scope.metrics
+    fields = {"suite": suite, "metric": metric}
+    if scope.category is not None:
+        fields["category"] = scope.category
+    return fields
+
+
+def option(chosen: Filter) -> str:
+    """As it is typed in a shell."""
+    return f"--{chosen.option}={shlex.quote(chosen.value)}"
+
+
+def topic_name(chosen: Filter) -> str:
+    """`word percent or %`, or `language=de`."""
+    if chosen.option == "word":
+        return "word " + " or ".join(f'"{word}"' for word in chosen.words)
+    return chosen.value if chosen.option == "where" else f"{chosen.option} {chosen.value}"
+
+
+def shares(topic: Topic) -> str:
+    """`44% of them, 2% of the rest`."""
+    return f"{topic.share_of_lost:.0%} of them, {topic.share_of_others:.0%} of the rest"
+
+
+def summary_lines(entry: Explained, item_text: bool) -> list[str]:
+    """At most two: the causes, and the topics."""
+    lines = []
+    opening = f"{entry.explanation.replies} {entry.kind}"
+    if entry.causes:
+        counts = ", ".join(f"{replies} {cause}" for cause, replies in entry.causes.items())
+        lines.append(f"{opening}, by --cause: {counts}.")
+        opening = "them"
+    else:
+        opening = f"the {opening}"
+
+    topics = [
+        f"{option(topic.filter)} {topic.replies} ({shares(topic)})" for topic in entry.topics(item_text)
+    ]
+    if len(topics) < len(entry.explanation.topics):
+        topics.append(WITHHELD)
+    if topics:
+        lines.append(f"Common among {opening}: {'; '.join(topics)}.")
+    return lines
+
+
+def explanation_data(gate: GateResult, report: Report) -> dict[str, Any]:
+    """The keys that a gate has in JSON, if it is explained. Each `filter` is options of `modeleval show`."""
+    if gate not in report.explanations:
+        return {}
+    entry = Explained(gate, report, report.explanations[gate])
+    causes = []
+    for cause, replies in entry.explanation.causes.items():
+        causes.append({"cause": cause, "replies": replies, "filter": [*entry.filters(), f"--cause={cause}"]})
+    topics = []
+    for topic in entry.explanation.topics:
+        topics.append(
+            {
+                "topic": topic_name(topic.filter),
+                "replies": topic.replies,
+                "share": topic.share_of_lost,
+                "share_of_rest": topic.share_of_others,
+                "causes": topic.causes,
+                "filter": [*entry.filters(), f"--{topic.filter.option}={topic.filter.value}"],
+            }
+        )
+    return {"causes": causes, "topics": topics}
