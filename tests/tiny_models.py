@@ -104,6 +104,15 @@ _MULTIMODAL_ROPE = {
 _LINEAR_ATTENTION = {"layer_types": ["linear_attention", "full_attention"]} | {
     f"linear_{name}": 4 for name in ("key_head_dim", "value_head_dim", "num_key_heads", "num_value_heads")
 }
+GEMMA4_LAYERS = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 8,
+    "num_kv_shared_layers": 2,
+    "global_head_dim": 16,
+}
+GEMMA4_INPUTS = {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 512}
+_SEES_IMAGES_WHOLE = {"use_bidirectional_attention": "vision", "final_logit_softcapping": 5.0}
 # For each family, the settings of its text part and of its vision part.
 _VISION_FAMILIES = {
     "qwen3_5": (_LINEAR_ATTENTION, _QWEN_VISION),
@@ -112,6 +121,8 @@ _VISION_FAMILIES = {
     "llava": ({"model_type": "llama"}, _VISION | {"model_type": "clip_vision_model"}),
     "mistral3": ({"model_type": "mistral", "sliding_window": None}, _VISION | {"model_type": "pixtral"}),
     "gemma3": ({}, _VISION),
+    "gemma4": (GEMMA4_LAYERS | GEMMA4_INPUTS | _SEES_IMAGES_WHOLE, _VISION | {"num_key_value_heads": 2}),
+    "gemma4_unified": (GEMMA4_LAYERS | _SEES_IMAGES_WHOLE, {"mm_embed_dim": 16, "output_proj_dims": 16}),
 }
 
 

@@ -53,7 +53,7 @@ CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "order", "ar
 class Family:
     """A tokenizer in which the template's control tokens are special, as in the model that it belongs to."""
 
-    def __init__(self, name, tiny, folder):
+    def __init__(self, name, tiny, folder, lists_its_ends=True):
         source = (FOLDER / f"{name}.jinja").read_text()
         self.tokenizer = tiny_tokenizer(source)
         ends = [token for token in END_TOKENS if (name[:6], token) != ("gptoss", END)]
@@ -62,7 +62,7 @@ class Family:
         self.tokenizer.eos_token = "</s>"
         self.tokenizer.save_pretrained(folder)
         architecture = read_architecture(find_checkpoint(ModelOptions(str(tiny))))
-        end_ids = frozenset(self.tokenizer.convert_tokens_to_ids(ends))
+        end_ids = frozenset(self.tokenizer.convert_tokens_to_ids(ends) if lists_its_ends else ())
         architecture = replace(architecture, vocabulary=len(self.tokenizer), context=None, end_ids=end_ids)
         self.prompter = Prompter(ModelSource(name, folder), architecture)
 
@@ -171,3 +171,15 @@ def test_choices_are_scored_in_the_channel_of_answers(family):
 def test_a_template_that_shows_only_parts_gets_parts(family, name):
     model = family(name)
     assert "Where?" in model.tokenizer.decode(list(model.prompter.encode(chat("Where?")).prompt))
+
+
+@pytest.mark.parametrize("name", [*MUST_CALL, "phi3", "gemma3", "cohere2"])
+def test_a_template_gives_the_end_tokens_that_the_configuration_lacks(name, tiny, tmp_path):
+    listed, unlisted = Family(name, tiny, tmp_path), Family(name, tiny, tmp_path, lists_its_ends=False)
+    learnt = {listed.tokenizer.decode([token]) for token in listed.prompter.template.end_ids}
+    # These templates end a turn only by starting the next.
+    assert learnt == ({"<|user|>"} if name.startswith("glm") else set())
+
+    request = chat("Where?")
+    written = listed.written(request, content="In Rome.") + "<|user|>" * name.startswith("glm")
+    assert unlisted.reply(request, f"{written} In Oslo.").text.strip() == "In Rome."

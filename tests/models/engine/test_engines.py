@@ -18,7 +18,7 @@ from pytest_modeleval.models.engine.support import ENGINE_FAMILIES
 from tests.models.checkpoint.editing import edit_weights
 from tests.models.engine.cuda_path import as_if_on_cuda
 from tests.models.engine.reference import Reference, ask, chat, open_model, plain, written
-from tests.tiny_models import save_tiny_model, tiny_tokenizer
+from tests.tiny_models import GEMMA4_INPUTS, GEMMA4_LAYERS, save_tiny_model, tiny_tokenizer
 
 
 def words(seed, count):
@@ -52,9 +52,8 @@ SETTINGS = {
     "gemma2": MIXED
     | {"attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 8, "final_logit_softcapping": 5.0},
     "gemma3_text": MIXED,
-    "gemma4_text": SLIDING
-    | {"num_hidden_layers": 4, "layer_types": MIXED["layer_types"] * 2, "num_kv_shared_layers": 2}
-    | {"global_head_dim": 16, "hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 512},
+    "gemma4_text": GEMMA4_LAYERS | GEMMA4_INPUTS,
+    "gemma4_unified_text": GEMMA4_LAYERS,
     "olmo3": MIXED,
     "mixtral": SLIDING,
     "qwen3_moe": EXPERTS | SLIDING | {"num_experts": 4, "use_sliding_window": True},

@@ -1,7 +1,9 @@
 """No library may fetch a kernel from the hub on behalf of a checkpoint."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
 from importlib.util import find_spec
 
@@ -29,6 +31,31 @@ def test_the_process_that_runs_a_checkpoint_has_no_way_to_hub_kernels(project, t
     project.suite('pipeline = "look:after_loading"\n[decoding]\nmax_new_tokens = 1', n=1)
     project.run(tiny, out="run")
     assert project.read("run/outputs.jsonl")[0]["output"] == "False"
+
+
+ON_A_CPU_WITH_BF16 = """
+import ctypes, sys
+from pytest_modeleval.models.backend import ModelOptions
+from pytest_modeleval.models.engine.model import LocalModel
+
+def load_library(name):
+    library = ctypes.CDLL(name)
+    library.has_avx512bf16_cpu = lambda: True
+    return library
+
+ctypes.cdll.LoadLibrary = load_library
+LocalModel(ModelOptions(sys.argv[1], device="cpu"), lambda _, compute: compute())
+import bitsandbytes.backends.cpu.ops as operations
+print(operations.gemm_4bit_forward_kernel, sys.modules["kernels"])
+"""
+
+
+def test_bitsandbytes_cannot_fetch_its_kernel(tiny):
+    """It tries as it is imported, on a CPU with AVX-512 BF16."""
+    pytest.importorskip("kernels")
+    command = [sys.executable, "-c", ON_A_CPU_WITH_BF16, tiny]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    assert subprocess.check_output(command, env=offline, text=True).split() == ["None", "None"]
 
 
 def test_a_module_of_the_user_s_that_has_the_same_name_stays_importable(tmp_path, monkeypatch):

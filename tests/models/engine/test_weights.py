@@ -27,6 +27,12 @@ def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def exact_references(monkeypatch):
+    """Where the CPU has AVX-512 BF16, bitsandbytes would make a float32 reference round to bfloat16."""
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False)
+
+
 def logprob(reference):
     option = reference.tokenizer.encode(SCORED.continuations[0], add_special_tokens=False)
     return reference.logprob(reference.ids(SCORED.prompt), option)
@@ -58,13 +64,14 @@ def save_quantized(method):
     tiny_tokenizer().save_pretrained("small")
 
 
-def compressed(model):
+def compressed(model, ignore=()):
     """Weights in 4 bits, packed as llm-compressor saves them."""
     from compressed_tensors import ModelCompressor, QuantizationConfig
     from compressed_tensors.quantization import apply_quantization_config
 
     scheme = {"targets": ["Linear"], "weights": {"num_bits": 4, "strategy": "channel"}}
-    apply_quantization_config(model, QuantizationConfig(config_groups={"all": scheme}, ignore=["lm_head"]))
+    settings = QuantizationConfig(config_groups={"all": scheme}, ignore=["lm_head", *ignore])
+    apply_quantization_config(model, settings)
     for module in model.modules():
         if hasattr(module, "weight_scale"):
             module.weight_scale.data = module.weight.abs().amax(1, keepdim=True) / 7
@@ -118,6 +125,37 @@ def test_the_logits_of_a_qlora_adapter_are_those_of_peft(monkeypatch):
         assert not torch.allclose(load("small")(ids).logits, expected, atol=1e-2)
 
 
+@pytest.mark.parametrize("cause", ["the CPU", "the saved settings"])
+def test_a_qlora_run_that_says_float32_computes_in_float32(monkeypatch, cause):
+    save_quantized("nf4")
+    save_adapter(load("small"), "lora", **PROJECTIONS, lora_alpha=0.1)
+    exact = logprob(Reference("small", PeftModel.from_pretrained(load("small"), "lora")))
+    if cause == "the CPU":
+        monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
+        # It is the kernel for such a CPU, and takes only bfloat16.
+        monkeypatch.setattr("bitsandbytes.functional.gemv_4bit", None)
+    else:
+        saved = json.loads(Path("small/config.json").read_text())["quantization_config"]
+        edit(Path("small/config.json"), quantization_config=saved | {"bnb_4bit_compute_dtype": "bfloat16"})
+    [scored] = ask("lora", [SCORED], dtype="float32")
+    assert list(scored.logprobs.values()) == pytest.approx([exact], abs=1e-4)
+
+
+@pytest.mark.parametrize("method", ["nf4", "compressed-tensors"])
+def test_a_quantized_vision_language_model_keeps_the_layers_that_were_left_whole(method):
+    save_tiny_vision_model("full", "qwen3_5")
+    load_whole = transformers.AutoModelForImageTextToText.from_pretrained
+    left_whole = "model.language_model.layers.1.mlp.up_proj"
+    if method == "nf4":
+        skipped = [left_whole, "model.visual", "lm_head"]
+        settings = transformers.BitsAndBytesConfig(load_in_4bit=True, llm_int8_skip_modules=skipped)
+        load_whole("full", quantization_config=settings).save_pretrained("small")
+    else:
+        compressed(load_whole("full"), ignore=[left_whole, "re:.*visual.*"])
+    tiny_tokenizer().save_pretrained("small")
+    assert_alike("small", Reference("small", load_whole("small")))
+
+
 @pytest.mark.parametrize(
     ("quantization", "message"),
     [({"quant_method": "gptq", "bits": 4}, "gptq.*(optimum|gptqmodel)"), ({"bits": 4}, "an unknown way")],
@@ -150,18 +188,38 @@ def test_scales_that_only_a_server_would_use_do_no_harm(tiny, tmp_path):
     assert written(ask("ckpt", REQUESTS)) == written(ask(tiny, REQUESTS))
 
 
-def test_fp8_weights_with_their_configuration_are_scaled(tiny, tmp_path):
+def save_fp8(folder):
     def quantize(tensors):
         for name in [name for name in tensors if name.endswith("_proj.weight")]:
             tensors[f"{name}_scale_inv"] = (tensors[name].abs().max() / 448).view(1, 1)
             tensors[name] = (tensors[name] / tensors[f"{name}_scale_inv"]).to(torch.float8_e4m3fn)
 
-    edit_weights(shutil.copytree(tiny, tmp_path / "ckpt"), quantize)
-    edit(tmp_path / "ckpt/config.json", quantization_config={"quant_method": "fp8"})
+    edit_weights(save_tiny_model(folder), quantize)
+    edit(Path(folder, "config.json"), quantization_config={"quant_method": "fp8"})
+
+
+def save_mxfp4(folder):
+    """Random experts, in blocks of 32 weights that take 16 bytes and share one exponent."""
+
+    def quantize(tensors):
+        for name in [name for name in tensors if name.endswith(("gate_up_proj", "down_proj"))]:
+            experts, inputs, outputs = tensors.pop(name).shape
+            blocks = (experts, outputs, inputs // 32)
+            tensors[f"{name}_blocks"] = torch.randint(256, (*blocks, 16), dtype=torch.uint8)
+            tensors[f"{name}_scales"] = torch.full(blocks, 123, dtype=torch.uint8)
+
+    edit_weights(save_tiny_model(folder, "gpt_oss", num_local_experts=8), quantize)
+    edit(Path(folder, "config.json"), quantization_config={"quant_method": "mxfp4"})
+
+
+def test_fp8_weights_with_their_configuration_are_scaled(tiny):
+    save_fp8("ckpt")
     assert ask("ckpt", [SCORED])[0].logprobs == pytest.approx(ask(tiny, [SCORED])[0].logprobs, rel=0.05)
 
 
-@pytest.mark.parametrize("family", ["qwen3_5", "qwen2_5_vl", "qwen3_vl", "llava", "mistral3", "gemma3"])
+@pytest.mark.parametrize(
+    "family", ["qwen3_5", "qwen2_5_vl", "qwen3_vl", "llava", "mistral3", "gemma3", "gemma4", "gemma4_unified"]
+)
 def test_a_vision_language_checkpoint_and_its_adapter_write_text(family):
     save_tiny_vision_model("ckpt", family)
     whole = transformers.AutoModelForImageTextToText.from_pretrained("ckpt")
@@ -191,6 +249,19 @@ def test_the_size_of_weights_follows_the_dtype(tiny):
     checkpoint, parameters = open_model(tiny)._checkpoint, load(tiny).num_parameters()
     assert checkpoint.weight_bytes("float32") == pytest.approx(4 * parameters, rel=0.05)
     assert checkpoint.weight_bytes("bfloat16") == pytest.approx(2 * parameters, rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["fp8", "mxfp4", "compressed-tensors", "nf4"])
+def test_the_size_of_quantized_weights_is_what_they_take_once_loaded(method, monkeypatch):
+    # Packed layers are not among a model's tensors.
+    monkeypatch.setattr(weights, "pack_linear_layers", lambda _: None)
+    if method in ("fp8", "mxfp4"):
+        {"fp8": save_fp8, "mxfp4": save_mxfp4}[method]("small")
+    else:
+        save_quantized(method)
+    model = open_model("small", dtype="float32")
+    loaded = sum(tensor.nbytes for tensor in model._load()[1]._model.state_dict().values())
+    assert model._checkpoint.weight_bytes("float32") == pytest.approx(loaded, rel=0.08)
 
 
 def test_a_model_that_accelerate_spreads_gives_the_same_replies(monkeypatch):

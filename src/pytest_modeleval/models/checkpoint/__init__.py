@@ -7,7 +7,7 @@ be installed for `architecture`, since transformers' tables of models need it. R
 2. `files` lists the files that inference reads, and checks that they are whole. `identity` hashes them.
 3. `architecture` reads what the configuration says of the model: context, vocabulary and end tokens.
 4. `tokenizer` loads the tokenizer. `template` renders messages with the chat template, and `markup` learns
-   from that template how the model writes reasoning and tool calls.
+   from that template how the model writes reasoning and tool calls, and `turn_ends` how it ends a reply.
 5. `prompter` uses all of those to turn a request into token ids, which `encoded` describes.
 6. `output` turns the tokens that the model writes back into text, and finds stop strings in it.
 7. `reader` ties these together for a backend, and answers from the cache where it can.

@@ -54,6 +54,8 @@ _SMALL_FILES = (CONFIG, GENERATION_CONFIG, _ADAPTER_CONFIG, _SHARD_INDEX, *_TOKE
 
 _OPTION_OF_ROLE = {"model": "--model", "baseline": "--baseline", "judge": "--modeleval-judge"}
 _STORED_FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
+_UNPACKED_METHODS = ("fp8", "mxfp4", "compressed-tensors")
+"""The quantization methods whose weights become ordinary floats in memory."""
 _EMBEDDING_TABLES = {"embed_tokens", "embed_in", "wte", "word_embeddings", "shared", "lm_head"}
 """What model families call the layers that have a row for each token."""
 
@@ -91,17 +93,22 @@ class Checkpoint:
             )
 
     def weight_bytes(self, dtype: str) -> int:
-        """The memory that the weights take when loaded as `dtype`. What is not a float keeps its size."""
+        """The memory that the weights take when loaded as `dtype`, and unpacked if their method does so."""
         loaded_bytes = 4 if dtype == "float32" else 2
+        is_unpacked = (self.quantization() or {}).get("quant_method") in _UNPACKED_METHODS
         total = 0
         for path in self.files.values():
             if path.suffix != ".safetensors":
                 continue
             total += path.stat().st_size
             with safe_open(path, "numpy") as file:
-                for tensor in map(file.get_slice, file.keys()):
+                for name in file.keys():  # noqa: SIM118
+                    tensor = file.get_slice(name)
+                    size = math.prod(tensor.get_shape())
                     if stored_bytes := _STORED_FLOAT_BYTES.get(tensor.get_dtype()):
-                        total += math.prod(tensor.get_shape()) * (loaded_bytes - stored_bytes)
+                        total += size * (loaded_bytes - stored_bytes)
+                    elif is_unpacked:
+                        total += _growth_when_unpacked(file, name, loaded_bytes)
         return total
 
     def quantization(self) -> dict[str, Any] | None:
@@ -123,13 +130,14 @@ class Checkpoint:
                     return int(file.get_slice(name).get_shape()[0])
         return None
 
-    def adapts_whole_vision_model(self) -> bool:
-        """Whether there is an adapter that was trained on a whole vision-language model.
+    def needs_whole_vision_model(self) -> bool:
+        """Whether a vision-language model must be loaded whole, though only its text part is used.
 
-        Its layers' names then go through `language_model`, and do not fit the text part loaded alone.
+        The names of its layers then go through `language_model`. An adapter that was trained on the whole
+        has such names, and so has a quantizer's list of the layers that it left as they were.
         """
         if not self.adapter:
-            return False
+            return bool(self.quantization())
         with safe_open(self.adapter.folder / _ADAPTER_WEIGHTS, "numpy") as file:
             return any(".language_model." in name for name in file.keys())  # noqa: SIM118
 
@@ -192,6 +200,26 @@ def _refuse_gguf(name: str, option: str) -> None:
         f"{name} is in the GGUF format, which llama.cpp runs. Start `llama-server {source} --alias model "
         f"--jinja --port 8080`, and pass {option} 'http://127.0.0.1:8080/v1#model'."
     )
+
+
+def _growth_when_unpacked(file: Any, name: str, loaded_bytes: int) -> int:
+    """The bytes that a quantized tensor of this safetensors file gains by becoming floats of that size."""
+    tensor = file.get_slice(name)
+    stored_type, size = tensor.get_dtype(), math.prod(tensor.get_shape())
+    if "scale" in name or "zero_point" in name:
+        return 0
+    if stored_type == "I32" and name.endswith("weight_packed"):
+        # compressed-tensors fills each integer with as many weights as fit, and saves their true shape. That
+        # may be in another shard, and 4 bits are usual.
+        shape_name = name.removesuffix("packed") + "shape"
+        weights = math.prod(file.get_tensor(shape_name).tolist()) if shape_name in file.keys() else 8 * size  # noqa: SIM118
+        return int(weights * loaded_bytes - 4 * size)
+    if stored_type == "U8":
+        # Each byte holds two floats of 4 bits.
+        return int(size * (2 * loaded_bytes - 1))
+    if stored_type == "I8" or stored_type.startswith("F8"):
+        return int(size * (loaded_bytes - 1))
+    return 0
 
 
 def _find_base(adapter: ModelSource, chosen_base: str | None) -> ModelSource:

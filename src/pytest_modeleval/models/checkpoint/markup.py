@@ -25,11 +25,11 @@ from pytest_modeleval.records import Message, Reply
 
 QUESTION = "question7f3a"
 TOOL_RESULT = "result7f3a"
-_THOUGHT = "thought7f3a"
-_ANSWER = "answer7f3a"
+THOUGHT = "thought7f3a"
+ANSWER = "answer7f3a"
 
-_PLAIN_REPLY: Message = {"role": "assistant", "content": _ANSWER}
-_REASONING_FIELDS = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _THOUGHT)
+PLAIN_REPLY: Message = {"role": "assistant", "content": ANSWER}
+REASONING_FIELDS = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), THOUGHT)
 """Templates look for a message's reasoning under any of these keys."""
 
 _ARGUMENTS = {
@@ -125,25 +125,25 @@ class MarkupProbe:
 
     def reasoning(self) -> ReasoningMarkup:
         prompt = self._after_question(None)
-        plain_turn = self._after_question(_PLAIN_REPLY)
-        reasoned_turn = self._after_question(_PLAIN_REPLY | _REASONING_FIELDS)
-        if _THOUGHT not in reasoned_turn:
+        plain_turn = self._after_question(PLAIN_REPLY)
+        reasoned_turn = self._after_question(PLAIN_REPLY | REASONING_FIELDS)
+        if THOUGHT not in reasoned_turn:
             return _markup_from_prompt_alone(prompt, plain_turn)
 
         # All three begin with the end of the user's message and the start of the assistant's.
         turn_start = shared_start(prompt, plain_turn, reasoned_turn)
         example = self._until_end_token(reasoned_turn.removeprefix(turn_start))
-        before_thought, _, rest = example.partition(_THOUGHT)
-        between, _, after_answer = rest.partition(_ANSWER)
+        before_thought, _, rest = example.partition(THOUGHT)
+        between, _, after_answer = rest.partition(ANSWER)
 
         # What stands before an answer without reasoning is a header if it also follows the closing tag.
-        header = plain_turn.removeprefix(turn_start).partition(_ANSWER)[0]
+        header = plain_turn.removeprefix(turn_start).partition(ANSWER)[0]
         if not (header.strip() and between.endswith(header) and between.removesuffix(header).strip()):
             header = ""
         closing_tag = between.removesuffix(header).strip()
 
         answer_by_known_markups = without_reasoning(opening(turn_start) + example)
-        if _ANSWER in answer_by_known_markups and _THOUGHT not in answer_by_known_markups:
+        if ANSWER in answer_by_known_markups and THOUGHT not in answer_by_known_markups:
             return ReasoningMarkup(example.removesuffix(after_answer), answer_header=header)
 
         opening_tag = before_thought.strip()
@@ -157,7 +157,7 @@ class MarkupProbe:
         if frames:
             # Where answers are framed, the closing tag may end any message, and so is a frame too.
             tags += [closing_tag, *frames]
-        if all(tags) and without_reasoning(whole_example, tags).strip() == _ANSWER:
+        if all(tags) and without_reasoning(whole_example, tags).strip() == ANSWER:
             return ReasoningMarkup(whole_example, tags, header)
         return ReasoningMarkup(example, problem=f"writes a reply as {brief(example, 200)}")
 
@@ -189,8 +189,8 @@ class MarkupProbe:
         without_arguments: Written = (SECOND_NAME, {})
         cases: list[tuple[list[Written], Message]] = [
             ([with_arguments], {}),
-            ([without_arguments], _REASONING_FIELDS),
-            ([with_arguments], {"content": _ANSWER}),
+            ([without_arguments], REASONING_FIELDS),
+            ([with_arguments], {"content": ANSWER}),
             ([without_arguments, with_arguments], {}),
         ]
         for calls, other_fields in cases:
@@ -202,7 +202,7 @@ class MarkupProbe:
                 return False
             # A template may have no place for a second call, or for text beside a call.
             calls_shown = [Call(name, arguments) for name, arguments in calls if name in output]
-            if calls_read != calls_shown or text not in ("", _ANSWER):
+            if calls_read != calls_shown or text not in ("", ANSWER):
                 return False
         return True
 
@@ -220,7 +220,7 @@ class MarkupProbe:
     @cached_property
     def _end_of_turn(self) -> str:
         """What the template writes after an answer, before any token that ends generation."""
-        after_answer = self._after_question(_PLAIN_REPLY).partition(_ANSWER)[2]
+        after_answer = self._after_question(PLAIN_REPLY).partition(ANSWER)[2]
         return self._until_end_token(after_answer).strip()
 
     # Rendering

@@ -45,8 +45,8 @@ class Prompter:
         """`source` is where the tokenizer is."""
         self.architecture = architecture
         self._tokenizer = CheckpointTokenizer(source, architecture)
-        self.end_ids = self._tokenizer.end_ids
         self.template = ChatTemplate(self._tokenizer.pretrained, source.name, self._tokenizer.end_tokens())
+        self.end_ids = self._tokenizer.end_ids | self.template.end_ids
 
     def encode(self, request: Request) -> Encoded:
         """A request's token ids. Raises `ModelError` if it cannot be served."""

@@ -25,6 +25,7 @@ from pytest_modeleval.models.checkpoint.markup import (
     ReasoningMarkup,
     messages_with_tool_result,
 )
+from pytest_modeleval.models.checkpoint.turn_ends import unlisted_turn_ends
 from pytest_modeleval.reasoning import opening
 from pytest_modeleval.records import Decoding, Message
 
@@ -51,11 +52,16 @@ _ONE_QUESTION: list[Message] = [{"role": "user", "content": QUESTION}]
 
 class ChatTemplate:
     def __init__(self, tokenizer: Any, name: str, end_tokens: Collection[str]) -> None:
-        """`tokenizer` is transformers' own, `name` its name in messages, and `end_tokens` end a reply."""
+        """`tokenizer` is transformers' own, `name` its name in messages, and `end_tokens` end any reply."""
         self._tokenizer = tokenizer
         self._name = name
         self._subject = f"the chat template of {name}"
-        self._markup = MarkupProbe(self.probe, end_tokens)
+        tags = {token.content: token_id for token_id, token in tokenizer.added_tokens_decoder.items()}
+        # Some vocabularies hold runs of whitespace as added tokens.
+        turn_ends = unlisted_turn_ends(self.probe, [tag for tag in tags if tag.strip()], end_tokens)
+        self.end_ids = frozenset(tags[tag] for tag in turn_ends)
+        """The further tokens with which this template ends a reply."""
+        self._markup = MarkupProbe(self.probe, [*end_tokens, *turn_ends])
 
     @property
     def source(self) -> str | None:

@@ -41,7 +41,7 @@ def without_hub_kernels(config: Any) -> Any:
             setattr(config, setting, None)
     for part in (config, config.get_text_config()):
         quantization = getattr(part, "quantization_config", None)
-        if isinstance(quantization, dict) and quantization.get("quant_method") == "fp8":
-            # On a GPU, transformers can multiply such weights only with a hub kernel.
+        if isinstance(quantization, dict) and quantization.get("quant_method") in ("fp8", "mxfp4"):
+            # transformers can multiply such weights only with a hub kernel.
             quantization["dequantize"] = True
     return config

@@ -31,7 +31,7 @@ from pytest_modeleval.records import Identity, Reply, Request, Tokenizer, digest
 if TYPE_CHECKING:
     from pytest_modeleval.models.checkpoint.prompter import Prompter
 
-ENGINE_VERSION = 5
+ENGINE_VERSION = 6
 """Caches are keyed on this. Raise it with any change that can alter a checkpoint's reply or a refusal.
 
 That includes changes to `models/checkpoint/`. Then run `python -m tests.models.engine.recording`.

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _DENSE_FAMILIES = (
     *("llama", "mistral", "ministral", "ministral3", "qwen2", "qwen3", "gpt2", "granite", "phi3", "smollm3"),
-    *("gemma", "gemma2", "gemma3_text", "gemma4_text", "olmo2", "olmo3", "glm4"),
+    *("gemma", "gemma2", "gemma3_text", "gemma4_text", "gemma4_unified_text", "olmo2", "olmo3", "glm4"),
 )
 _EXPERT_FAMILIES = ("mixtral", "qwen3_moe", "gpt_oss", "olmoe", "granitemoe", "glm4_moe")
 
@@ -34,7 +34,7 @@ ENGINE_FAMILIES = (*_DENSE_FAMILIES, *_EXPERT_FAMILIES)
 Their layers mix positions through causal attention alone. The tests compare each with `generate`.
 """
 
-_VISION_WRAPPERS = ("gemma3", "mistral3", "llava")
+_VISION_WRAPPERS = ("gemma3", "gemma4", "gemma4_unified", "mistral3", "llava")
 """Vision-language models that hand plain text straight to their language model."""
 
 

@@ -54,6 +54,7 @@ def load_engine(
             model = _load_model(checkpoint, architecture, dtype, placement)
             is_quantized = getattr(model, "is_quantized", False)
             if is_quantized:
+                _compute_in(model, getattr(torch, dtype))
                 # compressed-tensors unpacks its weights in the first pass, and peft needs them.
                 _run_one_token(model)
             # Merging an adapter and packing layers are faster, but need plain float32 weights in one place.
@@ -141,9 +142,23 @@ def _auto_class(checkpoint: Checkpoint, config: Any) -> Any:
         return transformers.AutoModelForSeq2SeqLM
     if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         text_part_loads_alone = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        if not text_part_loads_alone or checkpoint.adapts_whole_vision_model():
+        if not text_part_loads_alone or checkpoint.needs_whole_vision_model():
             return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM
+
+
+def _compute_in(model: Any, dtype: torch.dtype) -> None:
+    """Make bitsandbytes' 4-bit layers compute in the run's dtype. Call it before the first pass.
+
+    Left alone, they use the `bnb_4bit_compute_dtype` that they were saved with, and always bfloat16 on a CPU
+    that has AVX-512 BF16. A run would then say float32, and its replies would depend on the machine.
+    """
+    for module in model.modules():
+        if hasattr(module, "compute_type_is_set"):
+            module.compute_dtype = dtype
+            module.compute_type_is_set = True
+            if dtype != torch.bfloat16:
+                module.support_avx512bf16_for_cpu = False
 
 
 def _run_one_token(model: Any) -> None:
