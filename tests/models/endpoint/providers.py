@@ -39,6 +39,14 @@ def claude(body):
     return reply(body)
 
 
+def claude_opus(body):
+    """Opus 4.7 and later."""
+    for name, default in [("temperature", 1), ("top_p", 1), ("top_k", None)]:
+        if body.get(name, default) != default:
+            return rejected(f"`{name}` is deprecated for this model.")
+    return claude(body)
+
+
 def tgi(body):
     return reply(body) if body.get("top_p", 0.5) < 1 else rejected("top_p is out of range", 422)
 
@@ -84,6 +92,15 @@ def openai_reasoning(body):
     if "max_tokens" in body:
         return rejected("This model takes max_completion_tokens, not max_tokens.")
     return strict("max_completion_tokens", "seed", "reasoning_effort", then=_openai_reasoning)(body)
+
+
+def gpt_5_6(body):
+    """It reasons by default. Only without reasoning does it take tools or sampling settings."""
+    if body.get("reasoning_effort") == "none" and "max_tokens" not in body:
+        return strict("max_completion_tokens", "seed", "reasoning_effort")(body)
+    if "tools" in body:
+        return rejected("Function tools with reasoning_effort are not supported in /v1/chat/completions.")
+    return openai_reasoning(body)
 
 
 def ollama(body, context=1100):

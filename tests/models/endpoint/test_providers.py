@@ -30,6 +30,8 @@ def serving(answer, **options):
         (mock.gemini, {"temperature": 0.7}, f"{PENALTIES} repetition_penalty seed top_k min_p"),
         (mock.claude, {}, "top_p"),
         (mock.claude, {"temperature": 1.0, "top_p": 0.9}, "temperature"),
+        (mock.claude_opus, {"temperature": 1.0}, "top_p top_k"),
+        (mock.gpt_5_6, {"thinking": False}, f"{PENALTIES} repetition_penalty"),
         (mock.tgi, {}, "top_p"),
         (mock.tgi, {"temperature": 0.7, "top_p": 0.9}, ""),
         (mock.mistral, {"top_p": 0.9}, "repetition_penalty seed"),
@@ -67,6 +69,13 @@ def drops_tools(body):
     [
         (mock.openai_reasoning, chat(), "rejects temperature = 0.0.*Set temperature = 1.0"),
         (mock.claude, chat(temperature=0.7, top_p=0.9), "rejects top_p = 0.9.*not both.*Remove it"),
+        (mock.claude_opus, chat(), "rejects temperature = 0.0.*Set temperature = 1.0"),
+        (
+            mock.gpt_5_6,
+            chat(tools=TOOLS, temperature=1.0),
+            "only while it does not reason. Set thinking = false",
+        ),
+        (mock.gpt_5_6, chat(tools=TOOLS, temperature=1.0, thinking=True), "Responses API"),
         (mock.gemini, chat(temperature=0.7, top_k=5), "rejects top_k = 5"),
         (mock.mistral, chat(extra={"verbosity": "low"}), "rejects extra.*verbosity"),
         (mock.mistral, chat(thinking=False), "thinking = false"),
@@ -105,6 +114,7 @@ def test_what_is_honoured_is_not_refused():
     for provider, asked in [
         (mock.reply, chat(tools=TOOLS)),
         (mock.reply, chat(thinking=False)),
+        (mock.gpt_5_6, chat(tools=TOOLS, thinking=False)),
         (
             lambda body: mock.reply(body, usage={"prompt_tokens": 1 + len(body["prompt"].split())}),
             Request("a", Decoding()),
