@@ -124,6 +124,6 @@ def test_the_report_says_how_many_replies_had_a_call_that_went_unread(project):
     project.write("agent.py", AGENT)
     project.suite('tools = "pytest_modeleval.scorers.stock:Stock"', n=7, initial_state={})
     result = project.run("py:agent:answer", out="run")
-    result.stdout.fnmatch_lines(["*quiz: 5 replies seem to hold a tool call that could not be read*"])
+    result.stdout.fnmatch_lines(["*quiz: what looks like a tool call went unread in 5 replies*"])
     replies = load_run(project.path / "run").results.replies
     assert [reply.meta.get("unread_calls", 0) for reply in replies.values()] == [0, 0, 1, 1, 1, 1, 1]

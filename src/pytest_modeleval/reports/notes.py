@@ -16,7 +16,7 @@ from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates.default_gates import describe_drop
 from pytest_modeleval.gates.limits import gate_name
 from pytest_modeleval.gates.report import WANTED_DROP, MetricResult, Report, SkippedGate, TestedChange
-from pytest_modeleval.records import Reply
+from pytest_modeleval.records import UNREAD_CALLS, Reply
 from pytest_modeleval.reports.settings import signature
 from pytest_modeleval.reports.tables import pool_line
 from pytest_modeleval.runs.schema import Manifest, MetricRecord, Results
@@ -59,6 +59,11 @@ def notes(report: Report, *, item_text: bool = True) -> list[Note]:
 def cut_off_counts(results: Results) -> Counter[str]:
     """By suite, how many replies the token limit cut off."""
     return Counter(key.suite for key, reply in results.replies.items() if reply.cut_off)
+
+
+def _unread_call_counts(results: Results) -> Counter[str]:
+    """By suite, how many replies had a tool call that could not be read."""
+    return Counter(key.suite for key, reply in results.replies.items() if reply.meta.get(UNREAD_CALLS))
 
 
 def _run_notes(report: Report, item_text: bool) -> Iterator[Note]:
@@ -119,6 +124,8 @@ def _suite_notes(comparison: Comparison) -> Iterator[Note]:
     run, baseline = comparison.run, comparison.baseline
     cut_off = cut_off_counts(run.results)
     baseline_cut_off = cut_off_counts(baseline.results if baseline else Results())
+    unread_calls = _unread_call_counts(run.results)
+    baseline_unread_calls = _unread_call_counts(baseline.results if baseline else Results())
     for name, suite in sorted(run.manifest.suites.items()):
         for gate in suite.gates:
             if gate.reason:
@@ -129,6 +136,12 @@ def _suite_notes(comparison: Comparison) -> Iterator[Note]:
             replies = figures.count(cut_off[name], "reply", "replies")
             before = f" (baseline: {baseline_cut_off[name]})" if baseline else ""
             yield Note("cut off", f"{name}: {replies} cut off by the token limit{before}.")
+        if unread_calls[name] or baseline_unread_calls[name]:
+            replies = figures.count(unread_calls[name], "reply", "replies")
+            before = f" (baseline: {baseline_unread_calls[name]})" if baseline else ""
+            yield Note(
+                "unread calls", f"{name}: what looks like a tool call went unread in {replies}{before}."
+            )
         if suite.accepted_overlap:
             items = figures.count(len(suite.accepted_overlap), "item")
             yield Note("overlap", f"{name}: {items} accepted as overlapping the training data.")

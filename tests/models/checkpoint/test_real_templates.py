@@ -124,6 +124,29 @@ def test_a_reply_is_read_back_or_refused_before_the_run(family, name):
         read_calls(model.reply(request, written.partition("noon")[0]), TOOLS)
 
 
+@pytest.mark.parametrize(
+    "name", ["qwen3", "qwen3_5_think", "glm4_7", "gptoss", "gemma4_v5", "mistral_large_4"]
+)
+def test_the_next_step_of_a_tool_loop_shows_the_model_its_reasoning(family, name):
+    model = family(name)
+    request = replace(model.asking(), tools=TOOLS)
+    reply = model.reply(request, model.written(request, content="", tool_calls=[CALL], **THOUGHT))
+
+    def next_prompt(text):
+        step = {"role": "assistant", "content": text, "tool_calls": [CALL], **reply.reasoning_fields}
+        result = {"role": "tool", "content": "Ordered.", "tool_call_id": CALL["id"], "name": "order"}
+        return model.prompter.template.prompt([*request.prompt, step, result], TOOLS, request.decoding)
+
+    assert next_prompt("").count("Perhaps Oslo.") == 1
+    assert "Ordering now." in next_prompt("Ordering now.")
+
+
+def test_an_image_that_a_pipeline_sends_is_refused(family):
+    parts = [{"type": "image", "image": "a.png"}, {"type": "text", "text": "Where?"}]
+    request = replace(chat("Where?"), prompt=[{"role": "user", "content": parts}])
+    assert "not text (image)" in family("qwen3_vl").prompter.check([request]).refused[0]
+
+
 def test_the_templates_are_there():
     assert {*MUST_CALL} <= {*NAMES}
 

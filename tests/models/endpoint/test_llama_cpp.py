@@ -106,6 +106,22 @@ def test_llama_cpp_s_server(checkpoint, tmp_path):
             checked(f"{url}#other", greedy[0])
 
 
+def test_llama_cpp_continues_a_prefill_unless_it_is_told_not_to(checkpoint, tmp_path):
+    file = write_gguf(checkpoint, tmp_path / "tiny.gguf")
+    command = [PROGRAMS / "llama-server", "-m", file, "--alias", "tiny", "--jinja", "-c", "512", "-t", "1"]
+    decoding = Decoding(max_new_tokens=8, extra={"grammar": "root ::= [a-z]+"})
+    prefilled = Request(
+        [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "It is"}], decoding
+    )
+    # Jinja drops the line break at the very end of a template.
+    as_text = Request("<|start|>user\nhi<|end|>\n<|start|>assistantIt is", decoding)
+    with serving(command, "/health") as url:
+        continued, completed = ask(None, prefilled, as_text, address=f"{url}#tiny", concurrency=1)
+    assert (continued.output, continued.prompt_tokens) == (completed.output, completed.prompt_tokens)
+    with serving([*command, "--no-prefill-assistant"], "/health") as url:
+        assert "does not continue it" in checked(f"{url}#tiny", prefilled).refused[0]
+
+
 def test_llama_cpp_python_scores_as_the_checkpoint_does(checkpoint, tmp_path):
     with python_server(write_gguf(checkpoint, tmp_path / "tiny.gguf")) as url:
         assert checked(f"{url}#tiny", CHOICES).unsent == ()

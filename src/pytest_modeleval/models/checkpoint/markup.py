@@ -19,6 +19,7 @@ from typing import Any, Protocol
 
 from pytest_modeleval.errors import brief
 from pytest_modeleval.models.call_format import NAME, SECOND_NAME, TAG, Written, learn, shared_start
+from pytest_modeleval.models.known_calls import known_format
 from pytest_modeleval.models.tool_calls import Call, Malformed, read_calls
 from pytest_modeleval.reasoning import opening, without_reasoning
 from pytest_modeleval.records import Message, Reply
@@ -168,7 +169,8 @@ class MarkupProbe:
         example = self._model_output(_reply_with_calls([(NAME, _ARGUMENTS)]), reasoning_tags)
         if NAME not in example:
             return CallMarkup(problem="does not show a tool call, so its form cannot be learnt")
-        if self._calls_read_back(reasoning_tags, None):
+        # For a form that is not JSON, the template itself is a better guide than our table of families.
+        if not known_format(example, TOOLS) and self._calls_read_back(reasoning_tags, None):
             return CallMarkup(example)
 
         def write(calls: Sequence[Written]) -> str:

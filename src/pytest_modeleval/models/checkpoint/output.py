@@ -15,7 +15,7 @@ be inside reasoning.
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pytest_modeleval.reasoning import Tags, find_stop, is_unclosed, markups
+from pytest_modeleval.reasoning import Tags, find_stop, is_unclosed, markups, reasoning_in
 
 _HALF_A_CHARACTER = "\ufffd"
 """What a tokenizer decodes the bytes of an incomplete character to."""
@@ -48,13 +48,15 @@ class Output:
         *,
         opening: str = "",
         markup: Mapping[str, Any] | None = None,
+        in_tool_loop: bool = False,
     ) -> None:
         """
         `hidden` are the tokens that add no text. `before` are the prompt's last tokens, if the reply goes on
         from its text. `opening` is the tag with which the prompt opened reasoning, if it did; the text begins
         with it. `markup` holds the fields of a `Reply` that say how reasoning and tool calls are written.
         """
-        self.markup = markup or {}
+        self._markup = markup or {}
+        self._in_tool_loop = in_tool_loop
         self._decode = decode
         self._hidden = hidden
         self._stop = stop
@@ -73,7 +75,7 @@ class Output:
         self._context_length = len(decode(self._context))
 
         # Stop strings
-        self._given_tags: list[Tags] = [self.markup.get("reasoning_tags"), self.markup.get("template_tags")]
+        self._given_tags: list[Tags] = [self._markup.get("reasoning_tags"), self._markup.get("template_tags")]
         all_markups = markups(*self._given_tags)
         self._opening_tags = [markup.open for markup in all_markups]
         self._all_tags = self._opening_tags + [markup.close for markup in all_markups]
@@ -85,6 +87,13 @@ class Output:
         self._in_reasoning = bool(opening)
         """The text was inside reasoning when it was last searched, and no tag has come since."""
         self._search_due = False
+
+    @property
+    def markup(self) -> Mapping[str, Any]:
+        """The fields of a `Reply` that say how the text is read and, in a tool loop, given back."""
+        if self._in_tool_loop and (reasoning := reasoning_in(self.finish().text, *self._given_tags)):
+            return {**self._markup, "reasoning_fields": {"reasoning_content": reasoning}}
+        return self._markup
 
     def add(self, token: int) -> bool:
         """Take the next token, and say whether it completes a stop string."""

@@ -99,7 +99,13 @@ class Prompter:
             prompt_end = self._tokenizer.decode(list(encoded.prompt[-_TOKENS_SEARCHED_FOR_TAG:]))
         opening_tag = opening(prompt_end, decoding.reasoning_tags, reasoning.tags)
         return Output(
-            self._tokenizer.decode, hidden, decoding.stop, before, opening=opening_tag, markup=markup
+            self._tokenizer.decode,
+            hidden,
+            decoding.stop,
+            before,
+            opening=opening_tag,
+            markup=markup,
+            in_tool_loop=bool(request.tools),
         )
 
     # The prompt

@@ -17,7 +17,9 @@ from typing import Any
 
 from pytest_modeleval.errors import ModelError, describe
 from pytest_modeleval.models.checkpoint.markup import (
+    ANSWER,
     QUESTION,
+    THOUGHT,
     TOOL_RESULT,
     TOOLS,
     CallMarkup,
@@ -28,6 +30,7 @@ from pytest_modeleval.models.checkpoint.markup import (
 from pytest_modeleval.models.checkpoint.turn_ends import unlisted_turn_ends
 from pytest_modeleval.reasoning import opening
 from pytest_modeleval.records import Decoding, Message
+from pytest_modeleval.suites.media import media_part
 
 TEMPLATE_DATE = datetime(2025, 1, 1)
 """What a chat template gets when it asks for today's date, so that prompts are the same every day."""
@@ -85,6 +88,11 @@ class ChatTemplate:
             raise ModelError(
                 f"{self._name} has no chat template. Set chat = false in the suite for plain completion, "
                 "or name a tokenizer that has one with --modeleval-tokenizer."
+            )
+        if kind := media_part(messages):
+            # The template would write a placeholder, and the model would answer as if it had seen something.
+            raise ModelError(
+                f"a message has a part that is not text ({kind}). A checkpoint is given only text."
             )
         thinking = decoding.thinking
         variables = self._variables(decoding.extra)
@@ -192,6 +200,9 @@ class ChatTemplate:
     # The form in which the template wants messages
 
     def _adapt(self, messages: list[Message], tools: Sequence[Any]) -> list[Message]:
+        has_reasoning = any("reasoning_content" in message for message in messages)
+        if has_reasoning and self._has_one_place_beside_calls:
+            messages = [_with_text_in_reasoning(message) for message in messages]
         if tools and self._wants_calls_in_content:
             messages = [_with_calls_in_content(message) for message in messages]
         if self._wants_content_in_parts:
@@ -204,6 +215,15 @@ class ChatTemplate:
         as_text = self._probe_unadapted(_ONE_QUESTION)
         as_parts = self._probe_unadapted([_with_content_in_parts(message) for message in _ONE_QUESTION])
         return QUESTION not in as_text and QUESTION in as_parts
+
+    @cached_property
+    def _has_one_place_beside_calls(self) -> bool:
+        """gpt-oss's template rejects a message that has a call, reasoning and text."""
+        question, call, result = messages_with_tool_result()
+        with_reasoning = call | {"reasoning_content": THOUGHT}
+        takes_reasoning = self._probe_unadapted([question, with_reasoning, result], TOOLS)
+        takes_both = self._probe_unadapted([question, with_reasoning | {"content": ANSWER}, result], TOOLS)
+        return bool(takes_reasoning) and not takes_both
 
     @cached_property
     def _wants_calls_in_content(self) -> bool:
@@ -249,6 +269,15 @@ class ChatTemplate:
                 "Change them, or set chat = false."
             ) from None
         return text
+
+
+def _with_text_in_reasoning(message: Message) -> Message:
+    if not (message.get("tool_calls") and message.get("reasoning_content") and message["content"]):
+        return message
+    return message | {
+        "content": "",
+        "reasoning_content": f"{message['reasoning_content']}\n{message['content']}",
+    }
 
 
 def _with_content_in_parts(message: Message) -> Message:

@@ -42,7 +42,7 @@ class SpecialTokens:
         """The output, without the special tokens in its answer. Reasoning and its markup stay."""
         if not LOOKS_SPECIAL.search(output):
             return output
-        matches = []
+        matches: list[re.Match[str]] = []
         for start, end in answer_spans(output, tags):
             matches += LOOKS_SPECIAL.finditer(output, start, end)
         await self._learn({match[0] for match in matches}, ask_again)
