@@ -74,9 +74,13 @@ BACKENDS = Table(
         "http": "models.endpoint:BACKEND",
         "https": "models.endpoint:BACKEND",
         "py": "models.function:BACKEND",
+        ".gguf": "models.serving:BACKEND",
     },
 )
-"""Each `Backend`, by the scheme with which a model's name begins. A checkpoint's name has none."""
+"""Each `Backend`, by the scheme with which a model's name begins. A checkpoint's name has none.
+
+That of the models which we start a server for is under the ending of a GGUF file.
+"""
 
 SCORERS = Table(
     "modeleval.scorers",

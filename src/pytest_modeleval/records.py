@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, SerializerFunctionWrapHandler, model_serializer
 
 from pytest_modeleval.errors import nearest
 from pytest_modeleval.reasoning import Tags, without_reasoning
@@ -366,13 +366,22 @@ class Tokenizer(Schema):
     chat_template: str | None
 
 
+class Server(Schema):
+    """The program that was started to run a model's weights."""
+
+    program: str
+    version: str
+    flags: tuple[str, ...] = ()
+    """The user's, without secrets."""
+
+
 class Identity(Schema):
     """Which model replied, and how it was run. None means unknown."""
 
     name: str
     """As the user would type it; paths are relative."""
     backend: str
-    """`transformers`, `endpoint`, `function`, `replay`, or the harness that a run was imported from."""
+    """`transformers`, `served`, `endpoint`, `function`, `replay`, or the harness of an imported run."""
     hash: str | None = None
     commit: str | None = None
     base: str | None = None
@@ -384,3 +393,13 @@ class Identity(Schema):
     unsent: tuple[str, ...] = ()
     """The fields that its server would not take, and that are left out of requests."""
     tokenizer: Tokenizer | None = None
+    server: Server | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_unused_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Digests are made of this, so a field that was added later is left out where it is not used."""
+        fields: dict[str, Any] = serialize(self)
+        for name in ("server",):
+            if fields.get(name) is None:
+                fields.pop(name, None)
+        return fields

@@ -150,9 +150,15 @@ def _in_models(baseline: Run, candidate: Run, circumstances: Circumstances) -> I
         return
     if before.backend != after.backend:
         # Their other settings cannot be set side by side: an endpoint has no known dtype or tokenizer.
-        yield from _if_unlike("backend", "backend", before.backend, after.backend)
+        yield from _if_unlike("backend", "backend", _run_by(before), _run_by(after))
         return
 
+    if before.server and after.server:
+        yield from _if_unlike("backend", "server", _run_by(before), _run_by(after))
+        flags_before, flags_after = shlex.join(before.server.flags), shlex.join(after.server.flags)
+        yield from _if_unlike("backend", "the server's flags", flags_before or None, flags_after or None)
+        if before.server.program != after.server.program:
+            return
     yield from _if_unlike("device", "device", before.device, after.device)
     yield from _if_unlike("dtype", "dtype", before.dtype, after.dtype)
     # A baseline that is run alongside the candidate has no options with which to state these two.
@@ -273,6 +279,10 @@ def _window(text: str, start: int) -> str:
     opening = "..." if start else ""
     closing = "..." if len(text) > end else ""
     return opening + text[start:end] + closing
+
+
+def _run_by(model: Identity) -> str:
+    return f"{model.server.program} {model.server.version}" if model.server else model.backend
 
 
 def _unsent(model: Identity) -> str | None:

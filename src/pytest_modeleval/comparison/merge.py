@@ -143,7 +143,7 @@ def _flattened(value: Any, path: str) -> dict[str, Any]:
 
 def _is_known_only_by_name(fields: dict[str, Any]) -> bool:
     """Whether these fields are an endpoint's or a function's `Identity`, with no hash of weights."""
-    is_identity = fields.keys() == Identity.model_fields.keys()
+    is_identity = {"name", "backend", "unsent"} <= fields.keys() <= Identity.model_fields.keys()
     return is_identity and backend_of(Identity(**fields)).weights_change_unseen
 
 

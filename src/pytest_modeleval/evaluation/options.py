@@ -2,6 +2,7 @@
 
 import os.path
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -10,14 +11,16 @@ from typing import Any, get_args
 from pytest_modeleval.comparison.project_code import project_root
 from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.evaluation.project import project_folder, project_table
+from pytest_modeleval.evaluation.sources import is_stored
 from pytest_modeleval.files import read_text, shown
+from pytest_modeleval.models.backend import LLAMA_CPP, SERVERS, backend_for, program_for
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.suites.schema import MAX_TRIALS
 
 DTYPES = ("float32", "bfloat16", "float16")
 MOST_LOOKS = 1_000_000_000
 OFF = "none"
-"""As the value of a model or a system prompt, this turns a project's default off."""
+"""As the value of a model, a system prompt or a server, this turns a project's default off."""
 _FILES = ("out", "system")
 """The options that take a path."""
 _MODELS = ("model", "baseline", "judge", "tokenizer", "base")
@@ -46,6 +49,8 @@ def one_value(flag: str, values: Sequence[Any]) -> Any:
         return ",".join(values)
     for value in values:
         if value != values[0]:
+            if flag.endswith("-serve-args"):
+                raise Misuse(f"{flag} is given twice. Put all of the server's flags in one.")
             # An endpoint's address may hold a key.
             both = ["an endpoint" if "://" in str(one) else _as_typed(one) for one in (values[0], value)]
             raise Misuse(f"{flag} is given twice, as {' and as '.join(both)}. It takes one value: drop one.")
@@ -67,6 +72,11 @@ def baseline_list(names: Sequence[str], place: str) -> tuple[str, ...]:
 
 def is_off(value: object) -> bool:
     return value in (OFF, (OFF,))
+
+
+def server_of(model: str, serve: str | None) -> str | None:
+    """The program that is started for a `--model` or a `--baseline`, if any."""
+    return None if is_stored(model) else program_for(model, serve)
 
 
 def _as_typed(value: Any) -> str:
@@ -93,6 +103,8 @@ class Options:
     dtype: str | None = None
     tokenizer: str | None = None
     base: str | None = None
+    serve: str | None = None
+    serve_args: str | None = None
     trials: int | None = None
     seed: int | None = None
     fresh: bool = False
@@ -127,6 +139,7 @@ class Options:
             raise Misuse(f"--modeleval-dtype: {brief(self.dtype)} is not a dtype. {way_out}")
         if self.device and not re.fullmatch(r"cpu|mps|cuda(:\d+)?", self.device):
             raise Misuse(f"--modeleval-device: {brief(self.device)} is not one of cpu, cuda, cuda:N and mps.")
+        self._check_serving()
         if self.shard and not self.shard_numbers:
             raise Misuse(f"--modeleval-shard {self.shard}: give I/N with I from 1 to N, such as 2/4.")
         if self.resume and (self.fresh or not self.out):
@@ -135,6 +148,22 @@ class Options:
             raise Misuse(
                 "--modeleval-early-stop needs --baseline and a whole run, not a shard. Leave it out."
             )
+
+    def _check_serving(self) -> None:
+        if self.serve not in (None, *SERVERS):
+            way_out = nearest(str(self.serve), SERVERS)
+            raise Misuse(f"--modeleval-serve: {brief(self.serve)} cannot be started. {way_out}")
+        program = server_of(self.model, self.serve)
+        if self.serve and program != self.serve:
+            if program == LLAMA_CPP:
+                why = "a GGUF file is run by llama.cpp. Leave the option out."
+            elif is_stored(self.model) or not backend_for(self.model).runs_here:
+                why = "only a checkpoint can be served, and --model names none. Leave the option out."
+            else:
+                why = "it runs only GGUF files. Make one with its convert_hf_to_gguf.py, and name that."
+            raise Misuse(f"--modeleval-serve {self.serve}: {why}")
+        if self.serve_args and not program:
+            raise Misuse("--modeleval-serve-args needs a server. Add --modeleval-serve, or name a GGUF file.")
 
     @property
     def shard_numbers(self) -> tuple[int, int] | None:
@@ -172,6 +201,8 @@ def project_defaults(start: Path) -> dict[str, Any]:
             raise Misuse(f"{place}: {key} is set twice, with a hyphen and with an underscore. Remove one.")
         if name == "vary" and isinstance(value, list):
             value = ",".join(map(str, value))
+        if name == "serve_args" and isinstance(value, list):
+            value = shlex.join(map(str, value))
 
         values = value if name == "baseline" and isinstance(value, list) else [value]
         for one in values:
@@ -191,8 +222,8 @@ def defaults_of(run: Run, folder: Path) -> dict[str, Any]:
 
 
 def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, less each model or system prompt that `none` turns off."""
-    can_be_off = (*_MODELS, "system")
+    """The options, less each model, system prompt or server that `none` turns off."""
+    can_be_off = (*_MODELS, "system", "serve", "serve_args")
     return {name: value for name, value in options.items() if not (name in can_be_off and is_off(value))}
 
 

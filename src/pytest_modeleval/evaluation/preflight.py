@@ -3,10 +3,13 @@
 `Preflight.check` goes from the cheapest check to the dearest: the suites, the stored baselines, the
 candidate, the live baselines, the pairing with each baseline, and the judge. A model is *opened* here, which
 reads its tokenizer or probes its server. Whatever is wrong raises `Misuse`, and nothing is stored.
+
+A server that we start ourselves must load its weights to be probed, unless the cache knows what probes find.
+So what can be refused without it is refused first, and it is stopped again if another model is to run first.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +24,7 @@ from pytest_modeleval.evaluation import sources
 from pytest_modeleval.evaluation.draft import Draft, DraftBaseline
 from pytest_modeleval.evaluation.judging import judged_metrics, with_judge
 from pytest_modeleval.evaluation.live import Live
-from pytest_modeleval.evaluation.options import Options
+from pytest_modeleval.evaluation.options import Options, server_of
 from pytest_modeleval.evaluation.plan import Plan, not_asked_for
 from pytest_modeleval.evaluation.sources import Stored, Wait
 from pytest_modeleval.extensions import CHECKS
@@ -81,16 +84,18 @@ class Preflight:
         stored_models = [source.run.manifest.subject.model for source in stored.values()]
         with _opening(options.model):
             candidate = self._candidate(keys, stored_models)
-        draft = Draft(self.plan, candidate.run, terms, options.shard_numbers)
-        baselines = {
-            name: stored.get(name) or self._live_baseline(name, candidate) for name in options.baseline
+        live = {
+            name: self._live_baseline(name, candidate, terms)
+            for name in options.baseline
+            if name not in stored
         }
+        baselines = {name: stored.get(name) or live[name] for name in options.baseline}
         self._check_base_is_used([candidate, *baselines.values()])
+        self._check_backends(candidate, baselines, terms)
+        self._check_models(candidate, live, keys)
+        draft = Draft(self.plan, candidate.run, terms, options.shard_numbers)
 
         for name, source in baselines.items():
-            if isinstance(source, Live):
-                with _opening(name):
-                    source.check(self._keys_to_check(keys))
             with _opening(options.model):
                 baseline = self._paired_with(name, source, draft, candidate, keys)
             # A name holds a path or a server's address. So equal names are one baseline, typed in two ways.
@@ -138,18 +143,22 @@ class Preflight:
             base=options.base,
             revision=options.revision,
             quantization=options.quantization,
+            serve=options.serve,
+            serve_args=options.serve_args,
         )
         subject = {"system_prompt": options.system_prompt(), "pipeline": options.pipeline}
-        live = Live(self.new_host(), self._run_like(model, stored_baselines), self.plan, self.wait, **subject)
-        live.check(self._keys_to_check(keys))
-        return live
+        return Live(self.new_host(), self._run_like(model, stored_baselines), self.plan, self.wait, **subject)
 
-    def _live_baseline(self, name: str, candidate: Live | Stored) -> Live:
+    def _live_baseline(self, name: str, candidate: Live | Stored, terms: Terms) -> Live:
         """It gets the candidate's device and dtype, and its tokenizer or base model if it has none.
 
         It gets no system prompt, pipeline, revision or quantization: those describe the thing under test.
+        It is served as the candidate is, unless the backend may vary, since the serving is then under test.
         """
         model = ModelOptions(name, "baseline")
+        server = server_of(self.options.model, self.options.serve)
+        if server and "backend" not in terms.vary and server_of(name, server) == server:
+            model = replace(model, serve=self.options.serve, serve_args=self.options.serve_args)
         if backend_for(name).runs_here:
             folder = Path(name)
             if (folder / "adapter_config.json").is_file():
@@ -160,13 +169,28 @@ class Preflight:
         else:
             model = replace(model, concurrency=self.options.concurrency, timeout=self.options.timeout)
         with _opening(name):
-            return Live(self.new_host(), model, self.plan, self.wait)
+            baseline = Live(self.new_host(), model, self.plan, self.wait)
+        if model.serve or model.serve_args:
+            self._refuse_to_serve_one_model_twice(name, baseline.run, candidate.run)
+        return baseline
+
+    def _refuse_to_serve_one_model_twice(self, name: str, baseline: Run, candidate: Run) -> None:
+        """Whatever the server or its flags do to the model would be done to both, and so would pass."""
+        ours = candidate.manifest.subject
+        if ours.model.hash == baseline.manifest.subject.model.hash and not (
+            ours.system_prompt or ours.pipeline
+        ):
+            raise Misuse(
+                f"the baseline {name} has the model's own weights, and would be served in the same way. "
+                "To compare the server and its flags with a run without them, run: "
+                f"{self.command} --modeleval-vary backend"
+            )
 
     def _run_like(self, model: ModelOptions, others: Sequence[Identity]) -> ModelOptions:
         """`model`, run as the command line says, and otherwise as the first checkpoint among `others` was."""
         options, device, dtype = self.options, None, None
         checkpoints = [other for other in others if backend_of(other).runs_here]
-        if checkpoints and backend_for(model.name).runs_here:
+        if checkpoints and backend_for(model.name, model.serve).runs_here:
             device, dtype = checkpoints[0].device, checkpoints[0].dtype
         return replace(
             model,
@@ -175,6 +199,33 @@ class Preflight:
             concurrency=options.concurrency,
             timeout=options.timeout,
         )
+
+    def _check_backends(
+        self, candidate: Live | Stored, baselines: Mapping[str, Live | Stored], terms: Terms
+    ) -> None:
+        """Refuse a baseline that was served in another way now, and not minutes later, with a server up."""
+        if "backend" in terms.vary:
+            return
+        for typed, source in baselines.items():
+            ours, theirs = candidate.run.manifest.subject.model, source.run.manifest.subject.model
+            if ours.server != theirs.server:
+                pairing = Pairing(source.run, candidate.run, not_asked_for(source.run, self.plan))
+                check_alike(pairing, self._circumstances(typed, source, pairing, terms))
+
+    def _check_models(self, candidate: Live | Stored, baselines: Mapping[str, Live], keys: list[Key]) -> None:
+        """Refuse the items that a model cannot serve. No two hold their weights at the same time."""
+        with_weights = [
+            baseline
+            for baseline in baselines.values()
+            if not backend_of(baseline.run.manifest.subject.model).weights_change_unseen
+        ]
+        for name, model in ((self.options.model, candidate), *baselines.items()):
+            if isinstance(model, Live):
+                with _opening(name):
+                    model.check(self._keys_to_check(keys))
+                    # Baselines are checked after the candidate, and run before it.
+                    if any(other is not model for other in with_weights):
+                        self.wait(model.host.unload())
 
     def _keys_to_check(self, keys: list[Key]) -> list[Key]:
         """A shard checks every item: what a model finds out is stored, and all shards must agree on it."""
@@ -202,17 +253,7 @@ class Preflight:
         digests = {}
         if isinstance(candidate, Live):
             digests = {suite: candidate.digest_of_prompts(pairing.baseline, suite) for suite in pairing.pairs}
-        circumstances = Circumstances(
-            baseline_name=shown(typed)
-            if isinstance(source, Stored)
-            else source.run.manifest.subject.model.name,
-            terms=draft.terms,
-            command=f"{self.command} --modeleval-vary",
-            # Asked again, now that the baseline's suites have today's names.
-            not_run=not_asked_for(pairing.baseline, self.plan),
-            tests_have_run=False,
-            tokens=digests,
-        )
+        circumstances = replace(self._circumstances(typed, source, pairing, draft.terms), tokens=digests)
         baseline = DraftBaseline(source, pairing, check_alike(pairing, circumstances))
         draft.not_run += circumstances.not_run
         if isinstance(source, Stored):
@@ -221,6 +262,19 @@ class Preflight:
                 baseline.source, typed, [key for key in keys if baseline.has(key)], self.plan
             )
         return baseline
+
+    def _circumstances(
+        self, typed: str, source: Live | Stored, pairing: Pairing, terms: Terms
+    ) -> Circumstances:
+        is_stored = isinstance(source, Stored)
+        return Circumstances(
+            baseline_name=shown(typed) if is_stored else source.run.manifest.subject.model.name,
+            terms=terms,
+            command=f"{self.command} --modeleval-vary",
+            # Asked again, now that the baseline's suites have today's names.
+            not_run=not_asked_for(pairing.baseline, self.plan),
+            tests_have_run=False,
+        )
 
     def _check_likeliest_tokens(self, pairing: Pairing, typed: str, source: Live | Stored) -> None:
         """Refuse a baseline whose likeliest tokens a metric such as drift needs, and cannot have."""
@@ -275,7 +329,7 @@ class Preflight:
         if not budgeted:
             return None
         if isinstance(candidate, Live):
-            has_token_ends = backend_for(self.options.model).token_ends
+            has_token_ends = backend_of(run.manifest.subject.model).token_ends
         else:
             replies = map(candidate.reply, budgeted)
             has_token_ends = all(reply.token_ends is not None or reply.error for reply in replies)

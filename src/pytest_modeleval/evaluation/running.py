@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,7 +28,7 @@ from pytest_modeleval.models.backend import backend_of
 from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.folder import claimed, new_folder, writing
 from pytest_modeleval.runs.schema import Results, Subject, with_manifest
-from pytest_modeleval.runs.store import begin_run
+from pytest_modeleval.runs.store import MANIFEST, begin_run
 from pytest_modeleval.scorers.registry import Registry
 
 
@@ -49,6 +49,8 @@ class Evaluation:
     claimed = False
     """Whether `folder` holds this run."""
     _ready: ReadyRun
+    _is_resumed = False
+    """Whether `folder` held an unfinished run before."""
 
     def __init__(
         self,
@@ -132,6 +134,24 @@ class Evaluation:
             if gate := early_stop.add(scored.case.key, ours, theirs):
                 self._stopped_early, self.stopped = gate, f"stopped early: {gate} is worse"
 
+    def withdraw_if_server_failed(self) -> str | None:
+        """If a server of ours stopped the run before its first item, store nothing and return why.
+
+        That is a mistake in how the server is set up, and the mended command must find its folder free.
+        """
+        if not self.stopped or self._ready.draft.results.replies:
+            return None
+        for host in self._hosts:
+            # A host that is closed or dead cannot be asked.
+            with suppress(RunStopped):
+                if host.has_failed().result():
+                    if not self._is_resumed:
+                        (self.folder / MANIFEST).unlink(missing_ok=True)
+                    self.claimed = False
+                    self.close()
+                    return self.stopped
+        return None
+
     def finish(self, cut_short: bool) -> FinishedRun:
         """Decide the run, and store it. `cut_short` says that the user told pytest to stop at a failure."""
         self.stopped = self.stopped or "the run is over"
@@ -186,6 +206,7 @@ class Evaluation:
         subject = self._ready.candidate.run.manifest.subject
         self.folder = Path(options.out).absolute() if options.out else new_folder(subject.model.name)
         if unfinished := self._closing.enter_context(claimed(self.folder)):
+            self._is_resumed = True
             if _must_match_to_resume(unfinished.subject) != _must_match_to_resume(subject):
                 raise Misuse(
                     f"{shown(self.folder)}: holds an unfinished run of another model, or with other settings "

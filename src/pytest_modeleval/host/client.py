@@ -19,6 +19,7 @@ from pytest_modeleval.errors import RunStopped
 from pytest_modeleval.host.jobs import Job, Trace
 from pytest_modeleval.host.protocol import STATUS, Answer, Call, Status
 from pytest_modeleval.models.backend import Checked, ModelOptions
+from pytest_modeleval.models.serving.keeper import STOP_SECONDS, keepers_of, wait_for_end
 from pytest_modeleval.records import Identity, Reply
 from pytest_modeleval.runs.schema import Speed
 
@@ -81,6 +82,14 @@ class Host:
     def tool_schemas(self, job: Job) -> Future[tuple[dict[str, Any], ...]]:
         return self._call("tool_schemas", job)
 
+    def unload(self) -> Future[None]:
+        """Stop any server that was started to check the model. Its first job starts it again."""
+        return self._call("unload")
+
+    def has_failed(self) -> Future[bool]:
+        """Whether a server that was started for the model has died, or could not be used."""
+        return self._call("has_failed")
+
     def forget(self) -> Future[None]:
         """Drop the model's cached replies."""
         return self._call("forget")
@@ -117,7 +126,10 @@ class Host:
 
     def close(self) -> None:
         self._fail_everything("the model host was closed")
+        keepers = keepers_of(self._process.pid) if self._process.returncode is None else []
         self._process.kill()
+        # Each now stops its server, whose memory the next model may need.
+        wait_for_end(keepers, STOP_SECONDS)
         for thread in self._threads:
             thread.join(timeout=10)
         for file in (self._calls, self._log):

@@ -71,6 +71,12 @@ class Server:
     def tool_schemas(self, job: Job) -> tuple[dict[str, Any], ...]:
         return first_request(job).tools
 
+    def unload(self) -> None:
+        self._model.unload()
+
+    def has_failed(self) -> bool:
+        return self._model.has_failed()
+
     def forget(self) -> None:
         forget(self._model, self._cache)
 

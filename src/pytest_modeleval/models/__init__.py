@@ -5,6 +5,7 @@ Read `backend` first: it says what a backend declares, and what its models must 
 - `function`: a Python function. `user_code` imports and calls it, as it does pipelines and tools.
 - `endpoint/`: a server with OpenAI's API. It and `function` build on `asynchronous`.
 - `checkpoint/` and `engine/`: weights that we run ourselves.
+- `serving/`: weights that vLLM, SGLang or llama.cpp runs, in a server that we start.
 - `replay`: a file of replies that were made elsewhere. `batch_results` reads those of APIs' batch jobs.
 
 The rest read what any model wrote:

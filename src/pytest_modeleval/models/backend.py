@@ -2,7 +2,8 @@
 
 A `Backend` describes one kind of model, and is cheap to import: gates and reports read it too. Its `open`
 makes a `Model`, which only the model host holds. The start of a model's name chooses the backend, as `py`
-does in `py:app:answer`. A name with no known start is a checkpoint.
+does in `py:app:answer`. A name with no known start is a checkpoint. Our own engine runs that, unless it is a
+GGUF file or the user names a program to serve it.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,6 +14,11 @@ from typing import Any, Literal, Protocol
 
 from pytest_modeleval.extensions import BACKENDS
 from pytest_modeleval.records import Identity, Reply, Request, digest
+
+GGUF = ".gguf"
+LLAMA_CPP = "llama.cpp"
+SERVERS = ("vllm", "sglang", LLAMA_CPP)
+"""The programs that `models/serving` can start."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +90,14 @@ class Model(Protocol):
         A future fails with `ModelError` or `RunStopped`.
         """
 
+    def unload(self) -> None:
+        """Free the memory that `check` took, since another model runs first."""
+        return
+
+    def has_failed(self) -> bool:
+        """Whether a server that it started has died, or could not be used."""
+        return False
+
     def close(self) -> None:
         """Drop unfinished work, without waiting for it."""
         return
@@ -121,13 +135,25 @@ REPLAY = Backend("replay", weights_change_unseen=False, hashes_source=True, sett
 """For a file of replies, which has no model to open."""
 
 
-def backend_for(name: str) -> Backend:
-    """The backend that serves the model of this name."""
-    scheme, colon, _ = name.partition(":")
-    has_scheme = colon and scheme in BACKENDS
+def backend_for(name: str, serve: str | None = None) -> Backend:
+    """The backend that serves the model of this name. `serve` is as in `ModelOptions`."""
     # The backend for checkpoints is listed under the empty scheme.
-    backend: Backend = BACKENDS[scheme if has_scheme else ""]
+    backend: Backend = BACKENDS[GGUF if program_for(name, serve) else _scheme_of(name)]
     return backend
+
+
+def program_for(name: str, serve: str | None) -> str | None:
+    """The one of `SERVERS` that is started for this model, if any. It is `serve` only if that can run it."""
+    if _scheme_of(name):
+        return None
+    if name.lower().endswith(GGUF):
+        return LLAMA_CPP
+    return None if serve == LLAMA_CPP else serve
+
+
+def _scheme_of(name: str) -> str:
+    scheme, colon, _ = name.partition(":")
+    return scheme if colon and scheme in BACKENDS else ""
 
 
 def backend_of(model: Identity) -> Backend:
@@ -135,14 +161,15 @@ def backend_of(model: Identity) -> Backend:
 
     If that was another harness, or is no longer installed, it is a `Backend` with the safe defaults.
     """
-    for backend in (REPLAY, backend_for(model.name)):
+    serve = model.server.program if model.server else None
+    for backend in (REPLAY, backend_for(model.name, serve)):
         if backend.name == model.backend:
             return backend
     return Backend(model.backend)
 
 
 def open_model(options: ModelOptions, memo: Memo) -> Model:
-    opener = backend_for(options.name).open
+    opener = backend_for(options.name, options.serve).open
     assert opener
     return opener(options, memo)
 

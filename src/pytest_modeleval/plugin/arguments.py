@@ -37,7 +37,7 @@ class Option(NamedTuple):
 
 OPTIONS = {
     "model": Option(
-        "X", str, "a checkpoint, adapter, hub id, URL#name, py:module:function, stored run or .jsonl"
+        "X", str, "a checkpoint, adapter, hub id, .gguf, URL#name, py:module:function, stored run or .jsonl"
     ),
     "baseline": Option("X", str, "a stored run, anything that --model takes, or none; repeat it for several"),
     "out": Option("DIR", str, "where the run is stored (default: runs/TIME-MODEL)"),
@@ -52,6 +52,8 @@ OPTIONS = {
     "dtype": Option("T", str, "float32, bfloat16 or float16 (default: the baseline's, else by device)"),
     "tokenizer": Option("X", str, "the tokenizer of a checkpoint that was saved without one"),
     "base": Option("X", str, "an adapter's base model (default: the one that it names)"),
+    "serve": Option("P", str, "start vllm, sglang or llama.cpp to run the model (a .gguf file needs none)"),
+    "serve-args": Option("FLAGS", str, "that program's flags, after an = sign: ='--tensor-parallel-size 8'"),
     "trials": Option("N", int, "replies to each item, in place of the suites' trials"),
     "seed": Option("N", int, "in place of the suites' seeds"),
     "fresh": Option(None, bool, "drop the models' cached replies"),

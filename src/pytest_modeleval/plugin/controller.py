@@ -189,6 +189,8 @@ class Controller:
                 raise session.Failed(str(error)) from None
             raise
         finally:
+            if self._started:
+                self._refusal = self._refusal or self._evaluation.withdraw_if_server_failed()
             if self._refusal:
                 raise pytest.UsageError(escaped_lines(self._refusal))
             if self._started:
@@ -276,8 +278,9 @@ def _defaults_in_words(options: Options, defaulted: Sequence[str]) -> dict[str, 
         key = name.replace("_", "-")
         value = " and ".join(options.baseline) if name == "baseline" else getattr(options, name)
         if value:
-            # An endpoint's address may hold an API key.
-            in_words[key] = key if "://" in str(value) else f"{key} = {value}"
+            # An endpoint's address may hold an API key, and so may a server's flags.
+            may_be_secret = "://" in str(value) or name == "serve_args"
+            in_words[key] = key if may_be_secret else f"{key} = {value}"
     return in_words
 
 

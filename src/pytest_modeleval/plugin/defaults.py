@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 from pytest_modeleval.errors import Misuse, brief
-from pytest_modeleval.evaluation.options import OFF, is_off, project_defaults, without_none
+from pytest_modeleval.evaluation.options import OFF, is_off, project_defaults, server_of, without_none
 from pytest_modeleval.evaluation.project import project_folder
 from pytest_modeleval.evaluation.sources import is_stored
 from pytest_modeleval.files import shown
@@ -71,6 +71,13 @@ class ProjectDefaults:
         # These describe the default model and the default judge, and would be false of any other.
         if "model" in defaults and defaults["model"] != options.get("model"):
             dropped |= {"revision", "quantization"}
+        server = server_of(options.get("model", OFF), options.get("serve"))
+        if server != defaults.get("serve"):
+            dropped.add("serve")
+        # One program's flags mean nothing to another.
+        default_server = defaults.get("serve") or server_of(defaults.get("model", OFF), None)
+        if server is None or default_server not in (None, server):
+            dropped.add("serve_args")
         if "judge" in defaults and defaults["judge"] != options.get("judge"):
             dropped.add("judge_revision")
         return {name: value for name, value in defaults.items() if name not in dropped and value is not False}
@@ -118,6 +125,9 @@ def _in_words(key: str, value: Any) -> str:
     """One setting of a table, as a message quotes it."""
     if value is None:
         return f"no {key}"
+    if key == "serve-args":
+        # They may hold an API key.
+        return "serve-args of its own"
     if "://" in str(value):
         # An endpoint's address may hold an API key.
         return f"an endpoint as {key}"

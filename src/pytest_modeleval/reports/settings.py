@@ -5,6 +5,7 @@ baseline  runs/base @9a8b7c6d
 reused    0 replies from the cache
 """
 
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -84,6 +85,8 @@ def _model(manifest: Manifest) -> Iterator[Setting]:
     else:
         yield Setting("model", f"{signature(model)}   {SETTINGS_UNKNOWN}")
 
+    if server := model.server:
+        yield Setting("server", f"{server.program} {server.version}   {shlex.join(server.flags)}".rstrip())
     if model.unsent:
         yield Setting("unsent", f"{', '.join(model.unsent)}, which the server would not take")
     if subject.replayed_from:

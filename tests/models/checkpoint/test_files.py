@@ -186,16 +186,12 @@ def test_files_that_change_after_the_load_change_no_reply(ckpt):
 
 
 @pytest.mark.parametrize(
-    ("name", "source"),
-    [
-        ("my models/a.gguf", "-m 'my models/a.gguf'"),
-        ("my models", "-m 'my models/a.gguf'"),
-        ("o/m-GGUF:Q4_0", "-hf o/m"),
-    ],
+    ("name", "advice"),
+    [("my models", "--model 'my models/a.gguf'"), ("o/m-GGUF:Q4_0", "hf download o/m-GGUF FILE.gguf")],
 )
-def test_gguf_is_refused_with_the_command_that_serves_it(tmp_path, monkeypatch, name, source):
+def test_a_folder_of_gguf_files_is_refused_with_the_way_to_name_one(tmp_path, monkeypatch, name, advice):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my models").mkdir()
     (tmp_path / "my models/a.gguf").write_bytes(b"GGUF")
-    with pytest.raises(Misuse, match=f"llama-server {source}.* --model 'http://127.0.0.1:8080/v1#model'"):
+    with pytest.raises(Misuse, match=advice):
         open_model(name)

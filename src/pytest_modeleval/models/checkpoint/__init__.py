@@ -4,7 +4,8 @@ Nothing here imports torch or the engine, so it serves whichever program runs th
 be installed for `architecture`, since transformers' tables of models need it. Read in this order:
 
 1. `source` finds the folder that a name stands for, on disk or on the hub.
-2. `files` lists the files that inference reads, and checks that they are whole. `identity` hashes them.
+2. `files` lists the files that inference reads, and checks that they are whole. `identity` hashes them,
+   and `stamps` tells whether they have changed since.
 3. `architecture` reads what the configuration says of the model: context, vocabulary and end tokens.
 4. `tokenizer` loads the tokenizer. `template` renders messages with the chat template, and `markup` learns
    from that template how the model writes reasoning and tool calls, and `turn_ends` how it ends a reply.

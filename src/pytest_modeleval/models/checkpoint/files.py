@@ -12,23 +12,24 @@ import math
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from pytest_modeleval.errors import Misuse, RunStopped, brief, some
+from pytest_modeleval.errors import Misuse, brief, some
 from pytest_modeleval.files import read_text, shown
 from pytest_modeleval.models.backend import ModelOptions
 from pytest_modeleval.models.checkpoint.source import ModelSource, locate
+from pytest_modeleval.models.checkpoint.stamps import Stamp, require_unchanged, stamp_of
 
 CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 GENERATION_CONFIG = "generation_config.json"
 PROCESSOR_TEMPLATE = "chat_template.json"
 """Where older vision-language checkpoints keep their chat template."""
 
 _WEIGHTS = "model.safetensors"
 _SHARD_INDEX = "model.safetensors.index.json"
-_ADAPTER_CONFIG = "adapter_config.json"
 _ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _VOCABULARIES = (
     "tokenizer.json",
@@ -49,7 +50,7 @@ _TOKENIZER_FILES = (
     "additional_chat_templates/*.jinja",
     PROCESSOR_TEMPLATE,
 )
-_SMALL_FILES = (CONFIG, GENERATION_CONFIG, _ADAPTER_CONFIG, _SHARD_INDEX, *_TOKENIZER_FILES)
+_SMALL_FILES = (CONFIG, GENERATION_CONFIG, ADAPTER_CONFIG, _SHARD_INDEX, *_TOKENIZER_FILES)
 """What is downloaded first. These say which files of weights are needed."""
 
 _OPTION_OF_ROLE = {"model": "--model", "baseline": "--baseline", "judge": "--modeleval-judge"}
@@ -58,16 +59,6 @@ _UNPACKED_METHODS = ("fp8", "mxfp4", "compressed-tensors")
 """The quantization methods whose weights become ordinary floats in memory."""
 _EMBEDDING_TABLES = {"embed_tokens", "embed_in", "wte", "word_embeddings", "shared", "lm_head"}
 """What model families call the layers that have a row for each token."""
-
-
-class Stamp(NamedTuple):
-    """What the file system says of a file. Writing to the file changes it."""
-
-    size: int
-    inode: int
-    modified_ns: int
-    changed_ns: int
-    """Unlike `modified_ns`, a program cannot set this back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,12 +76,7 @@ class Checkpoint:
 
     def require_unchanged(self) -> None:
         """Raises `RunStopped` if any file was written, added or removed since the checkpoint was found."""
-        changed = [shown(path) for name, path in self.files.items() if _stamp(path) != self.stamps[name]]
-        if changed:
-            raise RunStopped(
-                f"{some(changed)} changed while the model was being loaded. "
-                "Wait until the trainer has finished saving, or evaluate a copy."
-            )
+        require_unchanged(self.files, self.stamps)
 
     def weight_bytes(self, dtype: str) -> int:
         """The memory that the weights take when loaded as `dtype`, and unpacked if their method does so."""
@@ -145,14 +131,14 @@ class Checkpoint:
 def find_checkpoint(options: ModelOptions) -> Checkpoint:
     """Find, and if need be download, the checkpoint that `options` name. Raises `Misuse` if it is damaged."""
     option = _OPTION_OF_ROLE[options.role]
-    _refuse_gguf(options.name, option)
+    _refuse_folder_of_gguf(options.name, option)
     named = locate(options.name, _SMALL_FILES, option)
     files: dict[str, Path] = {}
 
-    if (named.folder / _ADAPTER_CONFIG).exists():
+    if (named.folder / ADAPTER_CONFIG).exists():
         adapter, model = named, _find_base(named, options.base)
         _require_whole_weights(named, [_ADAPTER_WEIGHTS])
-        files |= _paths("adapter", named, [_ADAPTER_CONFIG, _ADAPTER_WEIGHTS])
+        files |= _paths("adapter", named, [ADAPTER_CONFIG, _ADAPTER_WEIGHTS])
     else:
         adapter, model = None, named
 
@@ -164,7 +150,7 @@ def find_checkpoint(options: ModelOptions) -> Checkpoint:
     tokenizer = _find_tokenizer(options.tokenizer, adapter, model)
     files |= _paths("tokenizer", tokenizer, _tokenizer_names(tokenizer))
 
-    stamps = {name: _stamp(path) for name, path in files.items()}
+    stamps = {name: stamp_of(path) for name, path in files.items()}
     return Checkpoint(model, adapter, tokenizer, files, stamps)
 
 
@@ -179,27 +165,20 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def _refuse_gguf(name: str, option: str) -> None:
-    """Refuse a GGUF model, with the command that serves it.
-
-    transformers would turn its weights back into floats, and that is not the model that users get.
-    """
+def _refuse_folder_of_gguf(name: str, option: str) -> None:
+    """A folder or a hub id may hold many GGUF files, one for each quantization, so the user must name one."""
     path = Path(name).expanduser()
     # An `mmproj` file holds only the vision part of a model.
     gguf_files = sorted(file for file in path.glob("*.gguf") if not file.name.startswith("mmproj"))
-    if path.suffix.lower() == ".gguf":
-        source = f"-m {shlex.quote(shown(path))}"
-    elif gguf_files and not any(path.glob("*.safetensors")):
-        source = f"-m {shlex.quote(shown(gguf_files[0]))}"
+    if gguf_files and not any(path.glob("*.safetensors")):
+        advice = f"Name the file, as in {option} {shlex.quote(shown(gguf_files[0]))}."
     elif not path.exists() and name.lower().partition(":")[0].endswith("-gguf"):
         # A hub id such as `owner/model-GGUF:Q4_0`.
-        source = f"-hf {shlex.quote(name)}"
+        repo = shlex.quote(name.partition(":")[0])
+        advice = f"Get a file with `hf download {repo} FILE.gguf --local-dir .`, and pass {option} FILE.gguf."
     else:
         return
-    raise Misuse(
-        f"{name} is in the GGUF format, which llama.cpp runs. Start `llama-server {source} --alias model "
-        f"--jinja --port 8080`, and pass {option} 'http://127.0.0.1:8080/v1#model'."
-    )
+    raise Misuse(f"{name} is in the GGUF format, which llama.cpp runs. {advice}")
 
 
 def _growth_when_unpacked(file: Any, name: str, loaded_bytes: int) -> int:
@@ -224,8 +203,8 @@ def _growth_when_unpacked(file: Any, name: str, loaded_bytes: int) -> int:
 
 def _find_base(adapter: ModelSource, chosen_base: str | None) -> ModelSource:
     """The full model under an adapter: the one that the user chose, or else the one that it names."""
-    settings = read_settings(adapter.folder / _ADAPTER_CONFIG)
-    place = f"{adapter.name}/{_ADAPTER_CONFIG}"
+    settings = read_settings(adapter.folder / ADAPTER_CONFIG)
+    place = f"{adapter.name}/{ADAPTER_CONFIG}"
     if settings.get("peft_type") != "LORA" or settings.get("alora_invocation_tokens"):
         raise Misuse(
             f"{place}: only plain LoRA adapters can be run, not this {brief(settings.get('peft_type'))} one. "
@@ -244,7 +223,7 @@ def _find_base(adapter: ModelSource, chosen_base: str | None) -> ModelSource:
             base = locate(name, _SMALL_FILES, f"{place}, base_model_name_or_path", needs_owner=False)
         except Misuse as error:
             raise Misuse(f"{error} Or name the adapter's base model with --modeleval-base.") from None
-    if (base.folder / _ADAPTER_CONFIG).exists():
+    if (base.folder / ADAPTER_CONFIG).exists():
         raise Misuse(f"{base.name} is an adapter itself. Name a full model with --modeleval-base.")
     return base
 
@@ -328,11 +307,3 @@ def _tokenizer_names(tokenizer: ModelSource) -> list[str]:
 def _paths(part: str, source: ModelSource, names: list[str]) -> dict[str, Path]:
     """Entries for `Checkpoint.files`."""
     return {f"{part}/{name}": source.folder / name for name in names}
-
-
-def _stamp(path: Path) -> Stamp | None:
-    try:
-        stat = path.stat()
-    except FileNotFoundError:
-        return None
-    return Stamp(stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)

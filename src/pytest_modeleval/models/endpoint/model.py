@@ -37,7 +37,7 @@ class EndpointModel(AsyncModel):
         super().__init__(replace(options, name=f"{self._url}#{self._model_name}"))
         self.identity = self.identity.model_copy(update={"engine": f"requests {REQUESTS_VERSION}"})
         self._memo = memo
-        self._connection = Connection(self._url, options.role, self.timeout)
+        self._connection = Connection(self._url, options.role, self.timeout, options.api_key)
         self._caller = self._new_caller(options)
         self._probing = asyncio.Lock()
         self._probed_by_kind: dict[str, TextServer | LogprobServer] = {}
