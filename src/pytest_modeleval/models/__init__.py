@@ -10,6 +10,7 @@ Read `backend` first: it says what a backend declares, and what its models must 
 
 The rest read what any model wrote:
 
-- `tool_calls` finds the tool calls in a reply. `call_format` learns how a chat template writes them.
+- `tool_calls` finds the tool calls in a reply. `call_format` learns how a chat template writes them,
+  and `known_calls` has the forms of well-known families.
 - `opened_reasoning` finds replies that were cut off inside reasoning, but hold no tag to show it.
 """
