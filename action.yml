@@ -145,6 +145,8 @@ runs:
         WORK: ${{ steps.prepare.outputs.work }}
         KEPT_MODELS: ${{ steps.prepare.outputs.hf-home }}
         KEPT_REPLIES: ${{ steps.prepare.outputs.replies }}
+        # Whoever can read the repository can read this step's log.
+        MODELEVAL_PUBLIC_LOG: "1"
       run: |
         if [[ -n $KEPT_MODELS ]]; then export HF_HOME=$KEPT_MODELS; fi
         if [[ -n $KEPT_REPLIES ]]; then export MODELEVAL_CACHE=$KEPT_REPLIES; fi

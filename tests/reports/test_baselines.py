@@ -46,6 +46,7 @@ def test_the_markdown_leads_with_what_failed_and_says_the_rest_once(decision):
     assert "| base2 | fail | 1 of 1 |\n| base1 | pass | 0 of 1 |\n| base3 | pass | 0 of 1 |" in text
     assert [line for line in text.splitlines() if line.startswith("##") and "Item" not in line] == [
         "## Failed gates",
+        "### Why quiz::correct vs base2 failed",
         "## Settings",
         "## Results vs base2",
         "## Results vs base1",

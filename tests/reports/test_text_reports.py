@@ -46,6 +46,7 @@ def test_the_summary_and_the_json_of_a_regression():
         "",
         "FAILED quiz::correct: 4.3 points below the baseline (39.0% [36.4, 41.7], n = 1319). "
         "Lost: 1, 2, 3 and 206 more.",
+        "  209 lost, by --cause: 209 wrong.",
     ]
     data = report_data(decision_of(run))
     (row,), (gate,) = data["metrics"], data["gates"]

@@ -9,7 +9,8 @@ from pytest_modeleval.causes.replies import CAUSES, Causes
 from pytest_modeleval.causes.scope import Scope, applied_metric, is_wrong
 from pytest_modeleval.causes.topics import Outcome, find_topics
 from pytest_modeleval.comparison.schema import Comparison
-from pytest_modeleval.records import Item, Key, column_name
+from pytest_modeleval.metrics.trials import item_score
+from pytest_modeleval.records import Item, Key, Score, column_name
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.stats.paired import ALPHA
 
@@ -114,14 +115,9 @@ def _topics(comparison: Comparison, scope: Scope, cause_by_key: dict[Key, str], 
     won_keys = set(scope.change.won_keys if scope.change else ())
     outcomes = []
     for item, keys in _items(comparison.run, scope):
-        at_risk = lost = won = 0
-        for key in keys:
-            is_lost = key in cause_by_key
-            at_risk += is_lost or any(
-                _was_at_risk(comparison, scope, key, name) for name in metrics[key.suite]
-            )
-            lost += is_lost
-            won += key in won_keys
+        lost = sum(key in cause_by_key for key in keys)
+        won = sum(key in won_keys for key in keys)
+        at_risk = max(lost, *(_at_risk(comparison, scope, keys, name) for name in metrics[item.suite]))
         if at_risk or won:
             outcomes.append(Outcome(item, at_risk, lost, won))
 
@@ -140,25 +136,29 @@ def _topics(comparison: Comparison, scope: Scope, cause_by_key: dict[Key, str], 
     return sorted(topics, key=lambda topic: -topic.replies)
 
 
-def _was_at_risk(comparison: Comparison, scope: Scope, key: Key, name: str) -> bool:
-    """Whether the reply could have been lost in this metric: the baseline left it something to lose."""
-    run = comparison.run
-    if scope.change is None or comparison.baseline is None:
-        score = run.results.scores.get(key, {}).get(name)
-        return score is not None and score.value is not None
-
-    records = run.manifest.suites[key.suite].metrics
+def _at_risk(comparison: Comparison, scope: Scope, keys: list[Key], name: str) -> int:
+    """How many of one item's replies could have been lost in this metric, or could have been wrong."""
+    records = comparison.run.manifest.suites[keys[0].suite].metrics
     metric = name if name in records else applied_metric(name)
-    before = comparison.baseline.results.scores.get(key, {}).get(metric)
-    if before is None:
-        return False
-    if name not in records:
-        return before.value is not None
-    if records[metric].lower_is_better:
-        # A harm is at risk even where the baseline gave the metric nothing to score.
-        return before.value is not True
-    is_at_the_floor = before.value is False or (before.out_of is not None and before.value == 0)
-    return before.value is not None and not is_at_the_floor
+    record = records[metric]
+    if scope.change is None or comparison.baseline is None:
+        scores = [comparison.run.results.scores.get(key, {}).get(metric) for key in keys]
+        return sum(score is not None and score.value is not None for score in scores)
+
+    before = [comparison.baseline.results.scores.get(key, {}).get(metric) for key in keys]
+    if record.trials:
+        before = [item_score(before, record.trials, record.lower_is_better).score]
+    if name != metric:
+        return sum(score is not None and score.value is not None for score in before)
+    return sum(score is not None and _leaves_room_to_fall(score, record.lower_is_better) for score in before)
+
+
+def _leaves_room_to_fall(score: Score, lower_is_better: bool) -> bool:
+    if lower_is_better:
+        # A harm can be new even where the baseline gave the metric nothing to score.
+        return score.value is not True
+    is_at_the_floor = score.value is False or (score.out_of is not None and score.value == 0)
+    return score.value is not None and not is_at_the_floor
 
 
 def _is_public(chosen: Filter, suites: set[str], run: Run) -> bool:

@@ -48,8 +48,9 @@ class Filter(NamedTuple):
         if self.option == "where":
             column, _, value = self.value.partition("=")
             return value.strip() in _values(item.row.get(column_name(column)))
-        wanted = {singular(word) for word in words_in(self.value)}
-        return not wanted.isdisjoint(map(singular, prompt_words(item)))
+        in_prompt = set(map(singular, prompt_words(item)))
+        # What the user takes for one word may be several here, as "don't" and a Chinese word are.
+        return any(in_prompt.issuperset(map(singular, words_in(word))) for word in self.words)
 
 
 def category_of(item: Item) -> str:

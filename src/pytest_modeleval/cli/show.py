@@ -1,4 +1,7 @@
-"""List a run's lost, won or wrong items, with the replies and the scorer's reasons."""
+"""List a run's lost, won or wrong items, with the replies and the scorer's reasons.
+
+A reply is listed if it meets every filter. Only --lost with --won means either, as none is both.
+"""
 
 import argparse
 from collections.abc import Sequence
@@ -8,6 +11,9 @@ from typing import Any
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis.measure import gains_of, sliced_by
+from pytest_modeleval.causes.filters import category_of
+from pytest_modeleval.causes.replies import CAUSES, Causes
+from pytest_modeleval.cli.item_filters import item_filters
 from pytest_modeleval.comparison.answered import with_answered
 from pytest_modeleval.comparison.schema import ComparedRun, Comparison
 from pytest_modeleval.comparison.store import load_compared_run
@@ -15,10 +21,9 @@ from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.report import PoolResult, Report
 from pytest_modeleval.gates.verdict import decide, decide_run
-from pytest_modeleval.metrics.columns import NO_CATEGORY
 from pytest_modeleval.records import Key
 from pytest_modeleval.reports.data import metric_data
-from pytest_modeleval.reports.items import KINDS, ItemResult, item_lines, item_results
+from pytest_modeleval.reports.items import KINDS, Finding, ItemResult, item_lines, item_results
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.reports.tables import FLUSH_RIGHT, aligned, slice_tables
 from pytest_modeleval.runs.rows import stored_fields
@@ -43,6 +48,16 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{kind}", dest="kinds", action="append_const", const=kind, help=text)
     for name in ("suite", "metric", "category"):
         parser.add_argument(f"--{name}", metavar="NAME", help=f"only this {name}")
+    parser.add_argument("--cause", choices=CAUSES, help="only the lost or wrong replies with this cause")
+    parser.add_argument(
+        "--where", action="append", metavar="COLUMN=VALUE", help="only the items with this value; repeatable"
+    )
+    parser.add_argument(
+        "--word",
+        action="append",
+        metavar="WORD",
+        help="only prompts with this word, or any of A,B; repeatable",
+    )
     parser.add_argument(
         "--baseline", metavar="NAME", help="which of several; default: the first that the run fails against"
     )
@@ -63,6 +78,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     compared = load_compared_run(args.run)
     if args.by:
+        if args.cause or args.where or args.word:
+            raise Misuse("--by gives rates over all the items. Drop it, or --cause, --where and --word.")
         sliced = replace(compared, run=sliced_by(compared.run, args.by))
         return _rates_by_slice(_chosen_report(sliced, args), args)
 
@@ -80,7 +97,13 @@ def run(args: argparse.Namespace) -> Outcome:
     _check_names(comparison, results, args)
     if args.pool is not None:
         results = _in_pool(results, pools, kinds, args)
-    return _listing(_selected(results, kinds, args), kinds, comparison, args)
+    selected = _selected(results, kinds, args)
+    for chosen in item_filters(comparison.run, args):
+        selected = [result for result in selected if chosen.picks(result.item)]
+    causes = Causes(comparison, gains)
+    if args.cause:
+        selected = [result for result in selected if _cause_of(result, causes) == args.cause]
+    return _listing(selected, kinds, comparison, causes, args)
 
 
 # Choosing the baseline.
@@ -118,7 +141,8 @@ def _kinds_to_list(comparison: Comparison, args: argparse.Namespace) -> set[str]
         if args.ids:
             return {ALL}
         return {"lost"} if comparison.baseline else {"wrong"}
-    kinds = set(args.kinds)
+    # Beside another kind, `all` narrows nothing.
+    kinds = set(args.kinds) - {ALL} or {ALL}
     if kinds & _MOVES and not comparison.baseline:
         raise Misuse(
             f"{args.run}: was run with no baseline, so nothing is lost or won. Use --wrong, or give it one: "
@@ -135,7 +159,7 @@ def _check_names(comparison: Comparison, results: Sequence[ItemResult], args: ar
     for result in results:
         # Findings have names that the manifest lacks, such as `correct applies`.
         metrics.update(finding.metric for finding in result.findings)
-        categories.add(_category_of(result))
+        categories.add(category_of(result.item))
         ids.update(_ids_of(result))
 
     def check(what: str, name: str | None, known: set[str]) -> None:
@@ -153,35 +177,51 @@ def _check_names(comparison: Comparison, results: Sequence[ItemResult], args: ar
 def _in_pool(
     results: Sequence[ItemResult], pools: Sequence[PoolResult], kinds: set[str], args: argparse.Namespace
 ) -> list[ItemResult]:
-    """The replies that a pool counts as lost or as won, whichever are asked for."""
+    """The replies that a pool counts as lost or as won, whichever are asked for, in its own metrics."""
     if not 1 <= args.pool <= len(pools):
         how_many = figures.count(len(pools), "pool")
         raise Misuse(f"--pool {args.pool}: the whole run of {args.run} has {how_many}.")
-    if not kinds <= _MOVES:
-        raise Misuse("--pool lists what was lost or won. Use it with --lost or --won, and no other kind.")
-    change = pools[args.pool - 1].change
+    if not kinds & _MOVES:
+        raise Misuse("--pool lists what was lost or won. Use it with --lost or --won.")
+    pool = pools[args.pool - 1]
+    change, metrics = pool.change, set(pool.scope.metrics)
     keys: set[Key] = set()
     if "lost" in kinds:
         keys.update(change.lost_keys)
     if "won" in kinds:
         keys.update(change.won_keys)
-    return [result for result in results if result.key in keys]
+    in_pool = []
+    for result in results:
+        if result.key in keys:
+            findings = [
+                finding for finding in result.findings if (result.key.suite, finding.metric) in metrics
+            ]
+            in_pool.append(replace(result, findings=findings))
+    return in_pool
 
 
 def _selected(results: Sequence[ItemResult], kinds: set[str], args: argparse.Namespace) -> list[ItemResult]:
     """The replies that are asked for, each with only the findings that are. The largest moves come first."""
     selected = []
     for result in results:
-        if args.suite not in (None, result.key.suite) or args.category not in (None, _category_of(result)):
+        if args.suite not in (None, result.key.suite) or args.category not in (
+            None,
+            category_of(result.item),
+        ):
             continue
         if args.ids and _ids_of(result).isdisjoint(args.ids):
             continue
         findings = [finding for finding in result.findings if args.metric in (None, finding.metric)]
         if ALL not in kinds:
-            findings = [finding for finding in findings if finding.kinds & kinds]
+            findings = [finding for finding in findings if _is_of_kinds(finding, kinds)]
         if findings:
             selected.append(replace(result, findings=findings))
     return sorted(selected, key=_largest_move, reverse=True)
+
+
+def _is_of_kinds(finding: Finding, kinds: set[str]) -> bool:
+    moves = kinds & _MOVES
+    return kinds - moves <= finding.kinds and (not moves or bool(moves & finding.kinds))
 
 
 def _largest_move(result: ItemResult) -> float:
@@ -190,8 +230,8 @@ def _largest_move(result: ItemResult) -> float:
     return max((abs(finding.gain) for finding in numeric), default=0)
 
 
-def _category_of(result: ItemResult) -> str:
-    return result.item.category or NO_CATEGORY
+def _cause_of(result: ItemResult, causes: Causes) -> str | None:
+    return causes.of(result.key, [finding.metric for finding in result.findings])
 
 
 def _ids_of(result: ItemResult) -> set[str]:
@@ -203,22 +243,35 @@ def _ids_of(result: ItemResult) -> set[str]:
 
 
 def _listing(
-    selected: Sequence[ItemResult], kinds: set[str], comparison: Comparison, args: argparse.Namespace
+    selected: Sequence[ItemResult],
+    kinds: set[str],
+    comparison: Comparison,
+    causes: Causes,
+    args: argparse.Namespace,
 ) -> Outcome:
     limit = args.limit
     if limit is None:
         limit = 0 if args.json else USUAL_LIMIT
-    listed = selected[:limit] if limit > 0 else selected
+    listed = []
+    for result in selected[:limit] if limit > 0 else selected:
+        listed.append(replace(result, cause=_cause_of(result, causes)))
 
     lines: list[str] = []
     for result in listed:
         lines += item_lines(result)
-    what = "replies" if ALL in kinds else " or ".join(sorted(kinds))
-    total = f"{len(selected)} {what}{comparison.suffix}"
+    total = f"{len(selected)} {_in_words(kinds)}{comparison.suffix}"
     if len(listed) < len(selected):
         total += f"; {len(listed)} shown (--limit 0 shows all)"
     lines.append(f"{total}.")
     return Outcome("\n".join(lines), [_result_data(result) for result in listed])
+
+
+def _in_words(kinds: set[str]) -> str:
+    """`lost and cut-off`."""
+    if ALL in kinds:
+        return "replies"
+    moves = " or ".join(sorted(kinds & _MOVES))
+    return " and ".join(filter(None, [moves, *sorted(kinds - _MOVES)]))
 
 
 def _result_data(result: ItemResult) -> dict[str, Any]:
@@ -237,6 +290,7 @@ def _result_data(result: ItemResult) -> dict[str, Any]:
         "reply": stored_fields(result.reply),
         "baseline": None if result.baseline is None else stored_fields(result.baseline),
         "metrics": metrics,
+        "cause": result.cause,
     }
 
 

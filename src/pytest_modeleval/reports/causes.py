@@ -1,15 +1,15 @@
 """The causes and topics of failed gates in words, each with the filter that lists them. Not escaped."""
 
 import shlex
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_modeleval.causes.explain import Explanation, Topic
 from pytest_modeleval.causes.filters import Filter
+from pytest_modeleval.causes.replies import CAUSES
 from pytest_modeleval.causes.scope import Scope
-from pytest_modeleval.files import shown
 from pytest_modeleval.gates.report import Decision, GateResult, Report
 from pytest_modeleval.reports.baselines import failing_first, name_among_several
+from pytest_modeleval.reports.tables import Table
 
 WITHHELD = "item text that only the run's own reports name"
 """Stands for the topics that are left out in public."""
@@ -35,6 +35,9 @@ class Explained(NamedTuple):
     def topics(self, item_text: bool) -> list[Topic]:
         return [topic for topic in self.explanation.topics if item_text or topic.is_public]
 
+    def withholds_topics(self, item_text: bool) -> bool:
+        return len(self.topics(item_text)) < len(self.explanation.topics)
+
     def filters(self) -> list[str]:
         """The options with which `modeleval show` lists the gate's replies."""
         baseline = name_among_several(self.report)
@@ -42,8 +45,8 @@ class Explained(NamedTuple):
         options += [f"--{name}={value}" for name, value in scope_fields(self.explanation.scope).items()]
         return [*options, "--wrong"] if self.kind == "wrong" else options
 
-    def command(self, run: Path, *further: str) -> str:
-        return shlex.join(["modeleval", "show", shown(run), *self.filters(), *further])
+    def command(self, run: str) -> str:
+        return shlex.join(["modeleval", "show", run, *self.filters()])
 
 
 def explained_gates(decision: Decision) -> list[Explained]:
@@ -82,6 +85,11 @@ def topic_name(chosen: Filter) -> str:
     return chosen.value if chosen.option == "where" else f"{chosen.option} {chosen.value}"
 
 
+def counts(causes: dict[str, int]) -> str:
+    """`140 wrong, 40 refused`."""
+    return ", ".join(f"{replies} {cause}" for cause, replies in causes.items())
+
+
 def shares(topic: Topic) -> str:
     """`44% of them, 2% of the rest`."""
     return f"{topic.share_of_lost:.0%} of them, {topic.share_of_others:.0%} of the rest"
@@ -92,8 +100,7 @@ def summary_lines(entry: Explained, item_text: bool) -> list[str]:
     lines = []
     opening = f"{entry.explanation.replies} {entry.kind}"
     if entry.causes:
-        counts = ", ".join(f"{replies} {cause}" for cause, replies in entry.causes.items())
-        lines.append(f"{opening}, by --cause: {counts}.")
+        lines.append(f"{opening}, by --cause: {counts(entry.causes)}.")
         opening = "them"
     else:
         opening = f"the {opening}"
@@ -101,16 +108,32 @@ def summary_lines(entry: Explained, item_text: bool) -> list[str]:
     topics = [
         f"{option(topic.filter)} {topic.replies} ({shares(topic)})" for topic in entry.topics(item_text)
     ]
-    if len(topics) < len(entry.explanation.topics):
+    if entry.withholds_topics(item_text):
         topics.append(WITHHELD)
     if topics:
         lines.append(f"Common among {opening}: {'; '.join(topics)}.")
     return lines
 
 
-def explanation_data(gate: GateResult, report: Report) -> dict[str, Any]:
+def table(entry: Explained, item_text: bool) -> Table:
+    """A line for each cause and topic, with the option that lists its replies."""
+    lines = [["cause or topic", entry.kind, "what it means", "filter"]]
+    for cause, replies in entry.causes.items():
+        lines.append([cause, str(replies), CAUSES[cause], f"--cause={cause}"])
+    for topic in entry.topics(item_text):
+        remark = shares(topic)
+        if entry.causes:
+            remark += f"; {counts(topic.causes)}"
+        lines.append([topic_name(topic.filter), str(topic.replies), remark, option(topic.filter)])
+    if entry.withholds_topics(item_text):
+        lines.append([WITHHELD, "", "", ""])
+    return lines
+
+
+def explanation_data(gate: GateResult, reports: list[Report]) -> dict[str, Any]:
     """The keys that a gate has in JSON, if it is explained. Each `filter` is options of `modeleval show`."""
-    if gate not in report.explanations:
+    report = next((report for report in reports if gate in report.explanations), None)
+    if report is None:
         return {}
     entry = Explained(gate, report, report.explanations[gate])
     causes = []

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis.measure import Gains
+from pytest_modeleval.causes.replies import CAUSES
+from pytest_modeleval.causes.scope import applying_name, is_wrong
 from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.reports.exchange import asked, said
 from pytest_modeleval.runs.schema import Results
 from pytest_modeleval.scorers.declare import traits_named
 
-KINDS = ("lost", "won", "wrong", "cut-off", "error")
+KINDS = ("lost", "won", "wrong", "cut-off", "unread", "error")
 """What can happen to a reply, and so what a reader can filter by. One reply may be of several kinds."""
 NO_GAINS = Gains({}, {})
 LABEL_WIDTH = 9
@@ -48,11 +50,8 @@ class ItemResult:
     reply: Reply
     baseline: Reply | None
     findings: list[Finding]
-
-
-def applying_name(metric: str) -> str:
-    """The name under which replies are listed in which `metric` began or ceased to apply."""
-    return f"{metric} applies"
+    cause: str | None = None
+    """Why it is lost or wrong in these findings, where that has been worked out."""
 
 
 def item_results(comparison: Comparison, gains: Mapping[tuple[str, str], Gains]) -> Iterator[ItemResult]:
@@ -94,23 +93,15 @@ def _kinds(
         kinds.append("lost")
     if gain > 0:
         kinds.append("won")
-    if _is_wrong(score, lower_is_better):
+    if is_wrong(score, lower_is_better):
         kinds.append("wrong")
     if reply.cut_off:
         kinds.append("cut-off")
+    if score.unread:
+        kinds.append("unread")
     if score.error or (baseline_score is not None and baseline_score.error):
         kinds.append("error")
     return frozenset(kinds)
-
-
-def _is_wrong(score: Score, lower_is_better: bool) -> bool:
-    """A true/false score is wrong if it is the bad one, and a count if it is not the best. No other is."""
-    if score.value is lower_is_better:
-        return True
-    if score.out_of is None:
-        return False
-    best = 0 if lower_is_better else score.out_of
-    return score.value != best
 
 
 def _applying_finding(metric: str, gain: float) -> Finding:
@@ -139,6 +130,8 @@ def item_lines(result: ItemResult) -> Iterator[str]:
     yield _field("reply", _output(result.item, result.reply))
     for finding in result.findings:
         yield _score_field(finding, finding.score)
+    if result.cause:
+        yield _field("cause", f"{result.cause}: {CAUSES[result.cause]}")
     yield ""
 
 

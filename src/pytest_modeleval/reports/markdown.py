@@ -17,6 +17,7 @@ from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates.report import Decision, GateResult, MetricResult, Report
 from pytest_modeleval.records import Key
+from pytest_modeleval.reports import causes
 from pytest_modeleval.reports.baselines import FOR_ALL, failing_first, name_among_several, split_shared
 from pytest_modeleval.reports.escape import block, inline
 from pytest_modeleval.reports.notes import detectable_drop, notes, unconfirmed_drops
@@ -37,10 +38,10 @@ LONGEST_REASON = 300
 
 
 def render(decision: Decision, *, item_text: bool = True) -> str:
-    """Without `item_text` there is no prompt, reply, item id or error message."""
+    """Without `item_text` there is no prompt, reply, item id or error message, nor a topic from them."""
     blocks = [f"# modeleval: {decision.verdict}"]
     if len(decision.reports) == 1:
-        blocks += _against_one(decision.reports[0], item_text)
+        blocks += _against_one(decision, item_text)
     else:
         blocks += _against_several(decision, item_text)
     if item_text:
@@ -59,14 +60,16 @@ def quoted_errors(decision: Decision) -> list[str]:
     return [excerpt(error, LONGEST_QUOTE) for error in decision.errors[:MOST_LISTED]]
 
 
-def _against_one(report: Report, item_text: bool) -> Iterator[str]:
+def _against_one(decision: Decision, item_text: bool) -> Iterator[str]:
     """Also for a run with no baseline."""
+    [report] = decision.reports
     yield _bullets(unconfirmed_drops(report))
     yield "## Settings"
     yield _settings_table(settings(report.comparison, item_text=item_text))
     if item_text:
         yield from _method(report.comparison.run)
     yield from _gates("Gates", report.gates, item_text)
+    yield from _causes(decision, item_text)
     yield "## Results"
     yield from _result_tables(report)
     yield _bullets([*_note_texts(report, item_text), *detectable_drop(report)])
@@ -84,6 +87,7 @@ def _against_several(decision: Decision, item_text: bool) -> Iterator[str]:
     yield _verdicts_table(reports)
     yield _bullets(unconfirmed_drops(*reports))
     yield from _gates("Failed gates", failed_gates(decision), item_text)
+    yield from _causes(decision, item_text)
     yield "## Settings"
     yield _settings_table(shared_settings)
     if item_text:
@@ -143,6 +147,14 @@ def _gates(heading: str, gates: list[GateResult], item_text: bool) -> list[str]:
         result = "passed" if gate.passed else "FAILED"
         table.append([gate.name, result, gate.reason if item_text else gate.finding])
     return [f"## {heading}", _table(table)]
+
+
+def _causes(decision: Decision, item_text: bool) -> Iterator[str]:
+    for entry in causes.explained_gates(decision):
+        yield f"### Why {inline(entry.gate.name)} failed"
+        yield _table(causes.table(entry, item_text))
+        replies = figures.count(entry.explanation.replies, "reply", "replies")
+        yield inline(f"To list the {replies}, or with a filter some of them: {entry.command('RUN')}")
 
 
 def _settings_table(lines: list[Setting]) -> str:

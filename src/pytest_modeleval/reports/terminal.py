@@ -4,16 +4,19 @@ It is meant to fit on a screen. Unless it is verbose, it leaves out the categori
 long lists short, and then says that the reports have the rest.
 """
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
+from pytest_modeleval.causes.scope import applying_name
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.report import WHOLE_RUN, Decision, MetricResult, Report
 from pytest_modeleval.reports.baselines import FOR_ALL, name_among_several, split_shared
+from pytest_modeleval.reports.causes import explained_gates, summary_lines
 from pytest_modeleval.reports.escape import plain
-from pytest_modeleval.reports.items import applying_name, item_lines, item_results
+from pytest_modeleval.reports.items import item_lines, item_results
 from pytest_modeleval.reports.notes import DOUBTFUL_CATEGORY, Note, detectable_drop, notes, unconfirmed_drops
 from pytest_modeleval.reports.settings import settings
 from pytest_modeleval.reports.tables import (
@@ -38,6 +41,10 @@ MOST_OF_A_KIND = 3
 """How many notes or settings of one kind a short summary has."""
 MOST_LINES = 12
 """How many lines a short summary has of categories, of slices and of trials."""
+MOST_EXPLAINED = 3
+"""Of how many failed gates a short summary gives the causes."""
+PUBLIC_LOG = "MODELEVAL_PUBLIC_LOG"
+"""Where this variable is set, as the Action sets it, the summary names no topic that quotes the items."""
 
 Block = tuple[str, ...]
 """Lines that are kept or left out together."""
@@ -50,10 +57,29 @@ def summary(decision: Decision, *, verbose: bool = False, folder: Path | None = 
         lines = _against_one(decision.reports[0], writer)
     else:
         lines = _against_several(decision.reports, writer)
-    lines += ["", *verdict_lines(decision)]
-    if folder and decision.exit_status:
-        lines.append(f"To see the items: {_show_command(decision.leading_report, folder)}")
+    lines.append("")
+    lines += _failures(decision, verbose, folder) if decision.exit_status else verdict_lines(decision)
     return [plain(line) for line in lines]
+
+
+def _failures(decision: Decision, verbose: bool, folder: Path | None) -> list[str]:
+    """A line for each failed gate, and under those that lost most, up to three on their causes."""
+    explained = sorted(explained_gates(decision), key=lambda entry: -entry.explanation.replies)
+    by_gate = {entry.gate: entry for entry in (explained if verbose else explained[:MOST_EXPLAINED])}
+    for_all = _show_command(decision.leading_report, folder) if folder else None
+
+    lines = []
+    for gate, verdict_line in zip(failed_gates(decision), verdict_lines(decision), strict=True):
+        lines.append(verdict_line)
+        if entry := by_gate.get(gate):
+            lines += [f"  {line}" for line in summary_lines(entry, item_text=not os.environ.get(PUBLIC_LOG))]
+            if folder and (command := entry.command(shown(folder))) != for_all:
+                lines.append(f"  To list them: {command}")
+    if len(by_gate) < len(explained):
+        lines.append(f"The causes of {len(explained) - len(by_gate)} more are in the reports, or add -v.")
+    if for_all:
+        lines.append(f"To see the items: {for_all}")
+    return lines
 
 
 class _Writer:

@@ -6,7 +6,7 @@ Python lays out all but the list of items. Start with `report`, which fills the 
 - `charts`: calibration and token budgets. `plots` has the scales and shapes of every drawing.
 - `moved_texts`: scored texts, with their tokens shaded by how far they moved.
 - `links`: the addresses that lead from a gate or a row to its items.
-- `item_data`: every item, as JSON in the page.
+- `item_data`: every item, as JSON in the page. `cause_data` adds their causes and topics, if a gate failed.
 
 A run may have 100,000 items, so the browser draws them, a few at a time. `page` puts the styles and these
 scripts into the file:
@@ -15,6 +15,7 @@ scripts into the file:
 - `item_data.js`: reads what `item_data` wrote.
 - `address.js`: the view, as the page's address holds it.
 - `cards.js`: draws one item.
+- `causes.js`: the filters by cause and topic.
 - `items.js`: filters the items, and draws the list and its controls.
 - `navigation.js`: links, the choice of baseline, and Back. It starts the page.
 """

@@ -6,6 +6,8 @@
 //   suite, metric     only this metric's findings count
 //   slice, category   only the items in this category or, with `slice`, with this value of that column
 //   pool              "lost" and "won" are as the whole run's pool of this number counts them
+//   cause             only the lost or wrong replies with this cause
+//   topic             only the items that a filter of `modeleval show` picks: "word=percent", "where=language=de"
 //   q                 the search
 //   item              the item that is open: "suite::id", perhaps followed by " trial N"
 

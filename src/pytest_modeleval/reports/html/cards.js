@@ -104,25 +104,27 @@ function cardBody(item, comparison, patterns) {
   return element("div", "inside", question, sides(item, comparison, patterns), itemFooter(item, comparison));
 }
 
-// `bits` are the item's kinds under the present filters.
-function cardSummary(item, bits, comparison, patterns) {
+// `bits` and `cause` are the item's kinds and its cause under the present filters.
+function cardSummary({ item, bits, cause }, comparison, patterns) {
   const lastAsked = partsOf(item.question).findLast(({ label }) => label !== "answer")?.text ?? "";
   const gist = lastAsked.slice(0, LONGEST_GIST).replace(/\s+/g, " ");
   let tags = kinds.filter((kind) => bits & bitOf(kind));
   if (tags.includes("lost")) tags = tags.filter((kind) => kind !== "wrong");
+  if (cause && !["wrong", "worse", ...tags].includes(cause)) tags.push(cause);
   return element(
     "summary",
     "",
     element("span", "name", marked(item.title, patterns)),
     element("span", "gist", marked(gist, patterns)),
     comparison.hasCategories && element("span", "tag", texts[item.category]),
-    tags.map((kind) => element("span", `tag ${kind}`, kind.replace("-", " "))),
+    tags.map((kind) => element("span", `tag ${kind}`, kind.replaceAll("-", " "))),
   );
 }
 
 // Comparing replies is slow, so a card's body is drawn when it is first opened.
-function card({ item, bits }, comparison, patterns, isOpen) {
-  const box = element("details", "item", cardSummary(item, bits, comparison, patterns));
+function card(entry, comparison, patterns, isOpen) {
+  const { item } = entry;
+  const box = element("details", "item", cardSummary(entry, comparison, patterns));
   const drawBody = () => {
     if (box.children.length === 1) box.append(cardBody(item, comparison, patterns));
   };

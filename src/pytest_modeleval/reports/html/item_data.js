@@ -40,8 +40,17 @@ function readItem(row, [findings, baselineReply]) {
   };
 }
 
+// cause_data.py describes these.
+function readCauses({ poolMetrics, topics, ...others }) {
+  return {
+    ...others,
+    poolMetrics: poolMetrics.map((metrics) => new Set(metrics.map((pair) => JSON.stringify(pair)))),
+    topics: new Map(topics.map(([field, name, rows]) => [field.toWellFormed(), { name, rows: new Set(rows) }])),
+  };
+}
+
 function readComparison(position) {
-  const { baseline, opensOn, advisory, pools, rows } = data.comparisons[position];
+  const { baseline, opensOn, advisory, pools, causes, rows } = data.comparisons[position];
   const items = rows.map((comparedRow, row) => readItem(row, comparedRow));
   return {
     position,
@@ -49,6 +58,7 @@ function readComparison(position) {
     opensOn,
     advisory: new Set(advisory.map(([suite, metric]) => pairKey(suite, metric))),
     pools: pools.map(({ lost, won }) => ({ lost: new Set(lost), won: new Set(won) })),
+    causes: causes && readCauses(causes),
     items,
     hasCategories: items.some((item) => item.category !== items[0].category),
   };

@@ -21,12 +21,14 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from pytest_modeleval.analysis.changes import Change
+from pytest_modeleval.causes.scope import applying_name
 from pytest_modeleval.gates.report import Decision, Report
 from pytest_modeleval.metrics.columns import NO_CATEGORY, Sheet
 from pytest_modeleval.records import Item, Key, Reply, Score
 from pytest_modeleval.reports.baselines import name_among_several
 from pytest_modeleval.reports.exchange import Part, asked, said
-from pytest_modeleval.reports.items import KINDS, Finding, ItemResult, applying_name, item_results, value_of
+from pytest_modeleval.reports.html.cause_data import cause_data
+from pytest_modeleval.reports.items import KINDS, Finding, ItemResult, item_results, value_of
 from pytest_modeleval.runs.schema import Run
 
 ROOM = 12_000_000
@@ -196,6 +198,8 @@ def _comparison(report: Report, results: list[ItemResult], writer: _RowWriter) -
         "opensOn": ["error"] if report.verdict == "incomplete" else ["lost", "error", "wrong"],
         "advisory": _advisory_metrics(report, writer.texts),
         "pools": [_moved_rows(pool.change, results) for pool in report.pools],
+        "causes": cause_data(report, results),
+        "hasUnread": any(row.coverage.unread for row in report.metrics),
         "rows": rows,
     }
 

@@ -1,5 +1,5 @@
 // The list of items and its controls. `drawItems` draws both from a view, which address.js describes.
-// An entry of the list is { item, bits }, where `bits` are the item's kinds under the view's filters.
+// An entry of the list is { item, bits, cause }, with the item's kinds and its cause under the view's filters.
 const ITEMS_AT_A_TIME = 50;
 const OPEN_AT_FIRST = 3;
 // By each menu's id, the two fields of the view that one of its options sets.
@@ -90,14 +90,17 @@ function kindToList(view, entries, comparison) {
 // Drawing them.
 
 function drawItems(view, comparison) {
-  if (comparison !== listed?.comparison) fillMenus(comparison.items);
+  if (comparison !== listed?.comparison) {
+    fillMenus(comparison.items);
+    fillTopicMenu(comparison);
+  }
   const patterns = patternsOf(view.q ?? "");
   const matches = matching(comparison.items, view.q, patterns);
   const inScope = matches
-    .filter((item) => isInScope(item, view))
+    .filter((item) => isInScope(item, view) && isInTopic(item, comparison, view))
     .map((item) => ({ item, bits: bitsOf(item, comparison, view) }));
   const kind = kindToList(view, inScope, comparison);
-  const entries = ofKind(inScope, kind);
+  const entries = byCause(ofKind(inScope, kind), comparison, view, kind);
 
   const named = view.item ? entries.find((entry) => isItemOf(view, entry)) : undefined;
   const namedPosition = entries.indexOf(named);
@@ -122,6 +125,7 @@ function drawControls(view, inScope) {
   for (const [id, [first, second]] of Object.entries(MENUS)) {
     byId(id).value = optionValue(id, view[first], view[second]);
   }
+  byId("topic").value = view.topic ?? "";
   // Setting it while the reader types would move the caret.
   const query = view.q ?? "";
   if (byId("search").value !== query) byId("search").value = query;
@@ -202,9 +206,11 @@ function changeFilters(fields, setAddress = pushAddress) {
 function setUpControls() {
   for (const kind of [...kinds, "all"]) {
     if (!data.paired && (kind === "lost" || kind === "won")) continue;
+    if (kind === "unread" && !data.comparisons.some(({ hasUnread }) => hasUnread)) continue;
     const button = element("button", "", kind.replace("-", " "), element("small", ""));
     button.value = kind;
-    button.addEventListener("click", () => changeFilters({ kind }));
+    // A cause splits one kind, so it goes with it.
+    button.addEventListener("click", () => changeFilters({ kind, cause: null }));
     byId("kinds").append(button);
   }
 
@@ -216,6 +222,10 @@ function setUpControls() {
       if (id === "metric") fields.pool = null;
       changeFilters(fields);
     });
+  }
+
+  for (const id of ["cause", "topic"]) {
+    byId(id).addEventListener("change", () => changeFilters({ [id]: byId(id).value }));
   }
 
   // A search is one step for Back, however many keys it took.

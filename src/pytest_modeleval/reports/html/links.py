@@ -5,10 +5,12 @@ lists its fields. In a run with several baselines, every address also names the 
 """
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from pytest_modeleval.analysis.measure import by_metric
+from pytest_modeleval.causes.scope import applying_name
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates.report import (
     WHOLE_RUN,
@@ -20,7 +22,8 @@ from pytest_modeleval.gates.report import (
     Report,
 )
 from pytest_modeleval.reports.baselines import failing_first, name_among_several
-from pytest_modeleval.reports.items import applying_name
+from pytest_modeleval.reports.causes import Explained, explained_gates, scope_fields, shares, topic_name
+from pytest_modeleval.reports.html.cause_data import topic_field
 from pytest_modeleval.reports.tables import changes_of
 from pytest_modeleval.reports.verdict import metric_of
 
@@ -42,6 +45,8 @@ class Link(NamedTuple):
 class LinkedGate(NamedTuple):
     name: Link
     reason: list[Link]
+    causes: tuple[list[Link], ...] = ()
+    """A line of its causes, and one of its topics."""
 
 
 def address(report: Report, **view: str | None) -> str:
@@ -78,7 +83,27 @@ def linked_gates(decision: Decision) -> dict[GateOutcome, LinkedGate]:
             if gate not in linked:
                 metric_name = metric_of(gate, rows_by_name)
                 linked[gate] = _linked_gate(report, gate, rows_by_name[metric_name] if metric_name else [])
+    for entry in explained_gates(decision):
+        linked[entry.gate] = linked[entry.gate]._replace(causes=tuple(_cause_lines(entry)))
     return linked
+
+
+def _cause_lines(entry: Explained) -> Iterator[list[Link]]:
+    view = {**scope_fields(entry.explanation.scope), "kind": entry.kind}
+    replies = f"{entry.explanation.replies} {entry.kind}"
+    if entry.causes:
+        line = [Link(f"{replies}: ")]
+        for cause, count in entry.causes.items():
+            text = f"{count} {cause.replace('-', ' ')}"
+            line += [Link(text, address(entry.report, **view, cause=cause)), Link(", ")]
+        yield [*line[:-1], Link(".")]
+    if entry.explanation.topics:
+        line = [Link("Common among them: " if entry.causes else f"Common among the {replies}: ")]
+        for topic in entry.explanation.topics:
+            its_address = address(entry.report, **view, topic=topic_field(topic.filter))
+            line.append(Link(topic_name(topic.filter), its_address))
+            line += [Link(f" in {topic.replies} ({shares(topic)})"), Link("; ")]
+        yield [*line[:-1], Link(".")]
 
 
 def _linked_gate(report: Report, gate: GateOutcome, rows: list[MetricResult]) -> LinkedGate:

@@ -24,12 +24,12 @@ function showBaseline({ position, baseline }) {
 
 const baselineLinks = () => [...document.querySelectorAll("#baselines a")];
 
-// The filters stay, so that the same items can be seen against each baseline. Pools are numbered within one
-// baseline's report, and the open item may not be listed against another, so those two go.
+// The filters stay, so that the same items can be seen against each baseline. Pools and topics belong to one
+// baseline's report, and the open item may not be listed against another, so those three go.
 function chooseBaseline(position) {
   if (position === shownPanel) return;
   const { baseline } = data.comparisons[position];
-  const { baseline: _baseline, pool: _pool, item: _item, ...filters } = currentView();
+  const { baseline: _baseline, pool: _pool, topic: _topic, item: _item, ...filters } = currentView();
   pushAddress(addressOf({ baseline, ...filters }));
   draw();
 }

@@ -16,7 +16,7 @@ from markupsafe import Markup
 from pytest_modeleval.reports.escape import plain
 
 FOLDER = Path(__file__).parent
-SCRIPTS = ("texts.js", "item_data.js", "address.js", "cards.js", "items.js", "navigation.js")
+SCRIPTS = ("texts.js", "item_data.js", "address.js", "cards.js", "causes.js", "items.js", "navigation.js")
 """They are joined into one script, in this order, and so share one scope."""
 
 

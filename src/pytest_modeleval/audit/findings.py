@@ -1,0 +1,99 @@
+"""The doubtful items of one suite, each with its evidence."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pytest_modeleval.audit.evidence import Evidence, Said
+from pytest_modeleval.audit.models import Model
+from pytest_modeleval.causes.replies import refuses
+from pytest_modeleval.causes.scope import is_wrong
+from pytest_modeleval.records import Item
+
+
+class Contradiction(NamedTuple):
+    """Two or more unlike models give one answer that is not the key, and fewer give the key."""
+
+    item: Item
+    agreeing: dict[int, Said]
+    """By its position, a run of each model that gives that answer."""
+    for_key: list[int]
+    """The position of every run that gives the key."""
+
+    @property
+    def answer(self) -> str:
+        """As the first of them wrote it."""
+        return next(iter(self.agreeing.values())).score.extracted or ""
+
+
+@dataclass(frozen=True)
+class NeverToldApart:
+    """The ids of the items that have the same scores in every run and trial."""
+
+    right: list[str]
+    wrong: list[str]
+    """In some metric."""
+
+
+def contradictions(evidence: Evidence, models: list[Model]) -> list[Contradiction]:
+    """The strongest evidence comes first."""
+    found = []
+    for item in evidence.items.values():
+        if item.answer is not None and (contradiction := _contradiction(evidence, models, item)):
+            found.append(contradiction)
+    return sorted(found, key=lambda entry: (bool(entry.for_key), -len(entry.agreeing)))
+
+
+def _contradiction(evidence: Evidence, models: list[Model], item: Item) -> Contradiction | None:
+    said = {run: answers[item.id] for run, answers in enumerate(evidence.said) if item.id in answers}
+    if sum(answer.other is not None for answer in said.values()) < 2:
+        return None
+
+    votes: dict[str, dict[int, Said]] = {}
+    for model in models:
+        runs = [run for run in model.runs if run in said]
+        counts = Counter(said[run].other for run in runs)
+        for other, count in counts.items():
+            if other is not None and 2 * count > len(runs):
+                run = next(run for run in runs if said[run].other == other)
+                votes.setdefault(other, {})[run] = said[run]
+    agreeing = max(votes.values(), key=len, default={})
+    if len(agreeing) < 2:
+        return None
+    # To decline in the same words is not to agree on an answer.
+    agreeing = {run: answer for run, answer in agreeing.items() if not refuses(answer.reply)}
+
+    for_key = runs_that_give_the_key(evidence, item)
+    models_for_key = sum(not set(model.runs).isdisjoint(for_key) for model in models)
+    if len(agreeing) < 2 or len(agreeing) <= models_for_key:
+        return None
+    return Contradiction(item, agreeing, for_key)
+
+
+def runs_that_give_the_key(evidence: Evidence, item: Item) -> list[int]:
+    return [run for run, said in enumerate(evidence.said) if item.id in said and said[item.id].gives_key]
+
+
+def is_told_apart(evidence: Evidence, id_: str, metric: str) -> bool:
+    """Whether any two of the item's replies, in any runs or trials, score differently."""
+    return len({value for trials in evidence.values(id_, metric) for value in trials}) > 1
+
+
+def has_bad_outcome(evidence: Evidence, id_: str, metric: str) -> bool:
+    lower_is_better = evidence.record.metrics[metric].lower_is_better
+    return any(
+        is_wrong(score, lower_is_better) for trials in evidence.scores(id_, metric) for score in trials
+    )
+
+
+def never_told_apart(evidence: Evidence) -> NeverToldApart:
+    """Of the items that two or more runs have a say on."""
+    found = NeverToldApart([], [])
+    metrics = evidence.metrics
+    for id_ in evidence.items:
+        if not metrics or sum(id_ in keys for keys in evidence.keys) < 2:
+            continue
+        if not any(is_told_apart(evidence, id_, metric) for metric in metrics):
+            is_ever_wrong = any(has_bad_outcome(evidence, id_, metric) for metric in metrics)
+            (found.wrong if is_ever_wrong else found.right).append(id_)
+    return found

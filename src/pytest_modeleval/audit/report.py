@@ -1,0 +1,214 @@
+"""The audit in words, and as JSON. The words are not escaped."""
+
+import json
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_modeleval import figures
+from pytest_modeleval.audit.evidence import Evidence, Witness
+from pytest_modeleval.audit.exclusions import Exclusions
+from pytest_modeleval.audit.findings import Contradiction, NeverToldApart, runs_that_give_the_key
+from pytest_modeleval.audit.models import Model
+from pytest_modeleval.errors import brief, excerpt, some
+from pytest_modeleval.records import Item
+from pytest_modeleval.reports.escape import plain
+from pytest_modeleval.reports.exchange import asked
+from pytest_modeleval.runs.identity import keys_of
+
+LONGEST_QUESTION = 100
+LINE_WIDTH = 100
+MOST_IDS = 5
+"""That a line of evidence names."""
+HOW_TO_APPLY = (
+    "Correcting a key is better than excluding it. Put `exclude` above the file's first [table], in place of "
+    "any that is there, and then store the baseline again."
+)
+
+
+@dataclass(frozen=True)
+class SuiteAudit:
+    evidence: Evidence
+    copies: list[list[Item]]
+    """The groups that have an item of this suite."""
+    conflicts: list[list[Item]]
+    contradictions: list[Contradiction]
+    never_told_apart: NeverToldApart
+    exclusions: Exclusions
+
+
+def audit_lines(
+    witnesses: Sequence[Witness], models: Sequence[Model], suites: Sequence[SuiteAudit], limit: int
+) -> Iterator[str]:
+    """`limit` is how many findings of each kind are given with their evidence. 0 is all."""
+    yield f"{figures.count(len(witnesses), 'run')}, of {figures.count(len(models), 'unlike model')}."
+    for model in models:
+        if model.why:
+            yield f"{some(witnesses[run].name for run in model.runs)} count as one: {model.why}."
+    if len(models) < 2:
+        yield "Keys are checked only against two or more unlike models, and best against three."
+
+    for suite in suites:
+        yield ""
+        yield from _suite_lines(suite, limit)
+    for suite in suites:
+        if suite.exclusions.ids:
+            yield ""
+            yield from _exclude_lines(suite)
+    yield ""
+    yield HOW_TO_APPLY if any(suite.exclusions.ids for suite in suites) else "There is nothing to exclude."
+
+
+def _suite_lines(suite: SuiteAudit, limit: int) -> Iterator[str]:
+    evidence = suite.evidence
+    yield f"{evidence.suite}: {figures.count(len(evidence.items), 'item')}"
+    for witness, keys in zip(evidence.witnesses, evidence.keys, strict=True):
+        if len(keys) < len(evidence.items):
+            yield f"  {witness.name} has only {len(keys)} of them, with the same prompt and key."
+
+    copies = [(group[0], _copy_text(group, evidence)) for group in suite.copies]
+    yield from _section("Groups of copies", copies, limit)
+    conflicts = [(group[0], _conflict_text(group, evidence)) for group in suite.conflicts]
+    yield from _section("Prompts with different keys", conflicts, limit)
+    if not evidence.has_answers:
+        yield "  Keys are not checked, as no metric says which answer it read in a reply."
+    else:
+        contradicted = [(entry.item, _contradiction_text(entry, evidence)) for entry in suite.contradictions]
+        yield from _section("Keys that unlike models contradict", contradicted, limit)
+
+    same = suite.never_told_apart
+    if same.right or same.wrong:
+        yield f"  Never told apart: {len(same.right)} right in every run, and {len(same.wrong)} wrong."
+    if same.wrong:
+        yield f"    Always wrong: {_some_ids(same.wrong)}"
+
+
+def _section(heading: str, entries: list[tuple[Item, str]], limit: int) -> Iterator[str]:
+    yield f"  {heading}: {len(entries)}"
+    for item, text in entries[: limit or None]:
+        yield f"    {text}"
+        yield f"      {_question(item)}"
+    if 0 < limit < len(entries):
+        yield f"    And {len(entries) - limit} more (--limit 0 shows all)."
+
+
+def _question(item: Item) -> str:
+    *_, last_asked = [""] + [text for label, text in asked(item) if label != "answer"]
+    return excerpt(" ".join(last_asked[: 10 * LONGEST_QUESTION].split()), LONGEST_QUESTION)
+
+
+def _some_ids(ids: Sequence[str]) -> str:
+    return some((excerpt(id_, 60) for id_ in ids), MOST_IDS)
+
+
+def _name(item: Item, evidence: Evidence) -> str:
+    return item.id if item.suite == evidence.suite else f"{item.suite}::{item.id}"
+
+
+def _runs(positions: Sequence[int], evidence: Evidence) -> list[str]:
+    return [evidence.witnesses[position].name for position in positions]
+
+
+def _key(item: Item) -> str:
+    return some(map(brief, keys_of(item)))
+
+
+def _copy_text(group: list[Item], evidence: Evidence) -> str:
+    return _some_ids([_name(item, evidence) for item in group])
+
+
+def _conflict_text(group: list[Item], evidence: Evidence) -> str:
+    sides = []
+    for item in group[:MOST_IDS]:
+        runs = some(_runs(runs_that_give_the_key(evidence, item), evidence))
+        sides.append(f"{excerpt(item.id, 60)} has {_key(item)}, given by {runs or 'no run'}")
+    more = f"; and {len(group) - MOST_IDS} more" if len(group) > MOST_IDS else ""
+    return "; ".join(sides) + more
+
+
+def _contradiction_text(entry: Contradiction, evidence: Evidence) -> str:
+    text = f"{excerpt(entry.item.id, 60)} has {_key(entry.item)}; "
+    text += f"{brief(entry.answer)} is given by {some(_runs(list(entry.agreeing), evidence))}"
+    return f"{text}, and the key by {some(_runs(entry.for_key, evidence))}" if entry.for_key else text
+
+
+# The list to paste.
+
+
+def _excluded_already(evidence: Evidence) -> list[str]:
+    """As the suite's file had them. A marker's keys are not stored."""
+    return [str(id_) for id_ in tomllib.loads(evidence.record.text or "").get("exclude", ())]
+
+
+def _exclude_lines(suite: SuiteAudit) -> Iterator[str]:
+    evidence, proposed = suite.evidence, suite.exclusions
+    if evidence.record.text is None:
+        yield f"# For {evidence.suite}. Keep the ids that it excludes already."
+    else:
+        yield f"# For {evidence.record.path}"
+    yield "exclude = ["
+    for why, ids in (
+        ("excluded already", _excluded_already(evidence)),
+        ("copies, of which another stays", proposed.copies),
+        ("the same prompt has another key, which the models give", proposed.conflicts),
+        ("no run gives the key, and unlike models agree on another answer", proposed.contradicted),
+    ):
+        if ids:
+            yield f"  # {why}"
+            yield from _wrapped([f"{_toml_string(id_)}," for id_ in ids])
+    yield "]"
+
+
+def _wrapped(words: list[str]) -> list[str]:
+    """An id may hold a space, so this cannot be left to textwrap."""
+    lines = [" "]
+    for word in words:
+        if len(lines[-1]) + len(word) >= LINE_WIDTH and lines[-1].strip():
+            lines.append(" ")
+        lines[-1] += f" {word}"
+    return lines
+
+
+def _toml_string(text: str) -> str:
+    """It stays valid TOML when the command line escapes its output for a terminal."""
+    quoted = json.dumps(text, ensure_ascii=False)
+    if plain(quoted) == quoted:
+        return quoted
+    return '"' + "".join(char if char.isalnum() else f"\\U{ord(char):08x}" for char in text) + '"'
+
+
+# JSON.
+
+
+def audit_data(
+    witnesses: Sequence[Witness], models: Sequence[Model], suites: Sequence[SuiteAudit]
+) -> dict[str, Any]:
+    return {
+        "models": [
+            {"runs": [witnesses[run].name for run in model.runs], "why": model.why} for model in models
+        ],
+        "suites": {suite.evidence.suite: _suite_data(suite) for suite in suites},
+    }
+
+
+def _suite_data(suite: SuiteAudit) -> dict[str, Any]:
+    evidence = suite.evidence
+
+    def with_key(item: Item) -> dict[str, Any]:
+        for_key = _runs(runs_that_give_the_key(evidence, item), evidence)
+        return {"id": item.id, "key": item.answer, "key_given_by": for_key}
+
+    contradicted = []
+    for entry in suite.contradictions:
+        runs = _runs(list(entry.agreeing), evidence)
+        contradicted.append(with_key(entry.item) | {"answer": entry.answer, "given_by": runs})
+    return {
+        "items": len(evidence.items),
+        "copies": [[_name(item, evidence) for item in group] for group in suite.copies],
+        "conflicts": [[with_key(item) for item in group] for group in suite.conflicts],
+        "contradicted": contradicted,
+        "always_right": suite.never_told_apart.right,
+        "always_wrong": suite.never_told_apart.wrong,
+        "exclude": [*_excluded_already(evidence), *suite.exclusions.ids],
+    }
