@@ -12,6 +12,7 @@ in starts.jsonl, and `STAND_IN_FAULT` makes it fail.
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -44,7 +45,10 @@ def parse_arguments():
         parser.add_argument("--sampling-defaults", dest="defaults", default="model")
         parser.add_argument("--lora-paths", dest="adapters", nargs="*", type=name_and_path, default=[])
         parser.add_argument("--tokenizer-path")
-    return parser.parse_args(sys.argv[2:])
+    words = sys.argv[2:]
+    if IS_VLLM:
+        words = [re.sub(r"^--[^=.]*", lambda name: name[0].replace("_", "-"), word) for word in words]
+    return parser.parse_args(words)
 
 
 def name_and_path(text):

@@ -3,12 +3,15 @@
 import os
 import shlex
 import signal
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 from pytest_modeleval import evaluate
 from tests.project import until
+from tests.runner import Runner
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +28,7 @@ def model_of(project, run):
 
 def run_suggested(project, refusal):
     """Run the command with which a refusal ends."""
-    _, *arguments = shlex.split(refusal.strip().rpartition(": pytest ")[2].join(["pytest ", ""]))
+    arguments = shlex.split(refusal.rpartition("run: pytest ")[2])
     return project.pytester.runpytest_inprocess(*arguments)
 
 
@@ -78,7 +81,7 @@ def test_a_baseline_named_as_a_model_is_served_alike_and_never_beside_the_candid
     old, new = servers.checkpoint("old"), servers.checkpoint("new", says="no")
     result = project.run(new, *VLLM, flags("--tensor-parallel-size 8"), baseline=old, out="run")
     assert (result.ret, project.verdict("run")) == (1, "fail")
-    assert {os.path.basename(start["model_path"]) for start in servers.starts()} == {old, new}  # noqa: PTH119
+    assert {Path(start["model_path"]).name for start in servers.starts()} == {old, new}
     assert all(start["tensor_parallel_size"] == "8" and not start["beside"] for start in servers.starts())
 
 
@@ -128,6 +131,19 @@ def test_the_project_s_server_is_only_for_checkpoints(project, servers):
     result = evaluate("evals", model="ckpt", out="python", quiet=True)
     assert result.metrics["quiz::correct"] == 1
     assert model_of(project, "python")["dtype"] == "float16"
+
+
+def test_the_action_passes_the_flags_on(project, servers):
+    project.suite(n=20)
+    runner = Runner(project.pytester.mkdir("runner"))
+    job = runner.job(
+        env={"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])},
+        model=servers.checkpoint(),
+        args="--modeleval-serve vllm --modeleval-serve-args='--tensor-parallel-size 2'",
+        **{"working-directory": str(project.path)},
+    )
+    assert job.status == 0, job.log
+    assert [start["tensor_parallel_size"] for start in servers.starts()] == ["2"]
 
 
 def test_shards_under_xdist_start_one_server_each_and_merge(project, servers):

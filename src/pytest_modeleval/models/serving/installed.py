@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_modeleval.errors import Misuse, brief, describe
-from pytest_modeleval.models.serving.programs import Program
+from pytest_modeleval.models.serving.programs import PROGRAMS, Program
 
 ASKING_SECONDS = 300
 _LIBRARIES = ("torch", "transformers", "tokenizers")
@@ -28,6 +28,13 @@ class Installed(NamedTuple):
     version: str
     libraries: dict[str, list[str]]
     """The versions of those in its environment that shape a reply too, where they are known."""
+
+
+def check_server(name: str, serve_args: str | None) -> None:
+    """Refuse a program that is missing, or flags that it may not get, before there is a model to serve."""
+    program = PROGRAMS[name]
+    program.read_flags(serve_args)
+    find_installed(program, program.environment())
 
 
 def find_installed(program: Program, environment: Mapping[str, str]) -> Installed:

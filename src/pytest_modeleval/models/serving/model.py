@@ -43,8 +43,7 @@ _ADAPTER_PROBE = "Here is a list of twenty unrelated words, picked at random:"
 class ServedModel(EndpointModel):
     def __init__(self, options: ModelOptions, memo: Memo) -> None:
         self._program = program = PROGRAMS[str(program_for(options.name, options.serve))]
-        self._flags = flags = user_flags.parse(options.serve_args, program.takes_abbreviations)
-        program.check_flags(flags)
+        self._flags = flags = program.read_flags(options.serve_args)
         self._environment = program.environment()
         self._installed = find_installed(program, self._environment)
         named_by_flags = user_flags.named_paths(flags, program.naming_weights)

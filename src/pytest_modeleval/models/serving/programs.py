@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pytest_modeleval.errors import Misuse, brief
 from pytest_modeleval.models.backend import Memo, ModelOptions
-from pytest_modeleval.models.serving.flags import OPTION, Flag, value_of
+from pytest_modeleval.models.serving.flags import OPTION, Flag, parse, value_of
 from pytest_modeleval.models.serving.process import LOOPBACK
 from pytest_modeleval.models.serving.weights import Weights, find_folder, find_gguf
 
@@ -64,12 +64,14 @@ class Program(ABC):
     """Whether it goes on reading its files after it has started."""
     memory_advice: str
 
-    def check_flags(self, flags: Sequence[Flag]) -> None:
+    def read_flags(self, serve_args: str | None) -> list[Flag]:
         """Raises `Misuse` for a reserved one."""
+        flags = parse(serve_args, self.takes_abbreviations)
         for flag in flags:
             for reason, names in self.reserved.items():
                 if flag.is_one_of(names):
                     raise Misuse(f"{OPTION}: {flag.name} cannot be used: {reason}")
+        return flags
 
     @abstractmethod
     def find_weights(self, options: ModelOptions, named_by_flags: Sequence[Path], memo: Memo) -> Weights:
@@ -137,11 +139,12 @@ class _PythonServer(Program):
     tokenizer_flag: str
     takes_abbreviations = True
 
-    def check_flags(self, flags: Sequence[Flag]) -> None:
-        super().check_flags(flags)
+    def read_flags(self, serve_args: str | None) -> list[Flag]:
+        flags = super().read_flags(serve_args)
         load_format = value_of(flags, "--load-format")
         if load_format not in (None, *self.HASHED_FORMATS):
             raise Misuse(f"{OPTION}: --load-format {brief(load_format)} cannot be used: {_WEIGHTS}")
+        return flags
 
     def find_weights(self, options: ModelOptions, named_by_flags: Sequence[Path], memo: Memo) -> Weights:
         weights = find_folder(options, named_by_flags, memo)
