@@ -14,6 +14,9 @@ HEAVY_LIBRARIES = {"torch", "transformers", "lm_eval", "inspect_ai", "datasets"}
 NOT_COLLECTED = (
     "models/checkpoint",
     "models/engine",
+    "models/endpoint/logprobs/test_by_ids.py",
+    "models/endpoint/logprobs/test_llama_cpp_route.py",
+    "models/endpoint/logprobs/test_runs.py",
     "models/endpoint/test_endpoint_runs.py",
     "models/endpoint/test_llama_cpp.py",
     "plugin/test_checkpoints.py",

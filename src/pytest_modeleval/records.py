@@ -375,6 +375,17 @@ class Server(Schema):
     """The user's, without secrets."""
 
 
+class LogprobMethod(Schema):
+    """How a server was asked for log-probabilities."""
+
+    route: str
+    """Whose form of request was used: `vLLM`, `SGLang`, `llama.cpp`, or OpenAI's `echo`."""
+    tokenizer: str | None = None
+    """The `Tokenizer.probe` of the tokenizer whose ids it was sent. None if it was sent text."""
+    tokens: Literal["own", "likeliest", "any"] = "own"
+    """Which tokens it scores at each position: the text's own, its likeliest too, or any that we name."""
+
+
 class Identity(Schema):
     """Which model replied, and how it was run. None means unknown."""
 
@@ -392,6 +403,8 @@ class Identity(Schema):
     engine: str | None = None
     unsent: tuple[str, ...] = ()
     """The fields that its server would not take, and that are left out of requests."""
+    logprobs: LogprobMethod | None = None
+    """Only for a server that was asked for any."""
     tokenizer: Tokenizer | None = None
     server: Server | None = None
 
@@ -399,7 +412,7 @@ class Identity(Schema):
     def _without_unused_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Digests are made of this, so a field that was added later is left out where it is not used."""
         fields: dict[str, Any] = serialize(self)
-        for name in ("server",):
+        for name in ("server", "logprobs"):
             if fields.get(name) is None:
                 fields.pop(name, None)
         return fields

@@ -6,6 +6,7 @@ the ids as a numpy array.
 """
 
 import base64
+import math
 import zlib
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 ID, LOGPROB = "<u4", "<f2"
 """The numpy types in which token ids and log-probabilities are packed."""
+UNLISTED = math.inf
+"""In `at_logprobs`, a token that was not among the likeliest of a server which gives only those."""
 
 
 class TokenScores(TypedDict):

@@ -32,7 +32,9 @@ VARIABLE = (
     "revision",
     "quantization",
 )
-"""The settings that `--modeleval-vary` takes. `trials` is a setting too, and may never differ."""
+"""The settings that `--modeleval-vary` takes. `trials` and `DOCUMENTS` are settings too, and never differ."""
+DOCUMENTS = "documents"
+"""Whether documents were scored as our token ids, or as text that a server tokenized."""
 PIPELINE = "pipeline"
 """Always allowed, as it is part of the thing under test."""
 EDITED = "edited"
@@ -148,6 +150,7 @@ def _in_models(baseline: Run, candidate: Run, circumstances: Circumstances) -> I
     if not (backend_of(before).settings_known and backend_of(after).settings_known):
         # A file of replies does not say how they were made.
         return
+    yield from _in_scored_tokens(baseline, candidate)
     if before.backend != after.backend:
         # Their other settings cannot be set side by side: an endpoint has no known dtype or tokenizer.
         yield from _if_unlike("backend", "backend", _run_by(before), _run_by(after))
@@ -167,10 +170,41 @@ def _in_models(baseline: Run, candidate: Run, circumstances: Circumstances) -> I
         yield from _if_unlike("quantization", "quantization", before.quantization, after.quantization)
     # Both were asked alike. Which fields a server takes is part of what is served, so it is under test.
     yield from _if_unlike(EDITED, "fields that the server would not take", _unsent(before), _unsent(after))
-    if _scores_documents(baseline) and _scores_documents(candidate):
+    yield from _in_tokenizers(baseline, candidate, circumstances)
+
+
+def scoring_tokenizer(run: Run) -> str | None:
+    """The `Tokenizer.probe` of the tokenizer whose ids the model scored. None if it was not given ids."""
+    model = run.manifest.subject.model
+    if model.tokenizer:
+        return model.tokenizer.probe
+    return model.logprobs.tokenizer if model.logprobs else None
+
+
+def _in_scored_tokens(baseline: Run, candidate: Run) -> Iterator[Difference]:
+    """Differences in what a server was given to score.
+
+    Sent as text, a document follows whatever the server puts before it, and not the token that we would. That
+    alone has moved a perplexity by a fifth, so it can hide any regression, and nothing lets it vary.
+    """
+    before, after = baseline.manifest.subject.model, candidate.manifest.subject.model
+    old, new = scoring_tokenizer(baseline), scoring_tokenizer(candidate)
+    if old and new:
+        if before.logprobs or after.logprobs:
+            what = "the tokenizer or chat template of log-probabilities"
+            yield from _if_unlike("tokenizer", what, f"digest {old[:8]}", f"digest {new[:8]}")
+        return
+    shared_suites = baseline.manifest.suites.keys() & candidate.manifest.suites.keys()
+    if not any(
+        _scores_documents(baseline, name) and _scores_documents(candidate, name) for name in shared_suites
+    ):
+        return
+    if old or new:
+        sent_before, sent_after = ("token ids", "text") if old else ("text", "token ids")
+        yield from _if_unlike(DOCUMENTS, "documents were scored as", sent_before, sent_after)
+    else:
         adds_before, adds_after = _START_TOKEN not in before.unsent, _START_TOKEN not in after.unsent
         yield from _if_unlike("tokenizer", "the server adds a start token", adds_before, adds_after)
-    yield from _in_tokenizers(baseline, candidate, circumstances)
 
 
 def _in_tokenizers(baseline: Run, candidate: Run, circumstances: Circumstances) -> Iterator[Difference]:
@@ -293,9 +327,17 @@ def _examples_of(suite: SuiteRecord) -> list[Any]:
     return [(example.prompt, example.answer) for example in suite.examples]
 
 
-def _scores_documents(run: Run) -> bool:
-    """Whether any item is a bare text, with no prompt before it."""
-    return any(not item.prompt for items in run.items.values() for item in items.values())
+def _scores_documents(run: Run, suite: str) -> bool:
+    """Whether the suite scores any bare text, with no prompt before it."""
+    if any(ask.startswith("documents") for ask in run.manifest.suites[suite].asks):
+        return True
+    # Another harness's item spells out its own calls.
+    for item in run.items[suite].values():
+        if any(
+            call.get("continuations") and not call.get("prompt", item.prompt) for call in item.calls or ()
+        ):
+            return True
+    return False
 
 
 def _prompts_of(run: Run, name: str) -> Any:
@@ -316,9 +358,14 @@ def _refusal(refused: list[Difference], pairing: Pairing, circumstances: Circums
         yield f"  {difference.what}: {difference.baseline} in the baseline, {difference.candidate} now"
     if "trials" in settings:
         yield "Trials cannot be paired unless their number is the same: set it with --modeleval-trials."
+    if DOCUMENTS in settings:
+        yield (
+            "A server that is sent text scores other tokens, so their perplexities would differ for the same "
+            "weights. Run that model again with --modeleval-tokenizer, on a server that takes token ids."
+        )
     if "prompt" in settings and any(pairing.reworded(suite) for suite in pairing.pairs):
         yield "Varying prompt compares reworded items. Varying items leaves out those reworded in the data."
-    if settings != {"trials"}:
+    if settings - {"trials", DOCUMENTS}:
         needed = [setting for setting in VARIABLE if setting in settings or setting in vary]
         words = ",".join(dict.fromkeys([*needed, *vary]))
         command = f"{circumstances.command} {shlex.quote(words)}"

@@ -72,6 +72,7 @@ class Live:
         """How many cached replies went to probes of items that are not in this shard or selection."""
 
         run = planned_run(plan, Subject(model=wait(host.open(options)), **subject))
+        self._has_tokenizer = run.manifest.subject.model.tokenizer is not None
         self.run = with_suites(run, {name: self._as_sent(run, name, options) for name in run.manifest.suites})
         """Its settings and items. It never has results."""
 
@@ -92,7 +93,7 @@ class Live:
 
     def digest_of_prompts(self, run: Run, suite: str) -> str | None:
         """A digest of `run`'s prompts as this model's token ids. `run` may be another model's."""
-        if run.manifest.subject.model.tokenizer is None:
+        if not (self._has_tokenizer and run.manifest.subject.model.tokenizer):
             return None
         tokens: str | None = self._wait(self.host.check(bare_jobs(run, suite))).tokens
         return tokens
@@ -102,8 +103,8 @@ class Live:
         first_trials = dict.fromkeys(key._replace(trial=0) for key in keys)
         jobs = [job for key in first_trials for _, job in jobs_for(self.run, key, self._planned[key.suite])]
         checked, subject = self._wait(self.host.check(jobs)), self.run.manifest.subject
-        # An endpoint finds out only now which fields its server does not take.
-        model = subject.model.model_copy(update={"unsent": checked.unsent})
+        # An endpoint finds out only now which fields its server does not take, and how it can be asked.
+        model = subject.model.model_copy(update={"unsent": checked.unsent, "logprobs": checked.logprobs})
         self.run = with_manifest(self.run, subject=subject.model_copy(update={"model": model}))
         if checked.refused:
             refused = [jobs[position].key for position in sorted(checked.refused)]

@@ -16,7 +16,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from pytest_modeleval.comparison.comparability import Circumstances, check_alike, parse_vary
+from pytest_modeleval.comparison.comparability import (
+    Circumstances,
+    check_alike,
+    parse_vary,
+    scoring_tokenizer,
+)
 from pytest_modeleval.comparison.pairing import Pairing
 from pytest_modeleval.comparison.schema import Terms
 from pytest_modeleval.errors import Misuse, RunStopped
@@ -139,7 +144,7 @@ class Preflight:
 
         model = ModelOptions(
             name,
-            tokenizer=options.tokenizer if backend_for(name).runs_here else None,
+            tokenizer=options.tokenizer,
             base=options.base,
             revision=options.revision,
             quantization=options.quantization,
@@ -167,7 +172,8 @@ class Preflight:
                 model = replace(model, tokenizer=self.options.tokenizer)
             model = self._run_like(model, [candidate.run.manifest.subject.model])
         else:
-            model = replace(model, concurrency=self.options.concurrency, timeout=self.options.timeout)
+            # A server that has another tokenizer is refused, and not sent its ids.
+            model = self._run_like(replace(model, tokenizer=self.options.tokenizer), [])
         with _opening(name):
             baseline = Live(self.new_host(), model, self.plan, self.wait)
         if model.serve or model.serve_args:
@@ -295,7 +301,7 @@ class Preflight:
 
         # Two unknown tokenizers pass. A backend that cannot give likeliest tokens was refused by its own
         # check.
-        if _tokenizer_of(pairing.candidate) != _tokenizer_of(pairing.baseline):
+        if scoring_tokenizer(pairing.candidate) != scoring_tokenizer(pairing.baseline):
             record = self.plan.suites[min(suites)].record
             metric = next(name for name, metric in record.metrics.items() if metric.needs_baseline)
             raise Misuse(
@@ -422,8 +428,3 @@ def _opening(name: str) -> Iterator[None]:
         yield
     except RunStopped as error:
         raise Misuse(f"{name}: cannot be opened: {error}") from None
-
-
-def _tokenizer_of(run: Run) -> str | None:
-    tokenizer = run.manifest.subject.model.tokenizer
-    return tokenizer.probe if tokenizer else None

@@ -110,6 +110,8 @@ class CachedModel:
         scoring_options = [request.per_token, request.top, request.at_ids, request.window, request.verbatim]
         if any(scoring_options):
             key += scoring_options
+        if request.continuations and self._model.logprobs_key:
+            key.append(self._model.logprobs_key)
         return digest(key)
 
     def _reuse(self, key: str) -> Reply | None:

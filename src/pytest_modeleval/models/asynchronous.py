@@ -1,8 +1,9 @@
 """The base class of models that answer one request at a time, such as functions and endpoints.
 
-Requests wait in a queue, and up to `concurrency` workers take them from it. The workers are tasks on an
-event loop with a thread of its own. The queue and the workers are touched only in that thread: `submit` and
-`close`, which any thread may call, only hand their work over to the loop.
+Requests wait in a queue, and up to `concurrency` workers take them from it. They wait in *batches*, which
+hold one request each unless a subclass can answer several in one go. The workers are tasks on an event loop
+with a thread of its own. The queue and the workers are touched only in that thread: `submit` and `close`,
+which any thread may call, only hand their work over to the loop.
 """
 
 import asyncio
@@ -20,6 +21,8 @@ from pytest_modeleval.records import MAX_REPLY_CHARACTERS, Identity, Reply, Requ
 DEFAULT_CONCURRENCY = 8
 DEFAULT_TIMEOUT = 600.0
 """In seconds."""
+
+_Batch = list[tuple[Request, Future[Reply]]]
 
 
 def start_loop() -> asyncio.AbstractEventLoop:
@@ -56,7 +59,7 @@ class AsyncModel(Model):
         self.concurrency = options.concurrency or DEFAULT_CONCURRENCY
         self.timeout = options.timeout or DEFAULT_TIMEOUT
         self._loop = start_loop()
-        self._queue: asyncio.Queue[tuple[Request, Future[Reply]]] = asyncio.Queue()
+        self._queue: asyncio.Queue[_Batch] = asyncio.Queue()
         self._workers: list[asyncio.Task[None]] = []
         self._starting = asyncio.Lock()
         self._stop_reason: str | None = None
@@ -68,21 +71,30 @@ class AsyncModel(Model):
         It is timed for you, unless it has `seconds`.
         """
 
+    def batches(self, requests: Sequence[Request]) -> list[list[int]]:
+        """The positions of the requests that `answer_batch` is to get together."""
+        return [[position] for position in range(len(requests))]
+
+    async def answer_batch(self, requests: Sequence[Request]) -> list[Reply]:
+        """If it fails for several requests, it is called again for each alone, to find which is at fault."""
+        return [await self.answer(request) for request in requests]
+
     def submit(self, requests: Sequence[Request]) -> list[Future[Reply]]:
         work = [(request, Future[Reply]()) for request in requests]
-        self._loop.call_soon_threadsafe(self._accept, work)
+        batches = [[work[position] for position in batch] for batch in self.batches(requests)]
+        self._loop.call_soon_threadsafe(self._accept, batches)
         return [future for _, future in work]
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._stop, "the model was closed")
 
-    def _accept(self, work: list[tuple[Request, Future[Reply]]]) -> None:
-        for entry in work:
-            self._queue.put_nowait(entry)
+    def _accept(self, batches: list[_Batch]) -> None:
+        for batch in batches:
+            self._queue.put_nowait(batch)
         if self._stop_reason is not None:
             self._stop(self._stop_reason)
             return
-        new_workers = min(len(work), self.concurrency - len(self._workers))
+        new_workers = min(len(batches), self.concurrency - len(self._workers))
         for _ in range(new_workers):
             self._workers.append(self._loop.create_task(self._work()))
 
@@ -92,9 +104,7 @@ class AsyncModel(Model):
         for worker in self._workers:
             worker.cancel()
         while not self._queue.empty():
-            _, future = self._queue.get_nowait()
-            if future.set_running_or_notify_cancel():
-                future.set_exception(RunStopped(self._stop_reason))
+            _fail(_still_wanted(self._queue.get_nowait()), RunStopped, self._stop_reason)
 
     async def _work(self) -> None:
         while self._stop_reason is None:
@@ -102,22 +112,39 @@ class AsyncModel(Model):
             # lockstep, and none would be sent until all were ready.
             async with self._starting:
                 await asyncio.sleep(0)
-            request, future = await self._queue.get()
-            # This is false if the caller has cancelled the future.
-            if future.set_running_or_notify_cancel():
-                await self._answer_into(future, request)
+            if batch := _still_wanted(await self._queue.get()):
+                await self._answer_into(batch)
 
-    async def _answer_into(self, future: Future[Reply], request: Request) -> None:
+    async def _answer_into(self, batch: _Batch) -> None:
         started = time.perf_counter()
         try:
-            reply = check_length(await self.answer(request)).tagged(request.decoding)
+            if self._stop_reason is not None:
+                raise RunStopped(self._stop_reason)
+            replies = list(map(check_length, await self.answer_batch([request for request, _ in batch])))
         except RunStopped as error:
-            future.set_exception(RunStopped(str(error)))
+            _fail(batch, RunStopped, str(error))
             self._stop(str(error))
         except asyncio.CancelledError:
-            future.set_exception(RunStopped(self._stop_reason))
+            _fail(batch, RunStopped, self._stop_reason)
         except Exception as error:
-            # A new exception, because the old one's traceback holds HTTP requests, and so API keys.
-            future.set_exception(ModelError(describe(error)))
+            if len(batch) == 1:
+                # A new exception, because the old one's traceback holds HTTP requests, and so API keys.
+                _fail(batch, ModelError, describe(error))
+                return
+            for entry in batch:
+                await self._answer_into([entry])
         else:
-            future.set_result(replace(reply, seconds=reply.seconds or time.perf_counter() - started))
+            seconds = time.perf_counter() - started
+            for (request, future), reply in zip(batch, replies, strict=True):
+                timed = reply if reply.seconds else replace(reply, seconds=seconds)
+                future.set_result(timed.tagged(request.decoding))
+
+
+def _still_wanted(batch: _Batch) -> _Batch:
+    """The batch, less what its callers have cancelled. The rest can no longer be cancelled."""
+    return [(request, future) for request, future in batch if future.set_running_or_notify_cancel()]
+
+
+def _fail(batch: _Batch, kind: type[Exception], reason: str | None) -> None:
+    for _, future in batch:
+        future.set_exception(kind(reason))

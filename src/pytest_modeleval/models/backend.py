@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, Literal, Protocol
 
 from pytest_modeleval.extensions import BACKENDS
-from pytest_modeleval.records import Identity, Reply, Request, digest
+from pytest_modeleval.records import Identity, LogprobMethod, Reply, Request, digest
 
 GGUF = ".gguf"
 LLAMA_CPP = "llama.cpp"
@@ -53,6 +53,8 @@ class Checked:
     """For each request that cannot be served, its position in the list and the reason."""
     unsent: tuple[str, ...] = ()
     """The settings that a server would not take. They become `Identity.unsent`."""
+    logprobs: LogprobMethod | None = None
+    """It becomes `Identity.logprobs`."""
 
 
 Memo = Callable[[Any, Callable[[], Any]], Any]
@@ -78,6 +80,11 @@ class Model(Protocol):
         hash_covers_weights = identity.hash and not backend_of(identity).weights_change_unseen
         if hash_covers_weights or identity.revision:
             return digest(identity.model_dump(exclude={"unsent"}))
+        return None
+
+    @property
+    def logprobs_key(self) -> str | None:
+        """A digest of whatever else can change the reply to a log-probability request."""
         return None
 
     def check(self, requests: Sequence[Request]) -> Checked:

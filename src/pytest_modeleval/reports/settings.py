@@ -14,7 +14,7 @@ from pytest_modeleval.comparison.comparability import is_noise_check
 from pytest_modeleval.comparison.schema import BaselineRecord, Comparison
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.models.backend import backend_of
-from pytest_modeleval.records import Decoding, Identity, digest
+from pytest_modeleval.records import Decoding, Identity, LogprobMethod, digest
 from pytest_modeleval.runs.schema import Manifest, Subject, SuiteRecord
 
 DIGEST_CHARACTERS = 8
@@ -89,8 +89,20 @@ def _model(manifest: Manifest) -> Iterator[Setting]:
         yield Setting("server", f"{server.program} {server.version}   {shlex.join(server.flags)}".rstrip())
     if model.unsent:
         yield Setting("unsent", f"{', '.join(model.unsent)}, which the server would not take")
+    if model.logprobs:
+        yield Setting("logprobs", _how_asked(model.logprobs, manifest))
     if subject.replayed_from:
         yield Setting("replay", subject.replayed_from)
+
+
+def _how_asked(method: LogprobMethod, manifest: Manifest) -> str:
+    if not method.tokenizer:
+        return "of text, as the server tokenizes it"
+    text = f"of token ids, by the {method.route} route"
+    has_drift = any(record.formula == "drift" for _, _, record in manifest.metrics())
+    if has_drift and method.tokens == "likeliest":
+        text += ". The server gives only its likeliest tokens, so drift is a lower bound"
+    return text
 
 
 def _suite_decoding(suite: SuiteRecord) -> str:

@@ -19,8 +19,8 @@ def ask(server, *requests, address=None, **options):
     return found[0] if len(found) == 1 else found
 
 
-def checked(address, *requests):
-    with closing(EndpointModel(ModelOptions(address))) as model:
+def checked(address, *requests, **options):
+    with closing(EndpointModel(ModelOptions(address, **options))) as model:
         return check_requests(model, requests)
 
 

@@ -1,7 +1,9 @@
 """Reads what a checkpoint's configuration says of its model, and refuses one that cannot write text."""
 
 import math
+import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import transformers
@@ -63,6 +65,33 @@ def read_architecture(checkpoint: Checkpoint) -> Architecture:
         end_ids=_end_ids(model, config, text_config),
         rope_fixed_until=min(_rope_fixed_until(rope, text_config) for rope in _rope_settings(text_config)),
     )
+
+
+def served_architecture() -> Architecture:
+    """Stands for a model that a server runs. It may be of any kind, and the server sets its limits."""
+    config = transformers.PreTrainedConfig()
+    return Architecture(
+        family="",
+        config=config,
+        text_config=config,
+        context=None,
+        vocabulary=sys.maxsize,
+        end_ids=frozenset(),
+        rope_fixed_until=math.inf,
+    )
+
+
+def stated_context(source: ModelSource) -> int | None:
+    """The context that a folder's configuration states, even if transformers does not know its model."""
+    if not (source.folder / CONFIG).is_file():
+        return None
+    settings = read_settings(source.folder / CONFIG)
+    settings = settings.get("text_config") or settings
+    # Configurations that were saved before transformers 5 have the older name.
+    rope = settings.get("rope_parameters") or settings.get("rope_scaling")
+    if rope and "type" in rope:
+        rope = {"rope_type": rope["type"]} | rope
+    return _context_length(SimpleNamespace(**settings | {"rope_parameters": rope}))
 
 
 def _read_family(model: ModelSource) -> str:

@@ -93,6 +93,23 @@ def _windows(length: int, window: int) -> Iterator[tuple[slice, slice]]:
         yield slice(max(0, end - window), end), slice(start, end)
 
 
+def joined_scores(
+    texts: Sequence[str], encoded: Encoded, scores: Sequence[PassageScores]
+) -> tuple[dict[str, float], dict[str, TokenScores] | None]:
+    """A reply's `logprobs` and `tokens`, from the scores of all of `encoded.passages()`."""
+    scores_by_text: list[list[PassageScores]] = [[] for _ in texts]
+    for passage, passage_scores in zip(encoded.passages(), scores, strict=True):
+        scores_by_text[passage.continuation].append(passage_scores)
+
+    logprobs = {}
+    tokens = {}
+    for number, (text, parts) in enumerate(zip(texts, scores_by_text, strict=True)):
+        logprobs[text] = sum(float(part.logprobs.sum(dtype=float)) for part in parts)
+        if encoded.token_ends:
+            tokens[text] = token_scores(parts, encoded.token_ends[number])
+    return logprobs, tokens or None
+
+
 def token_scores(passages: Sequence[PassageScores], token_ends: Sequence[int]) -> TokenScores:
     """Join the scores of one continuation's passages, in the form that a reply holds."""
     import numpy as np

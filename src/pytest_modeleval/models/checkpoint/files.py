@@ -148,7 +148,7 @@ def find_checkpoint(options: ModelOptions) -> Checkpoint:
     files |= _paths("model", model, [CONFIG, GENERATION_CONFIG, _SHARD_INDEX, *weight_names])
 
     tokenizer = _find_tokenizer(options.tokenizer, adapter, model)
-    files |= _paths("tokenizer", tokenizer, _tokenizer_names(tokenizer))
+    files |= tokenizer_files(tokenizer)
 
     stamps = {name: stamp_of(path) for name, path in files.items()}
     return Checkpoint(model, adapter, tokenizer, files, stamps)
@@ -277,13 +277,24 @@ def _require_whole_weights(source: ModelSource, names: list[str]) -> None:
             ) from None
 
 
+def locate_tokenizer(name: str) -> ModelSource:
+    """The tokenizer that `--modeleval-tokenizer` names."""
+    return _require_vocabulary(locate(name, (CONFIG, *_TOKENIZER_FILES), "--modeleval-tokenizer"))
+
+
+def tokenizer_files(tokenizer: ModelSource) -> dict[str, Path]:
+    return _paths("tokenizer", tokenizer, _tokenizer_names(tokenizer))
+
+
 def _find_tokenizer(chosen: str | None, adapter: ModelSource | None, model: ModelSource) -> ModelSource:
     if chosen:
-        tokenizer = locate(chosen, (CONFIG, *_TOKENIZER_FILES), "--modeleval-tokenizer")
-    elif adapter and _has_vocabulary(adapter):
-        tokenizer = adapter
-    else:
-        tokenizer = model
+        return locate_tokenizer(chosen)
+    if adapter and _has_vocabulary(adapter):
+        return adapter
+    return _require_vocabulary(model)
+
+
+def _require_vocabulary(tokenizer: ModelSource) -> ModelSource:
     if not _has_vocabulary(tokenizer):
         raise Misuse(
             f"{tokenizer.name} has no tokenizer (no tokenizer.json or other vocabulary). "

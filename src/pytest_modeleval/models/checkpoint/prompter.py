@@ -44,9 +44,9 @@ class Prompter:
     def __init__(self, source: ModelSource, architecture: Architecture) -> None:
         """`source` is where the tokenizer is."""
         self.architecture = architecture
-        self._tokenizer = CheckpointTokenizer(source, architecture)
-        self.template = ChatTemplate(self._tokenizer.pretrained, source.name, self._tokenizer.end_tokens())
-        self.end_ids = self._tokenizer.end_ids | self.template.end_ids
+        self.tokenizer = CheckpointTokenizer(source, architecture)
+        self.template = ChatTemplate(self.tokenizer.pretrained, source.name, self.tokenizer.end_tokens())
+        self.end_ids = self.tokenizer.end_ids | self.template.end_ids
 
     def encode(self, request: Request) -> Encoded:
         """A request's token ids. Raises `ModelError` if it cannot be served."""
@@ -73,7 +73,7 @@ class Prompter:
         """A digest that tells tokenizers apart by what they do, however their files were saved."""
         requests = [Request(text, Decoding()) for text in _PROBE_TEXTS]
         requests.append(Request([{"role": "user", "content": _PROBE_TEXTS[0]}], Decoding()))
-        return digest([self._tokenizer.pretrained.get_vocab(), self.check(requests).tokens])
+        return digest([self.tokenizer.pretrained.get_vocab(), self.check(requests).tokens])
 
     def output(self, request: Request, encoded: Encoded) -> Output:
         """The empty text of a reply to this request, ready to take tokens."""
@@ -87,7 +87,7 @@ class Prompter:
         # A special token stays in the output if it is part of a stop string, or of the model's markup.
         call_example = self.template.calls.example if request.tools else ""
         needed = [*decoding.stop, *(decoding.reasoning_tags or ()), reasoning.example, call_example]
-        hidden = self._tokenizer.hidden_ids("\n".join(needed))
+        hidden = self.tokenizer.hidden_ids("\n".join(needed))
 
         # Some tokenizers drop a first token's leading space, which in a completion is part of the text.
         before: Sequence[int] = ()
@@ -96,10 +96,10 @@ class Prompter:
 
         prompt_end = ""
         if not request.continuations:
-            prompt_end = self._tokenizer.decode(list(encoded.prompt[-_TOKENS_SEARCHED_FOR_TAG:]))
+            prompt_end = self.tokenizer.decode(list(encoded.prompt[-_TOKENS_SEARCHED_FOR_TAG:]))
         opening_tag = opening(prompt_end, decoding.reasoning_tags, reasoning.tags)
         return Output(
-            self._tokenizer.decode,
+            self.tokenizer.decode,
             hidden,
             decoding.stop,
             before,
@@ -142,10 +142,10 @@ class Prompter:
         """Tokenize a text that begins with the request's prompt, so that it has its start token just once."""
         if not isinstance(request.prompt, str):
             # The chat template has written whatever start token the model needs.
-            return self._tokenizer.encode(text)
+            return self.tokenizer.encode(text)
         if self.architecture.is_encoder_decoder:
-            return self._tokenizer.encode(text, add_special_tokens=True)
-        ids, start_ids = self._tokenizer.encode(text), self._tokenizer.start_ids
+            return self.tokenizer.encode(text, add_special_tokens=True)
+        ids, start_ids = self.tokenizer.encode(text), self.tokenizer.start_ids
         if ids[: len(start_ids)] == start_ids:
             return ids
         return start_ids + ids
@@ -172,7 +172,7 @@ class Prompter:
         vocabulary, context = self.architecture.vocabulary, self.architecture.context
         largest_id = max(max(ids) for ids in (encoded.prompt, *encoded.continuations))
         if largest_id >= vocabulary:
-            token = brief(self._tokenizer.decode([largest_id]))
+            token = brief(self.tokenizer.decode([largest_id]))
             raise ModelError(
                 f"the prompt has token {token} (id {largest_id}), but the model knows "
                 f"only {vocabulary} ids. Name its tokenizer with --modeleval-tokenizer."
@@ -207,7 +207,7 @@ class Prompter:
         continuations alike, so that their sums stay comparable.
         """
         if self.architecture.is_encoder_decoder:
-            continuations = [self._tokenizer.encode(text) for text in request.continuations]
+            continuations = [self.tokenizer.encode(text) for text in request.continuations]
         else:
             wholes = [
                 self._prompt_ids(request, _join(request, prompt, text)) for text in request.continuations
@@ -226,7 +226,7 @@ class Prompter:
 
     def _encode_documents(self, request: Request) -> Encoded:
         """As in lm-eval, a document follows one token: the start token or, failing that, the end token."""
-        pretrained, vocabulary = self._tokenizer.pretrained, self.architecture.vocabulary
+        pretrained, vocabulary = self.tokenizer.pretrained, self.architecture.vocabulary
         first_id = pretrained.eos_token_id if pretrained.bos_token_id is None else pretrained.bos_token_id
         if first_id is None or self.architecture.is_encoder_decoder:
             raise ModelError("this model cannot score a text that follows nothing. Give the text a prompt.")
@@ -237,7 +237,7 @@ class Prompter:
         documents = []
         for text in request.continuations:
             add_special_tokens = as_in_lm_eval and not text.startswith(first_token)
-            documents.append(tuple(self._tokenizer.encode(text, add_special_tokens=add_special_tokens)))
+            documents.append(tuple(self.tokenizer.encode(text, add_special_tokens=add_special_tokens)))
 
         if not all(documents):
             raise ModelError("the text is empty, so it has no likelihood. Fill it in, or remove the row.")
@@ -268,7 +268,7 @@ class Prompter:
     def _token_ends(self, whole: str, text: str, count: int) -> tuple[int, ...]:
         """Where in `text` each of the last `count` tokens of `whole` ends. `whole` ends with `text`."""
         # The zeros stand for special tokens that were put before a document, and have no text.
-        ends_in_whole = ([0] * count + self._tokenizer.token_ends(whole))[-count:]
+        ends_in_whole = ([0] * count + self.tokenizer.token_ends(whole))[-count:]
         text_start = len(whole) - len(text)
         ends = []
         furthest = 0

@@ -25,6 +25,7 @@ KEY_VARIABLES = {
     "model": "MODELEVAL_API_KEY",
     "baseline": "MODELEVAL_BASELINE_API_KEY",
     "judge": "MODELEVAL_JUDGE_API_KEY",
+    "user": "MODELEVAL_USER_API_KEY",
 }
 API_VERSION = re.compile(r"api-version=[\w.-]{1,24}")
 """The query that Azure's dated API needs. No other is allowed, since it might hold a secret."""

@@ -7,7 +7,7 @@ replies are all cached generates nothing.
 """
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -15,7 +15,13 @@ from pytest_modeleval.errors import Misuse, ModelError, RunStopped, nearest
 from pytest_modeleval.models.asynchronous import AsyncModel
 from pytest_modeleval.models.backend import Checked, Memo, ModelOptions
 from pytest_modeleval.models.endpoint.connection import Connection, Denied, Rejected, Transient, split_address
-from pytest_modeleval.models.endpoint.logprobs import LogprobServer, problem_with_logprobs
+from pytest_modeleval.models.endpoint.logprobs.server import (
+    Findings,
+    LogprobServer,
+    batches_of,
+    check_logprob_requests,
+)
+from pytest_modeleval.models.endpoint.logprobs.tokenizer import ServedTokenizer
 from pytest_modeleval.models.endpoint.names import Listing, check_name, read_listing
 from pytest_modeleval.models.endpoint.probes import TextServer
 from pytest_modeleval.models.endpoint.request_bodies import (
@@ -27,6 +33,9 @@ from pytest_modeleval.models.endpoint.request_bodies import (
 )
 from pytest_modeleval.models.endpoint.retries import FEW_TRIES, Caller, unread
 from pytest_modeleval.records import Reply, Request, digest
+
+LOGPROBS = "log-probabilities"
+"""The one kind of all log-probability requests."""
 
 T = TypeVar("T")
 
@@ -41,8 +50,9 @@ class EndpointModel(AsyncModel):
         self._caller = self._new_caller(options)
         self._probing = asyncio.Lock()
         self._probed_by_kind: dict[str, TextServer | LogprobServer] = {}
-        self._unsent_by_kind: dict[str, list[str]] = {}
-        """The settings that `check` said would be left out."""
+        self._found_by_kind: dict[str, Any] = {}
+        """What `check` took the probes to have found, as JSON values. The run has recorded it."""
+        self._tokenizer = ServedTokenizer(options.tokenizer, memo) if options.tokenizer else None
         self._listing = Listing()
         self._open()
 
@@ -70,33 +80,49 @@ class EndpointModel(AsyncModel):
         super().close()
         asyncio.run_coroutine_threadsafe(self._connection.close(), self._loop)
 
+    @property
+    def logprobs_key(self) -> str | None:
+        return self._tokenizer.key if self._tokenizer else None
+
     def check(self, requests: Sequence[Request]) -> Checked:
         """Probe the server for each kind of request, and refuse the kinds that it cannot serve."""
         refused: dict[int, str] = {}
-        refusal_by_kind: dict[str, str] = {}
+        requests_by_kind: dict[str, dict[int, Request]] = {}
         for position, request in enumerate(requests):
-            if problem := _problem_for_any_server(request):
+            if not request.continuations and (problem := problem_with_extra(request.decoding)):
                 refused[position] = problem
-                continue
-            kind = _kind_of(request)
-            if kind not in self._unsent_by_kind and kind not in refusal_by_kind:
-                try:
-                    self._unsent_by_kind[kind] = self._find_unsent(request, kind)
-                except Unsupported as error:
-                    refusal_by_kind[kind] = str(error)
-                except RunStopped as error:
-                    raise Misuse(f"{self._url} cannot be used: {error}") from None
-            if kind in refusal_by_kind:
-                refused[position] = refusal_by_kind[kind]
-        unsent = {name for names in self._unsent_by_kind.values() for name in names}
-        return Checked(refused=refused, unsent=tuple(sorted(unsent)))
+            else:
+                requests_by_kind.setdefault(_kind_of(request), {})[position] = request
+
+        all_checked = [self._check_kind(kind, of_kind) for kind, of_kind in requests_by_kind.items()]
+        for checked in all_checked:
+            refused |= checked.refused
+        unsent = {name for checked in all_checked for name in checked.unsent}
+        method = next((checked.logprobs for checked in all_checked if checked.logprobs), None)
+        return Checked(refused=refused, unsent=tuple(sorted(unsent)), logprobs=method)
+
+    def batches(self, requests: Sequence[Request]) -> list[list[int]]:
+        """Log-probability requests go many at a time. Batches keep the order of their first requests."""
+        to_score = {position: request for position, request in enumerate(requests) if request.continuations}
+        alone = [[position] for position in range(len(requests)) if position not in to_score]
+        return sorted([*alone, *batches_of(to_score)])
 
     async def answer(self, request: Request) -> Reply:
-        server = self._probed_by_kind.get(_kind_of(request)) or await self._probe(request)
+        server = await self._probe(request)
+        assert isinstance(server, TextServer)
+        return await self._unless_down(server.generate(request))
+
+    async def answer_batch(self, requests: Sequence[Request]) -> list[Reply]:
+        if not requests[0].continuations:
+            return await super().answer_batch(requests)
+        server = await self._probe(requests[0])
+        assert isinstance(server, LogprobServer)
+        return await self._unless_down(server.score(requests))
+
+    async def _unless_down(self, work: Coroutine[Any, Any, T]) -> T:
+        """If the work fails, and a short request does too, the run stops."""
         try:
-            if isinstance(server, LogprobServer):
-                return await server.score(request)
-            return await server.generate(request)
+            return await work
         except (Rejected, Transient) as error:
             await self._caller.check_alive(error)
             raise
@@ -123,26 +149,42 @@ class EndpointModel(AsyncModel):
         except RunStopped as error:
             raise Misuse(f"{self._url} cannot be used: {error}") from None
 
-    def _find_unsent(self, request: Request, kind: str) -> list[str]:
-        """The settings that the server does not take for this kind of request."""
+    def _check_kind(self, kind: str, requests: Mapping[int, Request]) -> Checked:
+        """`requests` are all of one kind, by their positions."""
+        request = next(iter(requests.values()))
 
-        def probe_now() -> list[str]:
-            return self._wait_for(self._probe(request)).unsent(request)
+        def probe_now() -> Any:
+            return _findings(self._wait_for(self._probe(request)), request)
 
+        try:
+            if kind not in self._found_by_kind:
+                self._found_by_kind[kind] = self._remembered(kind, probe_now)
+        except Unsupported as error:
+            return Checked(refused=dict.fromkeys(requests, str(error)))
+        except RunStopped as error:
+            raise Misuse(f"{self._url} cannot be used: {error}") from None
+        if kind == LOGPROBS:
+            return check_logprob_requests(requests, Findings(**self._found_by_kind[kind]), self._tokenizer)
+        return Checked(unsent=tuple(self._found_by_kind[kind]))
+
+    def _remembered(self, kind: str, probe_now: Callable[[], Any]) -> Any:
         if not self.cache_key:
             return probe_now()
-        unsent: list[str] = self._memo([self.cache_key, kind], probe_now)
-        return unsent
+        further_key = [self.logprobs_key] if kind == LOGPROBS else []
+        return self._memo([self.cache_key, kind, *further_key], probe_now)
 
     async def _probe(self, request: Request) -> TextServer | LogprobServer:
         """Probe the server for this kind of request, unless that has been done. Raises `RunStopped`."""
         kind = _kind_of(request)
+        if kind in self._probed_by_kind:
+            return self._probed_by_kind[kind]
         async with self._probing:
+            # Another request may have probed while this one waited.
             if kind in self._probed_by_kind:
                 return self._probed_by_kind[kind]
             server: TextServer | LogprobServer
             if request.continuations:
-                server = LogprobServer(self._caller, self._model_name)
+                server = LogprobServer(self._caller, self._model_name, self._tokenizer)
             else:
                 server = TextServer(self._caller, self._model_name, request)
             is_first_probe = not self._probed_by_kind
@@ -154,7 +196,7 @@ class EndpointModel(AsyncModel):
                 hint = self._listing.hint(self._model_name)
                 raise RunStopped(f"even a short prompt fails: {error}.{hint}") from None
             # What `check` said may have come from the cache, and the run has recorded it.
-            if kind in self._unsent_by_kind and self._unsent_by_kind[kind] != server.unsent(request):
+            if kind in self._found_by_kind and self._found_by_kind[kind] != _findings(server, request):
                 raise RunStopped(
                     f"{self._url} takes other fields than it did under this revision. State a new revision."
                 )
@@ -165,12 +207,11 @@ class EndpointModel(AsyncModel):
 def _kind_of(request: Request) -> str:
     """A name that is equal for all the requests that one round of probes speaks for."""
     if request.continuations:
-        return "continuations" if request.prompt else "documents"
+        return LOGPROBS
     settings = request.decoding.model_dump(exclude={"seed", "stop", "max_new_tokens"})
     return digest([path_of(request), settings, bool(request.tools), prefill_of(request) is not None])
 
 
-def _problem_for_any_server(request: Request) -> str | None:
-    if request.continuations:
-        return problem_with_logprobs(request)
-    return problem_with_extra(request.decoding)
+def _findings(server: TextServer | LogprobServer, request: Request) -> Any:
+    """What the probes found, as JSON values: for text, the settings that the server does not take."""
+    return server.findings.model_dump() if isinstance(server, LogprobServer) else server.unsent(request)

@@ -22,7 +22,9 @@ class Listing:
     names: tuple[str, ...] = ()
     base_by_adapter: dict[str, str] = field(default_factory=dict)
     owner: str | None = None
-    """vLLM and SGLang give their own names here, in lower case."""
+    """vLLM, SGLang and llama.cpp give their own names here, in lower case."""
+    context_by_name: dict[str, int] = field(default_factory=dict)
+    """The most tokens that each base model takes, where the server says."""
 
     def name_to_send(self, name: str) -> str:
         """The name that selects the model which is listed as `name`."""
@@ -37,6 +39,10 @@ class Listing:
                 return adapter
         return None
 
+    def base(self, name: str) -> str:
+        """The model that `name` selects, or the one under the adapter that it selects."""
+        return self.base_by_adapter.get(self.adapter(name) or name, name)
+
     def hint(self, name: str) -> str:
         """A sentence to add to an error, if the name is not listed."""
         if not self.names or name in self.names or self.adapter(name):
@@ -49,12 +55,15 @@ def read_listing(data: Any) -> Listing:
     names = []
     base_by_adapter = {}
     owner = None
+    context_by_name = {}
     for model in data["data"]:
         names += [model["id"], *model.get("aliases", [])]
         owner = owner or model.get("owned_by")
         if model.get("parent"):
             base_by_adapter[str(model["id"])] = str(model["parent"])
-    return Listing(tuple(map(str, names)), base_by_adapter, owner)
+        if isinstance(model.get("max_model_len"), int):
+            context_by_name[str(model["id"])] = model["max_model_len"]
+    return Listing(tuple(map(str, names)), base_by_adapter, owner, context_by_name)
 
 
 async def check_name(caller: Caller, name: str, listing: Listing) -> None:

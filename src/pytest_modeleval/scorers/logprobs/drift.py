@@ -9,6 +9,11 @@ log-probabilities of those same tokens. The divergence is then the sum of three 
 3. that within the rest, which is an estimate. Those tokens are taken to scatter as much as the less likely
    half of the kept ones do. On prose this part is about a third of the whole.
 
+Some servers give only their own likeliest tokens, and cannot be asked about others. Of a baseline's token
+that such a list lacks, we know just that it is no likelier than the list's last. It is given the probability
+that makes the divergence least, so the result is a lower bound. A model that has left the baseline's tokens
+altogether still shows as far away, which it would not if they were simply counted with the rest.
+
 Each score also carries a histogram of its positions' divergences, from whose sum the 99th percentile is
 shown.
 """
@@ -23,7 +28,7 @@ from pytest_modeleval.scorers.declare import scorer
 from pytest_modeleval.scorers.logprobs.perplexity import Window, document_to_score, window_option
 from pytest_modeleval.scorers.read_back import as_read
 from pytest_modeleval.stats.formula import TALLY, Formula
-from pytest_modeleval.tokens import LOGPROB, TokenScores, unpack
+from pytest_modeleval.tokens import LOGPROB, UNLISTED, TokenScores, unpack
 
 TOP = 20
 BATCHING_NOISE = 1e-3
@@ -35,6 +40,7 @@ MIN_LOGPROB = -200
 
 # The names of the counts that are only shown. The histogram's bins are evenly spaced on a logarithmic scale.
 SAME_TOP = f"{TALLY}same top"
+BOUNDED = f"{TALLY}bounded"
 BIN = f"{TALLY}bin "
 BINS_A_DECADE = 10
 SMALLEST_BINNED = 1e-5
@@ -69,16 +75,24 @@ def drift(
     if before["ends"] != after["ends"]:
         return Score(None, error="the two models split the text into different tokens")
 
-    divergences, same_top = _compare_positions(before, after)
+    divergences, same_top, bounded = _compare_positions(before, after)
     nats, tokens = float(divergences.sum()), len(divergences)
     if math.isnan(nats):
         return Score(None, error="a log-probability is not a number: the model's weights may overflow")
     counts = {"nats": nats, "tokens": tokens, SAME_TOP: same_top, **_histogram(divergences)}
-    return Score(nats / tokens, why=f"the same top token at {same_top} of {tokens} positions", counts=counts)
+    why = f"the same top token at {same_top} of {tokens} positions"
+    if bounded:
+        counts[BOUNDED] = bounded
+        why += f"; a lower bound, as the server listed too few tokens at {bounded}"
+    return Score(nats / tokens, why=why, counts=counts)
 
 
-def _compare_positions(before: TokenScores, after: TokenScores) -> tuple[Any, int]:
-    """Each position's divergence, and at how many the baseline's likeliest token is still the likeliest."""
+def _compare_positions(before: TokenScores, after: TokenScores) -> tuple[Any, int, int]:
+    """Each position's divergence, and two counts of positions.
+
+    At the first, the baseline's likeliest token is still the likeliest. At the second, the divergence is only
+    a lower bound.
+    """
     import numpy as np
 
     def table(packed: str) -> Any:
@@ -88,14 +102,19 @@ def _compare_positions(before: TokenScores, after: TokenScores) -> tuple[Any, in
     # Both models' log-probabilities of the baseline's likeliest tokens.
     old = table(before["top_logprobs"])
     new = table(after["at_logprobs"])
+    new_likeliest = table(after["top_logprobs"])
     p, q = np.exp(old), np.exp(new)
-    moves = new - old
     rounding = np.abs(old) * np.finfo(LOGPROB).eps
 
     # The rest is found by subtraction, so it is known no better than the 16-bit rounding allows. Adding that
     # uncertainty to both sides keeps two rests that are nearly zero from seeming far apart.
     uncertainty = (p * rounding).sum(axis=1, keepdims=True) / 2 + 1e-7
     p_rest = (1 - p.sum(axis=1, keepdims=True)).clip(min=0) + uncertainty
+    unlisted = new == UNLISTED
+    if unlisted.any():
+        q = _closest_possible(p, p_rest, q, unlisted, np.exp(new_likeliest[:, -1:]), uncertainty)
+        new = np.where(unlisted, np.log(q), new)
+    moves = new - old
     q_rest = (1 - q.sum(axis=1, keepdims=True)).clip(min=0) + uncertainty
     rest_move = np.log(q_rest / p_rest)
 
@@ -106,9 +125,26 @@ def _compare_positions(before: TokenScores, after: TokenScores) -> tuple[Any, in
     divergences = np.hstack([of_top, of_rest]).sum(axis=1)
 
     unmoved = (np.abs(moves) <= rounding + BATCHING_NOISE).all(axis=1)
-    new_highest = table(after["top_logprobs"])[:, 0]
-    same_top = unmoved | (new[:, 0] >= new_highest)
-    return np.where(unmoved, 0.0, divergences), int(same_top.sum())
+    same_top = (unmoved | (new[:, 0] >= new_likeliest[:, 0])) & ~unlisted[:, 0]
+    return np.where(unmoved, 0.0, divergences), int(same_top.sum()), int(unlisted.any(axis=1).sum())
+
+
+def _closest_possible(p: Any, p_rest: Any, q: Any, unlisted: Any, most: Any, uncertainty: Any) -> Any:
+    """`q`, with the probabilities of its `unlisted` tokens that bring it closest to `p`. None is over `most`.
+
+    The probability that is not accounted for is shared between those tokens and the rest, in the proportions
+    of `p`. A token whose share is too large gets `most`, and the others share again what is then left.
+    """
+    import numpy as np
+
+    sharing, q = unlisted, np.where(unlisted, most, q)
+    while True:
+        left = (1 - (q * ~sharing).sum(axis=1, keepdims=True)).clip(min=0) + uncertainty
+        shares = p * left / ((p * sharing).sum(axis=1, keepdims=True) + p_rest)
+        too_large = sharing & (shares > most)
+        if not too_large.any():
+            return np.where(sharing, shares, q)
+        sharing = sharing & ~too_large
 
 
 def _divergence_term(move: Any) -> Any:
@@ -138,11 +174,14 @@ def _percentile(sums: Mapping[str, float], share: float) -> float:
     return 0.0
 
 
-DRIFT = Formula(
-    lambda sums: sums["nats"] / sums["tokens"],
-    "nats a token",
-    beside=lambda sums: {
+def _further_figures(sums: Mapping[str, float]) -> dict[str, float]:
+    figures = {
         "same top token %": sums[SAME_TOP] / sums["tokens"],
         "99th percentile": _percentile(sums, 0.99),
-    },
-)
+    }
+    if sums.get(BOUNDED):
+        figures["positions with only a lower bound %"] = sums[BOUNDED] / sums["tokens"]
+    return figures
+
+
+DRIFT = Formula(lambda sums: sums["nats"] / sums["tokens"], "nats a token", beside=_further_figures)

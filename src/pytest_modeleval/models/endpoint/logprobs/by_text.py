@@ -1,4 +1,4 @@
-"""Answers log-probability requests, through a server that can echo a prompt's tokens with their scores.
+"""Scores requests as text, through a server that can echo a prompt's tokens with their scores.
 
 To score a continuation, the prompt and the continuation are sent as one text, and the prompt is sent alone
 too. The tokens that the two echoes share are the context, and the rest belong to the continuation:
@@ -10,83 +10,44 @@ A token may span the join. The context then ends before that token for every con
 that all of them are scored from the same place.
 
 After an empty prompt, a continuation is a whole document. The first token of a text has no log-probability,
-so something must stand before it: the server's start token or, if it adds none, a line break.
+so something must stand before it: the server's start token or, if it adds none, a line break. Neither is sure
+to be what a checkpoint puts there, so such a run's documents are never compared with a checkpoint's.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
-
-from pydantic import BaseModel, Field, FiniteFloat
 
 from pytest_modeleval.errors import ModelError
+from pytest_modeleval.models.endpoint.logprobs.echo import BATCH_NOISE, PATH, Token, echo_body, read_echoes
 from pytest_modeleval.models.endpoint.request_bodies import Unsupported
-from pytest_modeleval.models.endpoint.responses import Usage, parse
-from pytest_modeleval.models.endpoint.retries import Caller, Post
+from pytest_modeleval.models.endpoint.retries import FEW_TRIES, TRIES, Caller, Post
 from pytest_modeleval.records import Reply, Request
 from pytest_modeleval.tokens import TokenScores
 
-PATH = "/completions"
 PROBE = "one two three four five six"
 PROBE_ENDINGS = (" seven", " apples")
-BATCH_NOISE = 0.3
-"""The nats by which a server's batches may move one log-probability."""
 START_TOKEN = "start token"
 """In `Identity.unsent`, where a line break had to stand before each document instead."""
 CHARACTERS_PER_LOST_TOKEN = 4
 """How far to look ahead for a token's text, for itself and for each token before it that was not found."""
 
 
-class Logprobs(BaseModel):
-    tokens: list[str] = []
-    token_logprobs: list[FiniteFloat | None] = []
-    top_logprobs: list[dict[str, float] | None] = []
-
-
-class EchoChoice(BaseModel):
-    logprobs: Logprobs | None = None
-
-
-class EchoResponse(BaseModel):
-    choices: list[EchoChoice] = Field(min_length=1)
-    usage: Usage | None = None
-
-
-class Token(NamedTuple):
-    text: str
-    logprob: float | None
-    top: dict[str, float] | None
-    """The likeliest tokens at its position, with their log-probabilities."""
-
-
-def problem_with_logprobs(request: Request) -> str | None:
-    """Why no server can answer this log-probability request, if none can."""
-    if not isinstance(request.prompt, str):
-        return (
-            "an endpoint gives log-probabilities only after plain prompts. "
-            "Set `chat = false`, or use a checkpoint."
-        )
-    if request.top:
-        return (
-            "an endpoint gives no ids of its likeliest tokens, which this metric compares. Use a checkpoint."
-        )
-    return None
-
-
-class LogprobServer:
-    """A server, as it answers log-probability requests. Call `probe` first."""
+class ByText:
+    """Call `probe` first."""
 
     def __init__(self, caller: Caller, model_name: str) -> None:
         self._caller = caller
         self._model_name = model_name
-        self._before_documents = ""
+        self._takes_many_prompts = False
+        self.adds_start_token = True
 
-    async def probe(self) -> None:
+    async def probe(self, advice: str) -> None:
         """Raises `Unsupported` unless the server gives each token of a prompt its own log-probability."""
-        advice = "Use a checkpoint, or a server that does, such as vLLM or SGLang."
+        texts = [PROBE + ending for ending in PROBE_ENDINGS]
         try:
-            first, second = [await self._echo(PROBE + ending) for ending in PROBE_ENDINGS]
+            first, second = await self._echo_all(texts)
         except ModelError as error:
             raise Unsupported(
                 f"the server gives no log-probabilities of a prompt: {error}. {advice}"
@@ -97,64 +58,57 @@ class LogprobServer:
                 f"does not for a model with no start token. {advice}"
             )
         first_token = first[0].text.strip()
-        adds_no_start_token = bool(first_token) and PROBE.startswith(first_token)
-        self._before_documents = "\n" if adds_no_start_token else ""
+        self.adds_start_token = not (first_token and PROBE.startswith(first_token))
         if self._caller.short_request is None:
-            self._caller.short_request = Post(PATH, self._body(PROBE))
+            self._caller.short_request = Post(PATH, echo_body(self._model_name, [PROBE]))
+        with suppress(ModelError):
+            await self._echo(texts, FEW_TRIES)
+            self._takes_many_prompts = True
 
-    def unsent(self, request: Request) -> list[str]:
-        is_document = not request.prompt
-        return [START_TOKEN] if is_document and self._before_documents else []
+    async def score(self, requests: Sequence[Request]) -> list[Reply]:
+        all_texts = [self._texts_of(request) for request in requests]
+        distinct = list(dict.fromkeys(text for context, wholes in all_texts for text in (*wholes, context)))
+        distinct = [text for text in distinct if text]
+        echoes = dict(zip(distinct, await self._echo_all(distinct), strict=True))
+        return [_reply(request, *texts, echoes) for request, texts in zip(requests, all_texts, strict=True)]
 
-    async def score(self, request: Request) -> Reply:
+    def _texts_of(self, request: Request) -> tuple[str, list[str]]:
+        """The context alone, and the prompt with each continuation."""
         assert isinstance(request.prompt, str)
-        is_document = not request.prompt
-        prompt = request.prompt or self._before_documents
-        whole_texts = [_join(prompt, text, request.verbatim) for text in request.continuations]
-        echoes = [await self._echo(text) for text in whole_texts]
-
+        prompt = request.prompt or ("" if self.adds_start_token else "\n")
         # As in lm-eval, the whitespace at the end of a verbatim prompt is scored with the continuation.
-        context = prompt.rstrip() if request.verbatim and not is_document else prompt
-        context_tokens = await self._echo(context) if context else []
-        context_length = min(_shared_length(context_tokens, tokens) for tokens in echoes)
-        if is_document:
-            # The server's start token is context too.
-            context_length = max(context_length, 1)
-            _check_window(max(map(len, echoes)) - context_length, request.window)
+        context = prompt.rstrip() if request.verbatim and request.prompt else prompt
+        return context, [_join(prompt, text, request.verbatim) for text in request.continuations]
 
-        scores = {}
-        for continuation, whole_text, tokens in zip(request.continuations, whole_texts, echoes, strict=True):
-            scores[continuation] = _token_scores(continuation, whole_text, tokens, context_length)
-        return Reply(
-            prompt_tokens=context_length,
-            logprobs={continuation: sum(scored["logprobs"]) for continuation, scored in scores.items()},
-            tokens=scores if request.per_token else None,
-        )
+    async def _echo_all(self, texts: Sequence[str]) -> list[list[Token]]:
+        if self._takes_many_prompts:
+            return await self._echo(texts)
+        return [tokens for text in texts for tokens in await self._echo([text])]
 
-    def _body(self, text: str) -> dict[str, Any]:
-        return {
-            "model": self._model_name,
-            "prompt": text,
-            # To some servers, a budget of 0 means no limit.
-            "max_tokens": 1,
-            "temperature": 0,
-            "echo": True,
-            "logprobs": 1,
-        }
-
-    async def _echo(self, text: str) -> list[Token]:
-        """The text's tokens, without the one that the server generates after them."""
-        response, _ = await self._caller.call(PATH, self._body(text), partial(parse, EchoResponse))
-        logprobs = response.choices[0].logprobs or Logprobs()
-        usage = response.usage or Usage()
-        tokens = list(map(Token, logprobs.tokens, logprobs.token_logprobs, logprobs.top_logprobs))
-        generated = 1 if usage.completion_tokens is None else usage.completion_tokens
-        tokens = tokens[: max(0, len(tokens) - generated)]
-        # A start token may be counted and not echoed.
-        fewer_than_counted = (usage.prompt_tokens or 0) - len(tokens) > 1
-        if not tokens or fewer_than_counted or _stops_short(tokens, text):
+    async def _echo(self, texts: Sequence[str], tries: int = TRIES) -> list[list[Token]]:
+        """The tokens of each text, in one exchange."""
+        body = echo_body(self._model_name, texts)
+        echoes, _ = await self._caller.call(PATH, body, partial(read_echoes, len(texts)), tries)
+        if any(map(_stops_short, echoes, texts)):
             raise ModelError("it did not echo all of the prompt's tokens")
-        return tokens
+        return echoes
+
+
+def _reply(request: Request, context: str, wholes: Sequence[str], echoes: Mapping[str, list[Token]]) -> Reply:
+    context_length = min(_shared_length(echoes.get(context, []), echoes[whole]) for whole in wholes)
+    if not request.prompt:
+        # The server's start token is context too.
+        context_length = max(context_length, 1)
+        _check_window(max(len(echoes[whole]) for whole in wholes) - context_length, request.window)
+
+    scores = {}
+    for continuation, whole in zip(request.continuations, wholes, strict=True):
+        scores[continuation] = _token_scores(continuation, whole, echoes[whole], context_length)
+    return Reply(
+        prompt_tokens=context_length,
+        logprobs={continuation: sum(scored["logprobs"]) for continuation, scored in scores.items()},
+        tokens=scores if request.per_token else None,
+    )
 
 
 def _are_lined_up(first: Sequence[Token], second: Sequence[Token]) -> bool:
@@ -185,8 +139,8 @@ def _join(prompt: str, continuation: str, verbatim: bool) -> str:
 def _check_window(length: int, window: int | None) -> None:
     if window and length > window:
         raise ModelError(
-            f"the text's {length} tokens are more than the window of {window}, and an "
-            "endpoint reads a text only whole. Shorten the text, or use a checkpoint."
+            f"the text's {length} tokens are more than the window of {window}, and only token ids can "
+            "be cut into windows. Name the model's tokenizer with --modeleval-tokenizer, or shorten the text."
         )
 
 
@@ -241,8 +195,4 @@ def _token_scores(
     offset = len(whole_text) - len(continuation)
     ends = [max(0, end - offset) for end in _token_ends(tokens, whole_text)[context_length:-1]]
     ends.append(len(continuation))
-    greedy = all(
-        logprob >= max((token.top or {}).values(), default=0)
-        for token, logprob in zip(scored, logprobs, strict=True)
-    )
-    return {"ends": ends, "logprobs": logprobs, "greedy": greedy}
+    return {"ends": ends, "logprobs": logprobs, "greedy": all(token.is_likeliest for token in scored)}

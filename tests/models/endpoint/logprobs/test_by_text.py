@@ -11,8 +11,10 @@ from tests.models.endpoint.asking import ask, chat, checked
 from tests.servers import FakeServer, Response
 
 
-def echo(start=("<s>",), shown=str, top=lambda token: {"a": -1.0}, context=99):
+def echo(start=("<s>",), shown=str, top=lambda token: {".": -1.0}, context=99):
     def answer(body):
+        if not isinstance(body["prompt"], str):
+            return Response("one prompt at a time", 400)
         tokens = [*start, *re.findall(r" ?\w+|.|\n", body["prompt"])][:context]
         written = [*tokens, " next"]
         logprobs = {
@@ -44,7 +46,13 @@ def test_a_token_that_spans_the_join_counts_for_every_choice():
     with FakeServer(echo()) as server:
         spaced, verbatim = ask(server, scoring("It is ", "red", "?"), scoring("It is ", ".", verbatim=True))
     assert spaced.logprobs == {"red": -4, "?": -2}
-    assert verbatim.tokens["."] == {"ends": [0, 1], "logprobs": [-1, -1], "greedy": True}
+    assert verbatim.tokens["."] == {"ends": [0, 1], "logprobs": [-1, -1], "greedy": False}
+
+
+def test_a_token_that_only_ties_with_the_likeliest_is_not_greedy():
+    with FakeServer(echo()) as server:
+        tokens = ask(server, scoring("It is", ".", "?", verbatim=True)).tokens
+    assert (tokens["."]["greedy"], tokens["?"]["greedy"]) == (True, False)
 
 
 @pytest.mark.parametrize(("start", "unsent"), [(["<s>"], ()), ([], ("start token",))])
@@ -68,7 +76,7 @@ def test_a_text_that_the_server_cuts_is_an_error():
         (lambda body: "text", scoring("a", "b"), "no log-probabilities of a prompt"),
         (lambda body: Response("no echo", 400), scoring("a", "b"), "no log-probabilities of a prompt"),
         (echo(top=lambda token: {token: -1.0}), scoring("a", "b"), "does not line"),
-        (echo(), scoring("a", "b", top=20), "no ids of its likeliest tokens"),
+        (echo(), scoring("a", "b", top=20), "Name the model's tokenizer"),
         (echo(), scoring(chat().prompt, "b"), "chat = false"),
     ],
 )
