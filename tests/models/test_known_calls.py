@@ -9,16 +9,10 @@ from pytest_modeleval.models.tool_calls import Call, Malformed, read_calls
 from pytest_modeleval.records import Reply
 from pytest_modeleval.runs.store import load_run
 
-ARGUMENTS = {
-    "sku": "007",
-    "note": 'Two "M6" bolts, {sic}\nby noon',
-    "count": 2,
-    "sizes": [6, 8],
-    "rush": False,
-}
-TYPES = ["string", "string", "integer", "array", "boolean"]
-PROPERTIES = {name: {"type": kind, "description": name} for name, kind in zip(ARGUMENTS, TYPES, strict=True)}
-PARAMETERS = {"type": "object", "properties": PROPERTIES, "required": ["sku"]}
+ARGUMENTS = {"sku": "42", "note": 'Say "f(x=1)",\nthen [stop]', "count": -2, "sizes": [1.5], "rush": True}
+JSON_TYPES = {str: "string", int: "integer", list: "array", bool: "boolean"}
+PROPERTIES = {key: {"type": JSON_TYPES[type(value)], "description": key} for key, value in ARGUMENTS.items()}
+PARAMETERS = {"type": "object", "properties": PROPERTIES, "required": []}
 TOOLS = [
     {"type": "function", "function": {"name": "order", "description": "Orders.", "parameters": PARAMETERS}}
 ]

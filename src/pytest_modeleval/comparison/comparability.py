@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_modeleval.comparison.allowances import allowance
+from pytest_modeleval.comparison.older_requests import older_requests
 from pytest_modeleval.comparison.pairing import Pairing, asked, scored_content
 from pytest_modeleval.comparison.schema import BaselineRecord, Difference, Terms
 from pytest_modeleval.errors import Misuse, brief, nearest, some
@@ -131,6 +132,7 @@ def differences(pairing: Pairing, circumstances: Circumstances) -> Iterator[Diff
     """Every way in which the runs differ, allowed or not. A suite or metric that is new is no difference."""
     baseline, candidate = pairing.baseline, pairing.candidate
     yield from _in_models(baseline, candidate, circumstances)
+    yield from older_requests(baseline, candidate)
     before, after = baseline.manifest.suites, candidate.manifest.suites
     for name in sorted(before.keys() - set(circumstances.not_run)):
         if name not in after:
@@ -168,7 +170,11 @@ def _in_models(baseline: Run, candidate: Run, circumstances: Circumstances) -> I
     if baseline.manifest.status != "running":
         yield from _if_unlike("revision", "revision", before.revision, after.revision)
         yield from _if_unlike("quantization", "quantization", before.quantization, after.quantization)
-    # Both were asked alike. Which fields a server takes is part of what is served, so it is under test.
+    if before.backend == "endpoint" or before.server:
+        # The first version was not stored.
+        versions = before.engine or "requests 1", after.engine or "requests 1"
+        yield from _if_unlike(EDITED, "how the server is asked", *versions)
+    # Which fields a server takes is part of what is served, so it is under test.
     yield from _if_unlike(EDITED, "fields that the server would not take", _unsent(before), _unsent(after))
     yield from _in_tokenizers(baseline, candidate, circumstances)
 

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from pytest_modeleval.records import Decoding, Request
 from pytest_modeleval.runs.store import load_finished_run, load_run
 from tests.models.endpoint import providers
+from tests.models.endpoint.asking import checked
 from tests.servers import FAULTS, FakeServer, Response, completion, is_probe, last_text, real_server
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -109,6 +111,8 @@ def test_a_real_server_replies_as_the_checkpoint_does(run, pytester, real_model)
     assert run(real_model, *suites, "--modeleval-device=cpu", out="local").ret == 0
     with real_server(real_model) as address:
         assert run(address, *suites, "sampled.eval.toml", out="served").ret == 0
+        started = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Well,"}]
+        assert "does not continue it" in checked(address, Request(started, Decoding())).refused[0]
     local, served = (load_finished_run(Path(name)).results.replies for name in ("local", "served"))
     assert len(local) == 10
     for key, reply in local.items():
