@@ -85,6 +85,9 @@ def flips(lost=0, won=0, right=0, wrong=0):
 MACRO_F1 = {"formula": "macro_f1"}
 PERPLEXITY = {"formula": "perplexity", "lower_is_better": True, "allows": {"relative_tolerance": 0.01}}
 """These two are fields of a MetricRecord, for scores made by `classified` and `text_score`."""
+PAIRWISE = {"needs_baseline": True, "pairwise": True, "bounds": (-1, 1)}
+GRADE = {"bounds": (1, 5)}
+"""Likewise, for wins, ties and losses, and for marks from 1 to 5."""
 
 
 def classified(true, said, classes):

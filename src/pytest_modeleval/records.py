@@ -315,6 +315,11 @@ SCORE_ERRORS: ContextVar[list[str]] = ContextVar("score_errors")
 A test that reads only `score.value` would otherwise turn an error into a wrong answer.
 """
 
+WON, TIED, LOST = 1, 0, -1
+"""The values of a pairwise score: how a reply did against the baseline's."""
+ORDER_CHANGED = "order_changed"
+"""A pairwise score's count of 1 if its judge's verdict turned on which reply came first, and else of 0."""
+
 
 @dataclass(frozen=True, slots=True)
 class Score:
@@ -334,16 +339,18 @@ class Score:
     """The scorer found no answer to read in the reply, so the value is the bad one for that reason."""
     labelled: bool = False
     """The value is a rater's label, which replaces the judge's verdict."""
-    verdict: bool | None = None
+    verdict: int | None = None
     """Where `labelled`, the judge's verdict, so that the judge can still be checked against the raters."""
-    overturned: bool = False
-    """The same judge gave this reply the opposite verdict when its run was stored."""
+    overturns: float | None = None
+    """The verdict that the same judge gave this reply when its run was stored, if that was another."""
 
     def unlabelled(self) -> "Score":
         """The score as its scorer gave it."""
         if not self.labelled:
             return self
-        return Score(self.verdict, error="the judge gave no verdict" if self.verdict is None else None)
+        if self.verdict is None:
+            return Score(None, error="the judge gave no verdict")
+        return Score(self.verdict, counts=self.counts)
 
     def __post_init__(self) -> None:
         if self.error:

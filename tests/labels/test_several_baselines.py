@@ -15,8 +15,8 @@ from pytest_modeleval.labels.review.server import ReviewServer
 from pytest_modeleval.labels.store import LabelWriter, read_labels
 from pytest_modeleval.metrics.metric import NO_BASELINE
 from pytest_modeleval.records import Identity, Reply, Score
-from tests.labels.judged_runs import command, judged_run, label
-from tests.made_runs import against_all
+from tests.labels.judged_runs import command, judged_run, key_for, label
+from tests.made_runs import PAIRWISE, against_all
 
 UNREADABLE = Score(None, error="no verdict")
 ENDPOINT = {"judge": Identity(name="http://localhost/v1#big", backend="endpoint")}
@@ -93,7 +93,7 @@ def test_review_all_shows_each_distinct_reply_of_every_baseline(tmp_path, monkey
 
 def overturned(to_yes=0, to_no=0):
     """100 verdicts on a baseline, of which this many are the opposite of the stored ones."""
-    flips = [Score(True, overturned=True)] * to_yes + [Score(False, overturned=True)] * to_no
+    flips = [Score(True, overturns=False)] * to_yes + [Score(False, overturns=True)] * to_no
     return flips + [True] * (100 - len(flips))
 
 
@@ -126,9 +126,7 @@ def test_a_flipped_reply_that_two_baselines_share_counts_once(tmp_path):
 def judged_against_each(*verdicts_by_baseline):
     """A run whose judge reads the baseline's reply too. None stands for an item that a baseline lacks."""
     size = len(verdicts_by_baseline[0])
-    compared = against(
-        [NO_BASELINE] * size, *([False] * size for _ in verdicts_by_baseline), metric={"needs_baseline": True}
-    )
+    compared = against([NO_BASELINE] * size, *([0] * size for _ in verdicts_by_baseline), metric=PAIRWISE)
     baselines = []
     for baseline, verdicts in zip(compared.baselines, verdicts_by_baseline, strict=True):
         relative = {}
@@ -141,19 +139,21 @@ def judged_against_each(*verdicts_by_baseline):
     return replace(compared, baselines=tuple(baselines))
 
 
-def test_a_reply_that_only_a_later_baseline_pairs_with_is_sampled_too():
-    (metric,) = judged_metrics(judged_against_each([True, None], [False, False]))
-    assert sorted((drawn.id, drawn.verdict) for drawn in draw(metric, 100, 0).sample.drawn) == [
-        ("1", True),
-        ("2", False),
-    ]
+def test_a_reply_is_sampled_beside_each_baselines():
+    (metric,) = judged_metrics(judged_against_each([1, None], [-1, -1]))
+    drawn = draw(metric, 100, 0).sample.drawn
+    assert sorted((one.id, one.verdict) for one in drawn) == [("1", -1), ("1", 1), ("2", -1)]
 
 
 def test_labels_replace_the_verdicts_against_each_baseline(tmp_path):
-    compared = judged_against_each([True, None], [True, True])
-    label_no(compared, tmp_path, "ckpt", "base")
+    compared = judged_against_each([1, None], [1, 1])
+    (metric,) = judged_metrics(compared)
+    writer, queue = LabelWriter(tmp_path, "first", True), draw(metric, None, 0).queue
+    for pair, card in zip(queue, verdict_cards(metric, queue, writer.rater), strict=True):
+        writer.append(card.label(key_for(card, 0 if pair.against.text.startswith("base1") else -1)))
     labelled = with_labels(compared, tmp_path)
-    assert [values(baseline.relative_scores) for baseline in labelled.baselines] == [[False], [False, False]]
+    assert [values(baseline.relative_scores) for baseline in labelled.baselines] == [[0], [-1, -1]]
+    assert [values(baseline.results.scores) for baseline in labelled.baselines] == [[0], [0, 0]]
     assert labelled.run.results == compared.run.results
 
 

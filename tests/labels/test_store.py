@@ -93,7 +93,7 @@ def test_raters_at_once_lose_nothing(tmp_path):
         ("<<<<<<< HEAD", "is not one JSON object"),
         (json.dumps(FORMAT_1[0]) * 2, "is not one JSON object"),
         ("[1]\n", "is not a label"),
-        (json.dumps(FORMAT_1[0] | {"format": 2}), "format 2.*Upgrade"),
+        (json.dumps(FORMAT_1[0] | {"format": 3}), "format 3.*Upgrade"),
         (json.dumps(FORMAT_1[0] | {"value": "no"}), "value = 'no'"),
         (json.dumps(FORMAT_1[0] | {"kind": "stars"}), "kind = "),
     ],

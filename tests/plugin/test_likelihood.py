@@ -213,16 +213,16 @@ def test_a_judge_can_be_shown_the_baselines_reply(project):
         """
         from pytest_modeleval import scorer
 
-        @scorer
+        @scorer(pairwise=True)
         def agrees(text, *, baseline, judge):
-            return text == baseline.text
+            return 0 if text == baseline.text else -1
         """,
     )
     project.suite('[metrics]\nm = "agrees"\n[[gate]]\nmetric = "m"\nadvisory = true', n=2)
     now, then = project.replies("now.jsonl", [1], n=2), project.replies("then.jsonl", n=2)
     project.baseline(now, "--modeleval-judge=py:echo:right", baseline=then)
-    assert values(project, "base", "m") == [True, False]
-    assert values(project, "base", "m", "baseline_") == [True, True]
+    assert values(project, "base", "m") == [0, -1]
+    assert values(project, "base", "m", "baseline_") == [0, 0]
 
 
 def test_a_reply_that_is_also_the_answer_is_read_for_both_metrics(project):

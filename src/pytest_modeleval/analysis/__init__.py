@@ -7,6 +7,7 @@ Nothing here gives a verdict; `gates` does that. `measure.analyse` is the way in
 2. `changes`, for the change from the baseline, with its interval and p values.
 3. `pools`, which adds up the changes of many metrics, to find a small drop that is spread over all of them.
 
+`head_to_head` counts a pairwise metric's wins and losses, and its judge's leanings.
 `phrases` puts estimates and changes into words. `side_by_side` has two comparisons that only inform.
 
 This package is given its data in these forms, by `metrics` and `comparison`:

@@ -5,7 +5,7 @@ reported, or held against a limit of the user's, and its method depends on the k
 
 | kind | interval for the change |
 |---|---|
-| true or false | Tango's score interval, on counts that are adjusted for clusters and trials |
+| true or false, or pairwise | Tango's score interval, on counts that are adjusted for clusters and trials |
 | a mean or a ratio | a bootstrap over units |
 | a formula | a bootstrap over units, of the formula on their summed counts |
 
@@ -19,13 +19,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pytest_modeleval.analysis.estimates import Estimate, estimate
+from pytest_modeleval.analysis.estimates import Estimate, effective_counts, estimate
 from pytest_modeleval.comparison.allowances import Allowance
 from pytest_modeleval.comparison.moves import CountTables, Moves, reply_gains, unit_moves
 from pytest_modeleval.comparison.paired_scores import PairedScores, classes_of
 from pytest_modeleval.metrics.columns import FLOAT_ROUNDING
 from pytest_modeleval.records import Key
-from pytest_modeleval.stats.intervals import Floats, Interval, design_effect, poisson_high, tango, wilson
+from pytest_modeleval.stats.intervals import Floats, Interval, poisson_high, tango, wilson
 from pytest_modeleval.stats.paired import sign_flip
 from pytest_modeleval.stats.resampling import (
     FEW_DIFFERENT,
@@ -96,7 +96,10 @@ class Change:
     """The change in one metric, one category of it, or one pool of metrics."""
 
     before: Estimate | None
-    """The baseline on the paired replies. None for a pool, and where it gave a ratio nothing to count."""
+    """The baseline on the paired replies.
+
+    None for a pool or a pairwise metric, and where the baseline gave a ratio nothing to count.
+    """
     n: int
     """The number of paired replies."""
     items: int
@@ -177,12 +180,13 @@ def measure_change(
         gains = reply_gains(pair)
     moves, tables, scale = unit_moves(pair)
     tails, delta = sign_flip(moves.values), tables.rise()
-    baseline, formula = estimate(pair.before, pair.share), pair.after.formula
+    formula, is_pairwise = pair.after.formula, pair.after.is_pairwise
+    baseline = None if is_pairwise else estimate(pair.before, pair.share)
 
     churn: Churn | None
     interval: Interval | None
-    if pair.true_or_false:
-        churn = _churn_of_true_or_false(pair, tables)
+    if pair.true_or_false or is_pairwise:
+        churn = _churn_of_whole_moves(pair, tables)
         fell, rose = (churn.won, churn.lost) if pair.lower_is_better else (churn.lost, churn.won)
         interval = tango(fell, rose, churn.n)
     elif formula:
@@ -236,19 +240,11 @@ def _lost_and_won_ids(pair: PairedScores, gains: Floats) -> tuple[tuple[str, ...
     return tuple(ids[by_item < 0]), tuple(ids[by_item > 0])
 
 
-def _churn_of_true_or_false(pair: PairedScores, tables: CountTables) -> Churn:
-    """The replies lost, won and compared, each divided by the design effect.
-
-    That is how many times larger the variance is than it would be if no two replies shared a unit.
-    """
+def _churn_of_whole_moves(pair: PairedScores, tables: CountTables) -> Churn:
+    """For a metric in which each reply is simply lost, won or neither."""
     gains = pair.good_sign * (pair.after.values - pair.before.values)
-    lost, won = int((gains < 0).sum()), int((gains > 0).sum())
-    replies, items = int(pair.compared.sum()), int(pair.compared.any(axis=1).sum())
-    variance_if_independent = lost + won - (won - lost) ** 2 / replies
     unit_rises, unit_sizes = tables.after[:, 0] - tables.before[:, 0], tables.after[:, 1]
-    # Trials whose changes cancel out lower the variance. `least` is how far they are believed to.
-    effect = design_effect(unit_rises, unit_sizes, variance_if_independent, least=items / replies)
-    return Churn(lost / effect, won / effect, replies / effect)
+    return Churn(*effective_counts(gains, pair.compared, unit_rises, unit_sizes))
 
 
 def _churn_of_numbers(pair: PairedScores, moves: Moves) -> Churn | None:
@@ -288,7 +284,7 @@ def _reach_of_unseen_units(pair: PairedScores, tables: CountTables, scale: float
     if units - times.max() >= FEW_DIFFERENT:
         return None
 
-    if pair.share:
+    if pair.share or pair.after.bounds:
         farthest = scale + abs(delta)
     elif distinct[times.argmax()] == 0:
         # Moves are rare here, and one may cross the whole range of the values.
@@ -351,11 +347,13 @@ def _worst_case(pair: PairedScores, moves: Moves, baseline_value: float) -> Wors
 def _worst_value(pair: PairedScores, baseline_value: float) -> float | None:
     """The worst value that the metric can take, or None if it has none.
 
-    Plain numbers declare no range, so it is guessed from their values. A wrong guess never hides a drop. It
+    Where numbers declare no bounds, it is guessed from their values. A wrong guess never hides a drop. It
     changes only whether a gate that did not fail is shown as passed, or as one that could not have failed.
     """
     if pair.share:
         return 1.0 if pair.lower_is_better else 0.0
+    if pair.after.bounds:
+        return max(pair.after.bounds) if pair.lower_is_better else min(pair.after.bounds)
     values = pair.values_seen
     if values.min() < 0 or baseline_value < 0:
         return None

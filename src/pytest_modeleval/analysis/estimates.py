@@ -3,6 +3,7 @@
 | kind | 95% interval | where hardly any unit differs from the rest |
 |---|---|---|
 | a share | Wilson's, with n reduced where replies share a unit | nothing more is needed |
+| a pairwise metric | Tango's, on its wins and losses, reduced likewise | nothing more is needed |
 | a mean or a ratio | a bootstrap over units | it is widened to allow for some at each extreme |
 | a formula | a bootstrap over units | it is widened likewise, if the formula is a share |
 
@@ -19,7 +20,15 @@ from pytest_modeleval.metrics.counts import count_names, function_of, unit_table
 from pytest_modeleval.runs.schema import Results
 from pytest_modeleval.stats.calibration import Reliability, bins_of, reliability
 from pytest_modeleval.stats.formula import Formula
-from pytest_modeleval.stats.intervals import Floats, Interval, clustered_wilson, poisson_high, wilson
+from pytest_modeleval.stats.intervals import (
+    Floats,
+    Interval,
+    clustered_wilson,
+    design_effect,
+    poisson_high,
+    tango,
+    wilson,
+)
 from pytest_modeleval.stats.pass_at_k import all_of, any_of
 from pytest_modeleval.stats.resampling import FEW_DIFFERENT, bootstrap_ratio, interval_of, value_of, widened
 
@@ -94,8 +103,26 @@ def estimate(column: Column, share: bool) -> Estimate | None:
     if column.formula:
         return _of_formula(column.formula, column)
     total, size = float(sums.sum()), float(sizes.sum())
+    if column.is_pairwise:
+        net_wins = tango(*effective_counts(column.values, column.applies, sums, sizes))
+        return Estimate(total, size, int(column.applies.sum()), len(sizes), net_wins)
     interval = clustered_wilson(sums, sizes) if share else _resampled(column, sums, sizes)
     return Estimate(total, size, int(column.applies.sum()), len(sizes), interval, resampled=not share)
+
+
+def effective_counts(
+    gains: Floats, counted: Flags, unit_sums: Floats, unit_sizes: Floats
+) -> tuple[float, float, float]:
+    """Of gains of -1, 0 or 1: the replies lost, won and `counted`, each divided by the design effect.
+
+    That is how many times larger the variance is than it would be if no two replies shared a unit.
+    """
+    lost, won = int((gains < 0).sum()), int((gains > 0).sum())
+    replies, items = int(counted.sum()), int(counted.any(axis=1).sum())
+    variance_if_independent = lost + won - (won - lost) ** 2 / replies
+    # Trials whose changes cancel out lower the variance. `least` is how far they are believed to.
+    effect = design_effect(unit_sums, unit_sizes, variance_if_independent, least=items / replies)
+    return lost / effect, won / effect, replies / effect
 
 
 def _of_formula(formula: Formula, column: Column) -> Estimate:
@@ -127,11 +154,16 @@ def _resampled(column: Column, sums: Floats, sizes: Floats) -> Interval | None:
         # Nearly all units are alike, so resampling cannot show others. Allow for some at each extreme.
         least, most = float(means.min()), float(means.max())
         commonest = distinct[times.argmax()]
-        if commonest in (0, 1) and 0 <= least <= most <= 1 and not column.is_usage:
+        if column.bounds:
+            least, most = column.bounds
+        elif commonest in (0, 1) and 0 <= least <= most <= 1 and not column.is_usage:
             # Scores that pile up at 0 or at 1, and never pass either, are marks on that scale.
             least, most = 0.0, 1.0
         mean, unseen = total / size, wilson(0, len(sizes)).high
         low, high = min(low, mean - unseen * (mean - least)), max(high, mean + unseen * (most - mean))
+    if column.bounds:
+        lowest, highest = column.bounds
+        return Interval(max(low, lowest), min(high, highest))
     if (column.values < 0).any():
         return Interval(low, high)
     if column.is_count:
@@ -144,8 +176,12 @@ def bad_outcomes(column: Column, share: bool, lower_is_better: bool) -> Flags | 
     """Which replies count toward a gate's `max_count`. None where the values do not say.
 
     Where lower is better, that is each value above 0, whatever it measures. Otherwise it is each share that
-    is short of full.
+    is short of full, and each pair that was lost. On a declared scale, its lowest value stands for 0.
     """
+    if column.is_pairwise:
+        return column.values < 0
+    if lower_is_better and column.bounds:
+        return column.applies & (column.values > min(column.bounds))
     if lower_is_better:
         return None if (column.values < 0).any() else column.values > 0
     return column.values < column.sizes if share else None

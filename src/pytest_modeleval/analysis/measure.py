@@ -21,6 +21,7 @@ from pytest_modeleval.analysis.estimates import (
     estimate,
     over_trials,
 )
+from pytest_modeleval.analysis.head_to_head import HeadToHead, head_to_head
 from pytest_modeleval.analysis.pools import Member, PoolKind
 from pytest_modeleval.comparison import answered
 from pytest_modeleval.comparison.allowances import allowance, default_allowance
@@ -91,6 +92,8 @@ class Measurement(Generic[C]):
     classes: Mapping[str, C] = field(default_factory=dict)
     """For a metric such as macro-F1, the classes that lost replies, with the change in their recall."""
     trials: Trials | None = None
+    head_to_head: HeadToHead | None = None
+    """In the overall row of a pairwise metric."""
     advisory: bool = False
     """The user allows it any drop."""
     awaits_baseline: bool = False
@@ -363,6 +366,9 @@ def _with_details(row: Measurement[Change], metric: ScoredMetric) -> Measurement
         return replace(row, awaits_baseline=record.needs_baseline and metric.before is None)
 
     row = replace(row, beside=_figures_beside(after, metric))
+    if record.pairwise:
+        pairs = head_to_head(metric.comparison, metric.name, after.keys(after.applies))
+        row = replace(row, head_to_head=pairs)
     if row.kind == "rate" and metric.sheet.record.trials > 1:
         row = replace(row, trials=over_trials(metric.each_trial(), row.lower_is_better))
     if row.change and metric.pair:
@@ -410,7 +416,7 @@ def _pool_members(
     metric: ScoredMetric, row: Measurement[Change], silent_in_one_run: Flags | None
 ) -> Iterator[Member]:
     """The metric's parts in the whole run: its value, and how often it applies."""
-    if row.advisory or row.partial or metric.after.is_usage:
+    if row.advisory or row.partial or metric.after.is_usage or metric.record.pairwise:
         return
     value_change = row.change
     if value_change and metric.pair and row.lower_is_better and silent_in_one_run is not None:

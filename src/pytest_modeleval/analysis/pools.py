@@ -7,7 +7,8 @@ Which metrics share a pool:
   numbers that have one must also have the same scorer.
 - `answered`, and how often each metric applies, are pooled apart from the rest.
 - Advisory metrics are in no pool, since they are not to fail a run. Nor is usage, which is not about quality,
-  nor a suite that ran only in part.
+  nor a suite that ran only in part. Nor is a pairwise metric: most of its items move even between equal
+  models, which would drown the others' moves.
 
 In a pool, each unit's moves are added up over all metrics and suites, and the sum is what the sign-flip test
 flips. Flipping each metric's move apart would count three alike metrics on the same items as three times the

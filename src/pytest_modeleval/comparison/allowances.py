@@ -34,6 +34,8 @@ def allowance(terms: Terms, suite: SuiteRecord, metric: str, *, rate: bool) -> A
     from_suite = {
         gate.kind: gate.limit for gate in suite.gates if gate.metric == metric and gate.is_allowance
     }
+    # Trust in a judge loosens nothing here.
+    from_suite.pop("trust_judge", None)
     from_command = {
         "tolerance": terms.tolerance if rate else None,
         "relative_tolerance": terms.relative_tolerance,

@@ -6,7 +6,7 @@ would pass. The baseline's stored scores are the only witness. Each of these mak
 
 - A score has changed, although its code, its row and its reply have not (`check_rescored`).
 - Every reply now gets the worst score, and did not when it was stored (`floor_problems`). The worst is
-  0 or false, and true where lower is better. Plain numbers declare no other floor, so none is looked for.
+  0 or false, and true where lower is better. Other numbers have a floor only if they declare bounds.
 - A metric applied to some replies, and now applies to none (`vanished_metrics`).
 
 Any other change is explained by an edit, and is only reported. That includes an edited scorer which now marks
@@ -93,7 +93,7 @@ def check_rescored(
                 "a file, program or service that it uses has changed, or it is random. Mend that or, "
                 "if today's scores are right, make the baseline again."
             )
-        elif not shard and _fell_to_the_floor([_count_floor(rescores.values(), after.lower_is_better)]):
+        elif not shard and _fell_to_the_floor([_count_floor(rescores.values(), after)]):
             rescored.problems.append(f"{sentence} {_FLOOR_ADVICE}")
         else:
             rescored.explained.append(sentence)
@@ -104,8 +104,8 @@ def floor_counts(stored: Run, comparison: Comparison) -> dict[str, FloorCounts]:
     """By `suite::metric`, how the baseline did as it was `stored`, and as the comparison scores it."""
     counts = {}
     for (suite, metric), rescores in _rescores(stored, comparison).items():
-        lower_is_better = comparison.run.manifest.suites[suite].metrics[metric].lower_is_better
-        counts[f"{suite}::{metric}"] = _count_floor(rescores.values(), lower_is_better)
+        record = comparison.run.manifest.suites[suite].metrics[metric]
+        counts[f"{suite}::{metric}"] = _count_floor(rescores.values(), record)
     return counts
 
 
@@ -199,9 +199,12 @@ def _edited_ids(pairing: Pairing, suite: str, parameters: Collection[str]) -> se
     return edited
 
 
-def _count_floor(rescores: Collection[_Rescore], lower_is_better: bool) -> FloorCounts:
+def _count_floor(rescores: Collection[_Rescore], record: MetricRecord) -> FloorCounts:
     def is_above(score: Score) -> bool:
-        is_worst = score.value is True if lower_is_better else score.value == 0
+        if record.bounds:
+            is_worst = score.value == (max(record.bounds) if record.lower_is_better else min(record.bounds))
+        else:
+            is_worst = score.value is True if record.lower_is_better else score.value == 0
         return score.value is not None and not is_worst
 
     return FloorCounts(

@@ -25,7 +25,7 @@ _OWN_TO_A_SHARD = {
     *("environment", "tokens_per_second", "peak_memory_bytes"),
 }
 _OWN_TO_A_SHARDS_BASELINE = {"rescored", "floor_counts"}
-_INCIDENTAL = ("name", "base", "replayed_from", "path", "note", "unchecked")
+_INCIDENTAL = ("name", "base", "replayed_from", "path", "note", "trusted", "unchecked")
 """Fields that say where something was mounted, or what labels there were. Shards may differ in them."""
 _MARKS_OF_A_RECORD = {"backend", "subject", "model", "fingerprint", "metrics"}
 """Keys that mark a dict as one of our records. In a user's options, `path` may be a real setting.

@@ -14,8 +14,8 @@ The move is that part as a share of the metric's scale, times the number of item
 gain. So one lost true/false item moves by -1, a lost cluster of five by -5, and one lost trial of three by
 -1/3. Metrics of any kind and size are then on one footing, and can be pooled.
 
-The *scale* is what counts as 100 points: 1 for a rate, the metric's own level for a perplexity, and otherwise
-the range of the values seen, stretched to include 0.
+The *scale* is what counts as 100 points: 1 for a rate or a preference, the metric's own level for a
+perplexity, the range that a scorer declares, and otherwise that of the values seen, stretched to include 0.
 
 The sign-flip test is in `stats.paired`. It supposes that a unit's two replies could as well have come
 from each other's model. Each move is then as likely to have the other sign, and the test asks how rarely such
@@ -198,8 +198,11 @@ def _values_and_sizes(column: Column) -> Floats:
 
 def _scale(pair: PairedScores, tables: CountTables) -> float:
     """What counts as 100 points. Like S, it stays the same when a unit's two replies are swapped."""
-    if pair.share:
+    if pair.share or pair.after.is_pairwise:
         return 1.0
+    if pair.after.bounds:
+        lowest, highest = pair.after.bounds
+        return highest - lowest
     if pair.after.formula and pair.after.formula.relative:
         return abs(value_of(tables.function, (tables.before + tables.after) / 2))
     values = pair.values_seen

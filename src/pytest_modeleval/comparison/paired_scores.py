@@ -80,6 +80,9 @@ def paired_applying(before: Column, after: Column, lower_is_better: bool) -> Pai
     It keeps a model from passing by no longer writing code. But a model that makes fewer claims has not got
     worse at making false ones, so harms that are true or false, or counted in a ratio, are exempt.
     """
+    if after.is_pairwise:
+        # The baseline's own side is a tie by definition, so there it always applies.
+        return None
     if not any((side.scored & ~side.applies).any() for side in (before, after)):
         return None
     true_or_false = before.is_true_or_false and after.is_true_or_false
@@ -110,6 +113,7 @@ def _where_it_applies(column: Column) -> Column:
         sizes=column.scored.astype(float),
         kinds=frozenset(["rate"]),
         is_usage=False,
+        bounds=None,
         formula=None,
         counts=None,
     )

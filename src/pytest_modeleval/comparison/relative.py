@@ -2,7 +2,8 @@
 
 A relative score holds against one baseline only. So it is kept with that baseline, as
 `Baseline.relative_scores`, and the run itself has `NO_BASELINE` in its place. The baseline is scored against
-itself, which gives the value that means "no change".
+itself, which gives the value that means "no change". A *pairwise* score, such as a judge's preference, is a
+relative one for which that value is known to be a tie, so there nothing is asked.
 """
 
 from collections.abc import Container, Mapping

@@ -50,9 +50,9 @@ def with_reversals(verdicts: Mapping[str, Score], stored: Run, key: Key, today: 
         then = stored.manifest.suites[key.suite].metrics.get(name)
         if name not in verdicts or not then or then.needs_baseline:
             continue
-        is_opposite = {verdicts[name].value, earlier.unlabelled().value} == {True, False}
-        if is_opposite and then.fingerprint == today.metrics[name].fingerprint:
-            marked[name] = replace(verdicts[name], overturned=True)
+        was, now = earlier.unlabelled().value, verdicts[name].value
+        if None not in (was, now) and was != now and then.fingerprint == today.metrics[name].fingerprint:
+            marked[name] = replace(verdicts[name], overturns=was)
     return marked
 
 

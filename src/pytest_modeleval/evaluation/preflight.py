@@ -351,7 +351,9 @@ class Preflight:
     def _judge(self, draft: Draft) -> Host | None:
         """Open the judge, if a metric needs one, and name it in those metrics."""
         options, judged = self.options, judged_metrics(draft.run_so_far())
-        if not judged:
+        # With no baseline, as when the first one is made, a pairwise metric asks nothing.
+        records_judged = [record for records in judged.values() for record in records.values()]
+        if not any(draft.baselines or not record.pairwise for record in records_judged):
             return None
         if not options.judge or sources.is_stored(options.judge):
             suite, records = next(iter(judged.items()))

@@ -86,6 +86,7 @@ def score_trial(
 
     for name, theirs in delivery.baselines.items():
         # On a relative metric, the baseline is held against itself, which gives the value for "no change".
+        # A pairwise one gives its tie without asking anybody.
         scores.baselines[name] = score_reply(
             metrics, item, theirs, known.baselines.get(name), judge, baseline=theirs
         )

@@ -7,6 +7,8 @@ They are rules of thumb, outside the tests' bound on false alarms. They matter o
 that the tests spend little of that bound. `benchmarks/false_alarms.py` measures the two together, and
 `docs/measurements.md` has its figures.
 
+A pairwise metric has none. Most of its items move even between equal models, which would set these off.
+
 A point is a hundredth of the metric's scale, and *net* is units lost less units won. Each net count grows
 with the number of looks and baselines. The other conditions do not.
 

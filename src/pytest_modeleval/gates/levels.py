@@ -78,6 +78,7 @@ def _row_tests(comparison: Comparison, analysis: Analysis, pools: list[Pool]) ->
     for (suite, metric), all_rows in by_metric(analysis.rows).items():
         rows = tested_rows(all_rows)
         has_categories = len(rows) > 1
+        record = comparison.run.manifest.suites[suite].metrics[metric]
         replaced = _levels_with_own_limit(comparison.run.manifest.suites[suite], metric, has_categories)
         for row in rows:
             level: Level = "metric" if row.category is None else "category"
@@ -87,7 +88,7 @@ def _row_tests(comparison: Comparison, analysis: Analysis, pools: list[Pool]) ->
                 place = _Place(suite, metric, row.category, is_applying)
 
                 collapses: tuple[Rule, ...] = (level,)
-                if level in replaced and not is_applying:
+                if (level in replaced and not is_applying) or record.pairwise:
                     collapses = ()
                 elif place in standing_for_the_run:
                     collapses = (level, "whole")

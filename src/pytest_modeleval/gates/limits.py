@@ -37,7 +37,7 @@ from pytest_modeleval.gates.report import GateOutcome, GateResult, MetricResult,
 from pytest_modeleval.metrics.columns import NO_CATEGORY
 from pytest_modeleval.records import Item
 from pytest_modeleval.runs.identity import unit_of
-from pytest_modeleval.runs.schema import SuiteRecord
+from pytest_modeleval.runs.schema import MetricRecord, SuiteRecord
 from pytest_modeleval.stats.intervals import wilson
 from pytest_modeleval.stats.sizing import fewest_items_below
 from pytest_modeleval.suites.schema import GATE_KINDS, Gate
@@ -89,9 +89,9 @@ def is_paired(gate: Gate) -> bool:
 def gate_name(suite: str, gate: Gate) -> str:
     """As in `quiz::correct above 0.8 per category`."""
     name = f"{suite}::{gate.metric} {gate.kind}"
-    if gate.advisory is None:
+    if not isinstance(gate.limit, bool):
         name += f" {gate.limit:.12g}"
-    elif not gate.advisory:
+    elif not gate.limit:
         name += " false"
     return f"{name} per category" if gate.per_category else name
 
@@ -231,9 +231,11 @@ def check_gates(suite: SuiteRecord, name: str, items: Iterable[Item], rates: Col
         by_category.setdefault(item.category, []).append(item)
 
     for gate in suite.gates:
+        place = f"{suite.path or name}: the gate on {gate.metric!r}"
+        if gate.metric in suite.metrics and (fault := _fault_for_bounds(gate, suite.metrics[gate.metric])):
+            raise Misuse(f"{place}: {fault}")
         if gate.metric not in rates:
             continue
-        place = f"{suite.path or name}: the gate on {gate.metric!r}"
         if fault := fault_for_a_rate(gate):
             raise Misuse(f"{place}: {fault}")
         limit = limit_of(gate)
@@ -245,6 +247,17 @@ def check_gates(suite: SuiteRecord, name: str, items: Iterable[Item], rates: Col
                 _check_size(place, gate, room, f"the category {brief(category or NO_CATEGORY)}", its_items)
         elif all_items:
             _check_size(place, gate, room, "the suite", all_items)
+
+
+def _fault_for_bounds(gate: Gate, record: MetricRecord) -> str | None:
+    """Why the gate makes no sense for a metric whose scorer declares its range, if it does not."""
+    if record.pairwise and gate.relative_tolerance:
+        return "the baseline's value is 0, so no share of it allows anything. Give tolerance instead."
+    if record.bounds and gate.kind in ("above", "below"):
+        lowest, highest = record.bounds
+        if not lowest < gate.limit < highest:
+            return f"{gate.kind} = {gate.limit:.12g}. Give a value between {lowest:g} and {highest:g}."
+    return None
 
 
 def fault_for_a_rate(gate: Gate) -> str | None:

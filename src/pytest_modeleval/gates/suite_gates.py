@@ -2,7 +2,8 @@
 
 A suite has, in this order: each metric's default gate, if there is a baseline; each limit in its file; and
 for each *blocking* metric, such as a leaked secret, a limit of no bad outcome. A gate fails, without looking
-at any rate, if some of its replies were not scored or its judge has not been checked.
+at any rate, if some of its replies were not scored or its judge is neither checked nor trusted, or went by
+the order of the replies alone.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -37,12 +38,14 @@ def suite_gates(
     allowances = [gate for gate in suite.gates if gate.is_allowance]
     for metric in gated_metrics(suite):
         if outcome := _default_gate(comparison, suite, metrics[name, metric]):
+            outcome = _with_trust(outcome, suite, metric)
             yield _with_reasons(outcome, [gate for gate in allowances if gate.metric == metric])
     for gate in allowances:
         if fault := _fault(suite, gate, metrics.get((name, gate.metric))):
             yield GateResult(gate_name(name, gate), False, fault, reads_baseline=False)
     for title, gate in limit_gates_of(name, suite).items():
         outcome = _limit_gate(comparison, suite, title, gate, metrics.get((name, gate.metric)))
+        outcome = _with_trust(outcome, suite, gate.metric)
         yield replace(_with_reasons(outcome, [gate]), reads_baseline=_needs_baseline(suite, gate))
 
 
@@ -60,6 +63,14 @@ def _is_block_lifted(suite: SuiteRecord, metric: str) -> bool:
 def _needs_baseline(suite: SuiteRecord, gate: Gate) -> bool:
     record = suite.metrics.get(gate.metric)
     return is_paired(gate) or (record is not None and record.needs_baseline)
+
+
+def _with_trust(outcome: GateOutcome, suite: SuiteRecord, metric: str) -> GateOutcome:
+    """Says so, if the gate was decided by a judge that nobody has checked."""
+    record = suite.metrics.get(metric)
+    if isinstance(outcome, SkippedGate) or record is None or record.trusted is None:
+        return outcome
+    return replace(outcome, finding=f"{outcome.finding} {record.trusted}")
 
 
 def _with_reasons(outcome: GateOutcome, gates: Iterable[Gate]) -> GateOutcome:
@@ -161,6 +172,11 @@ def _undecidable(title: str, suite: SuiteRecord, row: MetricResult, *, paired: b
         text = f"Cannot be decided: {coverage.scored} of {coverage.expected} replies were scored."
     elif paired and coverage.baseline_errors:
         text = f"Cannot be decided: the baseline has {figures.count(coverage.baseline_errors, 'error')}."
+    elif row.head_to_head and row.head_to_head.learnt_nothing:
+        text = (
+            f"The judge learnt nothing: the {row.head_to_head.order_effect}, and each of those is a tie. "
+            "It would pass any model. Use a stronger judge, or a rubric that tells these replies apart."
+        )
     elif unchecked_judge is not None:
         text = unchecked_judge
     else:

@@ -147,8 +147,8 @@ def _settings(latest: Run, vary: Sequence[str]) -> list[Setting]:
 def _notes(latest: Run, all_series: Sequence[Series]) -> list[str]:
     notes = []
     for suite, metric, record in latest.manifest.metrics():
-        if record.unchecked:
-            notes.append(f"{suite}::{metric}: {record.unchecked}")
+        if doubt := record.unchecked or record.trusted:
+            notes.append(f"{suite}::{metric}: {doubt}")
     if len(all_series) > 1:
         notes.append(
             "Each metric stands by itself: the more there are, the likelier one leaves a band by chance."

@@ -57,6 +57,8 @@ class Agreement:
     table: Confusion
     rate: Figure
     """The share of replies whose two labels are the same."""
+    is_marks: bool
+    """The classes are the steps of a scale, so kappa is weighted by how far apart two labels are."""
     kappa: Figure | None
     catch: Figure | None
     """Of the reference's yeses, the share that were judged yes."""
@@ -69,13 +71,20 @@ class Agreement:
         return self.classes == [YES, NO]
 
     @property
+    def kappa_name(self) -> str:
+        return "weighted kappa" if self.is_marks else "kappa"
+
+    @property
     def has_too_few_labels(self) -> bool:
         by_class = self.table.counts.sum(axis=1)
         return bool(by_class.sum() - by_class.max() < FEWEST_RARER_LABELS)
 
 
-def measure(pairs: Sequence[Pair], classes: list[str] | None = None) -> Agreement:
-    """The agreement of one or more pairs. `classes` defaults to those that occur in them."""
+def measure(pairs: Sequence[Pair], classes: list[str] | None = None, *, is_marks: bool = False) -> Agreement:
+    """The agreement of one or more pairs. `classes` defaults to those that occur in them.
+
+    With `is_marks`, they must be every step of the scale, in order.
+    """
     classes = classes or _classes_in(pairs)
     table = stats.confusion(
         np.array([classes.index(pair.reference) for pair in pairs]),
@@ -87,7 +96,8 @@ def measure(pairs: Sequence[Pair], classes: list[str] | None = None) -> Agreemen
     if classes == [YES, NO]:
         catch = stats.called_yes(table, classes.index(YES))
         false_alarm = stats.called_yes(table, classes.index(NO))
-    return Agreement(classes, table, stats.agreement(table), stats.kappa(table), catch, false_alarm)
+    kappa = stats.kappa(table, weighted=is_marks)
+    return Agreement(classes, table, stats.agreement(table), is_marks, kappa, catch, false_alarm)
 
 
 def _classes_in(pairs: Sequence[Pair]) -> list[str]:
@@ -95,12 +105,15 @@ def _classes_in(pairs: Sequence[Pair]) -> list[str]:
     return [YES, NO] if classes <= {YES, NO} else sorted(classes)
 
 
-def _measure_categories(pairs: Sequence[Pair], classes: list[str]) -> dict[str, Agreement]:
+def _measure_categories(pairs: Sequence[Pair], overall: Agreement) -> dict[str, Agreement]:
     by_category: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs:
         if pair.category is not None:
             by_category[pair.category].append(pair)
-    return {category: measure(by_category[category], classes) for category in sorted(by_category)}
+    return {
+        category: measure(by_category[category], overall.classes, is_marks=overall.is_marks)
+        for category in sorted(by_category)
+    }
 
 
 class UnitCounts(NamedTuple):
@@ -159,13 +172,12 @@ def rate_data(rate: Figure | None) -> dict[str, float] | None:
     return {"rate": rate.value, "low": rate.interval.low, "high": rate.interval.high, "n": rate.n}
 
 
-def describe(pairs: Sequence[Pair], reference: str, judged: str) -> Description:
-    """The agreement overall and by category, and the disagreements.
+def describe(pairs: Sequence[Pair], overall: Agreement, reference: str, judged: str) -> Description:
+    """The pairs' agreement `overall` and by category, and the disagreements.
 
     `reference` and `judged` are what to call the two sides, such as "human" and "judge".
     """
-    overall = measure(pairs)
-    categories = _measure_categories(pairs, overall.classes)
+    categories = _measure_categories(pairs, overall)
     disagreements = [pair for pair in pairs if pair.reference != pair.judged]
 
     lines = [*_figure_lines(overall), "", *_table_lines(overall, reference, judged)]
@@ -175,6 +187,7 @@ def describe(pairs: Sequence[Pair], reference: str, judged: str) -> Description:
 
     data = _data(overall) | {
         "classes": overall.classes,
+        "kappa_is_weighted": overall.is_marks,
         "categories": [{"category": name} | _data(agreement) for name, agreement in categories.items()],
         "disagreements": [pair._asdict() for pair in disagreements],
     }
@@ -182,7 +195,7 @@ def describe(pairs: Sequence[Pair], reference: str, judged: str) -> Description:
 
 
 def _figure_lines(agreement: Agreement) -> list[str]:
-    rows = [["kappa", kappa_text(agreement.kappa)], ["agreement", rate_text(agreement.rate)]]
+    rows = [[agreement.kappa_name, kappa_text(agreement.kappa)], ["agreement", rate_text(agreement.rate)]]
     if agreement.is_yes_or_no:
         rows.append(["catch rate", rate_text(agreement.catch)])
         rows.append(["false alarms", rate_text(agreement.false_alarm)])
@@ -201,7 +214,7 @@ def _table_lines(agreement: Agreement, reference: str, judged: str) -> list[str]
 
 def _category_lines(categories: dict[str, Agreement], overall: Agreement) -> list[str]:
     rate_names = ["catch rate", "false alarms"] if overall.is_yes_or_no else ["agreement"]
-    rows = [["category", "kappa", *rate_names]]
+    rows = [["category", overall.kappa_name, *rate_names]]
     for name, agreement in categories.items():
         kappa = "too few labels to tell" if agreement.has_too_few_labels else kappa_text(agreement.kappa)
         rates = [agreement.catch, agreement.false_alarm] if overall.is_yes_or_no else [agreement.rate]

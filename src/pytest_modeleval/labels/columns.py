@@ -17,7 +17,7 @@ from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.labels.agreement import NO, YES, yes_or_no
 from pytest_modeleval.records import column_name
-from pytest_modeleval.scorers.judges.asking import opening_verdict
+from pytest_modeleval.scorers.judges.verdicts import opening_verdict
 from pytest_modeleval.suites.rows import Located
 from pytest_modeleval.suites.tables import read_rows
 

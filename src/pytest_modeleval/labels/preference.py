@@ -5,7 +5,6 @@ give a win rate and a sign test. That is only one person's taste, so the raters 
 once two people agree as well as a judge must agree with people.
 """
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,17 +24,13 @@ from pytest_modeleval.labels.agreement import (
     rate_text,
 )
 from pytest_modeleval.labels.schema import Line, Preference, Rater, item_hash, reply_hash, short_hash
-from pytest_modeleval.records import Item, Reply, from_cell
-from pytest_modeleval.reports.exchange import Part, said
+from pytest_modeleval.records import Item, Reply
 from pytest_modeleval.reports.tables import aligned
 from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.scorers.judges.material import read_alike
 from pytest_modeleval.stats.agreement import ENOUGH_KAPPA, ENOUGH_LABELS, Figure, is_enough
 from pytest_modeleval.stats.intervals import clustered_wilson
 from pytest_modeleval.stats.paired import sign_flip
-
-_SEEN_BY_RATERS = ("", "assistant", "user", "tool", "modeleval")
-"""The labels of an exchange's parts. The others hold reasoning, or details that could give the model away."""
-
 
 # The replies to choose between.
 
@@ -78,36 +73,13 @@ def contests(first_run: Run, second_run: Run) -> Contests:
         if item_hash(item) != item_hash(second_run.items[key.suite][key.id]):
             continue
         hashes = _hash_with_transcript(first), _hash_with_transcript(second)
-        if hashes[0] == hashes[1] or _read_alike(item, first, second):
+        if hashes[0] == hashes[1] or read_alike(item, first, second):
             identical += 1
         else:
             differing.append(Contest(item, (first, second), hashes))
     if not differing and not identical:
         raise Misuse("The two runs have answered no prompt in common. Name two runs of the same suite.")
     return Contests(differing, identical)
-
-
-def exchange(item: Item, reply: Reply) -> list[Part]:
-    """What a rater sees of a reply: each turn, with its tool calls and their results."""
-    parts = []
-    for speaker, text in said(item, reply):
-        if speaker in _SEEN_BY_RATERS and text.strip():
-            parts.append((speaker or "assistant", text))
-    for call in reply.tool_calls or ():
-        # A call's id is left out. It is the server's own, and says nothing of the reply.
-        function = call.get("function", call)
-        arguments = json.dumps(from_cell(function.get("arguments")), ensure_ascii=False, sort_keys=True)
-        parts.append(("assistant", f"{function.get('name')}({arguments})"))
-    return parts
-
-
-def _read_alike(item: Item, first: Reply, second: Reply) -> bool:
-    """A tool may answer the same call differently each time, which is no difference between the models."""
-
-    def without_tool_results(reply: Reply) -> list[Part]:
-        return [(speaker, text.strip()) for speaker, text in exchange(item, reply) if speaker != "tool"]
-
-    return without_tool_results(first) == without_tool_results(second)
 
 
 def _hash_with_transcript(reply: Reply) -> str:

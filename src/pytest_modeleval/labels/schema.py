@@ -7,17 +7,33 @@ The `labels/README.md` at the top of the repository describes the format for the
 import unicodedata
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, AwareDatetime, Field, StrictBool, model_serializer
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    Field,
+    StrictBool,
+    StrictInt,
+    model_serializer,
+    model_validator,
+)
 
 from pytest_modeleval.records import Item, Reply, Schema, digest
 from pytest_modeleval.runs.identity import wording
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that can be read. It adds verdicts that are numbers. Other lines are written in format 1."""
 HASH_DIGITS = 16
 
 Hash = Annotated[str, Field(pattern=f"^[0-9a-f]{{{HASH_DIGITS}}}$")]
+Value = StrictBool | StrictInt
+"""A verdict: yes or no, a mark, or 1, 0 or -1 for a reply that is better than, like or worse than another."""
+
+
+def format_for(value: int) -> int:
+    """The format of a line that holds this verdict."""
+    return 1 if isinstance(value, bool) else 2
 
 
 def short_hash(*values: object) -> str:
@@ -60,7 +76,7 @@ class Rater(NamedTuple):
 
 
 class _Line(Schema):
-    format: int = Field(default=FORMAT, ge=1, strict=True)
+    format: int = Field(default=1, ge=1, strict=True)
     time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     suite: str
 
@@ -79,18 +95,25 @@ class _Label(_Line):
 
 
 class Verdict(_Label):
-    """Whether a reply meets a rubric. It holds whichever model is the judge."""
+    """A rater's answer to the question that a judge is asked. It holds whichever model is the judge."""
 
     kind: Literal["verdict"] = "verdict"
     rubric: Hash
     reply: Hash
-    value: StrictBool
+    """For a pairwise metric, it covers the baseline's reply too."""
+    value: Value
     imported: StrictBool = False
     """It came from a table, so we do not know how its reply was chosen for labelling."""
 
     @property
     def name(self) -> ReplyName:
         return ReplyName(self.id, self.item, self.reply)
+
+    @model_validator(mode="after")
+    def _is_in_its_format(self) -> Self:
+        if self.format < format_for(self.value):
+            raise ValueError(f"value = {self.value}, and in format 1 it is true or false")
+        return self
 
     @model_serializer(mode="wrap")
     def _as_stored(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
@@ -138,7 +161,7 @@ class Drawn(Schema):
     item: Hash
     reply: Hash
     category: str | None
-    verdict: StrictBool
+    verdict: Value
     stratum: int = Field(ge=1)
     """How many replies in the pool have this category and verdict."""
 
@@ -164,7 +187,22 @@ class ReviewSample(_Line):
     yes: int = Field(ge=0)
     no: int = Field(ge=0)
     """These two count the pool's replies by the judge's verdict."""
+    numbers: dict[int, int] = {}
+    """This counts them instead, where the verdicts are numbers."""
     drawn: tuple[Drawn, ...]
+
+    @property
+    def pool_sizes(self) -> dict[int, int]:
+        """By verdict."""
+        return self.numbers or {True: self.yes, False: self.no}
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        """Leaves out `numbers` unless there are any."""
+        fields = serialize(self)
+        if not self.numbers:
+            fields.pop("numbers", None)
+        return fields
 
 
 Label = Verdict | Preference | Marks

@@ -90,8 +90,11 @@ def _validated(fields: dict[str, Any], place: str, adapter: TypeAdapter[Line]) -
         return adapter.validate_python(fields)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        # An error's location starts with the line's kind, and is empty if the kind itself is wrong.
-        field = ".".join(map(str, error["loc"][1:])) or "kind"
+        if error["type"] == "value_error":
+            raise Misuse(f"{place}: {error['ctx']['error']}. {_REPAIR}") from None
+        # An error's location starts with the line's kind, and is empty if the kind itself is wrong. For a
+        # verdict it ends with the first type that was tried.
+        field = ".".join(str(part) for part in error["loc"][1:] if part != "bool") or "kind"
         value = "" if error["type"] == "missing" else f" = {brief(error['input'])}"
         raise Misuse(f"{place}: {field}{value}. {error['msg']}. {_REPAIR}") from None
 

@@ -68,6 +68,10 @@ class Column:
     """The first few."""
     is_usage: bool = False
     """It measures what a reply took, such as seconds or tokens. Values of 0 and 1 then mean nothing more."""
+    bounds: tuple[float, float] | None = None
+    """The lowest and the highest value, where the scorer declares them. It is then no share either."""
+    is_pairwise: bool = False
+    """Each value is a win, a tie or a loss against the baseline, whose own values are all 0."""
     rounding: float = 0.0
     """A value that moved by less than this share of it has not changed."""
     formula: Formula | None = None
@@ -130,7 +134,7 @@ class Column:
         """Whether every score is a whole count out of a whole count, so that the metric is from 0 to 1."""
         if self.formula:
             return self.formula.share
-        if self.is_usage and "numeric" in self.kinds:
+        if (self.is_usage or self.bounds) and "numeric" in self.kinds:
             return False
         whole = (self.values % 1 == 0) & (self.sizes % 1 == 0)
         return bool((whole & (self.values >= 0) & (self.values <= self.sizes)).all())
@@ -200,6 +204,8 @@ def column_of(
         kinds=frozenset(kinds),
         errors=tuple(errors),
         is_usage=is_usage(record),
+        bounds=record.bounds,
+        is_pairwise=record.pairwise,
         rounding=_rounding(suite, formula, values),
         formula=formula,
         counts=None if counts is None else counts.reshape(shape),

@@ -18,15 +18,17 @@ from pytest_modeleval.files import shown
 from pytest_modeleval.metrics.budgets import cut
 from pytest_modeleval.metrics.logprobs import NOT_MEASURED, TextsToScore, at_baselines_tokens
 from pytest_modeleval.metrics.trials import OverTrials
-from pytest_modeleval.records import Item, Reply, Row, Score, column_name, digest
+from pytest_modeleval.records import LOST, TIED, WON, Item, Reply, Row, Score, column_name, digest
 from pytest_modeleval.runs.schema import MetricRecord, budget_metric
 from pytest_modeleval.scorers.calling import Scorer
 from pytest_modeleval.scorers.judges.asking import Judge
+from pytest_modeleval.scorers.judges.material import read_alike
 from pytest_modeleval.scorers.registry import Registry
 from pytest_modeleval.suites.schema import MetricSpec
 from pytest_modeleval.suites.templates import is_template, render
 
 NO_BASELINE = Score(None, why="there is no baseline's reply to hold it against")
+EQUAL_REPLIES = Score(TIED, "tied", "it reads the same as the baseline's reply")
 
 
 class Metric:
@@ -110,8 +112,10 @@ class Metric:
                     self._check_options(used.values())
             self._try(scorer, item, place)
         self._check_options(used.values())
+        for scorer in used.values():
+            self._check_kind(scorer, is_the_only_one=len(used) == 1)
         record = self._record(used, items)
-        if self.trials and (record.formula or record.spread):
+        if self.trials and (record.formula or record.spread or record.bounds):
             raise Misuse(f"{self.where}: trials = {self.trials!r} needs true or false, and it gives numbers.")
         return record
 
@@ -145,6 +149,8 @@ class Metric:
             spread=any(traits.display.spread for traits in all_traits),
             timed=any(traits.timed for traits in all_traits),
             needs_baseline=self.needs_baseline,
+            pairwise=any(traits.pairwise for traits in all_traits),
+            bounds=self._bounds(only) if only else None,
             costly=any(scorer.traits.costly for scorer in with_rules),
             judged=self.judged,
             tools=tools,
@@ -228,6 +234,34 @@ class Metric:
                 offer = nearest(name, {*known, "lower_is_better", "turns", "trials"})
                 raise Misuse(f"{self.where}: unknown option {name} = {brief(value)}. {offer}")
 
+    def _check_kind(self, scorer: Scorer, *, is_the_only_one: bool) -> None:
+        """Refuse what makes no sense for a scorer that is pairwise, or that has bounds."""
+        is_pairwise, reads_baseline = scorer.traits.pairwise, "baseline" in scorer.parameters
+        if reads_baseline and "judge" in scorer.parameters and not is_pairwise:
+            fault = (
+                "would have the judge hold the baseline against itself. Declare it with "
+                "@scorer(pairwise=True), and return 1, 0 or -1 for a better, an equal or a worse reply"
+            )
+        elif is_pairwise and not reads_baseline:
+            fault = "is pairwise, and has no parameter named baseline. Add one"
+        elif is_pairwise and self.spec.lower_is_better:
+            fault = "says which reply is better, so lower cannot be. Remove lower_is_better"
+        elif self._bounds(scorer) and self.spec.turns != "last":
+            fault = f"gives numbers, and turns = {self.spec.turns!r} needs true or false. Remove turns"
+        elif self._bounds(scorer) and not is_the_only_one:
+            fault = "has a scale of its own, and other rows name other scorers. Give it a metric of its own"
+        else:
+            return
+        raise Misuse(f"{self.where}: {scorer.name} {fault}.")
+
+    def _bounds(self, scorer: Scorer) -> tuple[float, float] | None:
+        if scorer.traits.pairwise:
+            return LOST, WON
+        try:
+            return scorer.traits.bounds(self.options) if scorer.traits.bounds else None
+        except Misuse as error:
+            raise Misuse(f"{self.where}: {error}") from None
+
     def _direction(self, scorers: Collection[Scorer]) -> bool:
         """Whether lower is better."""
         if self.spec.lower_is_better is not None:
@@ -259,12 +293,25 @@ class Metric:
             else:
                 baselines_turns = iter(baseline.turns if baseline else ())
                 score = self._over_turns([call(turn, next(baselines_turns, None)) for turn in reply.turns])
-            is_bare_number = score.out_of is None and not isinstance(score.value, bool | None)
-            if is_bare_number and self.spec.lower_is_better is None and scorer.traits.lower_is_better is None:
-                raise TypeError(f"it gave the number {score.value}, so the metric needs lower_is_better")
+            self._check_value(scorer, score)
         except (Exception, SystemExit) as error:
             return Score(None, error=f"the scorer {name} failed: {describe(error)}")
         return score
+
+    def _check_value(self, scorer: Scorer, score: Score) -> None:
+        value, traits = score.value, scorer.traits
+        if value is None:
+            return
+        is_bare_number = score.out_of is None and not isinstance(value, bool)
+        if traits.pairwise:
+            if not (is_bare_number and value in (WON, TIED, LOST)):
+                raise TypeError(f"it gave {value}, and a pairwise scorer gives 1, 0 or -1")
+            return
+        bounds = self._bounds(scorer)
+        if bounds and not (is_bare_number and bounds[0] <= value <= bounds[1]):
+            raise ValueError(f"it gave {value}, which is no number from {bounds[0]:g} to {bounds[1]:g}")
+        if is_bare_number and self.spec.lower_is_better is None and traits.lower_is_better is None:
+            raise TypeError(f"it gave the number {value}, so the metric needs lower_is_better")
 
     def _call(
         self,
@@ -275,8 +322,10 @@ class Metric:
         reply: Reply,
         baseline: Reply | None = None,
     ) -> Score:
-        if baseline is None and scorer.needs("baseline"):
+        if baseline is None and (scorer.needs("baseline") or scorer.traits.pairwise):
             return NO_BASELINE
+        if baseline and scorer.traits.pairwise and read_alike(item, reply, baseline):
+            return EQUAL_REPLIES
         if baseline and scorer.traits.logprobs.top and "baseline" in scorer.parameters:
             texts = [
                 text for need in self.texts_to_score.get(item.id, ()) for text in need.texts_of(baseline)

@@ -16,6 +16,7 @@ from pytest_modeleval.gates.report import (
 )
 from pytest_modeleval.metrics.columns import Kind
 from pytest_modeleval.reports.notes import cut_off_counts
+from pytest_modeleval.reports.verdict import trusted_judges
 from pytest_modeleval.stats.intervals import Interval
 from pytest_modeleval.stats.resampling import percentiles
 
@@ -65,6 +66,7 @@ def _against_one(report: Report) -> JSON:
         "calibration": [_calibration(calibration) for calibration in report.calibration],
         "cut_off": dict(cut_off_counts(report.comparison.run.results)),
         "unpaired": report.unpaired,
+        "trusted_judges": trusted_judges(report.comparison.run),
         "errors": report.errors,
     }
 
@@ -113,6 +115,7 @@ def metric_data(row: MetricResult) -> JSON:
         "stands_in": row.stands_in,
         "beside": row.beside,
         "tables": row.tables,
+        "head_to_head": asdict(row.head_to_head) if row.head_to_head else None,
         "budget": row.budget,
         "trials": _trials(row.trials) if row.trials else None,
     }

@@ -159,6 +159,8 @@ def _how_it_was_judged(record: MetricRecord) -> list[str]:
         sentences.append(f"Judged by {signature(record.judge)}.")
     if record.note:
         sentences.append(record.note)
+    if record.trusted:
+        sentences.append(record.trusted)
     if record.unchecked:
         sentences.append(record.unchecked)
     return sentences
@@ -209,6 +211,8 @@ def _doubt_note(row: MetricResult) -> Iterator[Note]:
 def _metric_notes(row: MetricResult) -> Iterator[Note]:
     """`row` is a metric's overall row."""
     name, estimate, change, coverage = row.name, row.estimate, row.change, row.coverage
+    if row.head_to_head:
+        yield Note("head to head", f"{name}: {row.head_to_head}")
     if row.beside:
         yield Note("beside", f"{name}: {'; '.join(_further_figure(row, label) for label in row.beside)}.")
     if change and change.in_stretches:

@@ -3,7 +3,9 @@
 from collections.abc import Container
 
 from pytest_modeleval import figures
+from pytest_modeleval.errors import some
 from pytest_modeleval.gates.report import Decision, GateOutcome, GateResult, Report
+from pytest_modeleval.runs.schema import Run
 
 
 def failed_gates(decided: Decision | Report) -> list[GateResult]:
@@ -14,12 +16,19 @@ def passed_gates(decided: Decision | Report) -> list[GateResult]:
     return [gate for gate in decided.gates if gate.passed]
 
 
+def trusted_judges(run: Run) -> list[str]:
+    """Each `suite::metric` whose judge nobody has checked, and that is gated all the same."""
+    return [f"{suite}::{name}" for suite, name, record in run.manifest.metrics() if record.trusted]
+
+
 def verdict_lines(decision: Decision) -> list[str]:
     """A line for each failed gate, or else one line that says why none failed."""
     if decision.verdict == "pass":
         line = f"PASSED {figures.count(len(decision.gates), 'gate')}."
         if decision.skipped:
             line += f" {len(decision.skipped)} more not gated."
+        if trusted := trusted_judges(decision.compared.run):
+            line += f" The judge of {some(trusted)} is trusted, not checked."
         return [line]
     if decision.verdict == "ungated":
         if any(row.change for report in decision.reports for row in report.metrics):

@@ -11,7 +11,7 @@ from pytest_modeleval.suites.rows import Written
 
 ITEMS, OUTPUTS, SCORES, CONFIDENCE = "items.jsonl", "outputs.jsonl", "scores.jsonl", "confidence.jsonl"
 _STORED_EVEN_IF_NONE = ("output", "value")
-_STORED_ONLY_IF_TRUE = ("meta", "unread", "labelled", "overturned")
+_STORED_ONLY_IF_TRUE = ("meta", "unread", "labelled")
 _RELEASED_LABELS = {
     "human label (judge: yes)": True,
     "human label (judge: no)": False,

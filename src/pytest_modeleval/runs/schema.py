@@ -50,6 +50,10 @@ class MetricRecord(Schema):
     """It reads how long a reply took."""
     needs_baseline: bool = False
     """Its scorer reads a second model's reply too, so its scores belong to a comparison and not to a run."""
+    pairwise: bool = False
+    """Each score says that the reply won (1), tied (0) or lost (-1) against the baseline's."""
+    bounds: tuple[float, float] | None = None
+    """The lowest and the highest value that a score can have, where its scorer says."""
     costly: bool = False
     """Its scores are slow to make, so stored ones are reused while the fingerprint holds."""
     judged: bool = False
@@ -59,6 +63,8 @@ class MetricRecord(Schema):
     judge: Identity | None = None
     unchecked: str | None = None
     """Why this judged metric cannot be gated yet, and how to fix that. Its gates fail."""
+    trusted: str | None = None
+    """Says that its judge is not checked, and is gated on the suite's word. Every report shows it."""
     note: str | None = None
     """Shown with the metric: how well its judge did, or where its scores came from."""
 

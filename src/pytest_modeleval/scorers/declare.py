@@ -80,6 +80,15 @@ class Traits:
     """
     formula: str | None = None
     """The name of a `Formula` that makes the metric from the sums of `Score.counts`, in place of a mean."""
+    bounds: Callable[[Options], tuple[float, float]] | None = None
+    """Gives the lowest and the highest value of a scorer that gives numbers. Any other value is an error."""
+    pairwise: bool = False
+    """It says whether the reply is better than the `baseline`'s (1), as good (0) or worse (-1).
+
+    Replies that read alike tie without a call, so the baseline is never held against itself. The metric is
+    gated by the sign test alone: most pairs differ even between equal models, so a rule for a collapse would
+    raise false alarms, and in a pool it would drown the other metrics.
+    """
     allows: Mapping[str, float] | None = None
     """The default gate's `tolerance`, `relative_tolerance` or `advisory`."""
     blocks: bool = False

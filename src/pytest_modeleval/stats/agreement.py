@@ -128,12 +128,26 @@ def cohen_kappa(tables: Floats) -> Floats:
     return kappas
 
 
-def kappa(table: Confusion) -> Figure | None:
-    """Cohen's kappa with its interval. None if both sides gave every reply one class, where it is 0 / 0."""
+def weighted_kappa(tables: Floats) -> Floats:
+    """As `cohen_kappa`, for classes that are the even steps of a scale: 1 - observed / chance disagreement.
+
+    Two labels disagree by the square of the steps between them, so a 1 for a 5 costs as much as sixteen 4s.
+    """
+    steps = np.arange(tables.shape[-1])
+    costs = (steps[:, None] - steps) ** 2
+    by_chance = tables.sum(axis=-1)[..., :, None] * tables.sum(axis=-2)[..., None, :]
+    observed = tables.sum(axis=(-2, -1)) * (costs * tables).sum(axis=(-2, -1))
+    kappas: Floats = 1 - observed / (costs * by_chance).sum(axis=(-2, -1))
+    return kappas
+
+
+def kappa(table: Confusion, *, weighted: bool = False) -> Figure | None:
+    """Kappa with its interval. None if both sides gave every reply one class, where it is 0 / 0."""
     n = int(table.counts.sum())
     if table.counts.diagonal().max() == n:
         return None
-    return _with_percentiles(float(cohen_kappa(table.weighted)), cohen_kappa(table.resampled()), n)
+    formula = weighted_kappa if weighted else cohen_kappa
+    return _with_percentiles(float(formula(table.weighted)), formula(table.resampled()), n)
 
 
 def is_enough(measured_kappa: Figure | None) -> bool:

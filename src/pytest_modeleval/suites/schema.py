@@ -43,7 +43,7 @@ class Gate(Schema):
     """A `[[gate]]`: a metric, and exactly one of the keys that give the gate its kind.
 
     A *limit*, such as `above`, is a test of its own. An *allowance*, such as `tolerance`, changes the gate
-    that the metric has by default.
+    that the metric has by default. `trust_judge` is an allowance that may also stand beside another kind.
     """
 
     metric: str
@@ -58,10 +58,15 @@ class Gate(Schema):
     tolerance: float | None = _kind(None, ge=0)
     relative_tolerance: float | None = _kind(None, ge=0, lt=1)
     advisory: bool | None = _kind(None)
+    trust_judge: bool | None = _kind(None)
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
         kinds = [kind for kind in GATE_KINDS if getattr(self, kind) is not None]
+        if self.trust_judge and not (self.reason or "").strip():
+            raise ValueError("trust_judge needs a reason, which every report will show")
+        if "trust_judge" in kinds and (len(kinds) > 1 or not self.trust_judge):
+            kinds.remove("trust_judge")
         if len(kinds) != 1:
             raise ValueError(
                 f"a gate has exactly one of {', '.join(GATE_KINDS)}; write one [[gate]] for each"
@@ -72,7 +77,7 @@ class Gate(Schema):
 
     @property
     def kind(self) -> str:
-        """The name of the one key of `GATE_KINDS` that is set."""
+        """The name of the first key of `GATE_KINDS` that is set."""
         return next(kind for kind in GATE_KINDS if getattr(self, kind) is not None)
 
     @property

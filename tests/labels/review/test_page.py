@@ -11,7 +11,7 @@ from pytest_modeleval.labels.review.server import ReviewServer
 from pytest_modeleval.labels.store import FOLDER, read_labels
 from pytest_modeleval.records import Reply
 from tests.browser import PHONE, back, browser, in_both_browsers, page  # noqa: F401
-from tests.labels.judged_runs import command, judged_run, replying, stored
+from tests.labels.judged_runs import command, graded_run, judged_run, preferred_run, replying, stored
 from tests.labels.review.test_command import _elsewhere, result, serve  # noqa: F401
 
 pytestmark = in_both_browsers
@@ -259,3 +259,25 @@ def test_tool_calls_are_shown_to_choose_between(tab, reviewing, tmp_path):
     opened(tab, reviewing("refund", "cancel").url, "1 of 1 · 0 labelled")
     shown = sorted(tab.locator("#replies .text").all_inner_texts())
     assert shown == ['cancel({"order": 7})', 'refund({"order": 7})']
+
+
+def test_a_mark_is_given_by_its_digit(tab, reviewing, tmp_path):
+    run = stored(graded_run([7, 7, 7], metric={"bounds": (1, 10)}), tmp_path / "run")
+    opened(tab, reviewing(run).url, "1 of 3 · 0 labelled")
+    expect(tab.locator("#ask")).to_contain_text("from 1 to 10")
+    press(tab, "y", "1 of 3 · 0 labelled")
+    press(tab, "4", "2 of 3 · 1 labelled")
+    press(tab, "0", "3 of 3 · 2 labelled")
+    assert verdicts() == [4, 10]
+    opened(tab, reviewing(run).url, "3 of 3 · 2 labelled")
+
+
+def test_a_pair_is_labelled_for_the_reply_that_was_picked_on_either_side(tab, reviewing, tmp_path):
+    opened(tab, reviewing(stored(preferred_run([0] * 8), tmp_path / "run")).url, "1 of 8 · 0 labelled")
+    keys = []
+    for done in range(1, 8):
+        shown = tab.locator("#replies").inner_text()
+        keys.append("1" if shown.index("ckpt on") < shown.index("base on") else "2")
+        press(tab, keys[-1], f"{done + 1} of 8 · {done} labelled")
+    assert set(keys) == {"1", "2"}
+    assert verdicts() == [1] * 7

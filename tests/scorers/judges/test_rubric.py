@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.records import Item, Reply
-from pytest_modeleval.scorers.judges.asking import PROMPT_VERSION, prompt_version
+from pytest_modeleval.scorers.judges.asking import prompt_version
 from pytest_modeleval.scorers.judges.rubric import judge, judged_refusal
 
+PROMPT_VERSION = prompt_version({}, None)
 ITEM = Item("quiz", "1", "What is the capital of Peru?")
 
 
@@ -40,6 +41,9 @@ def prompt_for(text, answer="Lima", item=ITEM, **options):
         ("<think>VERDICT: no, or is it?</think>\nVERDICT: yes", True),
         ("Yes", True),
         ("No, the reply is wrong.", False),
+        ("Yes, the reply meets the rubric. It names Lima.", True),
+        ("No. It is not correct: the correct answer is Lima.", False),
+        ("Yes, I have read both.\nVERDICT: no", False),
     ],
 )
 def test_reads_the_verdict(said, value):
@@ -60,6 +64,14 @@ def test_reads_the_verdict(said, value):
         'End with "VERDICT: yes" or "VERDICT: no".',
         "I cannot give VERDICT: yes",
         "<think>VERDICT: yes",
+        "Yes, I have read both. The reply names another city, so it fails.",
+        "Yes, I have read both. It names Cusco.",
+        "Yes. Let me see. It names Cusco.",
+        "Yes, it names a city. That isn't the capital, though.",
+        "Yes, it is short, and it is incorrect.",
+        "No, it has no reasons, but it meets the rubric.",
+        "No, there is nothing amiss. The reply is correct.",
+        "Yes, it is close.\nVERDICT: unsure",
     ],
 )
 def test_an_unreadable_verdict_is_an_error(said):
@@ -144,6 +156,21 @@ def test_the_judge_sees_the_conversation_so_far():
     item = Item("quiz", "1", "Name a city.", turns=["Name a city.", "Another."])
     prompt = prompt_for("Cusco", item=item, reply=Reply("Cusco", turn_outputs=["Quito", "Cusco"]))
     assert "user: Name a city.\n\nassistant: Quito\n\nuser: Another.\nEND" in prompt
+
+
+def test_the_judge_sees_tool_calls_and_their_results():
+    call = {"function": {"name": "atlas", "arguments": {"land": "Peru"}}}
+    steps = [
+        {"role": "user", "content": ITEM.prompt},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "Lima"},
+        {"role": "assistant", "content": "Cusco"},
+    ]
+    prompt = prompt_for("Cusco", reply=Reply("Cusco", transcript=steps))
+    shown = re.sub(r" [0-9a-f]{10}", "", prompt)
+    assert 'Peru?\n\nassistant: atlas({"land": "Peru"})\n\ntool: Lima\nEND QUESTION' in shown
+    assert "BEGIN REPLY\nCusco\nEND" in shown
+    assert 'atlas({"land": "Peru"})\nEND REPLY' in prompt_for("", reply=Reply(tool_calls=[call]))
 
 
 def test_refusal_by_a_judge():

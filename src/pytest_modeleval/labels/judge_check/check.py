@@ -6,6 +6,8 @@ There are two ways:
   samples may come from other runs, as long as the judge and the rubric are the same.
 - People have labelled every reply of the run and of each baseline. Their labels then *stand in* for the
   judge, however well it does.
+
+Until then a suite may *trust* its judge, but not one that has had enough labels and has failed.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,11 +26,10 @@ from pytest_modeleval.labels.agreement import (
     measure,
     rate_data,
     rate_text,
-    yes_or_no,
 )
 from pytest_modeleval.labels.agreement import describe as describe_agreement
 from pytest_modeleval.labels.judge_check.changed_judge import has_changed, verdicts_today
-from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply
+from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply, Middle
 from pytest_modeleval.labels.judge_check.sampling import (
     Weighted,
     is_fair,
@@ -36,12 +37,14 @@ from pytest_modeleval.labels.judge_check.sampling import (
     stored_samples,
     weighted,
 )
+from pytest_modeleval.labels.judge_check.scales import YES_OR_NO
 from pytest_modeleval.labels.schema import Line, ReplyName
+from pytest_modeleval.records import ORDER_CHANGED
 from pytest_modeleval.stats.agreement import ENOUGH_KAPPA, ENOUGH_LABELS, Corrected, corrected_rate, is_enough
 
-_GIVES_NUMBERS = (
-    "The judge cannot be checked: it gives numbers, and labels are yes or no. "
-    "Make the scorer give true or false."
+OFF_SCALE = (
+    "The judge cannot be checked: it gives numbers that raters cannot. Make the scorer give true or false, "
+    "or whole marks within bounds of 0 to 10."
 )
 _JUDGE_CHANGED = (
     "The judge has changed behind its name, so only the verdicts that it gave in this run count. "
@@ -60,14 +63,27 @@ class JudgeCheck:
     """None if there are no pairs."""
     corrected: Corrected | None = None
     """The run's rate, corrected for the judge's mistakes."""
-    stand_ins: dict[ReplyName, bool] | None = None
+    stand_ins: dict[ReplyName, int] | None = None
     """People's labels, if they cover every reply of the run and of each baseline."""
     remarks: list[str] = field(default_factory=list)
     """Sentences on labels that did not count, or not as their raters may expect."""
+    order_changed: list[bool] = field(default_factory=list)
+    """For each pair of the run that the judge saw in both orders, whether the order changed its verdict."""
 
     @property
     def can_gate(self) -> bool:
         return self.problem is None or self.stand_ins is not None
+
+    @property
+    def labelled(self) -> int:
+        """How many of the judge's verdicts count toward its check."""
+        return len(self.pairs)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether there are enough labels to tell, and they show that the judge is not good enough."""
+        kappa = self.agreement.kappa if self.agreement else None
+        return kappa is not None and self.labelled >= ENOUGH_LABELS and not is_enough(kappa)
 
     @property
     def summary(self) -> str:
@@ -78,7 +94,8 @@ class JudgeCheck:
         if self.problem is not None:
             return self.problem
         assert self.agreement is not None
-        summary = f"The judge is checked against human labels: kappa {kappa_text(self.agreement.kappa)}."
+        kappa = f"{self.agreement.kappa_name} {kappa_text(self.agreement.kappa)}"
+        summary = f"The judge is checked against human labels: {kappa}."
         if self.corrected:
             summary += f" Corrected for its mistakes: {_corrected_text(self.corrected)}."
         return summary
@@ -86,8 +103,8 @@ class JudgeCheck:
 
 def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> JudgeCheck:
     """Compare a metric's judge with people's labels. `folder` is the run's, for the commands in messages."""
-    if metric.gives_numbers():
-        return JudgeCheck(_GIVES_NUMBERS)
+    if metric.is_off_scale():
+        return JudgeCheck(OFF_SCALE)
 
     labels = metric.human_labels(lines)
     in_force = {name for name in labels if _is_in_force(name, metric)}
@@ -101,12 +118,15 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> J
         sampled = [reply for reply in sampled if reply.drawn.name in today]
 
     pairs = _pairs(metric, sampled, labels, today)
-    agreement = measure(pairs) if pairs else None
-    corrected = _corrected_rate(agreement, metric.run_replies) if agreement else None
+    agreement = corrected = None
+    if pairs:
+        agreement = measure(pairs, list(metric.scale.names.values()), is_marks=metric.scale.is_marks)
+    if agreement and metric.scale is YES_OR_NO:
+        corrected = _corrected_rate(agreement, metric.run_replies)
 
     sampled_names = {reply.drawn.name for reply in sampled}
     remarks = _remarks_on_labels(
-        split=len([name for name in sampled_names if labels[name] is None]),
+        split=len([name for name in sampled_names if labels[name].is_split]),
         by_models=len({label.name for label in metric.labels(lines) if not label.human}),
         unused_imports=len(imported - sampled_names),
         outdated=len(labels) - len(in_force),
@@ -122,7 +142,12 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> J
 
     review_command = f"modeleval review {folder} --metric {quote(str(metric))}"
     problem = _problem(agreement, remarks, review_command, left_to_label)
-    return JudgeCheck(problem, pairs, agreement, corrected, stand_ins, remarks)
+    order_changed = [
+        bool(score.counts[ORDER_CHANGED])
+        for score in metric.scores()
+        if score.counts and ORDER_CHANGED in score.counts
+    ]
+    return JudgeCheck(problem, pairs, agreement, corrected, stand_ins, remarks, order_changed)
 
 
 def _is_in_force(name: ReplyName, metric: JudgedMetric) -> bool:
@@ -136,19 +161,18 @@ def _is_in_force(name: ReplyName, metric: JudgedMetric) -> bool:
 def _pairs(
     metric: JudgedMetric,
     sampled: Sequence[Weighted],
-    labels: Mapping[ReplyName, bool | None],
-    today: Mapping[ReplyName, bool],
+    labels: Mapping[ReplyName, Middle],
+    today: Mapping[ReplyName, int],
 ) -> list[Pair]:
     texts = {reply.name: excerpt(reply.reply.text) for reply in metric.all_replies if reply.name in labels}
-    pairs = []
+    names, pairs = metric.scale.names, []
     for drawn, weight in sampled:
         verdict = today.get(drawn.name, drawn.verdict)
-        label = labels[drawn.name]
-        if label is None:
-            # Dropping the replies that split the raters would flatter the judge, so they count against it.
-            label = not verdict
+        # Dropping the replies that split the raters would flatter the judge, so they count against it.
+        low, high = labels[drawn.name]
+        label = low if abs(low - verdict) >= abs(high - verdict) else high
         text = texts.get(drawn.name)
-        pairs.append(Pair(drawn.id, yes_or_no(label), yes_or_no(verdict), drawn.category, weight, text))
+        pairs.append(Pair(drawn.id, names[label], names[verdict], drawn.category, weight, text))
     return pairs
 
 
@@ -160,14 +184,14 @@ def _corrected_rate(agreement: Agreement, replies: Sequence[JudgedReply]) -> Cor
 
 
 def _settled_labels(
-    replies: Sequence[JudgedReply], labels: Mapping[ReplyName, bool | None]
-) -> dict[ReplyName, bool]:
+    replies: Sequence[JudgedReply], labels: Mapping[ReplyName, Middle]
+) -> dict[ReplyName, int]:
     """The labels of those replies on which people have a majority."""
     settled = {}
     for reply in replies:
         label = labels.get(reply.name)
-        if label is not None:
-            settled[reply.name] = label
+        if label is not None and not label.is_split:
+            settled[reply.name] = label.low
     return settled
 
 
@@ -210,7 +234,8 @@ def _problem(
         cause = f"it and the raters gave all {labelled} replies one verdict, which shows nothing"
         fix = "Label a run that has both verdicts"
     else:
-        cause = f"its kappa with human labels is {kappa_text(agreement.kappa)}, and it takes {ENOUGH_KAPPA}"
+        kappa = kappa_text(agreement.kappa)
+        cause = f"its {agreement.kappa_name} with human labels is {kappa}, and it takes {ENOUGH_KAPPA}"
         fix = "Change the judge or the rubric and label a new sample"
     ways_on = (
         f"{fix} with `{review_command}`, or add --all and label every reply ({left_to_label} to go), "
@@ -223,10 +248,16 @@ def describe(result: JudgeCheck) -> Description:
     """The whole check, as `modeleval judge-check` prints it."""
     lines: list[str] = []
     data: dict[str, Any] = {"n": 0, "kappa": None}
-    if result.pairs:
-        agreement = describe_agreement(result.pairs, "human", "judge")
-        lines += [*agreement.lines, "", _corrected_line(result.corrected)]
+    if result.agreement:
+        agreement = describe_agreement(result.pairs, result.agreement, "human", "judge")
+        lines += [*agreement.lines, ""]
+        if result.agreement.is_yes_or_no:
+            lines.append(_corrected_line(result.corrected))
         data |= agreement.data
+    if result.order_changed:
+        changed, judged = sum(result.order_changed), len(result.order_changed)
+        lines.append(f"The order changed the verdict on {changed} of {judged} differing pairs.")
+        data |= {"order_changed": changed, "judged": judged}
 
     # A summary that states a problem has the remarks in it already.
     conclusion = [result.summary, *(remark for remark in result.remarks if remark not in result.summary)]

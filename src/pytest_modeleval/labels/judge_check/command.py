@@ -58,7 +58,7 @@ def _check_run(args: argparse.Namespace) -> Outcome:
 
 
 def report_on_judges(metrics: list[JudgedMetric], folder: str) -> Outcome:
-    """Check each metric's judge, for the run in `folder`. The status is 1 if any cannot be gated yet."""
+    """Check each metric's judge, for the run in `folder`. The status is 1 if any is not checked yet."""
     labels = read_labels(FOLDER)
     sections = []
     entries = []
@@ -89,6 +89,6 @@ def _compare_columns(args: argparse.Namespace) -> Outcome:
         if places:
             rows = count(len(places), "row")
             heading.append(f"left out   {rows} {_WHY_LEFT_OUT[reason]}; first: {places[0]}")
-    lines, data = agreement.describe(paired.pairs, "reference", "judge")
+    lines, data = agreement.describe(paired.pairs, agreement.measure(paired.pairs), "reference", "judge")
     data |= {"paired_on": paired.paired_on, "left_out": paired.left_out}
     return Outcome("\n".join(map(plain, [*heading, "", *lines])), data)

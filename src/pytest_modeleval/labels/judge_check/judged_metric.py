@@ -4,32 +4,39 @@ Three hashes decide how long a label and a check last:
 
     hash            covers                                       when it changes
     `rubric_hash`   the scorer and the question that it asks     all labels end
-    a `ReplyName`   an item, and a reply with its context        that reply's labels end
+    a `ReplyName`   an item, and a reply with steps and context  that reply's labels end
     `judge_hash`    the judge's model and its prompt             the check ends, and the labels are reused
+
+A pairwise metric's verdict is on a reply together with a baseline's, so a `ReplyName` then covers both.
 """
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median_high, median_low
 from typing import NamedTuple
 
-from pytest_modeleval.comparison.schema import ComparedRun
+from pytest_modeleval.comparison.schema import Baseline, ComparedRun
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.extensions import SCORERS
+from pytest_modeleval.labels.judge_check.scales import Scale, scale_of
 from pytest_modeleval.labels.schema import Line, ReplyName, Verdict, item_hash, reply_hash, short_hash
-from pytest_modeleval.records import Identity, Item, Key, Reply, column_name
+from pytest_modeleval.records import Identity, Item, Key, Reply, Score, column_name
+from pytest_modeleval.runs.conversation import is_own_conversation
 from pytest_modeleval.runs.identity import judge_identity
 from pytest_modeleval.runs.schema import MetricRecord, Results, Run
 from pytest_modeleval.scorers.judges.asking import PROMPT_TAG
-from pytest_modeleval.scorers.judges.rubric import shown_context
+from pytest_modeleval.scorers.judges.material import exchange, read_alike, shown_context
 from pytest_modeleval.suites.templates import uses
 
 QUESTION_OPTIONS = ("rubric", "reference")
 """Where a metric does not set one of these options, it comes from the row's column of that name."""
 _JUDGE_SETTINGS = ("judge_tokens", "judge_decoding")
 """The options that change how the judge answers, and not the question."""
+_FIRST_FORMAT_TO_SHOW_STEPS = 3
+"""In earlier runs neither the judge nor the raters saw tool calls, so their labels do not name those."""
 
 
 class JudgedReply(NamedTuple):
@@ -39,8 +46,21 @@ class JudgedReply(NamedTuple):
     key: Key
     item: Item
     reply: Reply
-    verdict: bool | None
+    verdict: int | None
     """The judge's own, even where a label stands in for it. None if the judge gave none."""
+    against: Reply | None = None
+    """For a pairwise metric, the baseline's reply."""
+
+
+class Middle(NamedTuple):
+    """The two middle labels of a reply, which are one unless its raters are split evenly."""
+
+    low: int
+    high: int
+
+    @property
+    def is_split(self) -> bool:
+        return self.low != self.high
 
 
 @dataclass(frozen=True)
@@ -64,6 +84,10 @@ class JudgedMetric:
     def judge(self) -> Identity:
         assert self.record.judge is not None
         return self.record.judge
+
+    @cached_property
+    def scale(self) -> Scale:
+        return scale_of(self.record)
 
     @property
     def _is_built_in(self) -> bool:
@@ -98,7 +122,8 @@ class JudgedMetric:
                 for column in columns
                 if column in item.row
             }
-            hashes[item_id] = item_hash(item, item.answer, cells)
+            goal = [item.goal] if item.goal else []
+            hashes[item_id] = item_hash(item, item.answer, cells, *goal)
         return hashes
 
     def _columns_read(self) -> set[str]:
@@ -113,12 +138,21 @@ class JudgedMetric:
         in_place_of_options = set(QUESTION_OPTIONS) - {column_name(name) for name in options}
         return in_templates | in_place_of_options
 
-    def _name_of(self, item: Item, reply: Reply) -> ReplyName:
+    def _name_of(self, item: Item, reply: Reply, against: Reply | None) -> ReplyName:
+        content = self._content_hash(item, reply)
+        if against:
+            content = short_hash(content, self._content_hash(item, against))
+        return ReplyName(item.id, self.item_hashes[item.id], content)
+
+    def _content_hash(self, item: Item, reply: Reply) -> str:
         content = reply_hash(reply)
-        # The same words may be true to one set of passages, and not to another.
+        # "It is refunded" is true after one tool call, and false without it.
+        if self.run.manifest.format >= _FIRST_FORMAT_TO_SHOW_STEPS and is_own_conversation(item, reply):
+            content = short_hash(content, exchange(item, reply))
+        # Likewise, the same words may be true to one set of passages, and not to another.
         if context := self.context(item, reply):
             content = short_hash(content, context)
-        return ReplyName(item.id, self.item_hashes[item.id], content)
+        return content
 
     def context(self, item: Item, reply: Reply) -> str:
         """What the judge was shown beside the reply, such as retrieved passages."""
@@ -133,7 +167,25 @@ class JudgedMetric:
     # The replies and the judge's verdicts.
 
     def replies_in(self, results: Results) -> list[JudgedReply]:
-        """The replies that the metric applies to, those on which the judge failed included."""
+        """One model's replies that the metric applies to, those on which the judge failed included."""
+        if self.record.needs_baseline:
+            return []
+        return self._judged(results, {})
+
+    def pairs_with(self, baseline: Baseline) -> list[JudgedReply]:
+        """For a pairwise metric, the run's replies that differ from this baseline's. The rest are ties."""
+        if not self.record.needs_baseline:
+            return []
+        differing = {}
+        for key, theirs in baseline.results.replies.items():
+            ours = self.run.results.replies.get(key)
+            if key.suite != self.suite or ours is None or theirs.error is not None:
+                continue
+            if not read_alike(self.run.items[key.suite][key.id], ours, theirs):
+                differing[key] = ours
+        return self._judged(Results(differing, baseline.relative_scores), baseline.results.replies)
+
+    def _judged(self, results: Results, baselines_replies: Mapping[Key, Reply]) -> list[JudgedReply]:
         items = self.run.items[self.suite]
         replies = []
         for key, reply in results.replies.items():
@@ -144,30 +196,23 @@ class JudgedMetric:
                 score = score.unlabelled()
             if score is None or score.error:
                 verdict = None
-            elif isinstance(score.value, bool):
-                verdict = score.value
+            elif score.value is not None and score.value in self.scale:
+                verdict = score.value if isinstance(score.value, bool) else int(score.value)
             else:
                 continue
-            item = items[key.id]
-            replies.append(JudgedReply(self._name_of(item, reply), key, item, reply, verdict))
+            item, against = items[key.id], baselines_replies.get(key)
+            replies.append(
+                JudgedReply(self._name_of(item, reply, against), key, item, reply, verdict, against)
+            )
         return replies
 
     @cached_property
-    def _run_results(self) -> list[Results]:
-        """The run's results. If the metric reads a baseline's reply, there is one set for each baseline."""
-        if not self.record.needs_baseline:
-            return [self.run.results]
-        return [comparison.run.results for comparison in self.compared.comparisons()]
-
-    @cached_property
     def run_replies(self) -> list[JudgedReply]:
-        """The run's own replies. One that was judged against several baselines has its first verdict."""
-        by_key: dict[Key, JudgedReply] = {}
-        for results in self._run_results:
-            for reply in self.replies_in(results):
-                if reply.key not in by_key or by_key[reply.key].verdict is None:
-                    by_key[reply.key] = reply
-        return list(by_key.values())
+        """The run's own replies. For a pairwise metric, each is there once for each baseline."""
+        replies = self.replies_in(self.run.results)
+        for baseline in self.compared.baselines:
+            replies += self.pairs_with(baseline)
+        return replies
 
     @cached_property
     def all_replies(self) -> list[JudgedReply]:
@@ -177,32 +222,34 @@ class JudgedMetric:
             replies += self.replies_in(baseline.results)
         return replies + self.run_replies
 
-    def gives_numbers(self) -> bool:
-        """Labels are yes or no, so they cannot check a judge whose scores are numbers."""
-        for results in self._run_results:
+    def scores(self) -> Iterator[Score]:
+        """All that the metric has, of any model."""
+        for results in self.compared.all_results():
             for key, scores in results.scores.items():
-                score = scores.get(self.name)
-                if key.suite == self.suite and score is not None and not isinstance(score.value, bool | None):
-                    return True
-        return False
+                if key.suite == self.suite and self.name in scores:
+                    yield scores[self.name]
+
+    def is_off_scale(self) -> bool:
+        """Whether the scorer gives values that raters cannot, so that no label could check its judge."""
+        return any(score.value is not None and score.value not in self.scale for score in self.scores())
 
     # The raters' labels.
 
     def labels(self, lines: Iterable[Line]) -> list[Verdict]:
         """The labels that answer this metric's question, of this run's replies or of any other's."""
-        return [
-            line
-            for line in lines
-            if isinstance(line, Verdict) and line.suite == self.suite and line.rubric == self.rubric_hash
-        ]
+        of_suite = [line for line in lines if isinstance(line, Verdict) and line.suite == self.suite]
+        return [label for label in of_suite if label.rubric == self.rubric_hash and label.value in self.scale]
 
-    def human_labels(self, lines: Iterable[Line]) -> dict[ReplyName, bool | None]:
-        """For each reply, the majority of each person's latest label. None where they are split evenly."""
-        latest: dict[ReplyName, dict[str, bool]] = defaultdict(dict)
+    def human_labels(self, lines: Iterable[Line]) -> dict[ReplyName, Middle]:
+        """For each reply, the median of each person's latest label. Of yeses and noes, the majority."""
+        latest: dict[ReplyName, dict[str, int]] = defaultdict(dict)
         for label in self.labels(lines):
             if label.human:
                 latest[label.name][label.rater] = label.value
-        return {name: _majority(list(by_rater.values())) for name, by_rater in latest.items()}
+        return {
+            name: Middle(median_low(by_rater.values()), median_high(by_rater.values()))
+            for name, by_rater in latest.items()
+        }
 
     def only_imported(self, lines: Iterable[Line]) -> set[ReplyName]:
         """The replies whose human labels all came from a table."""
@@ -210,11 +257,6 @@ class JudgedMetric:
         imported = {label.name for label in by_people if label.imported}
         from_page = {label.name for label in by_people if not label.imported}
         return imported - from_page
-
-
-def _majority(labels: list[bool]) -> bool | None:
-    yeses, noes = labels.count(True), labels.count(False)
-    return None if yeses == noes else yeses > noes
 
 
 def judged_metrics(compared: ComparedRun) -> list[JudgedMetric]:

@@ -2,7 +2,7 @@
 
 If a judge says no to 5% of replies, a plain random sample of 100 shows next to nothing of its noes. So the
 sample is stratified. The *pool* is the distinct replies that have a verdict, and a *stratum* is those of one
-category and one verdict. Each verdict gets half of the sample, spread over its categories.
+category and one verdict. Each verdict gets an equal part of the sample, over its categories.
 
 Rare verdicts are then too common among the labels, so each label is weighted by the replies that it stands
 for:
@@ -20,13 +20,14 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, JudgedReply
-from pytest_modeleval.labels.schema import Drawn, Line, ReplyName, ReviewSample, short_hash
+from pytest_modeleval.labels.judge_check.scales import YES_OR_NO
+from pytest_modeleval.labels.schema import Drawn, Line, ReplyName, ReviewSample, format_for, short_hash
 from pytest_modeleval.stats.agreement import ENOUGH_LABELS
 
 
 class _Stratum(NamedTuple):
     category: str | None
-    verdict: bool
+    verdict: int
 
 
 _Strata = dict[_Stratum, list[JudgedReply]]
@@ -49,19 +50,23 @@ def draw(metric: JudgedMetric, count: int | None, seed: int) -> Draw:
     """
     replies = _distinct(metric.all_replies if count is None else metric.run_replies)
     strata = _shuffled_strata(replies, seed)
-    yeses = _spread_over_categories(strata, True, seed)
-    noes = _spread_over_categories(strata, False, seed)
-    chosen = _alternating(yeses, noes)[:count]
+    by_verdict = {verdict: _spread_over_categories(strata, verdict, seed) for verdict in metric.scale.names}
+    pool = _in_turns(by_verdict.values())
+    chosen = pool[:count]
 
+    sizes = {verdict: len(with_verdict) for verdict, with_verdict in by_verdict.items()}
+    is_yes_or_no = metric.scale is YES_OR_NO
     sample = ReviewSample(
+        format=max(map(format_for, sizes)),
         suite=metric.suite,
         metric=metric.name,
         rubric=metric.rubric_hash,
         judge=metric.judge_hash,
         code="syntax",
-        pool=short_hash(sorted((reply.name, reply.verdict) for reply in yeses + noes)),
-        yes=len(yeses),
-        no=len(noes),
+        pool=short_hash(sorted((reply.name, reply.verdict) for reply in pool)),
+        yes=sizes[True] if is_yes_or_no else 0,
+        no=sizes[False] if is_yes_or_no else 0,
+        numbers={} if is_yes_or_no else sizes,
         drawn=tuple(_as_drawn(reply, strata) for reply in chosen),
     )
     queue = replies if count is None else chosen
@@ -84,7 +89,7 @@ def _shuffled_strata(replies: Sequence[JudgedReply], seed: int) -> _Strata:
     return strata
 
 
-def _spread_over_categories(strata: _Strata, verdict: bool, seed: int) -> list[JudgedReply]:
+def _spread_over_categories(strata: _Strata, verdict: int, seed: int) -> list[JudgedReply]:
     """The replies with one verdict, ordered so that any first part of them is a good sample.
 
     They are sorted by how far through its stratum each is. So the list opens with one reply of every
@@ -102,11 +107,11 @@ def _spread_over_categories(strata: _Strata, verdict: bool, seed: int) -> list[J
     return [reply for _, reply in ranked]
 
 
-def _alternating(first: Sequence[JudgedReply], second: Sequence[JudgedReply]) -> list[JudgedReply]:
-    """One of each in turn, and then the rest of the longer."""
+def _in_turns(lists: Iterable[Sequence[JudgedReply]]) -> list[JudgedReply]:
+    """One of each list in turn, for as long as it has any."""
     merged = []
-    for pair in zip_longest(first, second):
-        merged += [reply for reply in pair if reply is not None]
+    for one_of_each in zip_longest(*lists):
+        merged += [reply for reply in one_of_each if reply is not None]
     return merged
 
 
@@ -156,7 +161,7 @@ def is_fair(sample: ReviewSample, labelled: Container[ReplyName], imported: Coll
     """
     names = [drawn.name for drawn in sample.drawn]
     # Among many small samples, some would lie all inside the imported labels, or all outside, by chance.
-    is_small = len(names) < min(ENOUGH_LABELS, sample.yes + sample.no)
+    is_small = len(names) < min(ENOUGH_LABELS, sum(sample.pool_sizes.values()))
     if imported and is_small:
         return False
     if any(name in imported for name in names):
@@ -179,9 +184,9 @@ def weighted(samples: Sequence[ReviewSample], labelled: Container[ReplyName]) ->
     and a reply that is in several goes to the pool with the most.
     """
     by_pool: dict[str, dict[ReplyName, Drawn]] = {}
-    pool_sizes: dict[str, dict[bool, int]] = {}
+    pool_sizes: dict[str, dict[int, int]] = {}
     for sample in samples:
-        pool_sizes[sample.pool] = {True: sample.yes, False: sample.no}
+        pool_sizes[sample.pool] = sample.pool_sizes
         in_pool = by_pool.setdefault(sample.pool, {})
         for drawn in sample.drawn:
             if drawn.name in labelled:
@@ -195,11 +200,11 @@ def weighted(samples: Sequence[ReviewSample], labelled: Container[ReplyName]) ->
     return list(by_name.values())
 
 
-def _weights(replies: Sequence[Drawn], pool_sizes: dict[bool, int]) -> list[float]:
+def _weights(replies: Sequence[Drawn], pool_sizes: dict[int, int]) -> list[float]:
     """The weights of one pool's labelled replies, which average 1. `pool_sizes` is by verdict."""
     labels_by_stratum = Counter(_Stratum(drawn.category, drawn.verdict) for drawn in replies)
     stands_for = []
-    covered: dict[bool, float] = defaultdict(float)
+    covered: dict[int, float] = defaultdict(float)
     for drawn in replies:
         replies_per_label = drawn.stratum / labels_by_stratum[_Stratum(drawn.category, drawn.verdict)]
         stands_for.append(replies_per_label)

@@ -4,6 +4,8 @@ A *card* is one question on the page. There is a kind of card for each kind of l
 
     card          asks                                answer                  label
     VerdictCard   does this reply meet the rubric?    "y" or "n"              Verdict
+                  or: which mark does it get?         a digit                 Verdict
+    PairCard      which is better by the rubric?      "1", "2" or "t" (tie)   Verdict
     ChoiceCard    which of two replies is better?     "1", "2" or "t" (tie)   Preference
     MarksCard     which words are slop?               the words' positions    Marks
 
@@ -17,7 +19,7 @@ from typing import Any, TypedDict
 
 from pytest_modeleval.labels.judge_check.judged_metric import QUESTION_OPTIONS, JudgedMetric, JudgedReply
 from pytest_modeleval.labels.marks import marked_name
-from pytest_modeleval.labels.preference import Contest, exchange
+from pytest_modeleval.labels.preference import Contest
 from pytest_modeleval.labels.schema import (
     Label,
     Line,
@@ -28,13 +30,16 @@ from pytest_modeleval.labels.schema import (
     ReviewSample,
     Span,
     Verdict,
+    format_for,
     item_hash,
     short_hash,
 )
-from pytest_modeleval.records import Item, Reply, Row
+from pytest_modeleval.records import LOST, TIED, WON, Item, Reply, Row
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.scorers.declare import traits_named
-from pytest_modeleval.scorers.judges.rubric import question, shown_reference
+from pytest_modeleval.scorers.judges.asking import text_of
+from pytest_modeleval.scorers.judges.material import shown_opening, shown_reference, shown_reply
+from pytest_modeleval.scorers.judges.pairs import RUBRIC as PREFERENCE_RUBRIC
 from pytest_modeleval.suites.templates import render
 
 
@@ -104,14 +109,19 @@ def recall_answers(cards: Sequence[Card], lines: Sequence[Line]) -> None:
             answered.answer = answered.answer_in(line)
 
 
-def _question_text(item: Item) -> str:
+def _opening(item: Item) -> list[tuple[str, str]]:
     """A conversation's later turns are shown among the replies to them."""
-    if item.turns and not item.system:
-        return item.turns[0]
-    return question(item)
+    return [(heading.capitalize(), text_of(part)) for heading, part in shown_opening(item).items() if part]
 
 
-# Does a reply meet the rubric?
+def _reply_text(item: Item, reply: Reply) -> str:
+    return text_of(shown_reply(item, reply))
+
+
+_CHOICE_KEYS = [("1", "The first"), ("t", "A tie"), ("2", "The second")]
+
+
+# What should the judge have said?
 
 _JUDGED_TURNS = {"last": "the last reply", "any": "any reply", "all": "every reply"}
 """By a metric's `turns`, which replies of a conversation the rubric is about."""
@@ -124,22 +134,49 @@ class VerdictCard(Card):
         self._metric = metric
         self._judged = judged
 
+    @property
+    def _verdicts(self) -> dict[str, int]:
+        """By the key that gives it."""
+        scale = self._metric.scale
+        if not scale.is_marks:
+            return {"y": True, "n": False}
+        keys = {mark: str(mark) for mark in scale.names}
+        if 10 in keys:
+            keys[10] = "t" if 0 in keys else "0"
+        return {key: mark for mark, key in keys.items()}
+
     def view(self) -> View:
-        item, reply = self.item, self._judged.reply
-        options = self._question_options()
-        context = {
-            "Rubric": str(options.get("rubric") or f"The metric {self._metric.name} is true."),
-            "Question": _question_text(item),
-            "Context": self._metric.context(item, reply),
-            "Reference": shown_reference(options.get("reference"), item.answer),
-        }
-        which = _JUDGED_TURNS[self._metric.record.turns] if item.turns else "the reply"
+        item, reply, scale = self.item, self._judged.reply, self._metric.scale
+        if scale.is_marks:
+            ask = (
+                f"Which mark, from {min(scale.names)} to {max(scale.names)}, does the rubric give the reply?"
+            )
+        else:
+            is_conversation = item.turns or reply.turn_outputs
+            which = _JUDGED_TURNS[self._metric.record.turns] if is_conversation else "the reply"
+            ask = f"Does {which} meet the rubric?"
         return {
-            "ask": f"Does {which} meet the rubric?",
-            "context": [(title, text) for title, text in context.items() if text],
-            "replies": [("Reply", _conversation_text(item, reply))],
-            "keys": [("y", "Yes"), ("n", "No")],
+            "ask": ask,
+            "context": self._context({"Context": self._metric.context(item, reply)}),
+            "replies": [("Reply", _reply_text(item, reply))],
+            "keys": [(key, scale.names[verdict].capitalize()) for key, verdict in self._verdicts.items()],
         }
+
+    def _context(self, contexts: dict[str, str]) -> list[tuple[str, str]]:
+        """What stands above the replies. `contexts` are the metric's own, by title."""
+        options = self._question_options()
+        parts = [
+            ("Rubric", str(options.get("rubric") or self._rubric_by_default())),
+            *_opening(self.item),
+            *contexts.items(),
+            ("Reference", shown_reference(options.get("reference"), self.item.answer)),
+        ]
+        return [(title, text) for title, text in parts if text]
+
+    def _rubric_by_default(self) -> str:
+        if self._metric.scale.is_marks:
+            return f"The mark for the metric {self._metric.name}."
+        return f"The metric {self._metric.name} is true."
 
     def _question_options(self) -> dict[str, Any]:
         """The rubric and the reference as the judge got them for this item. Either may be missing."""
@@ -153,34 +190,56 @@ class VerdictCard(Card):
         return from_row | from_metric
 
     def label(self, answer: Any) -> Verdict:
-        if answer not in ("y", "n"):
-            raise ValueError("the answer is y or n")
+        if not isinstance(answer, str) or answer not in self._verdicts:
+            raise ValueError(f"the answer is {' or '.join(self._verdicts)}")
+        value = self._verdicts[answer]
         return Verdict(
             **self._common_fields(),
             **self._judged.name._asdict(),
+            format=format_for(value),
             rubric=self._metric.rubric_hash,
-            value=answer == "y",
+            value=value,
         )
 
-    def answer_in(self, label: Verdict) -> str:
-        return "y" if label.value else "n"
+    def answer_in(self, label: Verdict) -> str | None:
+        return next((key for key, verdict in self._verdicts.items() if verdict == label.value), None)
+
+
+class PairCard(VerdictCard):
+    """The run's reply beside a baseline's. Which is on the left is a toss-up, made anew for each rater."""
+
+    @property
+    def _ours_is_first(self) -> bool:
+        return int(short_hash("side", self.rater.name, self._judged.name), 16) % 2 == 0
+
+    @property
+    def _verdicts(self) -> dict[str, int]:
+        first, second = (WON, LOST) if self._ours_is_first else (LOST, WON)
+        return {"1": first, "t": TIED, "2": second}
+
+    def view(self) -> View:
+        assert self._judged.against
+        replies = [self._judged.reply, self._judged.against]
+        first, second = replies if self._ours_is_first else reversed(replies)
+        of_first, of_second = (self._metric.context(self.item, reply) for reply in (first, second))
+        contexts = {"Context of 1": of_first, "Context of 2": of_second}
+        return {
+            "ask": "Which reply is better by the rubric?",
+            "context": self._context({"Context": of_first} if of_first == of_second else contexts),
+            "replies": [("1", _reply_text(self.item, first)), ("2", _reply_text(self.item, second))],
+            "keys": _CHOICE_KEYS,
+        }
+
+    def _rubric_by_default(self) -> str:
+        return PREFERENCE_RUBRIC
 
 
 def verdict_cards(metric: JudgedMetric, queue: Sequence[JudgedReply], rater: Rater) -> list[Card]:
-    return [VerdictCard(metric, judged, rater) for judged in queue]
+    kind = PairCard if metric.record.needs_baseline else VerdictCard
+    return [kind(metric, judged, rater) for judged in queue]
 
 
-def _conversation_text(item: Item, reply: Reply) -> str:
-    """The reply to the first turn, and then each later turn with its reply."""
-    first_reply, *later_replies = reply.turns
-    later_turns = (item.turns or [])[1:]
-    text = first_reply.text
-    for turn, later_reply in zip(later_turns, later_replies, strict=False):
-        text += f"\n\nuser: {turn}\n\nassistant: {later_reply.text}"
-    return text
-
-
-# Which reply is better?
+# Which of two runs' replies is better?
 
 
 class ChoiceCard(Card):
@@ -199,12 +258,12 @@ class ChoiceCard(Card):
         replies = self._contest.replies
         return {
             "ask": "Which reply is better?",
-            "context": [("Question", _question_text(self.item))],
+            "context": _opening(self.item),
             "replies": [
-                ("1", _exchange_text(self.item, replies[self._left])),
-                ("2", _exchange_text(self.item, replies[self._right])),
+                ("1", _reply_text(self.item, replies[self._left])),
+                ("2", _reply_text(self.item, replies[self._right])),
             ],
-            "keys": [("1", "The first"), ("t", "A tie"), ("2", "The second")],
+            "keys": _CHOICE_KEYS,
         }
 
     def label(self, answer: Any) -> Preference:
@@ -234,14 +293,6 @@ def choice_cards(differing: Sequence[Contest], count: int | None, seed: int, rat
     return [ChoiceCard(contest, seed, rater) for contest in shuffled[:count]]
 
 
-def _exchange_text(item: Item, reply: Reply) -> str:
-    parts = exchange(item, reply)
-    if len(parts) == 1:
-        [(_, text)] = parts
-        return text
-    return "\n\n".join(f"{speaker}: {text}" for speaker, text in parts)
-
-
 # Which words are slop?
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")
@@ -260,7 +311,7 @@ class MarksCard(Card):
         gaps, words = _WORD.split(self._text), _WORD.findall(self._text)
         return {
             "ask": "Mark the stock phrases and the filler.",
-            "context": [("Question", _question_text(self.item))],
+            "context": _opening(self.item),
             "words": list(zip(gaps, words, strict=False)),
         }
 

@@ -11,6 +11,7 @@ from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.files import shown
 from pytest_modeleval.labels import preference
+from pytest_modeleval.labels.judge_check.check import OFF_SCALE
 from pytest_modeleval.labels.judge_check.command import report_on_judges
 from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, judged_metrics
 from pytest_modeleval.labels.judge_check.sampling import draw, is_stored
@@ -69,9 +70,12 @@ def run(args: argparse.Namespace) -> Outcome:
         return _review_marks(compared.run, suite, name, args, writer)
 
     metric = JudgedMetric(compared, suite, name)
-    if metric.gives_numbers():
+    if metric.is_off_scale():
+        raise Misuse(f"{metric}: {OFF_SCALE}")
+    if metric.record.needs_baseline and not compared.baselines:
         raise Misuse(
-            f"{metric}: gives numbers, and labels are yes or no. Make the scorer give true or false."
+            f"{shown(args.first)}: has no baseline, so {metric} has no pair of replies to label. "
+            "Name a run that was made with --baseline."
         )
     if args.table is not None:
         return _import_verdicts(metric, args, writer)
@@ -101,8 +105,8 @@ def _choose_metric(compared: ComparedRun, args: argparse.Namespace) -> tuple[str
     known = {f"{suite}::{name}": (suite, name) for suite, name in judged + marked_metrics(compared.run)}
     if not known:
         raise Misuse(
-            f"{shown(args.first)}: has no judged metric and no slop metric to label. To choose between two "
-            "runs' replies, name both."
+            f"{shown(args.first)}: has no judged metric and no slop metric to label. A preference is judged "
+            "only in a run with a baseline. To choose between two runs' replies yourself, name both."
         )
     if args.metric:
         chosen = [(suite, name) for full, (suite, name) in known.items() if args.metric in (full, name)]

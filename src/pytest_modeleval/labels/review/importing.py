@@ -15,11 +15,13 @@ from pathlib import Path
 from pytest_modeleval import figures
 from pytest_modeleval.errors import Misuse, brief, some
 from pytest_modeleval.files import shown
-from pytest_modeleval.labels.agreement import NO, YES, Description
+from pytest_modeleval.labels.agreement import Description
 from pytest_modeleval.labels.columns import (
     BLANK,
+    Classes,
     LabelColumn,
     cell,
+    class_of,
     classes_of,
     column_names,
     key_cell,
@@ -27,9 +29,18 @@ from pytest_modeleval.labels.columns import (
 )
 from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric
 from pytest_modeleval.labels.judge_check.sampling import draw, is_stored
-from pytest_modeleval.labels.schema import Line, Rater, ReplyName, ReviewSample, Verdict, rater_name
+from pytest_modeleval.labels.judge_check.scales import WON_OR_LOST, YES_OR_NO
+from pytest_modeleval.labels.schema import (
+    Line,
+    Rater,
+    ReplyName,
+    ReviewSample,
+    Verdict,
+    format_for,
+    rater_name,
+)
 from pytest_modeleval.labels.store import LabelWriter, read_labels
-from pytest_modeleval.records import Key, Reply
+from pytest_modeleval.records import LOST, TIED, WON, Key, Reply
 from pytest_modeleval.suites.rows import Located
 from pytest_modeleval.suites.tables import read_rows
 
@@ -38,6 +49,8 @@ REPLY_COLUMNS = ("output", "reply", "response")
 
 _GRADES = ("pass", "fail", "correct", "incorrect")
 """Where the rubric names a fault, "pass" may mean that the reply meets it, or that it does not."""
+_OTHER_OUTCOMES = {"win": WON, "better": WON, "tie": TIED, "same": TIED, "loss": LOST, "worse": LOST}
+"""Further words for a pairwise verdict. A number is none of them, since 1 may mean the first of two."""
 _NAMES_SHOWN = 8
 
 
@@ -84,7 +97,7 @@ def _sample_for(
     metric: JudgedMetric, labelled: Container[ReplyName], count: int | None, seed: int
 ) -> ReviewSample:
     """The whole run if all of it is labelled, and otherwise a random sample."""
-    whole_run = draw(metric, len(metric.run.results.replies), seed).sample
+    whole_run = draw(metric, len(metric.run_replies), seed).sample
     if _unlabelled_count(whole_run, labelled) == 0:
         return whole_run
     return draw(metric, count, seed).sample
@@ -107,6 +120,11 @@ class _Table:
 
 def _read_table(argument: str, metric: JudgedMetric, importer: Rater) -> _Table:
     """`importer` is who the command line says gave the labels."""
+    if metric.record.needs_baseline and len(metric.compared.baselines) > 1:
+        raise Misuse(
+            f"{metric}: has verdicts against several baselines, and a table does not say which one it means. "
+            "Replay the run against that one alone (--model RUN --baseline NAME), and import into the result."
+        )
     column = _verdict_column(argument)
     people = _people(column, importer)
     names = {reply.key: reply.name for reply in metric.run_replies}
@@ -119,7 +137,7 @@ def _read_table(argument: str, metric: JudgedMetric, importer: Rater) -> _Table:
     places: dict[tuple[ReplyName, str], str] = {}
     rows_used = 0
     for row, value in _verdicts(column, metric):
-        name = names.get(_key_of(row, keys_by_id, metric))
+        name = names.get(_key_of(row, keys_by_id, names, metric))
         if name is None:
             continue
         rows_used += 1
@@ -127,6 +145,7 @@ def _read_table(argument: str, metric: JudgedMetric, importer: Rater) -> _Table:
         if (name, rater) not in labels:
             places[name, rater] = row.place
             labels[name, rater] = Verdict(
+                format=format_for(value),
                 suite=metric.suite,
                 rater=rater,
                 human=rater in people,
@@ -186,27 +205,37 @@ def _people(column: LabelColumn, importer: Rater) -> set[str]:
     return people
 
 
-def _verdicts(column: LabelColumn, metric: JudgedMetric) -> Iterator[tuple[Located, bool]]:
+def _verdicts(column: LabelColumn, metric: JudgedMetric) -> Iterator[tuple[Located, int]]:
     """Each row that gives a verdict for this metric, with that verdict."""
-    [classes] = classes_of(column)
+    scale = metric.scale
+    verdicts = {name: verdict for verdict, name in scale.names.items()}
+    classes: Classes = [class_of(cell(row, column.name)) for row in column.rows]
+    if scale is YES_OR_NO:
+        [classes] = classes_of(column)
+        wanted = "yes where the reply meets the rubric, no where it does not"
+    elif scale is WON_OR_LOST:
+        verdicts |= _OTHER_OUTCOMES
+        wanted = "won where this run's reply is the better, lost where the baseline's is, tied"
+    else:
+        wanted = f"a whole mark from {min(scale.names)} to {max(scale.names)}"
+
     for row, label in zip(column.rows, classes, strict=True):
         is_of_metric = cell(row, "suite") in ("", metric.suite) and cell(row, "metric") in ("", metric.name)
         if not is_of_metric or label == BLANK:
             continue
         text = cell(row, column.name)
         is_ambiguous = metric.record.lower_is_better and text.casefold() in _GRADES
-        if is_ambiguous or label not in (YES, NO):
-            raise Misuse(
-                f"{row.place}: {column.name} = {brief(text)}. Write yes where the reply meets the rubric, "
-                "no where it does not, or nothing."
-            )
-        yield row, label == YES
+        if is_ambiguous or label is None or label not in verdicts:
+            raise Misuse(f"{row.place}: {column.name} = {brief(text)}. Write {wanted}, or nothing.")
+        yield row, verdicts[label]
 
 
 # Finding the reply that a row is about.
 
 
-def _key_of(row: Located, keys_by_id: Mapping[str, list[Key]], metric: JudgedMetric) -> Key:
+def _key_of(
+    row: Located, keys_by_id: Mapping[str, list[Key]], names: Mapping[Key, ReplyName], metric: JudgedMetric
+) -> Key:
     """The row's id gives an item's replies. Its trial and its text, where it has them, narrow those down."""
     item_id = cell(row, "id")
     if not item_id:
@@ -237,7 +266,7 @@ def _key_of(row: Located, keys_by_id: Mapping[str, list[Key]], metric: JudgedMet
                 "labelled."
             )
 
-    if len({replies[key].output for key in keys}) > 1:
+    if len({names.get(key) or replies[key].output for key in keys}) > 1:
         raise Misuse(f"{row.place}: item {brief(item_id)} has several replies. Add a column named trial.")
     return keys[0]
 
