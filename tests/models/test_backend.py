@@ -75,7 +75,8 @@ def test_every_field_of_a_request_that_changes_its_reply_is_in_the_cache_s_key(d
         "window": 1,
         "verbatim": True,
     }
-    assert {*changes, "timed"} == {field.name for field in fields(Request)}
+    # A request with a `conversation` never goes through `submit`.
+    assert {*changes, "timed", "conversation"} == {field.name for field in fields(Request)}
     requests = [plain, *(replace(plain, **{name: value}) for name, value in changes.items())]
     futures = CachedModel(declare(), Cache(tmp_path), "run", fresh=False).submit(requests * 2)
     assert len(set(futures)) == len(requests)

@@ -32,7 +32,7 @@ from pytest_modeleval.stats.intervals import (
 from pytest_modeleval.stats.pass_at_k import all_of, any_of
 from pytest_modeleval.stats.resampling import FEW_DIFFERENT, bootstrap_ratio, interval_of, value_of, widened
 
-PASS_K = (2, 5, 10, 100)
+PASS_K = (2, 3, 4, 5, 10, 100)
 """pass@k is given for those of these that are below the number of trials, and for that number."""
 
 

@@ -18,9 +18,10 @@ from pytest_modeleval.comparison.pairing import Pairing, asked, scored_content
 from pytest_modeleval.comparison.schema import BaselineRecord, Difference, Terms
 from pytest_modeleval.errors import Misuse, brief, nearest, some
 from pytest_modeleval.models.backend import backend_of
-from pytest_modeleval.records import Identity
+from pytest_modeleval.records import Identity, digest
+from pytest_modeleval.runs.identity import judge_identity
 from pytest_modeleval.runs.rows import content_digest
-from pytest_modeleval.runs.schema import Run, Subject, SuiteRecord
+from pytest_modeleval.runs.schema import Run, Subject, SuiteRecord, UserRecord
 
 VARIABLE = (
     "dtype",
@@ -32,6 +33,7 @@ VARIABLE = (
     "items",
     "revision",
     "quantization",
+    "user",
 )
 """The settings that `--modeleval-vary` takes. `trials` and `DOCUMENTS` are settings too, and never differ."""
 DOCUMENTS = "documents"
@@ -244,10 +246,32 @@ def _in_settings(name: str, before: SuiteRecord, after: SuiteRecord) -> Iterator
             "prompt", f"{name}: the tools' schemas", before.tool_schemas, after.tool_schemas
         )
     yield from _if_unlike("prompt", f"{name}: few-shot examples", _examples_of(before), _examples_of(after))
+    # If only one has a user, their items' goals differ.
+    if before.user and after.user:
+        yield from _in_users(name, before.user, after.user)
     # The baseline may hold more than today's metrics need, and never less.
     if not set(after.asks) <= set(before.asks):
         gave, must_give = ", ".join(before.asks), ", ".join(after.asks)
         yield from _if_unlike("prompt", f"{name}: the model gives", gave, must_give)
+
+
+def _in_users(name: str, before: UserRecord, after: UserRecord) -> Iterator[Difference]:
+    """A more patient or more able user would flatter the model."""
+    if not (before.model and after.model):
+        # Recorded conversations do not say how their user was played.
+        return
+    whose = f"{name}: the simulated user's"
+    if (judge_identity(before.model), before.model.dtype) != (judge_identity(after.model), after.model.dtype):
+        yield from _if_unlike("user", f"{whose} model", _described(before.model), _described(after.model))
+    yield from _if_unlike("user", f"{whose} prompt", before.prompt, after.prompt)
+    yield from _if_unlike("user", f"{whose} max_turns", before.max_turns, after.max_turns)
+    for key, value in before.decoding:
+        yield from _if_unlike("user", f"{whose} decoding.{key}", value, getattr(after.decoding, key))
+
+
+def _described(model: Identity) -> str:
+    """Its name, with a digest of all that tells it from another."""
+    return f"{model.name} @{digest([judge_identity(model), model.dtype])[:8]}"
 
 
 def _in_metrics(

@@ -128,7 +128,14 @@ class Pairing:
             items[suite] = {}
             for id_, old in pairs.items():
                 today = self.candidate.items[suite][id_]
-                items[suite][id_] = replace(today, prompt=old.prompt, system=old.system, turns=old.turns)
+                items[suite][id_] = replace(
+                    today,
+                    prompt=old.prompt,
+                    system=old.system,
+                    turns=old.turns,
+                    goal=old.goal,
+                    user_opens=old.user_opens,
+                )
                 todays_names[suite, old.id] = suite, id_
 
             record = self.baseline.manifest.suites[suite]

@@ -52,6 +52,7 @@ def suite_task(path: str | Path, *scorers: ModuleType) -> Any:
 def _refuse_what_would_differ(suite: Suite, metrics: list[Metric], records: Iterable[MetricRecord]) -> None:
     uses = {
         "turns": any(len(item.turns or ()) > 1 for item in suite.items),
+        "a simulated user": suite.spec.user,
         "tools": suite.spec.tools,
         "a metric over all trials": any(metric.trials for metric in metrics),
         "a pipeline": suite.spec.pipeline,

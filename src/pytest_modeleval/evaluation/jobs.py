@@ -13,9 +13,11 @@ from dataclasses import replace
 
 from pytest_modeleval.evaluation.plan import PlannedSuite
 from pytest_modeleval.host.jobs import Job
-from pytest_modeleval.records import Decoding, Item, Key, Reply, Request
+from pytest_modeleval.host.simulated_user import SimulatedUser
+from pytest_modeleval.records import Decoding, Item, Key, Reply, Request, Row
 from pytest_modeleval.runs.rows import id_order
 from pytest_modeleval.runs.schema import Confidence, Run
+from pytest_modeleval.suites.answer_columns import without_columns
 from pytest_modeleval.suites.prompts import full_prompt, trial_seed
 
 # The purposes, beside `call_purpose(N)`.
@@ -42,6 +44,8 @@ _PERCENTAGE = re.compile(
 )
 _UNWRITTEN = "."
 """Stands for the model's own reply, as a text to score, until there is one."""
+_UNWRITTEN_OPENING = "Hello."
+"""Stands for a simulated user's first message, until there is one. The goal must never reach the model."""
 
 
 def call_purpose(number: int) -> str:
@@ -51,13 +55,16 @@ def call_purpose(number: int) -> str:
 def jobs_for(run: Run, key: Key, planned: PlannedSuite) -> Iterator[tuple[str, Job]]:
     """The jobs of one trial, each with its purpose."""
     suite, item = run.manifest.suites[key.suite], run.items[key.suite][key.id]
+    pipeline = run.pipeline(key.suite)
     job = Job(
         key,
         _request(run, item, key.trial),
-        item.prompt,
+        _UNWRITTEN_OPENING if item.user_opens else item.prompt,
         category=item.category,
         later_turns=tuple(item.turns or ())[1:],
-        pipeline=run.pipeline(key.suite),
+        user=_user(run, item),
+        pipeline=pipeline,
+        row=without_columns(item.row, planned.hidden_columns) if pipeline else Row(),
         tools=suite.tools,
         world=item.row.get("initial_state") if suite.tools else None,
         max_steps=suite.max_steps or 1,
@@ -105,6 +112,23 @@ def bare_jobs(run: Run, suite: str) -> list[Job]:
     return [Job(Key(suite, item.id, 0), _request(run, item, 0), item.prompt) for item in items]
 
 
+def user_sample(run: Run, suite: str) -> Job | None:
+    """A call like those of a suite's simulated user, with which to check its model before the run."""
+    item = next(iter(run.items[suite].values()))
+    user = _user(run, item)
+    if user is None:
+        return None
+    request, _ = user.request([], seed=0)
+    return Job(Key(suite, item.id, 0), request, request.prompt)
+
+
+def _user(run: Run, item: Item) -> SimulatedUser | None:
+    record = run.manifest.suites[item.suite].user
+    if record is None or item.goal is None:
+        return None
+    return SimulatedUser(item.goal, bool(item.user_opens), record.max_turns, record.decoding)
+
+
 def read_confidence(reply: Reply) -> Confidence:
     """The one percentage that the reply states. A bare number is not one: it may answer the question."""
     percentages = set(_PERCENTAGE.findall(reply.text[:1000]))
@@ -125,6 +149,8 @@ def _request(run: Run, item: Item, trial: int) -> Request:
     suite = run.manifest.suites[item.suite]
     if not item.prompt:
         return Request(str(item.row.get("text", "")), Decoding())
+    if item.user_opens:
+        item = replace(item, prompt=_UNWRITTEN_OPENING)
     prompt = full_prompt(item, suite.examples, suite.chat, run.manifest.subject.system_prompt)
     decoding = Decoding(**dict(suite.decoding) | item.decoding) if item.decoding else suite.decoding
     # An item whose id has changed since the baseline keeps the seeds that it had.

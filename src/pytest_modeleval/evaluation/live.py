@@ -30,6 +30,7 @@ from pytest_modeleval.evaluation.jobs import (
     call_purpose,
     jobs_for,
     read_confidence,
+    user_sample,
 )
 from pytest_modeleval.evaluation.plan import Plan
 from pytest_modeleval.evaluation.probing import probe, written_by_the_model
@@ -91,6 +92,16 @@ class Live:
             "confidence": confidence,
         }
 
+    def open_user(self, options: ModelOptions) -> None:
+        """Open the model that plays the user, and name it in the suites that have one."""
+        samples = [job for suite in self.run.manifest.suites if (job := user_sample(self.run, suite))]
+        model = self._wait(self.host.open_user(options, samples))
+        changes = {}
+        for name, suite in self.run.manifest.suites.items():
+            if suite.user:
+                changes[name] = {"user": suite.user.model_copy(update={"model": model})}
+        self.run = with_suites(self.run, changes)
+
     def digest_of_prompts(self, run: Run, suite: str) -> str | None:
         """A digest of `run`'s prompts as this model's token ids. `run` may be another model's."""
         if not (self._has_tokenizer and run.manifest.subject.model.tokenizer):
@@ -116,6 +127,12 @@ class Live:
 
     def prepare(self, keys: Sequence[Key], baseline: Run | None) -> None:
         """Warm the host up, and find out if the chat template opens reasoning. Raises `RunStopped`."""
+        if self._wait(self.host.keeps_conversations()):
+            # It acts on what it is told, so it is sent nothing but the run's own conversations.
+            opens = {name: template_opens(self.run, name, {}, baseline) for name in self.run.manifest.suites}
+            self.run = with_suites(self.run, {name: {"opens_reasoning": opens[name]} for name in opens})
+            return
+
         selected = {key.suite for key in keys}
         # Otherwise a first reply's time would include loading the model.
         timed = [name for name in sorted(selected) if self._planned[name].timed]

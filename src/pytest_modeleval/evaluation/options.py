@@ -23,7 +23,7 @@ OFF = "none"
 """As the value of a model, a system prompt or a server, this turns a project's default off."""
 _FILES = ("out", "system")
 """The options that take a path."""
-_MODELS = ("model", "baseline", "judge", "tokenizer", "base")
+_MODELS = ("model", "baseline", "judge", "user", "tokenizer", "base")
 """These take a path, or a name such as a hub id."""
 _KINDS = {str: "text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
 
@@ -114,6 +114,7 @@ class Options:
     shard: str | None = None
     judge: str | None = None
     judge_revision: str | None = None
+    user: str | None = None
     revision: str | None = None
     quantization: str | None = None
     concurrency: int | None = None

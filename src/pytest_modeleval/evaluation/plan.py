@@ -36,6 +36,8 @@ class PlannedSuite:
     """A metric reads how long the replies took."""
     columns: dict[str, set[str]]
     """By metric, the columns that its scorer takes as parameters."""
+    hidden_columns: frozenset[str]
+    """Those that a pipeline may not read."""
     not_run: list[str]
     """The suite file's own metrics, where only its Python tests were collected."""
 

@@ -228,10 +228,28 @@ class Preflight:
         for name, model in ((self.options.model, candidate), *baselines.items()):
             if isinstance(model, Live):
                 with _opening(name):
+                    self._open_user(model)
                     model.check(self._keys_to_check(keys))
                     # Baselines are checked after the candidate, and run before it.
                     if any(other is not model for other in with_weights):
                         self.wait(model.host.unload())
+
+    def _open_user(self, live: Live) -> None:
+        """Give a model its simulated user, if a suite has one."""
+        options = self.options
+        paths = [suite.record.path for suite in self.plan.suites.values() if suite.record.user]
+        if not paths:
+            return
+        if not options.user or sources.is_stored(options.user):
+            raise Misuse(
+                f"{paths[0]}: its [user] needs a model to play the part. "
+                "Name a checkpoint, an endpoint or a function with --modeleval-user."
+            )
+        live.open_user(
+            ModelOptions(
+                options.user, "user", options.device, concurrency=options.concurrency, timeout=options.timeout
+            )
+        )
 
     def _keys_to_check(self, keys: list[Key]) -> list[Key]:
         """A shard checks every item: what a model finds out is stored, and all shards must agree on it."""
@@ -316,7 +334,7 @@ class Preflight:
         """Refuse `budgets` and `confidence` where a reply is made of several calls of the model."""
         for name, suite in run.manifest.suites.items():
             has_turns = any(len(item.turns or ()) > 1 for item in run.items[name].values())
-            several_calls = has_turns or bool(suite.tools)
+            several_calls = has_turns or bool(suite.tools or suite.user)
             if suite.budgets and (several_calls or run.pipeline(name)):
                 key = "budgets"
             elif suite.confidence and several_calls:

@@ -237,6 +237,8 @@ class Evaluation:
 
     def _start_host(self, host: Host, run_id: str) -> None:
         self._progress.wait(host.start(run_id, self._options.fresh, shared=host not in self._untrusted))
+        # Every model's user shares one cache, so it says the same to each until their answers differ.
+        self._progress.wait(host.start_user(f"{self._ready.draft.id} user", self._options.fresh))
 
     def _run_baselines(self) -> None:
         """Get every baseline's replies.

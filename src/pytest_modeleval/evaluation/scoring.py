@@ -6,6 +6,7 @@ suite as a whole. It stays in that process, where the tests use its metrics to s
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import chain
 
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.evaluation.options import Options
@@ -14,12 +15,14 @@ from pytest_modeleval.files import shown
 from pytest_modeleval.metrics.logprobs import TextsToScore, merged
 from pytest_modeleval.metrics.metric import Metric
 from pytest_modeleval.records import Key, Score, column_name
-from pytest_modeleval.runs.schema import MetricRecord, SuiteRecord
+from pytest_modeleval.runs.schema import MetricRecord, SuiteRecord, UserRecord
 from pytest_modeleval.scorers.declare import traits_named
 from pytest_modeleval.scorers.registry import Registry
+from pytest_modeleval.suites.answer_columns import hidden_columns
 from pytest_modeleval.suites.data import find_files
 from pytest_modeleval.suites.load import Suite
 from pytest_modeleval.suites.schema import ANSWERED, MetricSpec
+from pytest_modeleval.suites.user import USER_PROMPT
 
 RESERVED = ("::", "@")
 """These join a metric's name to its suite's, and to a token budget."""
@@ -128,6 +131,7 @@ class SuiteScoring:
             for pattern in self.suite.spec.train
             for file in find_files(pattern, self.suite.path, "train")
         ]
+        columns = {name: metric.columns for name, metric in self.metrics.items()}
         return PlannedSuite(
             record=record,
             items=self.items,
@@ -135,7 +139,8 @@ class SuiteScoring:
             train=[shown(file) for file in train],
             texts_to_score=texts_to_score,
             timed=any(metric.timed for metric in self.metrics.values()),
-            columns={name: metric.columns for name, metric in self.metrics.items()},
+            columns=columns,
+            hidden_columns=hidden_columns(self.suite, chain(*columns.values())),
             not_run=[name for name in self.specs if name not in self.metrics],
             rates={*self.tests, *(name for name, metric in self.metrics.items() if metric.is_rate)},
         )
@@ -194,6 +199,7 @@ class SuiteScoring:
             pipeline=spec.pipeline,
             tools=spec.tools,
             max_steps=spec.max_steps if spec.tools else None,
+            user=self._user(),
             budgets=self._budgets(),
             confidence=self._confidence(),
             slices=tuple(map(column_name, spec.slices)),
@@ -226,6 +232,12 @@ class SuiteScoring:
                     f"{self.where}: a gate has per_category = true, and no item has a category. "
                     "Add that column, or remove the key."
                 )
+
+    def _user(self) -> UserRecord | None:
+        user = self.suite.spec.user
+        if user is None:
+            return None
+        return UserRecord(prompt=USER_PROMPT, max_turns=user.max_turns, decoding=user.decoding_with_budget)
 
     def _budgets(self) -> tuple[int, ...]:
         spec = self.suite.spec

@@ -100,7 +100,7 @@ def replay_run(folder: Path, plan: Plan) -> Stored:
     paired, as_made = pairing.as_today(), {}
     for name, suite in paired.manifest.suites.items():
         todays_tags = plan.suites[name].record.decoding.reasoning_tags
-        kept = ("pipeline", "tool_schemas", "tokens", "seeded_as", "opens_reasoning")
+        kept = ("pipeline", "tool_schemas", "tokens", "seeded_as", "opens_reasoning", "user")
         as_made[name] = {field: getattr(suite, field) for field in kept}
         as_made[name]["decoding"] = suite.decoding.model_copy(update={"reasoning_tags": todays_tags})
         if not suite.confidence:

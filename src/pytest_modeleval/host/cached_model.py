@@ -17,7 +17,7 @@ import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_modeleval.cache import Cache
 from pytest_modeleval.errors import RunStopped
@@ -75,7 +75,7 @@ class CachedModel:
         futures = []
         misses = []
         for request in requests:
-            key = self._key(request)
+            key = self.key_of(request)
             future: Future[Reply] = Future()
             if not request.timed:
                 with self._lock:
@@ -84,7 +84,7 @@ class CachedModel:
                     futures.append(first_future)
                     continue
             futures.append(future)
-            reply = None if self._fresh or request.timed else self._reuse(key)
+            reply = None if request.timed else self._reuse(key)
             if reply is None:
                 misses.append(_Miss(request, key, future))
             else:
@@ -97,7 +97,24 @@ class CachedModel:
                 model_future.add_done_callback(partial(self._store_and_pass_on, miss))
         return futures
 
-    def _key(self, request: Request) -> str:
+    def ask_uncached(self, request: Request) -> Reply:
+        """The model's own reply, which is neither looked for in the cache nor stored."""
+        reply = self._model.submit([request])[0].result()
+        self.output_tokens += reply.output_tokens or 0
+        return reply
+
+    def stored(self, key: str) -> Any:
+        return None if self._fresh else self._cache.get(key)
+
+    def store(self, key: str, value: Any) -> None:
+        """`key` must be made from a `key_of`, so that it lies in this model's scope."""
+        self._cache.put(key, value)
+
+    def count_as_reused(self, replies: int) -> None:
+        with self._lock:
+            self.reused += replies
+
+    def key_of(self, request: Request) -> str:
         is_greedy = request.decoding.temperature == 0 or bool(request.continuations)
         seed = None if is_greedy and self._greedy_ignores_seed else request.seed
         # The request's own seed is made from the decoding's.
@@ -115,11 +132,10 @@ class CachedModel:
         return digest(key)
 
     def _reuse(self, key: str) -> Reply | None:
-        fields = self._cache.get(key)
+        fields = self.stored(key)
         if fields is None:
             return None
-        with self._lock:
-            self.reused += 1
+        self.count_as_reused(1)
         return Reply(**fields | {"seconds": None})
 
     def _store_and_pass_on(self, miss: _Miss, model_future: Future[Reply]) -> None:
@@ -129,7 +145,7 @@ class CachedModel:
                 raise RunStopped("the model was closed")
             reply = model_future.result()
             if reply.error is None:
-                self._cache.put(miss.key, stored_fields(reply))
+                self.store(miss.key, stored_fields(reply))
         except Exception as error:
             miss.future.set_exception(error)
         else:

@@ -75,6 +75,17 @@ class Host:
         """Find the model, without loading its weights."""
         return self._call("open", options)
 
+    def keeps_conversations(self) -> Future[bool]:
+        return self._call("keeps_conversations")
+
+    def open_user(self, options: ModelOptions, samples: Sequence[Job]) -> Future[Identity]:
+        """Find the model that plays the user, and refuse it if it cannot serve the `samples` of its calls."""
+        return self._call("open_user", options, samples)
+
+    def start_user(self, run_id: str, fresh: bool) -> Future[None]:
+        """`start`, for the model that plays the user, if there is one."""
+        return self._call("start_user", run_id, fresh)
+
     def check(self, jobs: Sequence[Job]) -> Future[Checked]:
         """Find the jobs that the model cannot serve. A broken pipeline or tool raises `Misuse`."""
         return self._call("check", jobs)

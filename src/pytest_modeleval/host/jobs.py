@@ -1,10 +1,16 @@
 """What the host is asked to do for one trial of one item."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pytest_modeleval.host.simulated_user import SimulatedUser
+from pytest_modeleval.models.agent_messages import opening_messages
 from pytest_modeleval.models.opened_reasoning import with_opening_tag
-from pytest_modeleval.records import Key, Prompt, Reply, Request
+from pytest_modeleval.records import Key, Prompt, Reply, Request, Row
+
+Ask = Callable[[Request], Reply]
+"""Calls a model, and waits for its reply."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +25,12 @@ class Job:
     category: str | None = None
     later_turns: tuple[str, ...] = ()
     """The user's messages after the first, in a conversation."""
+    user: SimulatedUser | None = None
+    """It writes the user's later messages. If it writes the first too, the prompt only stands in for that."""
     pipeline: str | None = None
     """`module:name` of the user's function that stands between the item and the model."""
+    row: Row = field(default_factory=Row)
+    """The columns that the pipeline may read."""
     tools: tuple[str, ...] = ()
     """`module:name` of each function, or of one world class."""
     world: Any = None
@@ -34,13 +44,21 @@ class Job:
 
     @property
     def is_single_call(self) -> bool:
-        return not (self.later_turns or self.pipeline or self.tools)
+        return not (self.later_turns or self.user or self.pipeline or self.tools)
 
     def restore_opening_tag(self, reply: Reply) -> Reply:
         """The model's reply to one of this job's calls, with the tag if it was cut off inside reasoning."""
         if not self.opens_reasoning:
             return reply
         return with_opening_tag(reply, has_stop_strings=bool(self.request.decoding.stop))
+
+    def with_transcript(self, reply: Reply) -> Reply:
+        """The reply to a job of one call, with any steps that an agent took for it moved to a transcript."""
+        if not reply.messages:
+            return reply
+        answer = {"role": "assistant", "content": reply.text}
+        transcript = [*opening_messages(self.request.prompt), *reply.messages, answer]
+        return replace(reply, messages=None, transcript=transcript)
 
     def asking(self, text: str) -> Prompt:
         """`text` as a prompt of its own, after this job's system prompt."""

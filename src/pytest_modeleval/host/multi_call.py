@@ -11,6 +11,9 @@ One job may have all three, and they nest in that order:
 A job with no pipeline asks the model once in each turn, and one with no tools needs one call to get an
 answer. At the end, all of it is gathered into one `Reply`: the last answer, with the transcript, and the
 time, tokens and cost of all the calls.
+
+The user's messages are the item's, or a `SimulatedUser` writes them. What that spends is left out. A model
+that is an agent runs a loop of its own, and reports its steps, which join the transcript.
 """
 
 import asyncio
@@ -20,27 +23,35 @@ import json
 import re
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from concurrent.futures import wait
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, brief
-from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.host.jobs import Ask, Job
 from pytest_modeleval.host.spending import Spent, having_spent, spent_on, spent_on_turn, total
 from pytest_modeleval.host.stopwatch import Stopwatch
 from pytest_modeleval.host.tools import ToolRunner, load_toolbox
 from pytest_modeleval.models import user_code
+from pytest_modeleval.models.agent_messages import opening_messages
 from pytest_modeleval.models.asynchronous import DEFAULT_TIMEOUT
 from pytest_modeleval.models.function import as_reply
 from pytest_modeleval.models.opened_reasoning import with_opening_tag
 from pytest_modeleval.models.tool_calls import Malformed, looks_like_a_call, read_calls
 from pytest_modeleval.reasoning import has_reasoned
-from pytest_modeleval.records import UNREAD_CALLS, Message, Prompt, Question, Reply, Request, digest
-
-Ask = Callable[[Request], Reply]
-"""Calls the model, and waits for its reply."""
+from pytest_modeleval.records import (
+    IN_PROMPT,
+    UNREAD_CALLS,
+    Message,
+    Prompt,
+    Question,
+    Reply,
+    Request,
+    digest,
+)
 
 SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")
 """Where Gemini, and LiteLLM in front of it, sign a tool call. They want it back unchanged."""
@@ -55,7 +66,7 @@ def check_job(job: Job) -> None:
     if job.request.continuations and not job.is_single_call:
         raise Misuse(
             f"{job.key.suite}: log-likelihood scoring generates no reply, so it cannot go with "
-            "a pipeline, turns or tools. Use a scorer that reads generated text."
+            "a pipeline, turns, a user or tools. Use a scorer that reads generated text."
         )
     if job.pipeline:
         pipeline = user_code.load(job.pipeline, job.folder)
@@ -75,14 +86,17 @@ def first_request(job: Job) -> Request:
     return replace(job.request, tools=load_toolbox(job).schemas)
 
 
-def run_job(job: Job, ask: Ask, timeout: float | None = None) -> Reply:
+def run_job(job: Job, ask: Ask, timeout: float | None = None, ask_user: Ask | None = None) -> Reply:
     """Run a job through to its last reply. Raises `ModelError` or `RunStopped`.
 
-    `timeout` limits the user's code between calls; waiting for the model does not count.
+    `timeout` limits the user's code between calls; waiting for a model does not count.
+    `ask_user` calls the model that plays the job's user, if it has one.
     """
-    limit = _TimeLimit(timeout or DEFAULT_TIMEOUT, ask)
+    limit = _TimeLimit(timeout or DEFAULT_TIMEOUT)
+    ask_model = partial(limit.suspended_for, ask)
+    ask_user = partial(limit.suspended_for, ask_user) if ask_user else None
     # A thread cannot be stopped, but one that hangs can be left behind.
-    running = user_code.in_thread(lambda: _JobRun(job, limit.ask).run())
+    running = user_code.in_thread(lambda: _JobRun(job, ask_model, ask_user).run())
     while (seconds_left := limit.seconds_left()) > 0:
         if wait([running], seconds_left).done:
             return running.result()
@@ -92,18 +106,17 @@ def run_job(job: Job, ask: Ask, timeout: float | None = None) -> Reply:
 class _TimeLimit:
     """A limit on the user's code. It is suspended during a call of the model, and starts anew after each."""
 
-    def __init__(self, seconds: float, ask: Ask) -> None:
+    def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self._ask = ask
         self._started = time.monotonic()
         self._calls_in_flight = 0
         self._lock = threading.Lock()
 
-    def ask(self, request: Request) -> Reply:
+    def suspended_for(self, ask: Ask, request: Request) -> Reply:
         with self._lock:
             self._calls_in_flight += 1
         try:
-            return self._ask(request)
+            return ask(request)
         finally:
             with self._lock:
                 self._started = time.monotonic()
@@ -119,9 +132,10 @@ class _TimeLimit:
 class _JobRun:
     """Makes one job's calls, and gathers them into one reply."""
 
-    def __init__(self, job: Job, ask: Ask) -> None:
+    def __init__(self, job: Job, ask: Ask, ask_user: Ask | None) -> None:
         self._job = job
         self._ask = ask
+        self._ask_user = ask_user
         self._stopwatch = Stopwatch()
         self._request = first_request(job)
         self._tools = ToolRunner(job) if job.tools else None
@@ -130,7 +144,7 @@ class _JobRun:
         self._calls_by_turn: list[list[Reply]] = []
         """The model's reply to each call."""
         self._tool_messages: list[Message] = []
-        """The tool calls and results of the current turn."""
+        """The steps of the current turn: tool calls and results, and whatever else an agent reports."""
         self._template_tags: list[str] | None = None
         """Those of the model's latest reply. What a pipeline returns is read with them."""
         self._step_limit_reached = False
@@ -141,20 +155,42 @@ class _JobRun:
 
     def run(self) -> Reply:
         job = self._job
-        opening = job.request.prompt
-        replies = [self._answer_turn(job.prompt, opening)]
-        if isinstance(opening, str) or not (job.later_turns or job.tools):
+        first_message, opening = job.prompt, job.request.prompt
+        if job.user and job.user.opens:
+            first_message = str(self._simulated_message([]))
+            opening = [*opening_messages(opening)[:-1], {"role": "user", "content": first_message}]
+        replies = [self._answer_turn(first_message, opening)]
+        if not (job.later_turns or job.user or job.tools or self._tool_messages):
             return self._gather(replies, transcript=None)
 
-        transcript = opening + self._end_turn(replies[-1])
-        for user_message in job.later_turns:
+        transcript = opening_messages(opening) + self._end_turn(replies[-1])
+        heard = [*opening_messages(first_message), {"role": "assistant", "content": replies[-1].text}]
+        while (user_message := self._next_user_message(heard, len(replies))) is not None:
             # Calls that were not run are kept in the transcript. The last turn's stay on the reply itself.
             if replies[-1].tool_calls:
                 transcript[-1]["tool_calls"] = replies[-1].tool_calls
             transcript.append({"role": "user", "content": user_message})
             replies.append(self._answer_turn(user_message, _for_the_model(transcript)))
             transcript += self._end_turn(replies[-1])
+            heard.append({"role": "user", "content": user_message})
+            heard.append({"role": "assistant", "content": replies[-1].text})
         return self._gather(replies, transcript)
+
+    def _next_user_message(self, heard: list[Message], turns_taken: int) -> str | None:
+        """None at the conversation's end. `heard` has only the user's messages and the answers."""
+        job = self._job
+        if job.user:
+            return self._simulated_message(heard) if turns_taken < job.user.max_turns else None
+        return job.later_turns[turns_taken - 1] if turns_taken <= len(job.later_turns) else None
+
+    def _simulated_message(self, heard: list[Message]) -> str | None:
+        assert self._job.user
+        assert self._ask_user
+        began = self._stopwatch.call_begins()
+        message = self._job.user.next_message(heard, self._request.seed, self._ask_user)
+        # The user's time is not the model's.
+        self._stopwatch.call_ends(began, seconds=0.0)
+        return message
 
     def _end_turn(self, reply: Reply) -> list[Message]:
         """The messages that this turn adds to the transcript."""
@@ -169,6 +205,9 @@ class _JobRun:
             meta |= reply.meta
         if self._step_limit_reached:
             meta["step_limit_reached"] = True
+        user = self._job.user
+        if user and len(replies) == user.max_turns:
+            meta["turn_limit_reached"] = True
         if self._unread_calls:
             meta[UNREAD_CALLS] = self._unread_calls
         for message in transcript or ():
@@ -179,7 +218,7 @@ class _JobRun:
             finish_reason="length" if any(reply.cut_off for reply in replies) else "stop",
             seconds=self._stopwatch.seconds(),
             tool_calls=last.tool_calls,
-            turn_outputs=[reply.output for reply in replies] if self._job.later_turns else None,
+            turn_outputs=[reply.output for reply in replies] if self._job.later_turns or user else None,
             transcript=transcript,
             state=self._tools.state if self._tools else None,
             meta=meta,
@@ -207,9 +246,13 @@ class _JobRun:
         if not job.pipeline:
             return self._answer_prompt(messages, next(self._prompt_numbers))
 
-        question = Question(job.key.id, deepcopy(user_message), job.category, deepcopy(messages))
+        question = Question(
+            job.key.id, deepcopy(user_message), job.category, deepcopy(messages), deepcopy(job.row)
+        )
         returned = self._call_pipeline(job.pipeline, question)
-        reply = as_reply(returned, job.pipeline).tagged(self._request.decoding)
+        reply = as_reply(returned, job.pipeline, messages).tagged(self._request.decoding)
+        # The steps of its calls are kept whatever it returns. It may pass those on, and add its own.
+        self._tool_messages += [step for step in reply.messages or () if step not in self._tool_messages]
         reply = replace(reply, template_tags=self._template_tags)
         if job.opens_reasoning and not calls:
             # It may have a client of its own. Stop strings are not applied to what it returns.
@@ -263,7 +306,9 @@ class _JobRun:
     def _answer_prompt(self, prompt: Prompt, prompt_number: int) -> Reply:
         try:
             if self._tools is None or isinstance(prompt, str):
-                return self._call_model(prompt, prompt_number, step=0)
+                reply = self._call_model(prompt, prompt_number, step=0)
+                self._tool_messages += deepcopy(reply.messages or [])
+                return reply
             return self._run_tool_loop(self._tools, prompt, prompt_number)
         except (ModelError, RunStopped) as error:
             self._failures.append(error)
@@ -278,6 +323,7 @@ class _JobRun:
             reply = self._call_model(prompt + _for_the_model(tool_messages), prompt_number, step)
             cut_off |= reply.cut_off
             spent.append(spent_on(reply))
+            tool_messages += deepcopy(reply.messages or [])
             new_messages = self._run_tool_calls(tools, reply)
             if not new_messages:
                 break
@@ -333,7 +379,7 @@ class _JobRun:
         self._calls_by_turn[-1].append(reply)
         self._template_tags = reply.template_tags
         # A pipeline writes to `meta`, and the same reply may serve other items.
-        return replace(reply, meta=deepcopy(reply.meta))
+        return replace(reply, meta=deepcopy(reply.meta), messages=deepcopy(reply.messages))
 
     def _seed_for(self, prompt_number: int, step: int) -> int:
         # The first call keeps the job's seed, so a pipeline that changes nothing changes no reply.
@@ -364,6 +410,7 @@ def _for_the_model(messages: list[Message]) -> list[Message]:
     for position, message in enumerate(messages):
         copy = dict(message)
         copy.pop("output", None)
+        copy.pop(IN_PROMPT, None)
         copy |= copy.pop(REASONING_FIELDS, None) or {}
         # Servers and templates refuse a history in which a call has no result.
         has_result = position + 1 < len(messages) and messages[position + 1]["role"] == "tool"

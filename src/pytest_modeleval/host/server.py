@@ -2,7 +2,9 @@
 
 The main thread only reads calls. A second thread carries them out, one at a time and in order. Jobs of one
 call go straight to the model, all together, so that it can batch them. Each other job runs in a thread from
-a pool, and waits there for each of its calls.
+a pool, and waits there for each of its calls. So does every job of a model that keeps its conversations.
+
+The model that plays a simulated user has a host of its own, which this one starts. It ends with this one.
 """
 
 import os
@@ -22,7 +24,9 @@ import psutil
 from pytest_modeleval.cache import Cache, cache_folder
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
 from pytest_modeleval.host.cached_model import CachedModel, forget
-from pytest_modeleval.host.jobs import Job, Trace
+from pytest_modeleval.host.client import Host
+from pytest_modeleval.host.conversations import converse
+from pytest_modeleval.host.jobs import Ask, Job, Trace
 from pytest_modeleval.host.multi_call import check_job, first_request, run_job
 from pytest_modeleval.host.protocol import STATUS, Answer, Call, Status
 from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
@@ -43,6 +47,7 @@ class Server:
         self._cache = Cache(cache_folder())
         self._model: Model
         self._cached_model: CachedModel | None = None
+        self._user: Host | None = None
 
     def handle(self, call: Call) -> None:
         method: Callable[..., Any] = getattr(self, call.method)
@@ -60,8 +65,29 @@ class Server:
         self._concurrency = options.concurrency or DEFAULT_CONCURRENCY
         self._pool = ThreadPoolExecutor(max(JOBS_AT_ONCE, self._concurrency))
         # Any more timed jobs would wait for each other in the user's code, and that wait would be timed.
-        self._timed_pool = ThreadPoolExecutor(self._concurrency)
+        # Any more conversations would only be left open, and be lost if the run stopped.
+        self._narrow_pool = ThreadPoolExecutor(self._concurrency)
         return self._model.identity
+
+    def keeps_conversations(self) -> bool:
+        return self._model.keeps_conversations
+
+    def open_user(self, options: ModelOptions, samples: Sequence[Job]) -> Identity:
+        self._user = Host(show_output=True)
+        try:
+            identity = self._user.open(options).result()
+            checked = self._user.check(samples).result()
+            # Each baseline has a user too, and they run one after another.
+            self._user.unload().result()
+        except RunStopped as error:
+            raise Misuse(f"the simulated user {options.name} cannot be opened: {error}") from None
+        for position, why in checked.refused.items():
+            raise Misuse(f"{samples[position].key.suite}: the simulated user: {why}")
+        return identity.model_copy(update={"unsent": checked.unsent})
+
+    def start_user(self, run_id: str, fresh: bool) -> None:
+        if self._user:
+            self._user.start(run_id, fresh, shared=True).result()
 
     def check(self, jobs: Sequence[Job]) -> Checked:
         for job in jobs:
@@ -87,12 +113,11 @@ class Server:
     def run(self, jobs: dict[int, Job]) -> None:
         """Start the jobs. Each is answered under its own number, when it ends."""
         single_calls = {number: job.request for number, job in jobs.items() if job.is_single_call}
+        if self._model.keeps_conversations:
+            single_calls = {}
         futures = dict(zip(single_calls, self._submit(list(single_calls.values())), strict=True))
         for number, job in jobs.items():
-            if job.is_single_call:
-                future = futures[number]
-            else:
-                future = self._pool_for(job).submit(run_job, job, self._ask, self._timeout)
+            future = futures.get(number) or self._pool_for(job).submit(self._run_job, job)
             future.add_done_callback(partial(self._send_reply, number, job))
 
     def trace(self, jobs: Sequence[Job]) -> list[Trace]:
@@ -116,7 +141,23 @@ class Server:
         return self._submit([request])[0].result()
 
     def _pool_for(self, job: Job) -> ThreadPoolExecutor:
-        return self._timed_pool if job.request.timed else self._pool
+        return self._narrow_pool if job.request.timed or self._model.keeps_conversations else self._pool
+
+    def _run_job(self, job: Job) -> Reply:
+        if not self._model.keeps_conversations:
+            return self._play(job, self._ask)
+        assert self._cached_model
+        return converse(self._cached_model, job, partial(self._play, job))
+
+    def _play(self, job: Job, ask: Ask) -> Reply:
+        if job.is_single_call:
+            return ask(job.request)
+
+        def ask_user(request: Request) -> Reply:
+            assert self._user, "`open_user` comes before any job with a user"
+            return self._user.submit([Job(job.key, request, request.prompt)])[0].result()
+
+        return run_job(job, ask, self._timeout, ask_user)
 
     def _trace_job(self, job: Job) -> Trace:
         calls: list[Reply] = []
@@ -127,10 +168,7 @@ class Server:
             return reply
 
         try:
-            if job.is_single_call:
-                reply = ask_and_record(job.request)
-            else:
-                reply = run_job(job, ask_and_record, self._timeout)
+            reply = job.with_transcript(self._play(job, ask_and_record))
         except (RunStopped, Misuse) as error:
             raise RunStopped(str(error)) from None
         except BaseException as error:
@@ -142,7 +180,7 @@ class Server:
             reply = future.result()
             # `run_job` has done this for each call of the other jobs.
             if job.is_single_call:
-                reply = job.restore_opening_tag(reply)
+                reply = job.with_transcript(job.restore_opening_tag(reply))
             self._send(number, reply)
         except (RunStopped, Misuse) as error:
             self._send(number, RunStopped(str(error)))

@@ -12,5 +12,6 @@ The rest read what any model wrote:
 
 - `tool_calls` finds the tool calls in a reply. `call_format` learns how a chat template writes them,
   and `known_calls` has the forms of well-known families.
+- `agent_messages` reads the steps that an agent reports, and recorded conversations.
 - `opened_reasoning` finds replies that were cut off inside reasoning, but hold no tag to show it.
 """

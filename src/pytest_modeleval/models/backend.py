@@ -26,7 +26,7 @@ class ModelOptions:
     """A model as the command line names it, with the options that apply to it. None means the default."""
 
     name: str
-    role: Literal["model", "baseline", "judge"] = "model"
+    role: Literal["model", "baseline", "judge", "user"] = "model"
     device: str | None = None
     dtype: str | None = None
     tokenizer: str | None = None
@@ -69,6 +69,8 @@ class Model(Protocol):
     """
 
     identity: Identity
+    keeps_conversations: bool = False
+    """It remembers earlier calls by `Request.conversation`, so it must get all of a job's, each just once."""
 
     @cached_property
     def cache_key(self) -> str | None:

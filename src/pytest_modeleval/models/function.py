@@ -13,14 +13,17 @@ from pydantic import ConfigDict, Field, NonNegativeInt, ValidationError
 
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, brief
 from pytest_modeleval.models import user_code
+from pytest_modeleval.models.agent_messages import steps_of_turn
 from pytest_modeleval.models.asynchronous import AsyncModel, check_length
 from pytest_modeleval.models.backend import Backend, Checked, ModelOptions
 from pytest_modeleval.reasoning import find_stop
-from pytest_modeleval.records import Decoding, Reply, Request, Schema, digest
+from pytest_modeleval.records import Decoding, Prompt, Reply, Request, Schema, digest
 from pytest_modeleval.scorers.fingerprint import code_fingerprint
 
 OPTIONAL_PARAMETERS = ("decoding", "seed", "tools")
 """What a function is given besides the messages, if it has parameters of these names."""
+CONVERSATION = "conversation"
+"""Another such parameter. It changes how the function is cached, so `**keywords` does not ask for it."""
 FEWEST_TIMEOUTS_TO_STOP = 8
 """The run stops after this many time-outs in a row, or after twice the concurrency if that is more."""
 
@@ -36,13 +39,15 @@ class ReturnedReply(Schema):
     output_tokens: NonNegativeInt | None = None
     tool_calls: list[dict[str, Any]] | None = None
     reasoning_fields: dict[str, Any] | None = None
+    messages: Any = None
+    """`steps_of_turn` checks these."""
     meta: dict[str, Any] = Field(default_factory=dict)
 
 
-def as_reply(value: object, source: str) -> Reply:
+def as_reply(value: object, source: str, prompt: Prompt) -> Reply:
     """What a function or a pipeline returned, as a reply. Raises `ModelError` if it cannot be stored.
 
-    It may be text, a `Reply` or a dict. `source` names the function in messages.
+    It may be text, a `Reply` or a dict. `source` names the function in errors, and `prompt` is what it got.
     """
     if isinstance(value, str):
         return check_length(Reply(value))
@@ -65,7 +70,13 @@ def as_reply(value: object, source: str) -> Reply:
         ) from None
     except (TypeError, ValueError) as error:
         raise ModelError(f"{source} returned a reply that cannot be stored as JSON: {error}") from None
-    return check_length(Reply(**fields))
+    reply = check_length(Reply(**fields))
+    if reply.messages is None:
+        return reply
+    try:
+        return replace(reply, messages=steps_of_turn(reply.messages, prompt, reply) or None)
+    except ValueError as error:
+        raise ModelError(f"{source} returned `messages` that are not in OpenAI's format: {error}.") from None
 
 
 class FunctionModel(AsyncModel):
@@ -75,6 +86,7 @@ class FunctionModel(AsyncModel):
         self._name = options.name
         self._function = user_code.load(options.name.removeprefix("py:"))
         self._parameters = self._find_optional_parameters()
+        self.keeps_conversations = CONVERSATION in self._parameters
         self._timeouts_in_a_row = 0
         _, module_name, function_name = options.name.split(":")
         code = code_fingerprint([sys.modules[module_name]])
@@ -87,9 +99,12 @@ class FunctionModel(AsyncModel):
             kinds = [parameter.kind for parameter in signature.parameters.values()]
             takes_all = inspect.Parameter.VAR_KEYWORD in kinds
             names = [name for name in OPTIONAL_PARAMETERS if takes_all or name in signature.parameters]
+            # The first parameter gets the messages, whatever its name.
+            if CONVERSATION in list(signature.parameters)[1:]:
+                names.append(CONVERSATION)
             signature.bind([], **dict.fromkeys(names))
         except (TypeError, ValueError) as error:
-            optional = ", ".join(OPTIONAL_PARAMETERS)
+            optional = ", ".join([*OPTIONAL_PARAMETERS, CONVERSATION])
             raise Misuse(
                 f"{self._name}: {error}. It must take the messages first, and may take {optional}."
             ) from None
@@ -124,6 +139,7 @@ class FunctionModel(AsyncModel):
     def _call(self, request: Request) -> Reply:
         # The function gets copies of the messages and tools, since it may change them.
         optional = {"decoding": request.decoding, "seed": request.seed, "tools": deepcopy([*request.tools])}
+        optional[CONVERSATION] = request.conversation
         keywords = {name: optional[name] for name in self._parameters}
         try:
             value = self._function(deepcopy(request.prompt), **keywords)
@@ -133,7 +149,7 @@ class FunctionModel(AsyncModel):
             raise
         except BaseException as error:
             raise ModelError(f"{self._name} raised {user_code.explain(error)}") from None
-        return self._apply_stop_strings(as_reply(value, self._name), request.decoding)
+        return self._apply_stop_strings(as_reply(value, self._name, request.prompt), request.decoding)
 
     def _apply_stop_strings(self, reply: Reply, decoding: Decoding) -> Reply:
         # A function that is told the stop strings may have stopped at one, which looks like finishing.

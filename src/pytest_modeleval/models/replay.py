@@ -3,16 +3,20 @@
 Our own form has the columns `id` and `output`. Other programs' files have other names for these, or no ids
 at all. So the columns are chosen first, once for the whole file. Then each row is matched to its items, and
 made into a `Reply`. Where a row could be meant for more than one question, the file is refused.
+
+A `messages` column may be the prompt that was sent, or a recorded conversation, which then needs no `output`.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_modeleval.errors import Misuse, brief, nearest
 from pytest_modeleval.files import shown
+from pytest_modeleval.models.agent_messages import read_messages, recorded_reply
 from pytest_modeleval.models.batch_results import plain_rows
 from pytest_modeleval.records import MAX_REPLY_CHARACTERS, Item, Key, Reply, Row, from_cell
 from pytest_modeleval.suites.messages import as_messages
@@ -67,7 +71,7 @@ def read_replies(path: Path, suites: Mapping[str, Sequence[Item]]) -> dict[Key, 
                     f"{place}: the id {brief(keys[0].id)} already has a reply, at {places[keys[0]]}. "
                     'Remove one, or number them with "trial".'
                 )
-            replies[key] = _reply(place, row, output_column)
+            replies[key] = _reply(place, row, output_column, items[keys.index(key)])
             places[key] = place
     return replies
 
@@ -186,7 +190,7 @@ def _trial(place: str, row: Row) -> int | None:
     return int(float(text))
 
 
-def _reply(place: str, row: Row, output_column: str) -> Reply:
+def _reply(place: str, row: Row, output_column: str, item: Item) -> Reply:
     """A failed request gives a reply with an `error`. A row that cannot be read raises `Misuse`."""
     error = _cell(row, "error")
     if error.lower() not in NO_ERROR:
@@ -195,6 +199,44 @@ def _reply(place: str, row: Row, output_column: str) -> Reply:
     if finish_reason in ("error", "content_filter"):
         return Reply(error=f"{place}: finish_reason is {finish_reason}")
 
+    messages = from_cell(row.get("messages"))
+    if messages in (None, "", []):
+        return _stated_reply(place, row, output_column)
+    stated = None
+    if _cell(row, output_column) or _tool_calls(row):
+        stated = _stated_reply(place, Row({output_column: None} | row), output_column)
+    if not _is_recording(messages, item, stated):
+        return stated or _stated_reply(place, row, output_column)
+    try:
+        reply = recorded_reply(read_messages(as_messages(messages) or messages), item, stated)
+    except ValueError as error:
+        raise Misuse(
+            f"{place}: the messages of item {brief(item.id)} are not in OpenAI's format: {error}. "
+            "Correct them, or rename the column."
+        ) from None
+    return replace(reply, finish_reason="length") if finish_reason in CUT_OFF else reply
+
+
+def _is_recording(value: Any, item: Item, stated: Reply | None) -> bool:
+    """Whether a `messages` cell tells how the reply came about, and is not only the prompt or the data's."""
+    messages = as_messages(value)
+    if messages is None:
+        return not (isinstance(value, str) and _wording(value) == _wording(item.prompt))
+    if all(message["role"] in ("system", "user") for message in messages) or messages == item.prompt:
+        return False
+    if stated is None:
+        return True
+    if isinstance(item.prompt, list) and value == from_cell(item.row.get("messages")):
+        # A chat data set's own column, which ends with its answer key.
+        return False
+    has_steps = any(message.keys() & {"tool_calls", "function_call"} for message in messages)
+    answers = [message["content"].strip() for message in messages if message["role"] == "assistant"]
+    ends_alike = answers[-1:] in ([stated.output.strip()], [stated.text.strip()])
+    return has_steps or ends_alike or bool(item.turns or item.goal)
+
+
+def _stated_reply(place: str, row: Row, output_column: str) -> Reply:
+    """From the row's output and tool calls."""
     if output_column not in row:
         raise Misuse(f'{place}: the row has no output. {nearest("output", row)} Name the reply "output".')
     value = row[output_column]
@@ -209,7 +251,8 @@ def _reply(place: str, row: Row, output_column: str) -> Reply:
             f"{place}: the output has {len(output):,} characters; the limit is {MAX_REPLY_CHARACTERS:,}. "
             "Shorten it."
         )
-    return Reply(output, "length" if finish_reason in CUT_OFF else "stop", tool_calls=tool_calls)
+    is_cut_off = _cell(row, "finish_reason").lower() in CUT_OFF
+    return Reply(output, "length" if is_cut_off else "stop", tool_calls=tool_calls)
 
 
 def _tool_calls(row: Row) -> list[dict[str, Any]] | None:

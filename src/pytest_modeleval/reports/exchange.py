@@ -6,12 +6,12 @@ A reply that used a tool might give:
     ("assistant", "Five.")
 """
 
-import json
 from collections.abc import Iterator
 
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.reasoning import answer_spans, has_reasoned, is_unclosed
 from pytest_modeleval.records import Item, Message, Prompt, Reply
+from pytest_modeleval.runs.conversation import as_json_text, end_of_prompt, message_text
 
 Part = tuple[str, str]
 """A label and its text."""
@@ -25,13 +25,15 @@ def asked(item: Item) -> Iterator[Part]:
     """The prompt or the document, and then the answer key."""
     if item.system:
         yield "system", item.system
+    if item.goal:
+        yield "goal", item.goal
     if item.turns:
         for number, turn in enumerate(item.turns, start=1):
             yield f"turn {number}", turn
-    elif item.prompt:
+    elif item.prompt and not item.user_opens:
         yield from _prompt(item.prompt)
     elif "text" in item.row:
-        yield "text", _as_text(item.row["text"])
+        yield "text", as_json_text(item.row["text"])
     for call in item.calls or ():
         if call.get("prompt"):
             yield from _prompt(call["prompt"])
@@ -62,7 +64,7 @@ def said(item: Item, reply: Reply) -> Iterator[Part]:
         yield "logprobs", "\n".join(lines)
     for label, value in (("tool_calls", reply.tool_calls), ("state", reply.state), ("meta", reply.meta)):
         if value:
-            yield label, _as_text(value)
+            yield label, as_json_text(value)
 
 
 def _prompt(prompt: Prompt) -> list[Part]:
@@ -108,24 +110,16 @@ def _transcript(item: Item, reply: Reply) -> Iterator[Part]:
     The transcript holds the last message of each turn without its reasoning. So the turn's whole output is
     shown in that message's place.
     """
-    messages = _after_prompt(item, reply.transcript or [])
-    later_questions = (item.turns or [])[1:]
-    turns = iter(reply.turns)
-
-    def ends_turn(position: int) -> bool:
-        if position == len(messages) - 1:
-            return True
-        following = messages[position + 1]
-        return following.get("role") == "user" and following["content"] in later_questions
-
-    for position, message in enumerate(messages):
+    transcript = reply.transcript or []
+    answers = _answers_by_position(reply)
+    for position in range(end_of_prompt(item, transcript), len(transcript)):
+        message = transcript[position]
         role, text = _message(message)
-        turn = next(turns, None) if role == "assistant" and ends_turn(position) else None
-        if turn:
-            yield from _reasoning_and_answer(role, turn)
+        if position in answers:
+            yield from _reasoning_and_answer(role, answers[position])
             if message.get("tool_calls"):
                 yield _message(message | {"content": ""})
-        elif role == "user" and text not in later_questions and text.startswith("Error: "):
+        elif role == "user" and position - 1 not in answers and text.startswith("Error: "):
             # Our answer to a tool call that could not be read.
             yield "modeleval", text
         else:
@@ -133,13 +127,17 @@ def _transcript(item: Item, reply: Reply) -> Iterator[Part]:
             yield role, text
 
 
-def _after_prompt(item: Item, messages: list[Message]) -> list[Message]:
-    """All of the messages, if the prompt is not among them."""
-    prompt = item.prompt if isinstance(item.prompt, str) else item.prompt[-1].get("content")
-    for position, message in enumerate(messages):
-        if message.get("content") == prompt:
-            return messages[position + 1 :]
-    return messages
+def _answers_by_position(reply: Reply) -> dict[int, Reply]:
+    """Each turn, under the position in the transcript of the message that ends it."""
+    transcript = reply.transcript or []
+    if not reply.turn_outputs:
+        return {len(transcript) - 1: reply} if transcript[-1].get("role") == "assistant" else {}
+    answers, start = {}, 0
+    for turn in reply.turns:
+        if turn.transcript:
+            answers[start + len(turn.transcript)] = turn
+            start += len(turn.transcript) + 1
+    return answers
 
 
 def _results_of_calls(item: Item, reply: Reply) -> Iterator[Part]:
@@ -157,17 +155,4 @@ def _logprob_line(continuation: str, logprob: float) -> str:
 
 
 def _message(message: Message) -> Part:
-    """Its role, and its content followed by a line for each tool call."""
-    lines = []
-    if message.get("content"):
-        lines.append(_as_text(message["content"]))
-    for call in message.get("tool_calls") or ():
-        function = call.get("function", call)
-        lines.append(f"{function.get('name')}({_as_text(function.get('arguments'))})")
-    return str(message.get("role")), "\n".join(lines)
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False, default=repr)
+    return str(message.get("role")), message_text(message)

@@ -45,6 +45,9 @@ def settings(comparison: Comparison, *, item_text: bool = True) -> list[Setting]
     for suite in run.manifest.suites:
         if pipeline := run.pipeline(suite):
             lines.append(Setting("pipeline", f"{suite}: {pipeline}"))
+    for record in run.manifest.suites.values():
+        if record.user and record.user.model:
+            lines.append(Setting("user", f"simulated by {signature(record.user.model)}"))
     if baseline:
         lines += _differences(baseline, item_text)
     if comparison.terms.vary:

@@ -31,6 +31,7 @@ def model_input(item: Item, suite: SuiteRecord) -> dict[str, Any]:
         "prompt": words.prompt,
         "system prompt": words.system,
         "turns": words.turns,
+        "goal": item.goal,
         "text": None if words.prompt else item.row.get("text"),
         "choices": words.choices,
         "initial_state": item.row.get("initial_state") if suite.tools else None,
@@ -47,6 +48,8 @@ def substance(item: Item, *, with_key: bool = True) -> list[Any]:
     parts = [*wording(item), item.row.get("initial_state"), item.answer if with_key else None]
     if not item.prompt:
         parts += [item.row.get("text"), item.calls]
+    if item.goal:
+        parts.append(item.goal)
     return parts
 
 

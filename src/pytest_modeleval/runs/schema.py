@@ -69,6 +69,17 @@ class MetricRecord(Schema):
     """Shown with the metric: how well its judge did, or where its scores came from."""
 
 
+class UserRecord(Schema):
+    """A suite's simulated user. Each item has its own goal."""
+
+    prompt: str
+    """What the user's model is told, with places for the goal and for the word that ends a conversation."""
+    max_turns: int
+    decoding: Decoding
+    model: Identity | None = None
+    """None where the conversations were recorded elsewhere."""
+
+
 class SuiteRecord(Schema):
     metrics: dict[str, MetricRecord]
     size: int
@@ -90,6 +101,7 @@ class SuiteRecord(Schema):
     opens_reasoning: bool | None = None
     """A chat template that we cannot see opens the reasoning. None where nothing has shown either way."""
     max_steps: int | None = None
+    user: UserRecord | None = None
     budgets: tuple[int, ...] = ()
     """Smaller values of `max_new_tokens`. Their scores are stored as `budget_metric` names them."""
     confidence: str | None = None

@@ -8,6 +8,7 @@ with its place and the way out, since a wrong guess would be scored as the model
 The suite file:
 
     schema       its keys, as pydantic models
+    user         its `[user]` table, and what a simulated user is told
     suite_file   reads them, and explains what is wrong with them
 
 From data to rows:
@@ -26,6 +27,7 @@ From rows to items:
     selection    `exclude` and `sample`
     fewshot      the examples that go before each prompt
 
-`prompts` puts together what the model is sent for an item. `lm_eval` holds what two other packages share:
-`tasks`, which runs lm-eval's tasks, and `importing`, which reads its logs.
+`prompts` puts together what the model is sent for an item, and `answer_columns` says what a pipeline may not
+read of its row. `lm_eval` holds what two other packages share: `tasks`, which runs lm-eval's tasks, and
+`importing`, which reads its logs.
 """

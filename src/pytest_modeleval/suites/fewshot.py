@@ -27,6 +27,8 @@ def load_examples(
     """
     if not spec.fewshot:
         return ()
+    if spec.user:
+        raise Misuse(f"{shown(path)}: fewshot cannot go with [user]. Put the examples in the system prompt.")
     source = _with_defaults(spec.fewshot, spec, commit)
     rows = load_rows(source, path, spec.columns, key_prefix="fewshot.").rows[: source.count]
     if len(rows) < source.count:

@@ -72,9 +72,18 @@ class Fields:
             raise Misuse(
                 f"{self.place}: the item has both a prompt and turns. Make the prompt the first turn."
             )
-        prompt = turns[0] if turns else self._prompt(options_to_list)
-        if not self.spec.chat and (turns or not isinstance(prompt, str)):
-            raise Misuse(f"{self.place}: messages and turns need a chat template. Remove chat = false.")
+        goal = self._goal()
+        if turns and goal:
+            raise Misuse(f"{self.place}: the item has turns, and the suite a [user] to write them. Keep one.")
+        user_opens = goal is not None and self._value("prompt") is None
+        if user_opens:
+            prompt: Prompt = str(goal)
+        else:
+            prompt = turns[0] if turns else self._prompt(options_to_list)
+        if not self.spec.chat and (turns or goal or not isinstance(prompt, str)):
+            raise Misuse(
+                f"{self.place}: messages, turns and a user need a chat template. Remove chat = false."
+            )
 
         if not self.spec.ignore_media:
             self._refuse_media_columns()
@@ -91,7 +100,21 @@ class Fields:
             choices=options,
             turns=turns,
             row=self._row_with_kept_fields(),
+            goal=goal,
+            user_opens=user_opens or None,
         )
+
+    def _goal(self) -> str | None:
+        """What the simulated user wants, if the suite has one."""
+        if self.spec.user is None:
+            return None
+        template = self.spec.user.goal
+        if not is_template(template):
+            self._check_is_meant_as_fixed_text("goal", template)
+        goal = render(template, self.row, self.place)
+        if goal is None or not as_text(goal).strip():
+            raise Misuse(f"{self.place}: the user's goal is empty. Fill it in, or remove the row.")
+        return as_text(goal)
 
     def _turns(self) -> list[str] | None:
         value = self._value("turns")
@@ -243,7 +266,7 @@ class Fields:
         if self.spec.prompt is not None or "prompt" in self.row or self._value("turns") is not None:
             return None
         columns = [name for name in CONVERSATION_COLUMNS if name in self.row]
-        if not columns:
+        if not columns or self.spec.user:
             return None
         value = from_cell(self.row[columns[0]])
         self._refuse_media_parts(value)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from pytest_modeleval.records import Decoding, Prompt, Schema
+from pytest_modeleval.suites.user import UserSpec
 
 MAX_TRIALS = 10_000
 ANSWERED = "answered"
@@ -187,6 +188,7 @@ class SuiteSpec(Data):
     pipeline: str | None = None
     tools: Texts = ()
     max_steps: Count = 8
+    user: UserSpec | None = None
 
     # How its replies are scored, gated and reported.
     metrics: dict[str, MetricSpec] | None = None

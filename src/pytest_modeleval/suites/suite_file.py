@@ -17,12 +17,14 @@ from pytest_modeleval.extensions import SUITE_KINDS
 from pytest_modeleval.files import odd_character, read_text, shown
 from pytest_modeleval.records import Decoding
 from pytest_modeleval.suites.schema import FewShot, Gate, Sample, SuiteSpec
+from pytest_modeleval.suites.user import UserSpec
 
 _MODEL_OF_TABLE: dict[str, type[BaseModel]] = {
     "decoding": Decoding,
     "gate": Gate,
     "fewshot": FewShot,
     "sample": Sample,
+    "user": UserSpec,
 }
 
 _UNKNOWN_KEY = "extra_forbidden"
@@ -135,7 +137,7 @@ def _unknown_key_advice(key_path: list[str]) -> str:
             return "Move it under [decoding]."
         return nearest(name, [*SuiteSpec.model_fields, *SUITE_KINDS])
 
-    table = key_path[0]
+    table = key_path[-2]
     # In TOML, a key that is added at the end of a file falls into its last table.
     if name in SuiteSpec.model_fields:
         return f"Move it above the first table, out of [{table}]."

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jinja2 import StrictUndefined, TemplateError, Undefined, meta
+from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from pytest_modeleval.errors import Misuse, brief, describe, nearest
@@ -59,6 +59,27 @@ def uses(template: Any, name: str) -> bool:
     # {{ or {%, and then the name as a whole word before any closing brace.
     inside_a_tag = r"\{[{%][^}]*" + rf"\b{name}\b"
     return re.search(inside_a_tag, json.dumps(template), re.IGNORECASE) is not None
+
+
+def columns_in(template: Any) -> set[str]:
+    """The columns that a template, or any inside a list or table, may read."""
+    if isinstance(template, Mapping):
+        template = list(template.values())
+    if isinstance(template, list):
+        return {column for part in template for column in columns_in(part)}
+    if not is_template(template):
+        return set()
+    try:
+        tree = _JINJA.parse(template)
+    except TemplateSyntaxError:
+        # `render` refuses it, unless it is an option that its scorer takes as written.
+        return set()
+    names = meta.find_undeclared_variables(tree)
+    if "row" in names:
+        # As in row.answer, row["answer"] and row.get("answer").
+        names |= {node.attr for node in tree.find_all(nodes.Getattr)}
+        names |= {str(node.value) for node in tree.find_all(nodes.Const)}
+    return set(map(column_name, names))
 
 
 def render(template: Any, row: Row, place: str) -> Any:
