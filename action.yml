@@ -82,7 +82,7 @@ runs:
 
         cache=$INPUT_CACHE
         [[ -z $INPUT_MERGE ]] || cache=false
-        secrets=${HF_TOKEN-}${HUGGING_FACE_HUB_TOKEN-}${MODELEVAL_API_KEY-}${MODELEVAL_BASELINE_API_KEY-}${MODELEVAL_JUDGE_API_KEY-}
+        secrets=${HF_TOKEN-}${HUGGING_FACE_HUB_TOKEN-}${MODELEVAL_API_KEY-}${MODELEVAL_BASELINE_API_KEY-}${MODELEVAL_JUDGE_API_KEY-}${MODELEVAL_USER_API_KEY-}
         if [[ $cache == true && -n $secrets && $PRIVATE != true ]]; then
           echo "Nothing is cached: a key is in use, and any pull request can read a public repository's caches."
           cache=false

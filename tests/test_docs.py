@@ -2,8 +2,10 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
+import threading
 import tomllib
 from pathlib import Path
 
@@ -150,6 +152,33 @@ def test_the_guide_to_a_prompt_change(project, monkeypatch):
     assert "FAILED capitals::prompt_tokens" in printed
     assert "FAILED handbook::correct" in printed
     assert_same_headings(page, printed)
+
+
+def test_the_guide_to_an_agent(project, monkeypatch):
+    page, example = "docs/guides/agent.md", ROOT / "examples/agent"
+    [adapter] = blocks(page, "python")
+    assert adapter == (example / "adapter.py").read_text()
+    assert len([line for line in adapter.splitlines() if line.strip()]) <= 10
+    assert blocks(page, "toml")[0] in (example / "evals/support.eval.toml").read_text()
+
+    shutil.copy(example / "service.py", project.path)
+    service = runpy.run_path(str(project.path / "service.py"))
+    with service["Server"](("127.0.0.1", 0), service["Handler"]) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AGENT_URL", f"http://127.0.0.1:{server.server_port}")
+        try:
+            printed = follow(project, page, {})
+        finally:
+            server.shutdown()
+
+    each_item = [" ".join(row["turns"]) for row in project.read("evals/support.jsonl")]
+    assert sorted(session.heard.strip() for session in service["SESSIONS"].values()) == sorted(2 * each_item)
+    gates = {gate["name"]: gate["passed"] for gate in project.read("runs/hasty/report.json")["gates"]}
+    passed = [gates[f"support::{name}"] for name in ("success", "tool_calls", "clarity", "preferred", "cost")]
+    assert passed == [True, False, False, False, True]
+    assert 'In A102, find_order({"order": "A102"}) was not called' in printed
+    assert_same_headings(page, printed)
+    assert blocks(page, "text")[1] in printed
 
 
 @pytest.mark.usefixtures("shared_index")

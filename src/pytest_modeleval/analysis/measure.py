@@ -424,7 +424,7 @@ def _pool_members(
         # being silent are left out too, since dropping only gains would bias the sign-flip test. The
         # metric's own test has them all.
         if metric.record.trials:
-            silent_in_one_run = silent_in_one_run.any(axis=1, keepdims=True)
+            silent_in_one_run = np.any(silent_in_one_run, axis=1, keepdims=True)
         value_change = measure_change(metric.pair.only(~silent_in_one_run), metric.allowed)
 
     # A check of presence joins its pool only if it moved. In most runs that pool then does not exist.

@@ -78,7 +78,7 @@ class _Playback:
                 key, fields = self._recording[self._played]
                 if key == self._model.key_of(request):
                     self._played += 1
-                    return Reply(**fields | {"seconds": None})
+                    return replace(Reply(**fields), seconds=None)
             self._has_diverged = True
         # A job fails with any failed call, even one that its pipeline catches.
         raise ModelError("the recorded conversation has no such call")

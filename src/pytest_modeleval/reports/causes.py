@@ -7,9 +7,11 @@ from pytest_modeleval.causes.explain import Explanation, Topic
 from pytest_modeleval.causes.filters import Filter
 from pytest_modeleval.causes.replies import CAUSES
 from pytest_modeleval.causes.scope import Scope
+from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates.report import Decision, GateResult, Report
 from pytest_modeleval.reports.baselines import failing_first, name_among_several
 from pytest_modeleval.reports.tables import Table
+from pytest_modeleval.scorers.declare import traits_named
 
 WITHHELD = "item text that only the run's own reports name"
 """Stands for the topics that are left out in public."""
@@ -37,6 +39,18 @@ class Explained(NamedTuple):
 
     def withholds_topics(self, item_text: bool) -> bool:
         return len(self.topics(item_text)) < len(self.explanation.topics)
+
+    def first_difference(self) -> str | None:
+        """The reason for its first lost reply, where the scorer compares lists, such as of tool calls."""
+        scope, run = self.explanation.scope, self.report.comparison.run
+        if scope.pool is not None or not (scope.change and scope.change.lost_keys):
+            return None
+        [(suite, metric)] = scope.metrics
+        record = run.manifest.suites[suite].metrics.get(metric)
+        if not (record and traits_named(record.scorer).display.shows_extracted):
+            return None
+        key = scope.change.lost_keys[0]
+        return f"In {excerpt(key.id, 60)}, {excerpt(str(run.results.scores[key][metric].why))}"
 
     def filters(self) -> list[str]:
         """The options with which `modeleval show` lists the gate's replies."""
@@ -101,6 +115,8 @@ def summary_lines(entry: Explained, item_text: bool) -> list[str]:
     opening = f"{entry.explanation.replies} {entry.kind}"
     if entry.causes:
         lines.append(f"{opening}, by --cause: {counts(entry.causes)}.")
+        if item_text and (difference := entry.first_difference()):
+            lines[0] += f" {difference}."
         opening = "them"
     else:
         opening = f"the {opening}"
