@@ -82,6 +82,8 @@ class Circumstances:
     """The baseline's suites and `suite::metric`s that were not asked for today, and so are not missing."""
     tests_have_run: bool = True
     """Until the candidate's Python tests have run, nobody knows which metrics they will record."""
+    servers_are_probed: bool = True
+    """Until a server has been probed, nobody knows how it will be asked for log-probabilities."""
     tokens: Mapping[str, str | None] = field(default_factory=dict)
     """By suite, the digest of the baseline's prompts under the candidate's tokenizer, if it is at hand."""
 
@@ -154,7 +156,8 @@ def _in_models(baseline: Run, candidate: Run, circumstances: Circumstances) -> I
     if not (backend_of(before).settings_known and backend_of(after).settings_known):
         # A file of replies does not say how they were made.
         return
-    yield from _in_scored_tokens(baseline, candidate)
+    if circumstances.servers_are_probed:
+        yield from _in_scored_tokens(baseline, candidate)
     if before.backend != after.backend:
         # Their other settings cannot be set side by side: an endpoint has no known dtype or tokenizer.
         yield from _if_unlike("backend", "backend", _run_by(before), _run_by(after))

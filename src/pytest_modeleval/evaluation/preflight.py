@@ -216,7 +216,8 @@ class Preflight:
             ours, theirs = candidate.run.manifest.subject.model, source.run.manifest.subject.model
             if ours.server != theirs.server:
                 pairing = Pairing(source.run, candidate.run, not_asked_for(source.run, self.plan))
-                check_alike(pairing, self._circumstances(typed, source, pairing, terms))
+                circumstances = self._circumstances(typed, source, pairing, terms)
+                check_alike(pairing, replace(circumstances, servers_are_probed=False))
 
     def _check_models(self, candidate: Live | Stored, baselines: Mapping[str, Live], keys: list[Key]) -> None:
         """Refuse the items that a model cannot serve. No two hold their weights at the same time."""

@@ -56,6 +56,7 @@ def starts(project, models, monkeypatch):
     log = project.write("starts.txt", "")
     script = f'[ "$1" = --version ] || echo $$ "$@" >> {log}\nexec {LLAMA}/llama-server --threads 1 "$@"'
     project.write("bin/llama-server", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("PATH", f"{project.path / 'bin'}{os.pathsep}{os.environ['PATH']}")
 
     def read():
@@ -87,28 +88,34 @@ def write_header(path, **settings):
 def test_a_gguf_file_is_gated_against_its_checkpoint_and_then_answered_from_the_cache(project, starts):
     rows = [{"id": f"q{n}", "prompt": f"The sum of {n} and {n * 7} is", "answer": "?"} for n in range(20)]
     project.suite(SUITE, rows=rows)
+    texts = [{"id": f"t{n}", "text": f"The capital of France is {n}."} for n in range(6)]
+    project.suite('[metrics]\nperplexity = "perplexity"\ndrift = "drift"', name="texts", rows=texts)
     project.baseline("tiny", "--modeleval-device", "cpu", out="runs/base")
     # From here on, the right answers are the checkpoint's.
     said = {reply["id"]: reply["output"] for reply in project.read("runs/base/outputs.jsonl")}
     project.suite(SUITE, rows=[row | {"answer": said[row["id"]]} for row in rows])
 
-    refusal = project.refused("tiny.gguf", baseline="runs/base", out="first")
+    tokenizer = ("--modeleval-tokenizer", "tiny")
+    vary = (*tokenizer, "--modeleval-vary", "backend")
+    assert "with --modeleval-tokenizer" in project.refused("tiny.gguf", *vary[2:], baseline="runs/base")
+    refusal = project.refused("tiny.gguf", *tokenizer, baseline="runs/base", out="first")
     assert "backend: transformers in the baseline, llama.cpp" in refusal
     assert not starts()
     assert run_suggested(project, refusal).ret == 0
     assert (project.verdict("first"), project.metric("first")["rate"]) == ("pass", 1)
+    perplexity = project.metric("runs/base", "perplexity")["mean"]
+    assert project.metric("first", "perplexity")["mean"] == pytest.approx(perplexity, rel=0.005)
     [[pid, *_]] = starts()
     assert not psutil.pid_exists(int(pid))
 
-    vary = ("--modeleval-vary", "backend")
     result = project.run("tiny.gguf", *vary, baseline="runs/base", out="second")
-    result.stdout.fnmatch_lines(["model     tiny.gguf @*", "server    llama.cpp *", "reused    20 replies *"])
+    result.stdout.fnmatch_lines(["model     tiny.gguf @*", "server    llama.cpp *", "reused    26 replies *"])
     assert project.content("second") == project.content("first")
     assert len(starts()) == 1
 
     shutil.copy("other.gguf", "tiny.gguf")
     assert project.run("tiny.gguf", *vary, baseline="runs/base").ret == 1
-    assert project.run("tiny.gguf", baseline="first").ret == 1
+    assert project.run("tiny.gguf", *tokenizer, baseline="first").ret == 1
     assert len(starts()) == 2
 
 
@@ -176,6 +183,18 @@ def test_each_slot_has_room_for_the_longest_request(starts, monkeypatch):
         model.check([Request("Think.", Decoding(max_new_tokens=12000))])
         assert model.concurrency == 2
     assert "--parallel 4 --ctx-size 32768" in " ".join(starts()[0])
+
+
+def test_a_context_that_an_earlier_run_found_does_not_refuse_a_longer_window():
+    remembered = {}
+
+    def memo(key, compute):
+        return remembered.setdefault(repr(key), remembered.get(repr(key)) or compute())
+
+    for window in (100, 9000):
+        request = Request("", Decoding(), continuations=("qz " * 7000,), window=window)
+        with closing(open_model(ModelOptions("tiny.gguf", tokenizer="tiny"), memo)) as model:
+            assert not model.check([request]).refused
 
 
 def test_a_chat_template_that_is_missing_or_unreadable_is_not_replaced_by_another(project):

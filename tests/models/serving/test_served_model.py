@@ -124,14 +124,14 @@ def test_the_command_and_its_environment(project, servers, monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", "of-another-server")
     servers.checkpoint(dtype="float32")
     tokenizer = servers.checkpoint("words")
-    assert answer(flags="--max-logprobs 5", tokenizer=tokenizer) == "7"
+    assert answer(flags="--generation_config auto", tokenizer=tokenizer) == "7"
     monkeypatch.setenv("STAND_IN_VERSION", "0.11.2")
     assert answer(dtype="float32") == "7"
 
     first, older = servers.starts()
     assert first["variables"] == {"PYTHONPATH": None, "VLLM_HOST_IP": "127.0.0.1", "VLLM_API_KEY": None}
     assert (first["dtype"], older["dtype"]) == ("bfloat16", "float32")
-    assert (first["max_logprobs"], first["tokenizer"]) == ("5", str(project.path / tokenizer))
+    assert (first["defaults"], first["tokenizer"]) == ("auto", str(project.path / tokenizer))
     assert (first["enable_scale_out"], older["enable_scale_out"]) == (True, False)
 
 

@@ -15,7 +15,7 @@ from pytest_modeleval.models.backend import Checked, Memo, ModelOptions, program
 from pytest_modeleval.models.checkpoint.identity import hash_files
 from pytest_modeleval.models.checkpoint.stamps import stamp_of
 from pytest_modeleval.models.endpoint.connection import Connection
-from pytest_modeleval.models.endpoint.model import EndpointModel
+from pytest_modeleval.models.endpoint.model import LOGPROBS, EndpointModel
 from pytest_modeleval.models.endpoint.names import Listing
 from pytest_modeleval.models.endpoint.retries import Caller
 from pytest_modeleval.models.serving import BACKEND
@@ -36,7 +36,6 @@ SILENCE_SECONDS = 600.0
 _BYTES_PER_TOKEN = 2
 """Fewer than nearly any text has."""
 _TEMPLATE_TOKENS = 512
-_USUAL_WINDOW = 2048
 _ADAPTER_PROBE = "Here is a list of twenty unrelated words, picked at random:"
 
 
@@ -70,10 +69,9 @@ class ServedModel(EndpointModel):
 
     def check(self, requests: Sequence[Request]) -> Checked:
         self._size_for(requests)
-        with_messages = [at for at, request in enumerate(requests) if not isinstance(request.prompt, str)]
-        self._is_sent_messages |= bool(with_messages)
-        if with_messages and (problem := self._program.chat_problem(self._weights, self._flags)):
-            return Checked(refused=dict.fromkeys(with_messages, problem))
+        self._is_sent_messages |= any(map(_is_chat, requests))
+        if refused := self._refuse_without_server(requests):
+            return Checked(refused=refused)
         try:
             return super().check(requests)
         except Misuse as error:
@@ -81,14 +79,14 @@ class ServedModel(EndpointModel):
             cause = str(error).partition(" cannot be used: ")[2] or str(error)
             raise Misuse(f"{self.identity.name}: {self._server.explain(cause)}") from None
 
-    async def answer(self, request: Request) -> Reply:
+    async def answer_batch(self, requests: Sequence[Request]) -> list[Reply]:
         try:
-            reply = await super().answer(request)
+            replies = await super().answer_batch(requests)
             if self._program.maps_weights:
                 self._weights.require_unchanged()
         except RunStopped as error:
             raise RunStopped(f"{self.identity.name}: {self._server.explain(str(error))}") from None
-        return reply
+        return replies
 
     def has_failed(self) -> bool:
         return self._server.failure is not None
@@ -108,6 +106,26 @@ class ServedModel(EndpointModel):
         base_by_adapter = {ADAPTER: MODEL} if self._weights.adapter_settings else {}
         self._listing = Listing((MODEL, *base_by_adapter), base_by_adapter, owner=self._program.name)
         self._model_name = self._listing.name_to_send(self._model_name)
+
+    def _remembered(self, kind: str, probe_now: Callable[[], Any]) -> Any:
+        if kind != LOGPROBS:
+            return super()._remembered(kind, probe_now)
+        # These findings hold the server's context, which we may choose anew for each run.
+        context = self._program.context(self._job())
+        return self._memo([self.cache_key, kind, self.logprobs_key, context], probe_now)
+
+    def _refuse_without_server(self, requests: Sequence[Request]) -> dict[int, str]:
+        chat_problem = self._program.chat_problem(self._weights, self._flags)
+        refused = {}
+        for position, request in enumerate(requests):
+            if request.continuations and not self.logprobs_key:
+                refused[position] = (
+                    f"{self._program.name} gives log-probabilities only for token ids. "
+                    f"Name the checkpoint that {self.identity.name} was made from with --modeleval-tokenizer."
+                )
+            elif chat_problem and _is_chat(request):
+                refused[position] = chat_problem
+        return refused
 
     # What the model is.
 
@@ -155,15 +173,15 @@ class ServedModel(EndpointModel):
             # Latency is measured under the same load as any endpoint's.
             self.concurrency = min(self.concurrency, DEFAULT_CONCURRENCY)
 
+    def _job(self) -> Job:
+        dtype, version = self.identity.dtype, self._installed.version
+        return Job(self._weights, self._flags, dtype, version, self.concurrency, self._longest_request)
+
     def _launch(self) -> Launch:
-        program, installed = self._program, self._installed
-        dtype = self.identity.dtype
-        job = Job(
-            self._weights, self._flags, dtype, installed.version, self.concurrency, self._longest_request
-        )
+        program = self._program
         return Launch(
             name=program.name,
-            command=[str(installed.path), *program.arguments(job, self._port)],
+            command=[str(self._installed.path), *program.arguments(self._job(), self._port)],
             environment=self._environment,
             port=self._port,
             secrets=user_flags.secrets(self._flags),
@@ -263,11 +281,19 @@ class _StartingCaller(Caller):
             calling.cancel()
 
 
+def _is_chat(request: Request) -> bool:
+    """Whether it goes through the server's chat template. A text to score goes through the tokenizer's."""
+    return not (isinstance(request.prompt, str) or request.continuations)
+
+
 def _most_tokens(request: Request) -> int:
     """A generous estimate of the context that a request needs. We may not have the tokenizer."""
-    if request.continuations and not request.prompt:
-        return (request.window or _USUAL_WINDOW) + _TEMPLATE_TOKENS
     longest_continuation = max(request.continuations, key=len, default="")
     text = json.dumps([request.prompt, request.tools, longest_continuation], ensure_ascii=False)
-    prompt_tokens = len(text.encode(errors="replace")) // _BYTES_PER_TOKEN + _TEMPLATE_TOKENS
-    return prompt_tokens + request.decoding.max_new_tokens
+    tokens = len(text.encode(errors="replace")) // _BYTES_PER_TOKEN
+    if not request.continuations:
+        tokens += request.decoding.max_new_tokens
+    elif not request.prompt:
+        # A document is scored in windows. The default one fits the least context that is ever chosen.
+        tokens = min(tokens, request.window or 0)
+    return tokens + _TEMPLATE_TOKENS

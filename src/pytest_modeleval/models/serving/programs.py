@@ -6,6 +6,7 @@ user may not give them, nor any other by which the weights that answer could dif
 """
 
 import json
+import math
 import os
 import re
 from abc import ABC, abstractmethod
@@ -87,6 +88,10 @@ class Program(ABC):
 
     def dtype(self, weights: Weights, flags: Sequence[Flag], chosen: str | None) -> str | None:
         """The dtype that it will run in. `chosen` is `--modeleval-dtype`."""
+        return None
+
+    def context(self, job: Job) -> int | None:
+        """The most tokens that one request may have, where that depends on the job and not on flags alone."""
         return None
 
     def chat_problem(self, weights: Weights, flags: Sequence[Flag]) -> str | None:
@@ -220,7 +225,6 @@ class Vllm(_PythonServer):
         defaults = self._common_defaults(job)
         # The checkpoint's generation_config.json would cap the budget. Its end tokens still apply.
         defaults["--generation-config"] = ["vllm"]
-        defaults["--max-logprobs"] = ["64"]
         if tuple(map(int, re.findall(r"\d+", job.version)[:2])) >= (0, 36):
             # It opens the route that gives log-probabilities at chosen tokens, which makes drift exact.
             defaults["--enable-scale-out"] = []
@@ -294,8 +298,8 @@ class LlamaCpp(Program):
     memory_advice = f"In {OPTION}, lower --ctx-size, --parallel or --n-gpu-layers."
 
     SLOTS = 4
-    LEAST_SLOT_CONTEXT = 8192
-    """Conversations and pipelines grow past their first request, which is all that is known beforehand."""
+    CONTEXT_STEP = 8192
+    """The least that a slot gets, since conversations grow past their first request, which is all we know."""
 
     def find_weights(self, options: ModelOptions, named_by_flags: Sequence[Path], memo: Memo) -> Weights:
         return find_gguf(options, named_by_flags, memo)
@@ -307,7 +311,7 @@ class LlamaCpp(Program):
             # The user means that context for a request, so it is not divided.
             return 1
         # Long requests get fewer slots, so that the memory for them all stays about the same.
-        return max(1, min(self.SLOTS, self.SLOTS * self.LEAST_SLOT_CONTEXT // max(1, longest_request)))
+        return max(1, min(self.SLOTS, self.SLOTS * self.CONTEXT_STEP // max(1, longest_request)))
 
     def chat_problem(self, weights: Weights, flags: Sequence[Flag]) -> str | None:
         is_named = value_of(flags, "--chat-template", "--chat-template-file")
@@ -336,11 +340,11 @@ class LlamaCpp(Program):
             "--samplers": ["penalties;temperature;top_k;top_p;min_p"],
             "--mirostat": ["0"],
         }
-        slots = _count(job.flags, "-np", "--parallel") or job.concurrency
+        slots = self._slots(job)
         if not value_of(job.flags, "-np"):
             defaults["--parallel"] = [str(slots)]
         if not value_of(job.flags, "-c"):
-            defaults["--ctx-size"] = [str(slots * self._slot_context(job))]
+            defaults["--ctx-size"] = [str(slots * self.context(job))]
         reserved = [
             "--model",
             str(job.weights.path),
@@ -353,12 +357,18 @@ class LlamaCpp(Program):
         ]
         return [*_with_defaults(defaults, job.flags), *reserved]
 
-    def _slot_context(self, job: Job) -> int:
+    def context(self, job: Job) -> int:
         """Older builds give all slots 4,096 tokens together, and newer ones the model's whole context."""
+        if given := _count(job.flags, "-c", "--ctx-size"):
+            return given // self._slots(job)
+        # In coarse steps, so that what probes found in one run mostly holds for the next.
+        wanted = self.CONTEXT_STEP * max(1, math.ceil(job.longest_request / self.CONTEXT_STEP))
         settings = job.weights.settings
-        wanted = max(self.LEAST_SLOT_CONTEXT, job.longest_request)
         trained = settings.get(f"{settings.get('general.architecture')}.context_length")
         return min(wanted, trained) if isinstance(trained, int) and trained > 0 else wanted
+
+    def _slots(self, job: Job) -> int:
+        return _count(job.flags, "-np", "--parallel") or job.concurrency
 
 
 PROGRAMS: dict[str, Program] = {program.name: program for program in (Vllm(), Sglang(), LlamaCpp())}
