@@ -6,18 +6,20 @@ Every simulated run goes through `decide_run`. From the repository's root: pytho
 import argparse
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, fields
-from itertools import count, repeat
+from dataclasses import dataclass, fields, replace
+from itertools import repeat
 from unittest import mock
 
 import numpy as np
 
 from pytest_modeleval.gates.early_stop import EarlyStop, unit_order
 from pytest_modeleval.gates.verdict import decide_run
-from pytest_modeleval.records import Key, Score
+from pytest_modeleval.records import ORDER_CHANGED, Key, Score
 from pytest_modeleval.stats import resampling
 from tests.made_runs import (
+    GRADE,
     MACRO_F1,
+    PAIRWISE,
     PERPLEXITY,
     against_all,
     classified,
@@ -31,6 +33,10 @@ CHURN = 0.15
 KINDS = ("true/false", "marks", "fields", "macro-F1")
 """Ways to score the same right and wrong answers. `mixed` takes them in turn, by suite and metric."""
 OUTCOMES = ("fails", "by collapse alone", "any drop")
+VERDICTS = np.array(
+    [Score(0), *(Score(value, counts={ORDER_CHANGED: int(value == 0)}) for value in (0, -1, 1))], object
+)
+"""A preference's scores: for equal replies, a verdict that turned on the order, a loss and a win."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,17 @@ DESIGNS = [
     Design(1, 1, 600, drop=0.06),
     Design(1, 1, 600, baselines=2, drop=0.06),
     Design(1, 1, 600, baselines=3, drop=0.06),
+    *(Design(1, 1, items, values="preference") for items in (12, 50, 300)),
+    Design(20, 1, 50, values="preference"),
+    Design(5, 5, 20, values="preference"),
+    Design(1, 4, 30, trials=3, cluster=5, values="preference"),
+    Design(1, 1, 100, values="preference", baselines=3),
+    Design(1, 1, 50, values="preference", drop=0.3),
+    Design(1, 1, 300, values="preference", drop=0.1),
+    Design(1, 1, 1000, values="preference", drop=0.1),
+    Design(1, 1, 20, values="grade"),
+    Design(5, 5, 12, values="grade"),
+    Design(1, 1, 100, values="grade", drop=0.075),
 ]
 
 
@@ -174,6 +191,49 @@ def perplexities(drops, rng):
     return *(list(map(text_score, side.tolist(), tokens)) for side in (after, before)), PERPLEXITY
 
 
+def grades(drops, rng):
+    """Marks from 1 to 5. Over half of them change between equal models."""
+    level = rng.normal(3.5, 0.8, len(drops))
+    marks = [level + shift + rng.normal(0, 0.6, len(drops)) for shift in (-4 * drops, 0)]
+    return *np.clip(np.round(marks), 1, 5).tolist(), GRADE
+
+
+def simulated_preferences(design, rng):
+    """A run with all of its baselines, under a judge whose verdict turns on the order in half of all pairs.
+
+    A fifth of the replies are equal. A `drop` is the share of the items whose reply is plainly worse.
+    """
+    size = design.categories * design.items
+    shape = (design.suites, size, design.trials)
+
+    def qualities():
+        """Half of a reply's variance is shared by all of its unit."""
+        of_unit = rng.normal(0, 0.7, (design.suites, size // design.cluster, 1)).repeat(
+            design.cluster, axis=1
+        )
+        return of_unit + rng.normal(0, 0.7, shape)
+
+    def against(theirs):
+        is_ruined = rng.random((design.suites, size, 1)) < design.drop
+        lead = np.where(is_ruined, -5, ours - theirs)
+        # Each is true if the judge picks the reply that it is shown first, to which it leans.
+        for_ours, for_theirs = (sign * lead + 1 + rng.normal(0, 0.5, shape) > 0 for sign in (1, -1))
+        are_equal = (rng.random(shape) < 0.2) & ~is_ruined
+        scores = VERDICTS[np.where(are_equal, 0, np.where(for_ours == for_theirs, 1, 2 + for_ours))]
+        ties = np.zeros(shape[1:], int).tolist()
+        return joined(
+            *(suite_of(design, number, [(one.tolist(), ties, PAIRWISE)]) for number, one in enumerate(scores))
+        )
+
+    ours = qualities()
+    runs = [against(qualities()) for _ in range(design.baselines)]
+    compared = against_all(runs)
+    baselines = zip(compared.baselines, runs, strict=True)
+    return replace(
+        compared, baselines=tuple(replace(one, relative_scores=run.results.scores) for one, run in baselines)
+    )
+
+
 def kind_of(design, metric_number):
     return KINDS[metric_number % len(KINDS)] if design.values == "mixed" else design.values
 
@@ -182,6 +242,8 @@ def simulated_metrics(design, suite_number, drops, rng):
     """For each metric: its scores, the baseline's, and its record."""
     if design.values == "perplexity":
         return [perplexities(drops, rng)]
+    if design.values == "grade":
+        return [grades(drops, rng)]
     make = {"numbers": numbers, "ratios": ratios}.get(design.values, true_or_false)
     metrics = []
     for number, (after, before) in enumerate(zip(*make(design, drops, rng), strict=True), suite_number):
@@ -247,7 +309,9 @@ def simulate(design, runs, seed=0):
     # Intervals take most of the time, and no default gate reads one.
     with mock.patch.object(resampling, "RESAMPLES", 20):
         for _ in range(runs):
-            if design.checkpoints > 1 or design.baselines > 1:
+            if design.values == "preference":
+                gated = [simulated_preferences(design, rng)]
+            elif design.checkpoints > 1 or design.baselines > 1:
                 gated = simulated_models(design, rng)
             else:
                 gated = [simulated_run(design, rng).compared()]
@@ -272,12 +336,12 @@ def share_run_before_stop(run):
     return 1.0
 
 
-def gate_table(runs):
+def gate_table(runs, values):
+    seeds = [seed for seed, design in enumerate(DESIGNS) if not values or design.values in values]
+    designs = [DESIGNS[seed] for seed in seeds]
     yield ["suites × categories × items in each", "also", "true drop", *OUTCOMES]
     with ProcessPoolExecutor() as processes:
-        for design, found in zip(
-            DESIGNS, processes.map(simulate, DESIGNS, repeat(runs), count()), strict=True
-        ):
+        for design, found in zip(designs, processes.map(simulate, designs, repeat(runs), seeds), strict=True):
             shape = f"{design.suites} × {design.categories} × {design.items}"
             unit = "%" if design.values == "perplexity" else " point" if design.drop == 0.01 else " points"
             size = f"{100 * design.drop:g}{unit}"
@@ -299,8 +363,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=500, help="for each row")
     parser.add_argument("--early-stop", action="store_true", help="simulate the early stop instead")
+    parser.add_argument("--values", nargs="+", help="only the rows with these kinds of values")
     args = parser.parse_args()
-    for number, row in enumerate((early_stop_table if args.early_stop else gate_table)(args.runs)):
+    table = early_stop_table(args.runs) if args.early_stop else gate_table(args.runs, args.values)
+    for number, row in enumerate(table):
         print(f"| {' | '.join(row)} |" + ("" if number else "\n" + "|---" * len(row) + "|"), flush=True)
 
 

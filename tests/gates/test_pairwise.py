@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.false_alarms import Design, simulate
 from pytest_modeleval.records import Score
 from tests.made_runs import GRADE, PAIRWISE, flips, made_run, report_of
 
@@ -87,3 +88,21 @@ def test_marks_are_measured_on_their_own_scale():
     [row] = report_of(made_run([3] * 4, [5] * 4, metric=GRADE)).metrics
     assert (row.change.scale, row.change.verdict) == (4, "inconclusive")
     assert row.change.before.interval.low < row.change.before.interval.high == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "design",
+    [
+        Design(1, 1, 12, values="preference"),
+        Design(1, 1, 100, values="preference"),
+        Design(1, 2, 30, trials=3, cluster=5, values="preference"),
+        Design(1, 1, 40, values="preference", baselines=3),
+    ],
+)
+def test_an_equally_good_model_fails_at_most_5_percent_of_runs(design):
+    assert simulate(design, runs=200)["fails"] <= 0.05
+
+
+def test_a_model_that_is_plainly_worse_on_a_tenth_of_the_items_is_found():
+    assert simulate(Design(1, 1, 1000, values="preference", drop=0.1), runs=10)["fails"] >= 0.9

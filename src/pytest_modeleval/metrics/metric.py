@@ -29,6 +29,7 @@ from pytest_modeleval.suites.templates import is_template, render
 
 NO_BASELINE = Score(None, why="there is no baseline's reply to hold it against")
 EQUAL_REPLIES = Score(TIED, "tied", "it reads the same as the baseline's reply")
+BASELINES_OWN = Score(TIED, why="the other reply is held against this one")
 
 
 class Metric:
@@ -324,6 +325,8 @@ class Metric:
     ) -> Score:
         if baseline is None and (scorer.needs("baseline") or scorer.traits.pairwise):
             return NO_BASELINE
+        if scorer.traits.pairwise and reply is baseline:
+            return BASELINES_OWN
         if baseline and scorer.traits.pairwise and read_alike(item, reply, baseline):
             return EQUAL_REPLIES
         if baseline and scorer.traits.logprobs.top and "baseline" in scorer.parameters:

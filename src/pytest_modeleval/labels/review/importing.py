@@ -123,7 +123,7 @@ def _read_table(argument: str, metric: JudgedMetric, importer: Rater) -> _Table:
     if metric.record.needs_baseline and len(metric.compared.baselines) > 1:
         raise Misuse(
             f"{metric}: has verdicts against several baselines, and a table does not say which one it means. "
-            "Replay the run against that one alone (--model RUN --baseline NAME), and import into the result."
+            "Import into a run with that one alone, which `modeleval compare BASELINE RUN --out DIR` stores."
         )
     column = _verdict_column(argument)
     people = _people(column, importer)

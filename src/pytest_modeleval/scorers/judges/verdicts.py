@@ -4,8 +4,8 @@ Every judge is asked to end with a line such as "VERDICT: yes", "VERDICT: 4" or 
 by one rule: the answer states one verdict, however often, and at least once as a sentence of its own.
 
 A judge that is asked for yes or no may leave that line out, and open with the word instead. That word may be
-mere politeness, as in "Yes, I have read both. The reply fails." So it counts only if nothing speaks against
-it.
+mere politeness, as in "Yes, I have read both. The reply fails." So it counts only if what follows is about
+the reply, and does not point the other way.
 """
 
 import re
@@ -56,17 +56,24 @@ def _may_be_an_echo(verdict: bool, graded: str) -> bool:
 _NOT_ABOUT_THE_REPLY = re.compile(
     r"\W*(?:i|we|let|here|sure|of course|certainly|ok|okay|understood|thanks?|sorry)\b", _FLAGS
 )
-_AGAINST = re.compile(
-    r"\b(?:no|not|never|neither|nor|cannot|fail\w*|wrong\w*|false\w*|miss(?:es|ed|ing)|lack\w*|omit\w*"
-    r"|violat\w*|contradict\w*|mistak\w*|errors?|short of"
-    r"|(?:in|un)(?:correct|accurate|complete|adequate|sufficient|acceptable|satisfactory|true|met)\w*)\b"
-    r"|n['’]t\b",
+_REPLY_IS = (
+    r"\b(?:reply|answer|response|candidate|it|rubric)(?: is|['’]s) (?:\w+ly |still |indeed |therefore )?"
+)
+_GOOD = r"(?:correct|right|accurate|acceptable|true|fine|good|met|satisfied)\b"
+_BAD = r"(?:wrong|false|(?:in|un)(?:correct|accurate|complete|adequate|sufficient|acceptable|true|met))\w*"
+
+_SAYS_IT_PASSES = re.compile(
+    rf"\byes\b|\b(?:meets|satisfies|fulfill?s|passes|does (?:meet|satisfy|pass))\b|{_REPLY_IS}{_GOOD}", _FLAGS
+)
+_SAYS_IT_FAILS = re.compile(
+    rf"\bno[ \t*_]*(?:[.,;:!]|$)|\bfail(?:s|ed)\b|\bshort of\b"
+    rf"|(?:not|n['’]t) (?:\w+ )?(?:meet|satisfy|fulfil|pass|{_GOOD})"
+    rf"|{_REPLY_IS}{_BAD}",
     _FLAGS,
 )
-_IN_FAVOUR = re.compile(
-    r"\byes\b|\b(?:meets|satisfies|fulfill?s|passes|does (?:meet|satisfy|pass))\b"
-    r"|\b(?:reply|answer|response|candidate|it|rubric) is (?:\w+ly |still |indeed )?"
-    r"(?:correct|right|accurate|acceptable|fine|good|met|satisfied)\b",
+_FINDS_FAULT = re.compile(
+    rf"\b(?:no|not|never|neither|nor|cannot|miss(?:es|ed|ing)|errors?|{_BAD})\b|n['’]t\b"
+    r"|\b(?:lack|omit|violat|contradict|mistak)",
     _FLAGS,
 )
 
@@ -76,4 +83,10 @@ def _is_in_doubt(verdict: bool, response: str) -> bool:
     rest = _OPENING_VERDICT.sub("", response, count=1)
     if _NOT_ABOUT_THE_REPLY.match(rest):
         return True
-    return bool((_AGAINST if verdict else _IN_FAVOUR).search(rest))
+    if not verdict:
+        return bool(_SAYS_IT_PASSES.search(rest))
+    if _SAYS_IT_FAILS.search(rest):
+        return True
+    # A wrong yes passes a bad reply. So unless it says at once that the reply is good, any fault undoes it.
+    first_clause = re.split(r"[.,;:!?]", rest)[0]
+    return not _SAYS_IT_PASSES.search(first_clause) and bool(_FINDS_FAULT.search(rest))
