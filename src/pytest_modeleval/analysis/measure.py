@@ -366,7 +366,7 @@ def _with_details(row: Measurement[Change], metric: ScoredMetric) -> Measurement
         return replace(row, awaits_baseline=record.needs_baseline and metric.before is None)
 
     row = replace(row, beside=_figures_beside(after, metric))
-    if record.pairwise:
+    if record.pairwise and metric.pair:
         pairs = head_to_head(metric.comparison, metric.name, after.keys(after.applies))
         row = replace(row, head_to_head=pairs)
     if row.kind == "rate" and metric.sheet.record.trials > 1:
