@@ -136,6 +136,7 @@ COMMANDS = Table(
     {
         "add": "tasks.command",
         "api-index": "rust.api.command",
+        "audit": "audit.command",
         "check-data": "rust.training_data.command",
         "compare": "cli.compare",
         "freeze": "cli.freeze",

@@ -125,6 +125,11 @@ class Evidence:
             by_witness.append(answers)
         return by_witness
 
+    @cached_property
+    def is_mostly_right(self) -> list[bool]:
+        """For each run. Weaker models share a wrong answer far more often than a key is wrong."""
+        return [2 * sum(said.gives_key for said in answers.values()) > len(answers) for answers in self.said]
+
     @property
     def has_answers(self) -> bool:
         """Whether any run's scores say which answer a reply gave."""

@@ -82,10 +82,12 @@ def _shows_something(evidence: Evidence, id_: str) -> bool:
 
 def _spare_copies(evidence: Evidence, copies: list[Item]) -> Iterator[str]:
     # Any column may be a scorer's option, as `tests` is, so copies whose rows differ may check other things.
+    copies = [item for item in copies if item.suite == evidence.suite]
+    id_columns = set.intersection(*map(_columns_with_its_id, copies))
     by_row: dict[str, list[str]] = {}
     for item in copies:
-        if item.suite == evidence.suite:
-            by_row.setdefault(_row_without_id(item), []).append(item.id)
+        row = Row({column: cell for column, cell in item.row.items() if column not in id_columns})
+        by_row.setdefault(digest(stored_fields(replace(item, id="", row=row))), []).append(item.id)
 
     for ids in by_row.values():
         # Sampled copies can score differently. One stays for each way in which they tell the runs apart.
@@ -97,10 +99,8 @@ def _spare_copies(evidence: Evidence, copies: list[Item]) -> Iterator[str]:
         yield from (id_ for id_ in ids if id_ not in kept)
 
 
-def _row_without_id(item: Item) -> str:
-    """A digest of all that the item is, apart from its id and any column that only holds that."""
-    row = Row({column: cell for column, cell in item.row.items() if as_text(cell).strip() != item.id})
-    return digest(stored_fields(replace(item, id="", row=row)))
+def _columns_with_its_id(item: Item) -> set[str]:
+    return {column for column, cell in item.row.items() if as_text(cell).strip() == item.id}
 
 
 def _losing_keys(evidence: Evidence, conflict: list[Item]) -> Iterator[str]:
@@ -110,12 +110,10 @@ def _losing_keys(evidence: Evidence, conflict: list[Item]) -> Iterator[str]:
 
 
 def _surely_contradicted(evidence: Evidence, contradictions: Iterable[Contradiction]) -> Iterator[str]:
-    """Weak models agree on wrong answers more often than keys are wrong, so only good ones count here."""
-    is_mostly_right = [2 * sum(said.gives_key for said in run.values()) > len(run) for run in evidence.said]
     different_keys = {key for item in evidence.items.values() for key in keys_of(item)}
     models_needed = 3 if len(different_keys) <= FEW_ANSWERS else 2
     for item, agreeing, for_key in contradictions:
-        if for_key or sum(is_mostly_right[run] for run in agreeing) < models_needed:
+        if for_key or sum(evidence.is_mostly_right[run] for run in agreeing) < models_needed:
             continue
         # Where they say "Paris." for the key Paris, it is the scorer that needs mending.
         only_in_form = any(

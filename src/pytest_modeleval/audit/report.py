@@ -69,6 +69,11 @@ def _suite_lines(suite: SuiteAudit, limit: int) -> Iterator[str]:
 
     copies = [(group[0], _copy_text(group, evidence)) for group in suite.copies]
     yield from _section("Groups of copies", copies, limit)
+    excluded = set(suite.exclusions.ids)
+    if staying := sum(
+        sum(_name(item, evidence) not in excluded for item in group) > 1 for group in suite.copies
+    ):
+        yield f"    In {staying} of them several stay, as their suites, other columns or scores differ."
     conflicts = [(group[0], _conflict_text(group, evidence)) for group in suite.conflicts]
     yield from _section("Prompts with different keys", conflicts, limit)
     if not evidence.has_answers:
@@ -76,6 +81,8 @@ def _suite_lines(suite: SuiteAudit, limit: int) -> Iterator[str]:
     else:
         contradicted = [(entry.item, _contradiction_text(entry, evidence)) for entry in suite.contradictions]
         yield from _section("Keys that unlike models contradict", contradicted, limit)
+        if contradicted and sum(evidence.is_mostly_right) < 2:
+            yield "    Fewer than two runs are mostly right, so most of these are only hard."
 
     same = suite.never_told_apart
     if same.right or same.wrong:

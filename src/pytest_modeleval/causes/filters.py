@@ -48,9 +48,15 @@ class Filter(NamedTuple):
         if self.option == "where":
             column, _, value = self.value.partition("=")
             return value.strip() in _values(item.row.get(column_name(column)))
-        in_prompt = set(map(singular, prompt_words(item)))
-        # What the user takes for one word may be several here, as "don't" and a Chinese word are.
-        return any(in_prompt.issuperset(map(singular, words_in(word))) for word in self.words)
+        text = _prompt_text(item).lower()
+        return any(_has_word(text, word) for word in self.words)
+
+
+def _has_word(text: str, typed: str) -> bool:
+    # What the user takes for one word may be several here, as "don't" and a Chinese word are.
+    wanted = {singular(word) for word in words_in(typed)}
+    # Most texts are ruled out without being split into words.
+    return all(word in text for word in wanted) and wanted.issubset(map(singular, words_in(text)))
 
 
 def category_of(item: Item) -> str:
@@ -79,7 +85,11 @@ def words_in(text: str) -> list[str]:
 
 
 def prompt_words(item: Item) -> set[str]:
-    """The words of all that the item asks, or of the text that it has scored."""
+    return set(words_in(_prompt_text(item)))
+
+
+def _prompt_text(item: Item) -> str:
+    """All that the item asks, or the text that it has scored."""
     texts = [item.system, *(item.turns or ()), *(item.choices or ())]
     for prompt in (item.prompt, *(call.get("prompt") for call in item.calls or ())):
         if isinstance(prompt, list):
@@ -89,7 +99,7 @@ def prompt_words(item: Item) -> set[str]:
             texts.append(prompt)
     if not item.prompt:
         texts += _values(item.row.get("text"))
-    return set(words_in("\n".join(text for text in texts if text)))
+    return "\n".join(text for text in texts if text)
 
 
 def _texts_of(content: Any) -> list[str | None]:

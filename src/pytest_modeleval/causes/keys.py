@@ -1,6 +1,6 @@
 """Finds replies that give the key, although the scorer did not take it. Their format has probably changed.
 
-It is not enough that the key stands somewhere in the reply: one wrong calculation in seven passes through the
+It is not enough that the key stands somewhere in the reply: many a wrong calculation passes through the
 right number. So it must stand where a reply gives its answer:
 
 - in what the scorer took, as when `exact` gets "The answer is 18.";
@@ -36,14 +36,18 @@ _OPTION_LETTER = re.compile(r"(?<![\w'’])(?![AI] [a-z])[A-Z](?![\w'’])")
 
 def reads_the_key(record: MetricRecord) -> bool:
     """Whether the metric holds a reply against its item's key. The user's own code is supposed to."""
-    return not record.lower_is_better and _scorer_reads_the_key(record.scorer)
+    if record.lower_is_better:
+        return False
+    if record.scorer not in SCORERS.ours or traits_named(record.scorer).harness:
+        return True
+    parameter = _answer_parameter(record.scorer)
+    # Where the key is optional, as for `regex`, an option such as `pattern` may have taken its place.
+    return parameter is not None and (parameter.default is parameter.empty or not record.options)
 
 
 @cache
-def _scorer_reads_the_key(name: str | None) -> bool:
-    if name is None or name not in SCORERS.ours:
-        return True
-    return "answer" in inspect.signature(SCORERS[name]).parameters or traits_named(name).harness is not None
+def _answer_parameter(scorer: str) -> inspect.Parameter | None:
+    return inspect.signature(SCORERS[scorer]).parameters.get("answer")
 
 
 def plain_words(text: str) -> str:

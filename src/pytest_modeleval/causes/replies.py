@@ -62,8 +62,10 @@ class Causes:
     def __init__(self, comparison: Comparison, gains: Mapping[tuple[str, str], Gains]) -> None:
         self._run, self._gains = comparison.run, gains
         self._baseline = comparison.baseline.results if comparison.baseline else Results()
+        suites = self._run.manifest.suites
         self._sign = cache(self._first_sign)
         self._reads_text = cache(self._metric_reads_text)
+        self._reads_key = cache(lambda suite, metric: reads_the_key(suites[suite].metrics[metric]))
         self.in_metric = cache(self._cause)
 
     def of(self, key: Key, metrics: Iterable[str]) -> str | None:
@@ -94,7 +96,8 @@ class Causes:
                 return sign
             if score.unread:
                 return "unread"
-            if score.value is False and reads_the_key(record) and self._gives_the_key(key, name, is_lost):
+            is_against_key = score.value is False and self._reads_key(key.suite, name)
+            if is_against_key and self._gives_the_key(key, name, is_lost):
                 return "key-in-reply"
         return "wrong" if wrong else "worse"
 

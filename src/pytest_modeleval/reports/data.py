@@ -15,6 +15,8 @@ from pytest_modeleval.gates.report import (
     TestedChange,
 )
 from pytest_modeleval.metrics.columns import Kind
+from pytest_modeleval.reports.baselines import failing_first
+from pytest_modeleval.reports.causes import explanation_data
 from pytest_modeleval.reports.notes import cut_off_counts
 from pytest_modeleval.reports.verdict import trusted_judges
 from pytest_modeleval.stats.intervals import Interval
@@ -36,7 +38,7 @@ def report_data(decision: Decision) -> JSON:
     by_baseline = [_against_one(report) for report in decision.reports]
     data = {"format": FORMAT, **by_baseline[0]}
     data["verdict"] = decision.verdict
-    data["gates"] = _gates(decision.gates)
+    data["gates"] = _gates(decision.gates, failing_first(decision))
     data["unjudged"] = _skipped_gates(decision.skipped)
     data["errors"] = decision.errors
     if len(by_baseline) > 1:
@@ -59,7 +61,7 @@ def _against_one(report: Report) -> JSON:
         "settings": _settings(report.comparison),
         "metrics": [metric_data(row) for row in report.metrics],
         "slices": [metric_data(row) for row in report.slices],
-        "gates": _gates(report.gates),
+        "gates": _gates(report.gates, [report]),
         "unjudged": _skipped_gates(report.skipped),
         "whole_run": whole_run,
         "pools": pools,
@@ -71,8 +73,11 @@ def _against_one(report: Report) -> JSON:
     }
 
 
-def _gates(gates: list[GateResult]) -> list[JSON]:
-    return [{"name": gate.name, "passed": gate.passed, "reason": gate.reason} for gate in gates]
+def _gates(gates: list[GateResult], reports: list[Report]) -> list[JSON]:
+    return [
+        {"name": gate.name, "passed": gate.passed, "reason": gate.reason, **explanation_data(gate, reports)}
+        for gate in gates
+    ]
 
 
 def _skipped_gates(gates: list[SkippedGate]) -> list[JSON]:
