@@ -88,6 +88,15 @@ def test_flags_cannot_move_the_server_or_defeat_the_hash(servers, serve, flags, 
         key_of(servers.checkpoint(), flags, serve)
 
 
+def test_secrets_are_left_out_of_the_stored_flags(servers):
+    loader = """--model-loader-extra-config '{"s3_secret_access_key": "hush", "threads": 4}'"""
+    with opened(servers.checkpoint(), f"--hf-token hush --max-num-batched-tokens=8 {loader}") as model:
+        assert model.identity.server.flags == (
+            *("--max-num-batched-tokens", "8"),
+            *("--model-loader-extra-config", '{"s3_secret_access_key": "[secret]", "threads": 4}'),
+        )
+
+
 def test_a_missing_or_broken_program_is_named(project, servers, monkeypatch):
     monkeypatch.setenv("PATH", str(project.path / "bin"))
     project.write("bin/vllm", "#!/bin/sh\necho 'ImportError: libcudart.so.12' >&2; exit 1")

@@ -23,7 +23,9 @@ from pytest_modeleval.errors import Misuse, brief
 OPTION = "--modeleval-serve-args"
 
 _FLAG = re.compile(r"--?[A-Za-z]")
-_SECRET = re.compile(r"-(keys?|key-b|password|secret)$|^--hf-t|^-hft$|^--(admin-)?api-k")
+_SECRET = re.compile(
+    r"[-.](keys?|key-b|password|secret|(access|auth|session)-token)$|^--hf-t|^-hft$|^--(admin-)?api-k"
+)
 _WRITES = re.compile(r"-logs?(-|$)|-dynamic$|^-lcd$")
 """Flags that name a file which the server writes."""
 _SIGNS_OF_A_MODEL = ("config.json", "adapter_config.json", "generation_config.json")
@@ -89,14 +91,25 @@ def stored_words(flags: Sequence[Flag]) -> tuple[str, ...]:
     words: list[str] = []
     for flag in flags:
         if not flag.is_secret:
-            words += [flag.name, *flag.values]
+            words += [flag.name, *(masked(value, secrets([flag])) for value in flag.values)]
     return tuple(words)
 
 
 def secrets(flags: Sequence[Flag]) -> list[str]:
-    return [
-        key for flag in flags if flag.is_secret for value in flag.values for key in value.split(",") if key
-    ]
+    """The values of secret flags, and of secret keys in any flag's JSON."""
+    texts = []
+    for flag in flags:
+        for name, value in _settings(flag.name, list(flag.values)):
+            if flag.is_secret or _SECRET.search(name):
+                # llama.cpp takes several keys with commas between them.
+                texts += filter(None, value.split(","))
+    return texts
+
+
+def masked(text: str, secrets: Sequence[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "[secret]")
+    return text
 
 
 def named_paths(flags: Sequence[Flag], naming_weights: Collection[str]) -> list[Path]:

@@ -159,7 +159,9 @@ class ServedModel(EndpointModel):
             if name.startswith(self._program.variables)
         }
         identity = self.identity.model_dump(exclude={"name", "commit", "base"})
-        return digest([SERVING_VERSION, identity, executable, self._installed.libraries, variables])
+        # A value in a flag's JSON may only look like a secret.
+        words = [flag.words for flag in self._flags if not flag.is_secret]
+        return digest([SERVING_VERSION, identity, words, executable, self._installed.libraries, variables])
 
     # Starting the server.
 

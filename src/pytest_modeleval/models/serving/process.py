@@ -23,6 +23,7 @@ import psutil
 
 from pytest_modeleval.errors import Misuse, RunStopped, brief, describe, excerpt
 from pytest_modeleval.models.serving import keeper
+from pytest_modeleval.models.serving.flags import masked
 
 LOOPBACK = "127.0.0.1"
 PORTS = range(20000, 32768)
@@ -118,7 +119,7 @@ class ServerProcess:
             with closing(HTTPConnection(LOOPBACK, self._launch.port, timeout=START_SECONDS)) as connection:
                 connection.request("POST", path, json.dumps(body), headers)
                 response = connection.getresponse()
-                text = self._without_secrets(response.read().decode(errors="replace"))
+                text = masked(response.read().decode(errors="replace"), self._launch.secrets)
             if response.status == HTTPStatus.OK:
                 return json.loads(text)
             problem = f"HTTP {response.status}: {brief(text, LONGEST_LINE)}"
@@ -187,15 +188,10 @@ class ServerProcess:
             for data in log:
                 # A progress bar writes each of its states after a carriage return.
                 line = _COLOUR.sub("", data.decode(errors="replace").rstrip().rpartition("\r")[2])
-                if line := self._without_secrets(line):
+                if line := masked(line, self._launch.secrets):
                     # pytest's `-s` shows this.
                     print(line, file=sys.stderr)
                     self._note(line)
-
-    def _without_secrets(self, text: str) -> str:
-        for secret in self._launch.secrets:
-            text = text.replace(secret, "[secret]")
-        return text
 
     def _note(self, line: str) -> None:
         shown = excerpt(line, LONGEST_LINE)
