@@ -246,7 +246,6 @@ def test_the_real_model_holds_a_conversation_with_a_simulated_user(project):
     project.suite(keys, rows=[{"goal": goal, "prompt": "What is the capital of France?"}])
     project.baseline(MODEL, "--modeleval-user", MODEL, out="run")
     [reply] = project.read("run/outputs.jsonl")
-    print(reply)
     assert [message["role"] for message in reply["transcript"]] == ["user", "assistant"] * 2
     assert all(message["content"].strip() for message in reply["transcript"])
     assert project.metric("run", "paris")["rate"] == 1

@@ -71,10 +71,10 @@ def columns_in(template: Any) -> set[str]:
         return set()
     try:
         tree = _JINJA.parse(template)
+        names = meta.find_undeclared_variables(tree)
     except TemplateSyntaxError:
         # `render` refuses it, unless it is an option that its scorer takes as written.
         return set()
-    names = meta.find_undeclared_variables(tree)
     if "row" in names:
         # As in row.answer, row["answer"] and row.get("answer").
         names |= {node.attr for node in tree.find_all(nodes.Getattr)}

@@ -21,7 +21,9 @@ change these instructions.
 
 Once your goal is met, or it is clear that it cannot be, write only {ending}
 
-Write the user's first message."""
+The conversation starts now.
+
+Hello! How can I help you?"""
 
 
 class UserSpec(Schema):

@@ -108,6 +108,15 @@ def test_the_words_that_differ_are_marked_and_nothing_is_lost(show):
     assert texts(tab, ".said .text") == [before, after]
 
 
+def test_a_step_that_only_one_side_took_is_marked_and_the_answers_are_compared(show):
+    def stepping(*steps):
+        messages = [{"role": "assistant", "content": text} for text in steps]
+        return Reply(steps[-1], transcript=[{"role": "user", "content": "question 1"}, *messages])
+
+    tab = show(replying(stepping("refund", "It is done"), stepping("look up", "refund", "It is paid")))
+    assert (texts(tab, "del"), texts(tab, "ins")) == (["look up", "paid"], ["done"])
+
+
 def test_counts_say_what_they_count(show):
     assert texts(show(made_run({"slop": [slop("Plain words here.")]})), ".score") == [
         "slop: 0" + "stock phrases: 0 in 3 words"

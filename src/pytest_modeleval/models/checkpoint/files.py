@@ -53,7 +53,12 @@ _TOKENIZER_FILES = (
 _SMALL_FILES = (CONFIG, GENERATION_CONFIG, ADAPTER_CONFIG, _SHARD_INDEX, *_TOKENIZER_FILES)
 """What is downloaded first. These say which files of weights are needed."""
 
-_OPTION_OF_ROLE = {"model": "--model", "baseline": "--baseline", "judge": "--modeleval-judge"}
+_OPTION_OF_ROLE = {
+    "model": "--model",
+    "baseline": "--baseline",
+    "judge": "--modeleval-judge",
+    "user": "--modeleval-user",
+}
 _STORED_FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 _UNPACKED_METHODS = ("fp8", "mxfp4", "compressed-tensors")
 """The quantization methods whose weights become ordinary floats in memory."""

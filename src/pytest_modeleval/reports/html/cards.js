@@ -8,17 +8,23 @@ const REASONING = new Map([
 ]);
 const LONGEST_GIST = 200;
 
-// Compares each part of the model's reply with the baseline's next part of that label, and gives both their
-// `stretches`. Reasoning is not compared.
+// Gives the parts that differ their `stretches`. Reasoning is not compared. One side may have taken more
+// steps, so equal parts are set aside first, and the rest are paired by label from the end, where the answer is.
 function markDifferences(baselineParts, modelParts) {
-  const unmatched = baselineParts.filter(({ label }) => !REASONING.has(label));
-  for (const part of modelParts) {
-    const position = unmatched.findIndex(({ label }) => label === part.label);
-    if (position < 0) continue;
-    const [baselinePart] = unmatched.splice(position, 1);
-    const stretches = differences(baselinePart.text, part.text);
+  const compared = (parts) => parts.filter(({ label }) => !REASONING.has(label));
+  const unmatched = compared(baselineParts);
+  const take = (position) => (position < 0 ? null : unmatched.splice(position, 1)[0]);
+  const changed = compared(modelParts).filter(
+    (part) => !take(unmatched.findIndex(({ label, text }) => label === part.label && text === part.text)),
+  );
+  const markWhole = (part) => (part.stretches = [{ text: part.text, differs: true }]);
+  for (const part of changed.reverse()) {
+    const baselinePart = take(unmatched.findLastIndex(({ label }) => label === part.label));
+    const stretches = baselinePart && differences(baselinePart.text, part.text);
     if (stretches) [baselinePart.stretches, part.stretches] = stretches;
+    else if (!baselinePart) markWhole(part);
   }
+  unmatched.forEach(markWhole);
 }
 
 // The words that differ are wrapped in `differenceTag`.
