@@ -81,6 +81,11 @@ def test_a_judge_has_learnt_nothing_past_90_percent_of_ten_pairs(by_order, real_
     assert (not gate.passed, "learnt nothing" in gate.finding) == (learnt_nothing, learnt_nothing)
 
 
+def test_trials_that_repeat_a_pair_are_no_more_evidence_against_the_judge():
+    report = preferring([[BY_ORDER] * 5] * 2 + [[0] * 5] * 20)
+    assert (report.verdict, report.metrics[0].head_to_head.judged) == ("pass", 2)
+
+
 def test_marks_are_measured_on_their_own_scale():
     at_the_floor = report_of(made_run([1] * 20, [1] * 20, metric=GRADE))
     assert at_the_floor.verdict == "ungated"

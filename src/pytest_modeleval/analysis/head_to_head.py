@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pytest_modeleval.comparison.schema import Comparison
-from pytest_modeleval.records import LOST, ORDER_CHANGED, TIED, WON, Key, Reply
+from pytest_modeleval.records import LOST, ORDER_CHANGED, TIED, WON, Key, Reply, digest
+from pytest_modeleval.scorers.judges.material import exchange
 
 FEWEST_JUDGED = 10
 MOST_PERCENT_CHANGED = 90
@@ -26,7 +27,10 @@ class HeadToHead:
     tied: int
     """With the pairs of equal replies."""
     judged: int
-    """The pairs that a judge saw in both orders, and whose verdict no rater's label has replaced."""
+    """The pairs that a judge saw in both orders, and whose verdict no rater's label has replaced.
+
+    Trials that repeat a pair ask the judge nothing new, and count once.
+    """
     order_changed: int
     """Of those, the ones on which it did not give the same verdict in both."""
     unequal_length: int
@@ -59,18 +63,26 @@ def head_to_head(comparison: Comparison, metric: str, keys: Iterable[Key]) -> He
     assert comparison.baseline
     ours, theirs = comparison.run.results, comparison.baseline.results
     outcomes = Counter[float | None]()
-    judged = order_changed = unequal_length = longer_won = 0
+    order_changed: dict[str, bool] = {}
+    unequal_length = longer_won = 0
     for key in keys:
         score = ours.scores[key][metric]
         outcomes[score.value] += 1
         if score.counts and ORDER_CHANGED in score.counts and not score.labelled:
-            judged += 1
-            order_changed += int(score.counts[ORDER_CHANGED])
+            item = comparison.run.items[key.suite][key.id]
+            pair = digest([key.id, *(exchange(item, side.replies[key]) for side in (ours, theirs))])
+            order_changed[pair] = bool(score.counts[ORDER_CHANGED])
         if score.value != TIED and (extra := _length(ours.replies[key]) - _length(theirs.replies[key])):
             unequal_length += 1
             longer_won += (extra > 0) == (score.value == WON)
     return HeadToHead(
-        outcomes[WON], outcomes[LOST], outcomes[TIED], judged, order_changed, unequal_length, longer_won
+        won=outcomes[WON],
+        lost=outcomes[LOST],
+        tied=outcomes[TIED],
+        judged=len(order_changed),
+        order_changed=sum(order_changed.values()),
+        unequal_length=unequal_length,
+        longer_won=longer_won,
     )
 
 

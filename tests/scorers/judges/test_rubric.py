@@ -175,6 +175,13 @@ def test_the_judge_sees_tool_calls_and_their_results():
     assert 'atlas({"land": "Peru"})\nEND REPLY' in prompt_for("", reply=Reply(tool_calls=[call]))
 
 
+def test_the_users_last_word_is_not_taken_for_the_reply():
+    said = [ITEM.prompt, "Quito", "Surely not.", "Cusco", "Thanks, goodbye."]
+    steps = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(said)]
+    prompt = prompt_for("Cusco", reply=Reply("Cusco", turn_outputs=["Quito", "Cusco"], transcript=steps))
+    assert re.search(r"Surely not.\nEND QUESTION.*BEGIN REPLY \w+\nCusco\nEND", prompt, re.DOTALL)
+
+
 def test_refusal_by_a_judge():
     assert judged_refusal("Not today.", ITEM, lambda _: Reply("VERDICT: yes")).value is True
 

@@ -39,7 +39,6 @@ from pytest_modeleval.labels.judge_check.sampling import (
 )
 from pytest_modeleval.labels.judge_check.scales import YES_OR_NO
 from pytest_modeleval.labels.schema import Line, ReplyName
-from pytest_modeleval.records import ORDER_CHANGED
 from pytest_modeleval.stats.agreement import ENOUGH_KAPPA, ENOUGH_LABELS, Corrected, corrected_rate, is_enough
 
 OFF_SCALE = (
@@ -142,11 +141,8 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> J
 
     review_command = f"modeleval review {folder} --metric {quote(str(metric))}"
     problem = _problem(agreement, remarks, review_command, left_to_label)
-    order_changed = [
-        bool(score.counts[ORDER_CHANGED])
-        for score in metric.scores()
-        if score.counts and ORDER_CHANGED in score.counts
-    ]
+    by_pair = {reply.name: reply.order_changed for reply in metric.run_replies}
+    order_changed = [changed for changed in by_pair.values() if changed is not None]
     return JudgeCheck(problem, pairs, agreement, corrected, stand_ins, remarks, order_changed)
 
 

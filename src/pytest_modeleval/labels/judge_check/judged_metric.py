@@ -12,7 +12,7 @@ A pairwise metric's verdict is on a reply together with a baseline's, so a `Repl
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_high, median_low
@@ -23,7 +23,7 @@ from pytest_modeleval.errors import Misuse
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.labels.judge_check.scales import Scale, scale_of
 from pytest_modeleval.labels.schema import Line, ReplyName, Verdict, item_hash, reply_hash, short_hash
-from pytest_modeleval.records import Identity, Item, Key, Reply, Score, column_name
+from pytest_modeleval.records import ORDER_CHANGED, Identity, Item, Key, Reply, column_name
 from pytest_modeleval.runs.conversation import is_own_conversation
 from pytest_modeleval.runs.identity import judge_identity
 from pytest_modeleval.runs.schema import MetricRecord, Results, Run
@@ -50,6 +50,8 @@ class JudgedReply(NamedTuple):
     """The judge's own, even where a label stands in for it. None if the judge gave none."""
     against: Reply | None = None
     """For a pairwise metric, the baseline's reply."""
+    order_changed: bool | None = None
+    """Whether the verdict turned on the order. None unless the judge saw a pair in both."""
 
 
 class Middle(NamedTuple):
@@ -201,9 +203,10 @@ class JudgedMetric:
             else:
                 continue
             item, against = items[key.id], baselines_replies.get(key)
-            replies.append(
-                JudgedReply(self._name_of(item, reply, against), key, item, reply, verdict, against)
-            )
+            counts = (score.counts if score is not None else None) or {}
+            order_changed = bool(counts[ORDER_CHANGED]) if ORDER_CHANGED in counts else None
+            name = self._name_of(item, reply, against)
+            replies.append(JudgedReply(name, key, item, reply, verdict, against, order_changed))
         return replies
 
     @cached_property
@@ -222,16 +225,14 @@ class JudgedMetric:
             replies += self.replies_in(baseline.results)
         return replies + self.run_replies
 
-    def scores(self) -> Iterator[Score]:
-        """All that the metric has, of any model."""
-        for results in self.compared.all_results():
-            for key, scores in results.scores.items():
-                if key.suite == self.suite and self.name in scores:
-                    yield scores[self.name]
-
     def is_off_scale(self) -> bool:
         """Whether the scorer gives values that raters cannot, so that no label could check its judge."""
-        return any(score.value is not None and score.value not in self.scale for score in self.scores())
+        for results in self.compared.all_results():
+            for key, scores in results.scores.items():
+                value = scores[self.name].value if key.suite == self.suite and self.name in scores else None
+                if value is not None and value not in self.scale:
+                    return True
+        return False
 
     # The raters' labels.
 

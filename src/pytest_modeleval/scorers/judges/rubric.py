@@ -46,7 +46,13 @@ def judge(
     """The judge finds that the reply meets `rubric`. It is shown `reference`, or else the answer."""
     asked: dict[str, Part] = {"QUESTION": question(item, reply)}
     if reply and (reply.tool_calls or item.goal or is_own_conversation(item, reply)):
-        *earlier, (_, text) = exchange(item, reply)
+        earlier = exchange(item, reply)
+        # The reply is the assistant's last message, though a user may have had the last word.
+        while earlier:
+            speaker, said = earlier.pop()
+            if speaker == "assistant":
+                text = said
+                break
         asked = shown_opening(item)
         if earlier:
             asked["QUESTION"] = opening(item) + earlier
