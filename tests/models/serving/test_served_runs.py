@@ -12,6 +12,7 @@ import pytest
 from pytest_modeleval import evaluate
 from tests.project import until
 from tests.runner import Runner
+from tests.tiny_models import save_tiny_model
 
 pytestmark = pytest.mark.slow
 
@@ -217,3 +218,44 @@ def test_no_server_or_worker_outlives_a_run_that_is_killed(project, servers, mon
 def test_options_that_make_no_sense_together_are_refused(project, model, arguments, message):
     project.suite(n=2)
     assert message in project.refused(model, *arguments)
+
+
+SCORING_SGLANG = """
+    #!{python}
+    import sys, time
+    if sys.argv[1] == "version":
+        sys.exit(print("sglang version: 1.0.1"))
+    sys.path[:0] = {paths}
+    from tests.models.endpoint.logprobs.scoring_servers import Response, Sglang, Weights
+
+    def flag(name):
+        return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else None
+
+    class Started(Sglang):
+        def listing(self):
+            return [entry | dict(id=flag("--served-model-name")) for entry in super().listing()]
+
+        def weights_for(self, name):
+            return self.weights
+
+        async def _respond(self, path, *rest):
+            return Response() if path == "/health" else await super()._respond(path, *rest)
+
+    server = Started(Weights(flag("--model-path"), bits=3 if flag("--quantization") else None))
+    server.port = int(flag("--port"))
+    with server:
+        time.sleep(600)
+"""
+
+
+def test_a_server_s_flags_are_held_against_our_own_engine_token_by_token(project, servers):
+    script = SCORING_SGLANG.format(python=sys.executable, paths=[str(Path(__file__).parents[3]), *sys.path])
+    project.write("bin/sglang", script)
+    save_tiny_model(project.path / "ckpt")
+    texts = [{"text": f"The capital of France is Paris, and {n} and two is four."} for n in range(12)]
+    project.suite('metrics.drift = "drift"', name="texts", rows=texts)
+    project.baseline("ckpt", "--modeleval-device", "cpu")
+    serve = ("--modeleval-serve", "sglang", flags("--quantization int3"))
+    run_suggested(project, project.refused("ckpt", *serve, baseline="base", out="run"))
+    assert project.metric("run", "drift")["mean"] > 0.01
+    assert model_of(project, "run")["hash"] == model_of(project, "base")["hash"]
