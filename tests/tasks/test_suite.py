@@ -89,6 +89,21 @@ def test_ids_follow_documents_and_a_sample_keeps_their_examples(project):
     assert [item.id for item in load_suite(path).items] == list(whole)[::-1]
 
 
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_system_prompt_stands_where_lm_eval_puts_it(project, chat):
+    task = RECALL | {"description": "Recall.\n"}
+    keys = f"chat = {json.dumps(chat)}\n"
+    suite(project, keys, task)
+    base = project.baseline("py:models:bad")
+    prompt = load_suite(suite(project, keys + 'system = "Be brief."', task)).items[0].prompt
+    if chat:
+        assert prompt[0] == {"role": "system", "content": "Be brief.\n\nRecall.\n"}
+    else:
+        assert prompt.startswith("Be brief.\n\nRecall.\nQuestion:")
+    assert "--modeleval-vary" in project.refused("py:models:bad", baseline=base)
+    project.baseline("py:models:bad", "--modeleval-vary", "prompt", baseline=base, out="new")
+
+
 def test_a_sample_may_be_chosen_by_a_column_of_the_documents(project):
     items = load_suite(suite(project, 'sample = { count = 2, by = "kind_of" }', size=30)).items
     assert len(items) == 2
@@ -128,6 +143,10 @@ def test_a_metric_with_no_direction_is_left_out_until_it_has_one(project):
         ("num_fewshots = 1", RECALL, "Did you mean 'num_fewshot'"),
         ('num_fewshot = "5"', RECALL, "whole number"),
         ("num_fewshot = 50", RECALL, "cannot load"),
+        ("system = 1", RECALL, "Give a text"),
+        ('system = "{{ word }}"', RECALL, "no template"),
+        ('system = "Be brief."', SHAPES["rolling"], "no prompts"),
+        ('metadata = "x"', RECALL, "Give a table"),
         ('prompt = "x"', RECALL, "cannot have the key 'prompt'"),
         ('[metrics]\nexact_match = "exact"', RECALL, "takes only lower_is_better"),
         ("[decoding]\ntemperature = 1.0", CHOICE, "generates nothing"),
@@ -184,7 +203,7 @@ def test_a_gated_data_set_is_misuse(project, monkeypatch):
 class TestOwnTasks:
     def test_add_writes_all_the_suites_or_none(self, project):
         assert "Did you mean 'arc_easy'" in project.cli("add", "gsm8k", "arc_eazy")[1]
-        for unsafe in ("humaneval", "score_robustness_math"):
+        for unsafe in ("cruxeval_output", "score_robustness_math"):
             status, text = project.cli("add", "gsm8k", unsafe)
             assert (status, "python_tests" in text) == (4, True)
         assert not (project.path / "evals").exists()

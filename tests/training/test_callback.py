@@ -82,6 +82,8 @@ def test_a_deleted_checkpoint_is_not_the_best(project, wrong_at):
         ({"tolerance": 2}, {}, "give a fraction"),
         ({"baseline": "evals/gone"}, {}, "not a stored run"),
         ({}, {"save_strategy": "no"}, "Set save_strategy"),
+        ({"serve": "vllm", "serve_args": ["--dtype", "auto", "--host", "a b"]}, {}, "--host"),
+        ({"serve": "sglang"}, {}, "is not on PATH"),
     ],
 )
 def test_bad_settings_are_refused_before_the_first_step(project, keys, settings, said):

@@ -11,11 +11,13 @@ from pytest_modeleval.files import shown, write_text
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.suites.load import SUFFIX
 from pytest_modeleval.tasks.index import builtin_index, find, is_path
+from pytest_modeleval.tasks.needs import TOKENIZER_LINE, needs_of
 
 SUITE_TEMPLATE = """\
 lm_eval = {source}
 # num_fewshot = 5                       # default: the task's
 # chat = true                           # lm-eval's --apply_chat_template
+# system = "You are ..."                # lm-eval's --system_instruction
 # sample = {{ count = 200, seed = 0 }}    # default: every document
 """
 NEXT_STEPS = """\
@@ -54,20 +56,36 @@ def _list(word: str) -> Outcome:
 def _add(sources: list[str], folder: Path) -> Outcome:
     # Every source is checked before any file is written.
     suites = {}
+    packages, preparations = set(), []
     for source in sources:
-        name = find(source, Path()).name
+        definition = find(source, Path())
+        name = definition.name
         path = folder / (re.sub(r"[^\w.+-]", "_", name) + SUFFIX)
         if path.exists() or folder.is_file():
             in_the_way = path if path.exists() else folder
             raise Misuse(f"{shown(in_the_way)}: already exists, and is left as it is.")
         suites[path] = _suite_text(source, folder)
 
+        needs = needs_of(definition.yaml_files)
+        if needs.packages:
+            packages.update(needs.packages)
+            preparations.append(
+                f"{name} needs packages that are not installed:\n\n  {needs.install_command}\n"
+            )
+        if needs.tokenizer:
+            suites[path] += f"# {TOKENIZER_LINE}\n"
+            preparations.append(
+                f"{name} makes its documents to a length in tokens. Name a tokenizer in {shown(path)}:\n\n"
+                f"  {TOKENIZER_LINE}\n"
+            )
+
     folder.mkdir(parents=True, exist_ok=True)
     for path, text in suites.items():
         write_text(path, text)
     written = [shown(path) for path in suites]
     next_steps = NEXT_STEPS.format(folder=shown(folder))
-    return Outcome(f"Wrote {', '.join(written)}.\n{next_steps}", {"files": written})
+    lines = [f"Wrote {', '.join(written)}.", *preparations, next_steps]
+    return Outcome("\n".join(lines), {"files": written, "missing_packages": sorted(packages)})
 
 
 def _suite_text(source: str, folder: Path) -> str:

@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from pytest_modeleval.suites.hub import COMMIT, latest_commit
 from pytest_modeleval.tasks.cache import stamp, tasks_folder
-from pytest_modeleval.tasks.refusals import nested_strings
+from pytest_modeleval.tasks.modules import nested_strings
 
 
 class HubData(NamedTuple):

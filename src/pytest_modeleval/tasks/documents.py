@@ -95,8 +95,8 @@ class Document:
             responses.append((response,) * request.repeats)
         return tuple(responses)
 
-    def scores(self, responses: Responses) -> dict[str, FilterResult]:
-        """The task's scores for these responses, by the name of the filter."""
+    def filtered(self, responses: Responses) -> dict[str, list[Any]]:
+        """By the name of the filter, what it makes of each request's responses."""
         # The task's code gets copies, since it may change what it is given.
         requests = deepcopy(self.requests)
         for request, repeats in zip(requests, responses, strict=True):
@@ -104,11 +104,15 @@ class Document:
         # lm-eval filters all the requests of a task at once, so for now the task has only these.
         self.task._instances = requests
         self.task.apply_filters()
+        names = requests[0].filtered_resps
+        return {name: [request.filtered_resps[name] for request in requests] for name in names}
 
+    def scores(self, responses: Responses) -> dict[str, FilterResult]:
+        """The task's scores for these responses, by the name of the filter."""
         results = {}
-        for name in requests[0].filtered_resps:
-            filtered = [request.filtered_resps[name] for request in requests]
-            values = self.task.process_results(requests[0].doc, deepcopy(filtered))
+        for name, filtered in self.filtered(responses).items():
+            # This is the copy of the document that the filters had, as they may add to it.
+            values = self.task.process_results(self.task._instances[0].doc, deepcopy(filtered))
             results[name] = FilterResult(filtered, values)
         return results
 

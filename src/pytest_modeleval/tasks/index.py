@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.files import read_bytes, shown
 from pytest_modeleval.tasks.cache import cached, installed
+from pytest_modeleval.tasks.code import replaced_files
 from pytest_modeleval.tasks.refusals import CHECKED_KEYS, check_task
 
 INDEXED_KEYS = ("task", "group", *CHECKED_KEYS)
@@ -28,6 +29,10 @@ class Definition(NamedTuple):
     name: str
     scoring_modules: list[Path]
     """The files of the code that scores it."""
+    yaml_files: list[Path]
+    """Its own, and those of the tasks and groups that it holds."""
+    runs_code: bool
+    """Some task of it has replies that are run as programs."""
 
 
 def is_path(source: str) -> bool:
@@ -50,8 +55,11 @@ def _build_index() -> dict[str, Any]:
     return entries
 
 
-def find(source: str, folder: Path) -> Definition:
-    """`source` is a name, or a YAML file's path from `folder`. Raises `Misuse` if it cannot run here."""
+def find(source: str, folder: Path, metadata: dict[str, Any] | None = None) -> Definition:
+    """`source` is a name, or a YAML file's path from `folder`. Raises `Misuse` if it cannot run here.
+
+    `metadata` goes to the code with which a task makes its documents.
+    """
     installed()
     from lm_eval.tasks import TaskManager
 
@@ -62,7 +70,9 @@ def find(source: str, folder: Path) -> Definition:
     name = config["group"] if is_group_file else config["task"]
 
     # A group's own tasks lie beside its file.
-    manager = TaskManager(include_defaults=False, include_path=path.parent if is_group_file else None)
+    manager = TaskManager(
+        include_defaults=False, include_path=path.parent if is_group_file else None, metadata=metadata
+    )
     entries = manager.task_index
     if not is_task_file and _Members(config, entries).names - entries.keys():
         # The user's tasks come before lm-eval's of the same name.
@@ -70,11 +80,20 @@ def find(source: str, folder: Path) -> Definition:
         if name not in entries:
             raise _no_such_task(name, entries)
 
+    members = _Members(config, entries)
     modules = set()
-    for member in _Members(config, entries).configs:
+    for member in members.configs:
         member_name = member["task"] if isinstance(member.get("task"), str) else name
         modules.update(check_task(member, member_name))
-    return Definition(manager, str(path) if is_task_file else name, name, sorted(modules))
+    yaml_files = {entries[member].yaml_path for member in members.names & entries.keys()} - {None}
+    return Definition(
+        manager=manager,
+        name_or_path=str(path) if is_task_file else name,
+        name=name,
+        scoring_modules=sorted(modules),
+        yaml_files=[path] if is_task_file else sorted(yaml_files),
+        runs_code=any(replaced_files(member) for member in members.configs),
+    )
 
 
 def _no_such_task(name: str, entries: Mapping[str, Any]) -> Misuse:

@@ -2,23 +2,28 @@
 
 import inspect
 import io
+import json
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 from pytest_modeleval.errors import Misuse, describe, excerpt
 from pytest_modeleval.records import Item, digest
 from pytest_modeleval.suites.data import data_hash
 from pytest_modeleval.suites.lm_eval import clustered
 from pytest_modeleval.tasks.cache import cached, installed
+from pytest_modeleval.tasks.code import code_eval_disarmed
 from pytest_modeleval.tasks.data_sets import DataSets, watch_data_sets
 from pytest_modeleval.tasks.documents import Document, documents_of
-from pytest_modeleval.tasks.index import find, is_path
+from pytest_modeleval.tasks.examples import no_document_as_its_own_example
+from pytest_modeleval.tasks.index import Definition, find, is_path
 from pytest_modeleval.tasks.metrics import TaskMetric, metrics_of
+from pytest_modeleval.tasks.needs import TOKENIZER_KEYS, TOKENIZER_LINE, names_tokenizer, needs_of
 
 # lm-eval's default seeds, on which its few-shot draws and some tasks' shuffles depend.
 PYTHON_SEED = 0
@@ -44,6 +49,13 @@ class Source(NamedTuple):
     lm_eval: str
     num_fewshot: int | None
     chat: bool
+    system: str | None = None
+    metadata: str | None = None
+    """As JSON, so that a source can be a key."""
+
+    def as_list(self) -> list[Any]:
+        """As a metric's options hold it. Stored runs that use neither of the last two lack them."""
+        return list(self if self.system or self.metadata else self[:3])
 
 
 @dataclass(frozen=True)
@@ -62,6 +74,8 @@ class LoadedTask:
     """A digest of the settings, and of the modules that decide its scores."""
     has_user_code: bool
     """A module from outside lm-eval takes part in scoring it."""
+    runs_code: bool
+    """Some of its replies are run in the sandbox."""
     data_sets: DataSets
 
 
@@ -80,7 +94,8 @@ def load(source: Source, folder: Path) -> LoadedTask:
                 source,
                 partial(_build_or_explain, source, folder),
                 is_current=lambda kept: kept.data_sets.are_unchanged(),
-                can_keep=lambda built: not built.data_sets.untraceable,
+                # To unpickle a task that runs code would import its metric, which `code` must disarm first.
+                can_keep=lambda built: not built.data_sets.untraceable and not built.runs_code,
             )
     _last_loaded[source, folder.resolve()] = task
     return task
@@ -123,13 +138,42 @@ def _silenced() -> Iterator[None]:
 
 def _build_or_explain(source: Source, folder: Path) -> LoadedTask:
     """A task runs code of its own as it loads, so any error may come. Each becomes a `Misuse`."""
+    metadata = _metadata(source, folder)
+    definition = None
     try:
-        return _build(source, folder)
+        definition = find(source.lm_eval, folder, metadata)
+        return _build(definition, source, metadata)
     except Misuse:
         raise
     except Exception as error:
         cause = excerpt(" ".join(describe(error).split()), 600).rstrip(".")
-        raise Misuse(f"lm-eval cannot load {source.lm_eval}: {cause}.{_advice(error)}") from None
+        advice = (definition and _unmet_needs(definition, metadata)) or _advice(error)
+        raise Misuse(f"lm-eval cannot load {source.lm_eval}: {cause}.{advice}") from None
+
+
+def _metadata(source: Source, folder: Path) -> dict[str, Any]:
+    """The suite's `metadata`. The path of a tokenizer starts from the suite's folder."""
+    metadata: dict[str, Any] = json.loads(source.metadata or "{}")
+    for key in TOKENIZER_KEYS:
+        name = metadata.get(key)
+        if name and isinstance(name, str) and (folder / name).is_dir():
+            metadata[key] = str((folder / name).resolve())
+    return metadata
+
+
+def _unmet_needs(definition: Definition, metadata: dict[str, Any]) -> str:
+    """All that the task lacks, and not only what it stopped at."""
+    try:
+        needs = needs_of(definition.yaml_files)
+    except Exception:
+        # Its files are faulty, which lm-eval has just reported.
+        return ""
+    advice = ""
+    if needs.packages:
+        advice += f" It needs packages that are not installed: {needs.install_command}"
+    if needs.tokenizer and not names_tokenizer(metadata):
+        advice += f"{'.' if advice else ''} It needs a tokenizer. Add to the suite: {TOKENIZER_LINE}"
+    return advice
 
 
 def _advice(error: Exception) -> str:
@@ -142,9 +186,12 @@ def _advice(error: Exception) -> str:
     return ""
 
 
-def _build(source: Source, folder: Path) -> LoadedTask:
-    definition = find(source.lm_eval, folder)
-    with watch_data_sets() as data_sets:
+def _build(definition: Definition, source: Source, metadata: dict[str, Any]) -> LoadedTask:
+    with watch_data_sets() as data_sets, ExitStack() as safeguards:
+        if definition.runs_code:
+            safeguards.enter_context(code_eval_disarmed())
+        if names_tokenizer(metadata):
+            safeguards.enter_context(_no_code_from_tokenizers())
         loaded = definition.manager.load([definition.name_or_path])
         for task in loaded["tasks"].values():
             _build_requests(task, source)
@@ -174,8 +221,23 @@ def _build(source: Source, folder: Path) -> LoadedTask:
         sha256=digest(list(documents)),
         scoring_digest=digest([settings, data_hash(modules)]),
         has_user_code=any(not module.resolve().is_relative_to(lm_eval_folder) for module in modules),
+        runs_code=definition.runs_code,
         data_sets=data_sets,
     )
+
+
+@contextmanager
+def _no_code_from_tokenizers() -> Iterator[None]:
+    """RULER loads its tokenizer with `trust_remote_code=True`, and a checkpoint's own code must never run."""
+    from transformers import AutoTokenizer
+
+    load_tokenizer = AutoTokenizer.from_pretrained
+
+    def load_without_code(*args: Any, **keywords: Any) -> Any:
+        return load_tokenizer(*args, **keywords | {"trust_remote_code": False})
+
+    with patch.object(AutoTokenizer, "from_pretrained", load_without_code):
+        yield
 
 
 def _build_requests(task: Any, source: Source) -> None:
@@ -187,12 +249,14 @@ def _build_requests(task: Any, source: Source) -> None:
     else:
         task.set_config("num_fewshot", source.num_fewshot)
     task.set_fewshot_seed(FEWSHOT_SEED)
-    task.build_all_requests(
-        apply_chat_template=source.chat,
-        fewshot_as_multiturn=True,
-        # The messages stay as they are, for each model's own template.
-        chat_template=(lambda messages, **_: messages) if source.chat else None,
-    )
+    with no_document_as_its_own_example(task):
+        task.build_all_requests(
+            system_instruction=source.system,
+            apply_chat_template=source.chat,
+            fewshot_as_multiturn=True,
+            # The messages stay as they are, for each model's own template.
+            chat_template=(lambda messages, **_: messages) if source.chat else None,
+        )
 
 
 def _loads_own_data(task: Any) -> bool:

@@ -3,6 +3,8 @@
 A task's YAML does not settle this: its own code may add metrics, and may aggregate them by any function. So a
 few documents are scored on made-up responses, to see which metrics come out and what their values look like.
 An aggregation that is not one of lm-eval's own is recognized by what it returns for a sample input.
+
+Such a function may be a mean that skips a *mark*: RULER gives a document -1 for every length but its own.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,10 +18,14 @@ from typing import Any
 from pytest_modeleval.records import Item
 from pytest_modeleval.suites.lm_eval import metric_name
 from pytest_modeleval.tasks.aggregations import AGGREGATIONS
+from pytest_modeleval.tasks.code import code_metrics
 from pytest_modeleval.tasks.documents import Document
 
 DOCUMENTS_TRIED = 5
 """The most documents of each task that are scored on made-up responses."""
+
+_TRIAL_VALUES = (0.0, 1.0, 1.0, 0.25, 0.0, 1.0, 1.0)
+_USUAL_MARK = -1.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class TaskMetric:
     """None if the task does not say."""
     evenly: bool
     """The group's figure is the plain mean of its tasks' figures, whatever their sizes."""
+    marks: tuple[float, ...] = ()
+    """The values by which the task says that the metric does not apply to a document."""
 
     @property
     def name(self) -> str:
@@ -49,9 +57,12 @@ def metrics_of(items: Sequence[Item], documents: Mapping[str, Document], group: 
 
     metrics: list[TaskMetric] = []
     for task_items in items_by_task.values():
-        step = ceil(len(task_items) / DOCUMENTS_TRIED)
-        sample_values = _sample_values(task_items[::step], documents)
-        metrics += _task_metrics(documents[task_items[0].id].task, sample_values, group)
+        task = documents[task_items[0].id].task
+        if code_metrics(task):
+            metrics += _metrics_of_code(task, group)
+        else:
+            step = ceil(len(task_items) / DOCUMENTS_TRIED)
+            metrics += _task_metrics(task, _sample_values(task_items[::step], documents), group)
     return metrics
 
 
@@ -60,13 +71,27 @@ def _sample_values(items: Sequence[Item], documents: Mapping[str, Document]) -> 
     values: dict[str, list[Any]] = {}
     for item in items:
         document = documents[item.id]
-        # A made-up response may break the task's code. The metrics that it declares then have to do.
-        with suppress(Exception):
-            responses = document.made_up_responses(str(item.answer))
-            for result in document.scores(responses).values():
-                for metric, value in result.values.items():
-                    values.setdefault(metric, []).append(value)
+        try:
+            results = document.scores(document.made_up_responses(str(item.answer)))
+        except ImportError:
+            # Every real reply would meet this too, once it had been paid for.
+            raise
+        except Exception:
+            # A made-up response may break the task's code. The metrics that it declares then have to do.
+            continue
+        for result in results.values():
+            for metric, value in result.values.items():
+                values.setdefault(metric, []).append(value)
     return values
+
+
+def _metrics_of_code(task: Any, group: Any) -> Iterator[TaskMetric]:
+    for name in code_metrics(task):
+        for task_filter in task._filters:
+            evenly = _weights_tasks_evenly(group, name, task_filter.name)
+            yield TaskMetric(
+                task.task_name, name, task_filter.name, "mean", lower_is_better=False, evenly=evenly
+            )
 
 
 def _task_metrics(task: Any, sample_values: dict[str, list[Any]], group: Any) -> Iterator[TaskMetric]:
@@ -77,7 +102,8 @@ def _task_metrics(task: Any, sample_values: dict[str, list[Any]], group: Any) ->
         names += [name for name in task.aggregation() if name not in sample_values]
 
     for name in names:
-        aggregation = _aggregation_name(task.aggregation().get(name), sample_values.get(name, []))
+        function, values = task.aggregation().get(name), sample_values.get(name, [])
+        aggregation = _aggregation_name(function, values)
         higher_is_better = task.higher_is_better().get(name)
         for task_filter in task._filters:
             yield TaskMetric(
@@ -87,6 +113,7 @@ def _task_metrics(task: Any, sample_values: dict[str, list[Any]], group: Any) ->
                 aggregation=aggregation,
                 lower_is_better=None if higher_is_better is None else not higher_is_better,
                 evenly=_weights_tasks_evenly(group, name, task_filter.name),
+                marks=_marks(function, values) if aggregation == "mean" else (),
             )
 
 
@@ -108,7 +135,7 @@ def _aggregation_name(function: Any, values: list[Any]) -> str | None:
     if name in ("mean", "nanmean"):
         are_numbers = all(isinstance(value, Real | None) for value in values)
         return "mean" if are_numbers else None
-    if name is None and values:
+    if name is None:
         # The function is the task's own, and may raise anything.
         with suppress(Exception):
             return _name_by_behaviour(function, values)
@@ -127,14 +154,30 @@ def _registered_name(function: Any) -> str | None:
 
 def _name_by_behaviour(function: Any, values: list[Any]) -> str | None:
     if all(isinstance(value, Real) for value in values):
-        numbers = [0.0, 1.0, 1.0, 0.25, 0.0, 1.0, 1.0]
-        expected = fmean(numbers)
-        return "mean" if isclose(function(numbers), expected) else None
+        return "mean" if isclose(function(list(_TRIAL_VALUES)), fmean(_TRIAL_VALUES)) else None
     if all(_is_list_of_booleans(value) for value in values):
         # Two of these seven are true. The mean of the three lists' means would be a half.
         lists = [[True, False], [True], [False, False, False, False]]
         return "pooled" if isclose(function(lists), 2 / 7) else None
     return None
+
+
+def _marks(mean: Any, values: list[Any]) -> tuple[float, ...]:
+    """The numbers that a task's own mean skips. We try the usual one, and any `values` beyond 0 to 1."""
+    candidates = {_USUAL_MARK}
+    for value in values:
+        if isinstance(value, int | float) and (value < 0 or value > 1):
+            candidates.add(float(value))
+    return tuple(sorted(value for value in candidates if skips(mean, value)))
+
+
+def skips(mean: Any, value: float) -> bool:
+    """Whether a task's function for a mean leaves this value out."""
+    try:
+        return isclose(mean([*_TRIAL_VALUES, value]), fmean(_TRIAL_VALUES))
+    except Exception:
+        # The function is the task's own, and may raise anything.
+        return False
 
 
 def _is_list_of_booleans(value: Any) -> bool:

@@ -1,19 +1,19 @@
 """Refuses the tasks that cannot run here, before any of their code is imported.
 
 Those are the tasks that need images or sound, and those that execute a model's reply, which lm-eval would do
-outside our sandbox. Not every such task is marked `unsafe_code`, so the modules that score a task are also
-read for calls such as `exec`. This catches ordinary tasks. It is no defence against one that hides what it
-does.
+outside our sandbox, unless `code` can take that over. Not every such task is marked `unsafe_code`, so the
+modules that score a task are also read for calls such as `exec`. This catches ordinary tasks. It is no
+defence against one that hides what it does.
 """
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.files import shown
-from pytest_modeleval.tasks.cache import installed
+from pytest_modeleval.tasks.code import replaced_files
+from pytest_modeleval.tasks.modules import imported_files, named_functions, nested_strings, parse
 
 UNSAFE_NAMES = {
     # Python's and SymPy's functions that run a text as Python.
@@ -35,65 +35,21 @@ def check_task(config: Mapping[str, Any], name: str) -> list[Path]:
     if config.get("doc_to_image") or config.get("doc_to_audio"):
         raise Misuse(f"the task {name} gives the model images or sound, and only text is supported.")
     scoring_values = list(nested_strings([config.get(key) for key in SCORING_KEYS]))
-    if config.get("unsafe_code") or "code_eval" in scoring_values:
+    replaced = replaced_files(config)
+    if (config.get("unsafe_code") and not replaced) or "code_eval" in scoring_values:
         raise _unsafe(name, "it is marked unsafe")
 
-    modules = _named_modules(scoring_values)
+    modules = list(dict.fromkeys(function.file for function in named_functions(scoring_values)))
     # The list grows as imports are found, and the loop goes on to those.
     for module in modules:
-        for node in ast.walk(_parse(module)):
+        if module in replaced:
+            continue
+        for node in ast.walk(parse(module)):
             if unsafe_name := _unsafe_name(node):
                 raise _unsafe(name, f"{module.name} uses {unsafe_name}")
             if isinstance(node, ast.Import | ast.ImportFrom):
-                modules += sorted(_imported_modules(node, module.parent) - set(modules))
+                modules += sorted(imported_files(node, module.parent) - set(modules))
     return modules
-
-
-def nested_strings(value: Any) -> Iterator[str]:
-    """Every string in a nest of lists and dicts, apart from the dicts' keys."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        yield from nested_strings(list(value.values()))
-    elif isinstance(value, list):
-        for part in value:
-            yield from nested_strings(part)
-
-
-def _named_modules(yaml_values: list[str]) -> list[Path]:
-    """The file behind each `!function`. lm-eval gives one as `/folder/of/the/yaml/module.function`."""
-    modules = []
-    for value in yaml_values:
-        reference = Path(value)
-        if reference.is_absolute():
-            file = _module_file(reference.parent, reference.name.rpartition(".")[0])
-            if file and file not in modules:
-                modules.append(file)
-    return modules
-
-
-def _imported_modules(statement: ast.Import | ast.ImportFrom, folder: Path) -> set[Path]:
-    names = [alias.name for alias in statement.names]
-    if isinstance(statement, ast.ImportFrom) and statement.module:
-        # In `from a import b`, either `a` or `a.b` is the module.
-        names = [statement.module, *(f"{statement.module}.{name}" for name in names)]
-    files = [_module_file(folder, name) for name in names]
-    return {file for file in files if file}
-
-
-def _module_file(folder: Path, module: str) -> Path | None:
-    """The file of a module that lies in `folder` or among lm-eval's tasks. None for any other."""
-    if module.startswith("lm_eval.tasks."):
-        folder = installed().parent
-    path = folder / f"{module.replace('.', '/')}.py"
-    return path if path.is_file() else None
-
-
-def _parse(module: Path) -> ast.AST:
-    try:
-        return ast.parse(module.read_bytes())
-    except (SyntaxError, ValueError) as error:
-        raise Misuse(f"{shown(module)}: not Python: {error}.") from None
 
 
 def _unsafe_name(node: ast.AST) -> str | None:

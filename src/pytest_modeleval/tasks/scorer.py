@@ -1,6 +1,7 @@
 """The scorer behind every metric of a task. `suite` writes its options; a suite file never does."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from importlib.metadata import version
 from math import isnan
@@ -17,8 +18,10 @@ from pytest_modeleval.tasks.aggregations import (
     mean_over_tasks,
     task_counts,
 )
+from pytest_modeleval.tasks.code import code_metrics, describe_sandbox, pass_at_k
 from pytest_modeleval.tasks.documents import GENERATE, Document
 from pytest_modeleval.tasks.loading import Source, last_loaded
+from pytest_modeleval.tasks.metrics import skips
 
 PERPLEXITY_TOLERANCE = 0.01
 """Without one, even harmless rounding of the weights would fail: it raises a perplexity significantly."""
@@ -52,7 +55,8 @@ def _record_fields(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _prepare(options: Mapping[str, Any], folder: Path) -> str:
     task = last_loaded(Source(*options["source"]), folder)
-    return f"lm-eval {version('lm_eval')}, task {task.scoring_digest[:8]}"
+    tools = f"lm-eval {version('lm_eval')}, task {task.scoring_digest[:8]}"
+    return f"{tools}, {describe_sandbox(folder)}" if task.runs_code else tools
 
 
 # Some tasks score with a second model, or not quite repeatably, so a baseline's scores are reused.
@@ -71,12 +75,13 @@ def lm_eval(
     tasks: Any,
     note: str,
     own_code: bool = False,
+    marks: Any = (),
 ) -> Score:
     """lm-eval's own score of the reply.
 
-    `source` is a `Source` as a list. `metric`, `filter`, `aggregation` and `evenly` are as in `TaskMetric`.
-    `tasks` lists the tasks of the group that have this metric, and is empty if all do. `note` and `own_code`
-    are only for `_record_fields`.
+    `source` is a `Source` as a list. `metric`, `filter`, `aggregation`, `evenly` and `marks` are as in
+    `TaskMetric`. `tasks` lists the tasks of the group that have this metric, and is empty if all do. `note`
+    and `own_code` are only for `_record_fields`.
     """
     document = last_loaded(Source(*source), folder).documents.get(item.id)
     if document is None:
@@ -84,10 +89,17 @@ def lm_eval(
     if tasks and document.task_name not in tasks:
         return Score(None, why="its task has no such metric")
 
+    if k := code_metrics(document.task).get(metric):
+        score = pass_at_k(document, document.responses(reply), filter, k, folder)
+        if evenly:
+            own_counts = AGGREGATIONS["mean"].counts(score.value)
+            return replace(score, counts=task_counts(document.task_name, own_counts, evenly))
+        return score
+
     result = _document_scores(document, document.responses(reply))[filter]
     extracted = _extracted(document, result.responses)
     value = result.values.get(metric)
-    if value is None or (aggregation == "mean" and isnan(value) and _ignores_nan(document, metric)):
+    if value is None or (aggregation == "mean" and _is_skipped(value, marks, document, metric)):
         return Score(None, extracted, "the task gives it no value")
 
     counts = None
@@ -105,9 +117,9 @@ def lm_eval(
     return Score(float(value), extracted, counts=counts)
 
 
-def _ignores_nan(document: Document, metric: str) -> bool:
-    function = document.task.aggregation().get(metric)
-    return getattr(function, "__name__", None) == "nanmean"
+def _is_skipped(value: float, marks: Any, document: Document, metric: str) -> bool:
+    """Whether the task's mean leaves this value out. In a group, some tasks may skip what others count."""
+    return (isnan(value) or value in marks) and skips(document.task.aggregation().get(metric), value)
 
 
 def _extracted(document: Document, filtered_responses: list[Any]) -> str:

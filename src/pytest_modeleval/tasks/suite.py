@@ -1,5 +1,6 @@
 """Makes a suite of a file that has the key `lm_eval`, by laying the file's keys over the loaded task."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,17 +10,20 @@ from typing import Any
 from pytest_modeleval.errors import Misuse, brief, nearest, some
 from pytest_modeleval.files import shown
 from pytest_modeleval.records import Decoding, Item
+from pytest_modeleval.scorers.code.python_job import job_for
 from pytest_modeleval.scorers.declare import traits_named
 from pytest_modeleval.suites.load import Suite
 from pytest_modeleval.suites.schema import MetricSpec, SuiteSpec
 from pytest_modeleval.suites.selection import select
 from pytest_modeleval.suites.suite_file import ordinary_keys
+from pytest_modeleval.suites.templates import is_template
+from pytest_modeleval.tasks.code import code_metrics, tests_of
 from pytest_modeleval.tasks.loading import LoadedTask, Source, load
 from pytest_modeleval.tasks.metrics import TaskMetric
 from pytest_modeleval.tasks.rates import SCORER
 
-TASK_KEYS = ("lm_eval", "num_fewshot", "window")
-"""The keys that only this kind of suite has."""
+TASK_KEYS = ("lm_eval", "num_fewshot", "window", "system", "metadata")
+"""The keys that only this kind of suite has, or that it reads in its own way."""
 ORDINARY_KEYS = (
     *("sha256", "sample", "exclude", "chat", "trials", "decoding", "pipeline"),
     *("metrics", "gate", "budgets", "slices", "train", "accepted_overlap"),
@@ -40,6 +44,9 @@ def task_suite(name: str, path: Path, text: str, keys: Mapping[str, Any]) -> Sui
     selected_ids = set(select(spec, path, {item.id: item.row for item in task.items}))
     items = [item for item in task.items if item.id in selected_ids]
     _check_keys_apply(spec, items, where)
+    if source.system and not any(item.prompt for item in items):
+        raise Misuse(f"{where}: this task has no prompts. Remove system.")
+    _check_tests(task, items, where)
     decoding, items = _split_decoding(spec.decoding, items)
     items = [replace(item, suite=name, calls=_with_window(item.calls, keys.get("window"))) for item in items]
     metrics = _metrics(task, source, spec, items, where)
@@ -58,7 +65,36 @@ def _source(keys: Mapping[str, Any], spec: SuiteSpec) -> Source:
     for key, minimum in (("num_fewshot", 0), ("window", 2)):
         if key in keys and (type(keys[key]) is not int or keys[key] < minimum):
             raise Misuse(f"{key} = {brief(keys[key])}. Give a whole number, {minimum} or more.")
-    return Source(keys["lm_eval"].strip(), keys.get("num_fewshot"), spec.chat)
+    system, metadata = keys.get("system", ""), keys.get("metadata", {})
+    if not isinstance(system, str):
+        raise Misuse(f"system = {brief(system)}. Give a text, in quotes.")
+    if is_template(system):
+        raise Misuse(
+            f"system = {brief(system)}. In a task's suite it is one text for all documents, and no template."
+        )
+    if not isinstance(metadata, dict):
+        raise Misuse(f"metadata = {brief(metadata)}. Give a table of keys.")
+    return Source(
+        lm_eval=keys["lm_eval"].strip(),
+        num_fewshot=keys.get("num_fewshot"),
+        chat=spec.chat,
+        system=system or None,
+        metadata=json.dumps(metadata, sort_keys=True, default=str) if metadata else None,
+    )
+
+
+def _check_tests(task: LoadedTask, items: Sequence[Item], where: str) -> None:
+    """Refuse a document whose tests `python_tests` would not take, before any reply is made."""
+    for item in items:
+        document = task.documents[item.id]
+        if code_metrics(document.task):
+            try:
+                job_for("", tests_of(document))
+            except Misuse as error:
+                raise Misuse(
+                    f"{where}, document {document.position} of {document.task_name}: {error} "
+                    f"Or leave it out: exclude = [{json.dumps(item.id)}]"
+                ) from None
 
 
 def _check_keys_apply(spec: SuiteSpec, items: Sequence[Item], where: str) -> None:
@@ -136,6 +172,8 @@ def _metrics(
             gated[name] = _metric_keys(per_task, lower_is_better, source, task_sizes)
             if task.has_user_code:
                 gated[name]["own_code"] = True
+            if marks := {mark for metric in per_task for mark in metric.marks}:
+                gated[name]["marks"] = sorted(marks)
 
     added = {name: metric for name, metric in from_file.items() if name not in task_metrics}
     for name, metric in added.items():
@@ -159,7 +197,7 @@ def _metric_keys(
     tasks = [metric.task for metric in per_task]
     sizes_differ = len({task_sizes[task] for task in tasks}) > 1
     return {
-        "source": list(source),
+        "source": source.as_list(),
         "metric": first.metric,
         "filter": first.filter,
         "note": "",

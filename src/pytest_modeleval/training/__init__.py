@@ -6,7 +6,7 @@ caller's random state, weights and imports as they were.
 1. `evaluating` has `evaluate`, and its result.
 2. `pytest_process` turns its arguments into a pytest command, and runs that.
 3. `saving` writes a model that is in memory to disk, where the child can load it.
-4. `callback` calls `evaluate` on each checkpoint.
+4. `callback` calls `evaluate` on each checkpoint, and `sharding` checks first that those will be whole.
 
-Only the last two import torch.
+Only `saving`, `callback` and `sharding` import torch.
 """

@@ -25,10 +25,12 @@ from transformers.trainer_callback import CallbackHandler
 
 from pytest_modeleval.errors import Misuse, RunStopped, describe, nearest, some
 from pytest_modeleval.files import shown
+from pytest_modeleval.models.serving.installed import check_server
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.runs.store import is_run, load_finished_run
 from pytest_modeleval.training.evaluating import EvaluationResult, OverallFigure, evaluate, overall_figures
-from pytest_modeleval.training.pytest_process import Name, baseline_names, run_pytest
+from pytest_modeleval.training.pytest_process import Name, baseline_names, run_pytest, server_flags
+from pytest_modeleval.training.sharding import require_whole_checkpoints
 
 _T = TypeVar("_T")
 
@@ -79,8 +81,9 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
 
         return max(passed, key=merit)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, control: Any, *, model: Any = None, **_: Any) -> None:
         self.results = {}
+        require_whole_checkpoints(model)
         _on_first_process(state, lambda: self._check_settings(args))
 
         # A resumed training's earlier checkpoints may be the best. Their replies are in the cache.
@@ -142,6 +145,8 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
         status, last_lines = run_pytest(self._paths, options, ["--collect-only"], quiet=True)
         if status:
             raise Misuse(f"ModelevalCallback found no eval item to run:\n{last_lines}")
+        if options.get("serve") not in (None, "none"):
+            check_server(options["serve"], server_flags(options.get("serve_args") or ()))
 
     def _gate(self, checkpoint: Path, args: Any, state: Any) -> EvaluationResult | None:
         """Evaluate a checkpoint, and keep its result. None if it could not be evaluated."""

@@ -1,6 +1,7 @@
 """Runs pytest in a child process, with our options given as Python values."""
 
 import os
+import shlex
 import subprocess
 import sys
 from collections import deque
@@ -61,6 +62,11 @@ def baseline_names(baseline: Name | Iterable[Name] | None) -> tuple[str, ...]:
     return baseline_list(_as_list(baseline), "baseline")
 
 
+def server_flags(serve_args: str | Iterable[Any]) -> str:
+    """The argument `serve_args`, which is a line as a shell takes it, or a list of words."""
+    return serve_args if isinstance(serve_args, str) else shlex.join(map(str, serve_args))
+
+
 def _as_list(names: Name | Iterable[Name]) -> list[str]:
     if isinstance(names, str | os.PathLike):
         return [os.fspath(names)]
@@ -79,6 +85,8 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
             flags += [f"{flag}={baseline}" for baseline in baseline_names(value)]
         elif value is True:
             flags.append(flag)
+        elif name == "serve_args" and value:
+            flags.append(f"{flag}={server_flags(value)}")
         elif isinstance(value, list | tuple):
             flags.append(f"{flag}={','.join(value)}")
         elif value is not None and value is not False:

@@ -28,7 +28,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pytest_modeleval.errors import ModelError
-from pytest_modeleval.models.checkpoint.encoded import Encoded, PassageScores, TokenPassage, token_scores
+from pytest_modeleval.models.checkpoint.encoded import Encoded, PassageScores, TokenPassage, joined_scores
 from pytest_modeleval.models.checkpoint.output import Output
 from pytest_modeleval.records import Reply, Request
 
@@ -109,21 +109,11 @@ class EngineJob:
         if len(self.scored) < len(self.passages):
             return
 
-        texts = self.request.continuations
-        scores_by_text: list[list[PassageScores]] = [[] for _ in texts]
-        for passage, passage_scores in zip(self.passages, self.scored, strict=True):
-            scores_by_text[passage.continuation].append(passage_scores)
-
-        logprobs = {}
-        tokens = {}
-        for number, (text, parts) in enumerate(zip(texts, scores_by_text, strict=True)):
-            logprobs[text] = sum(float(part.logprobs.sum(dtype=float)) for part in parts)
-            if not math.isfinite(logprobs[text]):
-                self._fail(_NOT_A_NUMBER)
-                return
-            if self.encoded.token_ends:
-                tokens[text] = token_scores(parts, self.encoded.token_ends[number])
-        self._reply(logprobs=logprobs, tokens=tokens or None)
+        logprobs, tokens = joined_scores(self.request.continuations, self.encoded, self.scored)
+        if all(map(math.isfinite, logprobs.values())):
+            self._reply(logprobs=logprobs, tokens=tokens)
+        else:
+            self._fail(_NOT_A_NUMBER)
 
     def fail_for_memory(self) -> None:
         """Give up on a job that runs out of memory even in a batch of its own."""

@@ -10,6 +10,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ from pytest_modeleval.scorers.declare import scorer
 
 _HARNESS_NAME = "3af4daea"
 """Stored fingerprints hold this, so it is fixed. A change to the harness raises the scorer's version."""
+_SECONDS = 60
+_MEMORY_MB = 2048
 _MEMORY_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -87,25 +90,35 @@ def python_tests(
     tests: str,
     folder: Path = Path(),
     prefix: str = "",
-    timeout: PositiveFloat = 60,
-    memory_mb: PositiveInt = 2048,
+    timeout: PositiveFloat = _SECONDS,
+    memory_mb: PositiveInt = _MEMORY_MB,
 ) -> Score:
     """The row's tests pass, run in the sandbox after `prefix` and the reply's code."""
     code = code_to_run(text, prefix)
-    # Bad tests and a broken sandbox are refused even for a reply with no code.
-    job = job_for(code or "", tests)
-    command, tools = _interpreter(folder.resolve())
     if code is None:
+        # Bad tests and a broken sandbox are refused even for a reply with no code.
+        job_for("", tests)
+        _interpreter(folder.resolve())
         return Score(False, why="the reply has no Python code", unread=True)
 
+    score = run_tests(code, tests, folder, timeout, memory_mb)
+    # A reply that had no code to extract, and that does not parse, is most likely prose.
+    is_prose = code == prefix + text and str(score.why).startswith(("SyntaxError", "IndentationError"))
+    return replace(score, unread=is_prose)
+
+
+def run_tests(
+    code: str, tests: str, folder: Path, timeout: float = _SECONDS, memory_mb: int = _MEMORY_MB
+) -> Score:
+    """Whether the tests pass after this code, which is run as it stands."""
+    job = job_for(code, tests)
+    command, tools = _interpreter(folder.resolve())
     finished = run_cached(command, tools, Limits(seconds=timeout, memory=memory_mb * MIB), job)
     if finished.limit:
         return Score(False, why=finished.limit)
     if finished.status == 0 and finished.out == json.loads(job)["token"]:
         return Score(True, why="the tests passed")
     if finished.status == 1 and finished.out:
-        # A reply that had no code to extract, and that does not parse, is most likely prose.
-        is_prose = code == prefix + text and finished.out.startswith(("SyntaxError", "IndentationError"))
         # Addresses would make the same failure read differently in each run.
-        return Score(False, why=_MEMORY_ADDRESS.sub("", finished.out[:1000]), unread=is_prose)
+        return Score(False, why=_MEMORY_ADDRESS.sub("", finished.out[:1000]))
     return Score(False, why=f"the code {finished.ending} before the tests had finished")
