@@ -46,13 +46,17 @@ def suite(project):
         "process_results": f"{COMMON}.process_results",
         "metric_list": [metric | {"metric": str(length)} for length in LENGTHS],
     }
-    write_yaml(project.path / "tasks/needle.yaml", task)
-    return lambda keys: project.write("evals/needle.eval.toml", f'lm_eval = "../tasks/needle.yaml"\n{keys}')
+
+    def write(keys="", **metadata):
+        write_yaml(project.path / "tasks/needle.yaml", task | {"metadata": metadata})
+        return project.write("evals/needle.eval.toml", f'lm_eval = "../tasks/needle.yaml"\n{keys}')
+
+    return write
 
 
 @pytest.mark.parametrize("lengths", [LENGTHS[:2], LENGTHS[1:], LENGTHS])
 def test_each_length_is_scored_on_its_own_documents(project, suite, lengths):
-    suite(f'metadata = {{ tokenizer = "../tokenizer", max_seq_lengths = {lengths} }}')
+    suite(tokenizer="tokenizer", max_seq_lengths=lengths)
     base = project.baseline("py:models:perfect")
     for length in lengths:
         metric = project.metric(base, str(length))
@@ -61,9 +65,18 @@ def test_each_length_is_scored_on_its_own_documents(project, suite, lengths):
     assert project.metric("new", "8192")["change"]["lost"] == 10
 
 
+def test_the_suite_gives_the_tokenizer_and_the_lengths_even_to_workers(project, suite):
+    keys = 'metadata = { tokenizer = "../tokenizer", max_seq_lengths = [2048, 8192] }\n'
+    suite(keys + "metrics.2048.lower_is_better = false")
+    base = project.baseline("py:models:perfect")
+    assert [project.metric(base, length)["n"] for length in ("2048", "8192")] == [10, 10]
+    assert project.run("py:models:short_sighted", "-n", 1, baseline=base, out="new").ret == 1
+    assert project.metric("new", "8192")["change"]["lost"] == 10
+
+
 def test_a_missing_tokenizer_is_asked_for(project, suite):
     with pytest.raises(Misuse, match=r"Add to the suite: metadata = \{ tokenizer = "):
-        load_suite(suite(""))
+        load_suite(suite())
 
 
 @pytest.mark.usefixtures("shared_index")
@@ -72,11 +85,16 @@ def test_add_asks_for_a_tokenizer_where_one_is_needed(project, name, asks):
     assert ("Name a tokenizer" in project.cli("add", name)[1]) == asks
 
 
-def test_a_tokenizers_own_code_does_not_run(project, suite):
+@pytest.mark.parametrize("named_in", ["suite", "task"])
+def test_a_tokenizers_own_code_does_not_run(project, suite, named_in):
     project.write("tokenizer/own.py", f"open({str(project.path / 'ran')!r}, 'w')")
     settings = project.read("tokenizer/tokenizer_config.json") | {
         "auto_map": {"AutoTokenizer": ["own.Own", None]}
     }
     project.write("tokenizer/tokenizer_config.json", json.dumps(settings))
-    assert len(load_suite(suite('metadata = { tokenizer = "../tokenizer" }')).items) == 10
+    if named_in == "suite":
+        path = suite('metadata = { tokenizer = "../tokenizer" }')
+    else:
+        path = suite(tokenizer=str(project.path / "tokenizer"))
+    assert len(load_suite(path).items) == 10
     assert not (project.path / "ran").exists()

@@ -13,6 +13,7 @@ from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.files import read_bytes, shown
 from pytest_modeleval.tasks.cache import cached, installed
 from pytest_modeleval.tasks.code import replaced_files
+from pytest_modeleval.tasks.needs import names_tokenizer
 from pytest_modeleval.tasks.refusals import CHECKED_KEYS, check_task
 
 INDEXED_KEYS = ("task", "group", *CHECKED_KEYS)
@@ -33,6 +34,8 @@ class Definition(NamedTuple):
     """Its own, and those of the tasks and groups that it holds."""
     runs_code: bool
     """Some task of it has replies that are run as programs."""
+    has_tokenizer: bool
+    """Its `metadata`, or that of one of its tasks, names a tokenizer."""
 
 
 def is_path(source: str) -> bool:
@@ -86,6 +89,7 @@ def find(source: str, folder: Path, metadata: dict[str, Any] | None = None) -> D
         member_name = member["task"] if isinstance(member.get("task"), str) else name
         modules.update(check_task(member, member_name))
     yaml_files = {entries[member].yaml_path for member in members.names & entries.keys()} - {None}
+    all_metadata = [metadata, *(member.get("metadata") for member in members.configs)]
     return Definition(
         manager=manager,
         name_or_path=str(path) if is_task_file else name,
@@ -93,6 +97,7 @@ def find(source: str, folder: Path, metadata: dict[str, Any] | None = None) -> D
         scoring_modules=sorted(modules),
         yaml_files=[path] if is_task_file else sorted(yaml_files),
         runs_code=any(replaced_files(member) for member in members.configs),
+        has_tokenizer=any(map(names_tokenizer, all_metadata)),
     )
 
 

@@ -23,7 +23,7 @@ from pytest_modeleval.tasks.documents import Document, documents_of
 from pytest_modeleval.tasks.examples import no_document_as_its_own_example
 from pytest_modeleval.tasks.index import Definition, find, is_path
 from pytest_modeleval.tasks.metrics import TaskMetric, metrics_of
-from pytest_modeleval.tasks.needs import TOKENIZER_KEYS, TOKENIZER_LINE, names_tokenizer, needs_of
+from pytest_modeleval.tasks.needs import TOKENIZER_KEYS, TOKENIZER_LINE, needs_of
 
 # lm-eval's default seeds, on which its few-shot draws and some tasks' shuffles depend.
 PYTHON_SEED = 0
@@ -138,16 +138,15 @@ def _silenced() -> Iterator[None]:
 
 def _build_or_explain(source: Source, folder: Path) -> LoadedTask:
     """A task runs code of its own as it loads, so any error may come. Each becomes a `Misuse`."""
-    metadata = _metadata(source, folder)
     definition = None
     try:
-        definition = find(source.lm_eval, folder, metadata)
-        return _build(definition, source, metadata)
+        definition = find(source.lm_eval, folder, _metadata(source, folder))
+        return _build(definition, source)
     except Misuse:
         raise
     except Exception as error:
         cause = excerpt(" ".join(describe(error).split()), 600).rstrip(".")
-        advice = (definition and _unmet_needs(definition, metadata)) or _advice(error)
+        advice = (definition and _unmet_needs(definition)) or _advice(error)
         raise Misuse(f"lm-eval cannot load {source.lm_eval}: {cause}.{advice}") from None
 
 
@@ -161,7 +160,7 @@ def _metadata(source: Source, folder: Path) -> dict[str, Any]:
     return metadata
 
 
-def _unmet_needs(definition: Definition, metadata: dict[str, Any]) -> str:
+def _unmet_needs(definition: Definition) -> str:
     """All that the task lacks, and not only what it stopped at."""
     try:
         needs = needs_of(definition.yaml_files)
@@ -171,7 +170,7 @@ def _unmet_needs(definition: Definition, metadata: dict[str, Any]) -> str:
     advice = ""
     if needs.packages:
         advice += f" It needs packages that are not installed: {needs.install_command}"
-    if needs.tokenizer and not names_tokenizer(metadata):
+    if needs.tokenizer and not definition.has_tokenizer:
         advice += f"{'.' if advice else ''} It needs a tokenizer. Add to the suite: {TOKENIZER_LINE}"
     return advice
 
@@ -186,11 +185,11 @@ def _advice(error: Exception) -> str:
     return ""
 
 
-def _build(definition: Definition, source: Source, metadata: dict[str, Any]) -> LoadedTask:
+def _build(definition: Definition, source: Source) -> LoadedTask:
     with watch_data_sets() as data_sets, ExitStack() as safeguards:
         if definition.runs_code:
             safeguards.enter_context(code_eval_disarmed())
-        if names_tokenizer(metadata):
+        if definition.has_tokenizer:
             safeguards.enter_context(_no_code_from_tokenizers())
         loaded = definition.manager.load([definition.name_or_path])
         for task in loaded["tasks"].values():
