@@ -11,7 +11,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_modeleval.causes.topics import Outcome, find_topics
+from pytest_modeleval.causes.topics import FeatureIndex, Outcome, find_topics
 from pytest_modeleval.records import Key, Reply
 from pytest_modeleval.reports.terminal import summary
 from pytest_modeleval.stats.paired import ALPHA
@@ -19,7 +19,7 @@ from tests.made_runs import decision_of
 from tests.replied_runs import item, replied_run
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
-RUNS = 300
+RUNS = 1000
 TOPIC = re.compile(r"%|\bpercent\b", re.IGNORECASE)
 PLANTED = {"key-in-reply": 74, "refused": 40, "cut-off": 35, "repeating": 30}
 
@@ -139,9 +139,11 @@ def designs():
 
 
 def at_random():
-    chance = random.Random(0)
+    chance, index = random.Random(0), FeatureIndex()
     for name, (groups, trials) in designs().items():
-        named = sum(bool(find_topics(random_losses(groups, trials, chance), ALPHA)) for _ in range(RUNS))
+        named = sum(
+            bool(find_topics(random_losses(groups, trials, chance), ALPHA, index)) for _ in range(RUNS)
+        )
         print(f"{name}: a topic is named in {named} of {RUNS} runs ({named / RUNS:.1%})")
 
 

@@ -10,7 +10,7 @@ from scipy.stats import fisher_exact
 
 from benchmarks.causes import random_losses
 from pytest_modeleval.causes.filters import Filter
-from pytest_modeleval.causes.topics import Outcome, find_topics
+from pytest_modeleval.causes.topics import FeatureIndex, Outcome, find_topics
 from pytest_modeleval.stats.enrichment import log_p_of_excess
 from tests.replied_runs import item
 
@@ -28,7 +28,7 @@ def saying(asked, words):
 
 
 def named(outcomes):
-    return [topic.filter for topic in find_topics(outcomes, 0.025)]
+    return [topic.filter for topic in find_topics(outcomes, 0.025, FeatureIndex())]
 
 
 def lost_where(items, is_lost):
@@ -40,7 +40,7 @@ def test_words_that_go_together_are_named_once_in_either_number():
     items = stories(400)
     items[:20] = [saying(asked, "Trains at the station") for asked in items[:20]]
     items[20:40] = [saying(asked, "a train, a station") for asked in items[20:40]]
-    [topic] = find_topics(lost_where(items, lambda n: n < 40), 0.025)
+    [topic] = find_topics(lost_where(items, lambda n: n < 40), 0.025, FeatureIndex())
     assert topic.filter == Filter("word", "station")
     assert topic.items.tolist() == [Filter("word", "TRAINS").picks(asked) for asked in items]
 

@@ -23,9 +23,8 @@ def test_fourteen_suites_with_one_failure_fit_on_a_screen():
     lines = printed(run, folder=Path("runs/new"))
     assert len(lines) <= 38
     assert [line.split()[0] for line in lines if line.startswith("  c")] == ["c0"]
-    assert lines[-4].startswith("FAILED quiz::m0")
-    assert lines[-2] == "  To list them: modeleval show runs/new --suite=quiz --metric=m0 --category=c0"
-    assert lines[-1].startswith("To see the items: modeleval show runs/new")
+    assert lines[-3].startswith("FAILED quiz::m0")
+    assert lines[-1] == "To see the items: modeleval show runs/new --suite=quiz --metric=m0 --category=c0"
     assert sum(line.startswith("  c") for line in printed(run, verbose=True)) == 70
 
 

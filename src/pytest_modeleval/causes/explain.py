@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pytest_modeleval.causes.filters import Filter, category_of
 from pytest_modeleval.causes.replies import CAUSES, Causes
 from pytest_modeleval.causes.scope import Scope, applied_metric, is_wrong
-from pytest_modeleval.causes.topics import Outcome, find_topics
+from pytest_modeleval.causes.topics import FeatureIndex, Outcome, find_topics
 from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.metrics.trials import item_score
 from pytest_modeleval.records import Item, Key, Score, column_name
@@ -57,12 +57,12 @@ def explain(comparison: Comparison, causes: Causes, scopes: Sequence[Scope]) -> 
         if its_replies:
             distinct.setdefault(its_replies, scope)
 
-    explanations = {}
+    explanations, index = {}, FeatureIndex()
     for its_replies, scope in distinct.items():
         # Every search of the run shares one chance of naming a topic that is none.
         alpha = ALPHA / (len(distinct) * comparison.budget_shares)
         cause_by_key = dict(its_replies)
-        topics = _topics(comparison, scope, cause_by_key, alpha)
+        topics = _topics(comparison, scope, cause_by_key, alpha, index)
         explanations[its_replies] = Explanation(scope, _counted(cause_by_key.values()), topics)
     return [explanations.get(its_replies) for its_replies in replies]
 
@@ -110,7 +110,9 @@ def _counted(causes: Iterable[str]) -> dict[str, int]:
     }
 
 
-def _topics(comparison: Comparison, scope: Scope, cause_by_key: dict[Key, str], alpha: float) -> list[Topic]:
+def _topics(
+    comparison: Comparison, scope: Scope, cause_by_key: dict[Key, str], alpha: float, index: FeatureIndex
+) -> list[Topic]:
     metrics = _metrics_by_suite(scope)
     won_keys = set(scope.change.won_keys if scope.change else ())
     outcomes = []
@@ -125,7 +127,7 @@ def _topics(comparison: Comparison, scope: Scope, cause_by_key: dict[Key, str], 
     if not all_others:
         return []
     topics = []
-    for found in find_topics(outcomes, alpha):
+    for found in find_topics(outcomes, alpha, index):
         picked = [outcome for outcome, is_picked in zip(outcomes, found.items, strict=True) if is_picked]
         names = {(outcome.item.suite, outcome.item.id) for outcome in picked}
         causes = [cause for key, cause in cause_by_key.items() if (key.suite, key.id) in names]

@@ -27,6 +27,7 @@ from math import log
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pytest_modeleval.causes.filters import OR, Filter, column_values, prompt_words, singular
 from pytest_modeleval.metrics.columns import Flags
@@ -71,9 +72,31 @@ class Found(NamedTuple):
     """For each outcome, whether the filter picks its item."""
 
 
-def find_topics(outcomes: Sequence[Outcome], alpha: float) -> list[Found]:
+class ReadItem(NamedTuple):
+    item: Item
+    unit: int
+    features: NDArray[np.int32]
+
+
+class FeatureIndex:
+    """Numbers the features, and keeps each item's. Several failed gates often have the same items."""
+
+    def __init__(self) -> None:
+        # Looking up a new feature gives it the next number.
+        self.numbers: dict[str | Filter, int] = defaultdict(count().__next__)
+        self._read: dict[int, ReadItem] = {}
+
+    def read(self, item: Item) -> ReadItem:
+        # Items cannot be hashed. Each is kept here, so its id() stays its own.
+        if id(item) not in self._read:
+            features = np.fromiter(map(self.numbers.__getitem__, _features(item)), np.int32)
+            self._read[id(item)] = ReadItem(item, unit_of(item), features)
+        return self._read[id(item)]
+
+
+def find_topics(outcomes: Sequence[Outcome], alpha: float, index: FeatureIndex) -> list[Found]:
     """The surest first. Where losses fall at random, there is any with a chance of at most `alpha`."""
-    table = _Table(outcomes)
+    table = _Table(outcomes, index)
     topics: list[Found] = []
     left = np.ones(len(outcomes), bool)
     for _ in range(MOST_TOPICS * MOST_WORDS):
@@ -108,15 +131,14 @@ def _joined(topic: Found, found: Found) -> Found:
 class _Table:
     """Which item has which feature. It is held as *pairs* of their numbers, as most have few of them."""
 
-    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+    def __init__(self, outcomes: Sequence[Outcome], index: FeatureIndex) -> None:
         self._items = [outcome.item for outcome in outcomes]
         counts = np.array([(outcome.at_risk, outcome.lost, outcome.won) for outcome in outcomes], float)
         self._at_risk, self._lost, self._won = counts.T
-        _, self._unit_of_item = np.unique([unit_of(item) for item in self._items], return_inverse=True)
+        read = [index.read(item) for item in self._items]
+        _, self._unit_of_item = np.unique([entry.unit for entry in read], return_inverse=True)
 
-        # Looking up a new feature gives it the next number.
-        numbers: dict[str | Filter, int] = defaultdict(count().__next__)
-        by_item = [np.fromiter(map(numbers.__getitem__, _features(item)), np.int32) for item in self._items]
+        numbers, by_item = index.numbers, [entry.features for entry in read]
         self._features = list(numbers)
         features = np.concatenate(by_item)
         items = np.repeat(np.arange(len(by_item), dtype=np.int32), [len(its) for its in by_item])

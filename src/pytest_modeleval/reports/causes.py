@@ -56,8 +56,7 @@ class Explained(NamedTuple):
         """The options with which `modeleval show` lists the gate's replies."""
         baseline = name_among_several(self.report)
         options = [f"--baseline={baseline}"] if baseline else []
-        options += [f"--{name}={value}" for name, value in scope_fields(self.explanation.scope).items()]
-        return [*options, "--wrong"] if self.kind == "wrong" else options
+        return options + scope_options(self.explanation.scope)
 
     def command(self, run: str) -> str:
         return shlex.join(["modeleval", "show", run, *self.filters()])
@@ -85,6 +84,12 @@ def scope_fields(scope: Scope) -> dict[str, str]:
     if scope.category is not None:
         fields["category"] = scope.category
     return fields
+
+
+def scope_options(scope: Scope) -> list[str]:
+    """The options of `modeleval show` that list a scope's replies."""
+    options = [f"--{name}={value}" for name, value in scope_fields(scope).items()]
+    return [*options, "--wrong"] if scope.kind == "wrong" else options
 
 
 def option(chosen: Filter) -> str:

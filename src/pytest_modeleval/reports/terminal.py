@@ -10,11 +10,10 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from pytest_modeleval.causes.scope import applying_name
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates.report import WHOLE_RUN, Decision, MetricResult, Report
+from pytest_modeleval.gates.report import WHOLE_RUN, Decision, GateResult, MetricResult, Report
 from pytest_modeleval.reports.baselines import FOR_ALL, name_among_several, split_shared
-from pytest_modeleval.reports.causes import explained_gates, summary_lines
+from pytest_modeleval.reports.causes import explained_gates, scope_options, summary_lines
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.items import item_lines, item_results
 from pytest_modeleval.reports.notes import DOUBTFUL_CATEGORY, Note, detectable_drop, notes, unconfirmed_drops
@@ -259,7 +258,7 @@ def _show_filters(report: Report) -> list[str]:
     if titles == {WHOLE_RUN} and len(report.pools) > 1 and report.deciding_pool:
         return [f"--pool={report.deciding_pool.number}"]
     if len(rows) == 1 and (WHOLE_RUN not in titles or _explains_whole_run(rows[0], report)):
-        return _metric_filters(rows[0])
+        return _metric_filters(rows[0], failed)
     return []
 
 
@@ -270,10 +269,10 @@ def _explains_whole_run(row: MetricResult, report: Report) -> bool:
     return set(report.whole.lost_keys) <= set(row.change.lost_keys)
 
 
-def _metric_filters(row: MetricResult) -> list[str]:
-    suite = f"--suite={row.suite}"
-    if row.applies and row.applies.fails and not (row.change and row.change.fails):
-        return [suite, f"--metric={applying_name(row.metric)}"]
-    if row.change and row.change.lost:
-        return [suite, f"--metric={row.metric}"]
-    return [suite, f"--metric={row.metric}", "--wrong"]
+def _metric_filters(row: MetricResult, failed: list[GateResult]) -> list[str]:
+    scopes = {gate.scope for gate in failed if gate.title != WHOLE_RUN}
+    # What the whole run lost may lie outside the category that failed.
+    if len(scopes) == 1 and (scope := scopes.pop()) and not (scope.category and failed[0].title == WHOLE_RUN):
+        return scope_options(scope)
+    filters = [f"--suite={row.suite}", f"--metric={row.metric}"]
+    return filters if row.change and row.change.lost else [*filters, "--wrong"]

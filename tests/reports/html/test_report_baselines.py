@@ -103,7 +103,7 @@ def test_a_gate_leads_to_its_own_baseline_and_a_shared_one_to_the_leading_one(sh
     tab.click("dt a >> text='quiz::correct vs base1'")
     assert (chosen(tab), names(tab)) == ("base1", ["quiz::1"])
     tab.click("dt a >> text='quiz::correct above 0.9'")
-    assert (chosen(tab), texts(tab, "[aria-pressed=true]")) == ("base2", ["lost20"])
+    assert (chosen(tab), texts(tab, "[aria-pressed=true]")) == ("base2", ["wrong20"])
 
 
 @in_both_browsers

@@ -119,7 +119,7 @@ def _linked_gate(report: Report, gate: GateOutcome, rows: list[MetricResult]) ->
         view = _pool_view(pool)
         item_names = {excerpt(item_name, LONGEST_ID): item_name for item_name in pool.change.lost_ids}
     elif rows:
-        view = _metric_view(gate, rows)
+        view = _metric_view(gate, rows[0])
         for item_id in _bad_and_lost_ids(rows):
             item_names[excerpt(item_id, LONGEST_ID)] = f"{rows[0].suite}::{item_id}"
     elif any(row.coverage.errors or row.coverage.baseline_errors for row in report.metrics):
@@ -138,17 +138,12 @@ def _pool_view(pool: PoolResult) -> View:
     return {"kind": "lost", "pool": str(pool.number)}
 
 
-def _metric_view(gate: GateResult, rows: list[MetricResult]) -> View:
-    overall = rows[0]
-    view = {"suite": overall.suite, "metric": overall.metric}
-    value_fails = any(row.change and row.change.fails for row in rows)
-    applying_fails = any(row.applies and row.applies.fails for row in rows)
-    if applying_fails and not value_fails:
-        view["metric"] = applying_name(overall.metric)
-    # A limit on the run alone lists its bad outcomes as "Items: ...", whether or not they were lost.
-    if gate.examples.startswith("Items"):
-        view["kind"] = "wrong"
-    return view
+def _metric_view(gate: GateResult, overall: MetricResult) -> View:
+    if gate.scope is None:
+        return {"suite": overall.suite, "metric": overall.metric}
+    view = scope_fields(gate.scope)
+    # The list opens on the lost items by itself.
+    return view | {"kind": "wrong"} if gate.scope.kind == "wrong" else view
 
 
 def _bad_and_lost_ids(rows: list[MetricResult]) -> list[str]:
