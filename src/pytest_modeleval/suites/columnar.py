@@ -17,6 +17,7 @@ from pyarrow import parquet
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import read_bytes, shown
+from pytest_modeleval.records import column_name
 
 _BATCH_ROWS = 1000
 _ARROW_FILE_MAGIC = b"ARROW1"
@@ -55,9 +56,21 @@ def json_lines(batches: Iterable[Any]) -> Iterator[str]:
             if not field.name.startswith(_PANDAS_INDEX_PREFIX):
                 names.append(field.name)
                 arrow_types.append(field.type)
-                columns.append(batch.column(position).to_pylist())
+                cells = batch.column(position).to_pylist()
+                if column_name(field.name) == "expected_calls":
+                    cells = _without_null_fields(cells)
+                columns.append(cells)
         for values in zip(*columns, strict=True):
             yield _json_object(zip(names, values, arrow_types, strict=True))
+
+
+def _without_null_fields(value: Any) -> Any:
+    """Arrow gives each tool call the arguments of all the others, as nulls, which no real call would have."""
+    if isinstance(value, list):
+        return [_without_null_fields(part) for part in value]
+    if isinstance(value, dict):
+        return {key: _without_null_fields(part) for key, part in value.items() if part is not None}
+    return value
 
 
 def _json_object(entries: Iterable[tuple[Any, Any, Any]]) -> str:

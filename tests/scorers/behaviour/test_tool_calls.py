@@ -1,12 +1,15 @@
 import json
 from itertools import combinations, permutations
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from pytest_modeleval.records import IN_PROMPT, Reply
 from pytest_modeleval.scorers import tool_calls
+from pytest_modeleval.suites.tables import read_rows
 
 
 def call(name, **arguments):
@@ -126,6 +129,13 @@ def test_a_key_that_cannot_be_read_is_refused(expected, options, cause):
 def test_a_call_in_another_format_is_not_scored_as_wrong(unreadable):
     with pytest.raises(ValueError, match="cannot be read"):
         tool_calls("", reply=Reply(tool_calls=[unreadable]), expected_calls=[FIND])
+
+
+def test_expected_calls_from_parquet_lack_the_other_calls_arguments(tmp_path):
+    expected = [FIND, REFUND, NOTE, {"name": "find"}]
+    parquet.write_table(pa.Table.from_pylist([{"expected_calls": expected}]), tmp_path / "rows.parquet")
+    [located] = read_rows(tmp_path / "rows.parquet")
+    assert located.row["expected_calls"] == expected
 
 
 CALLS = st.builds(call, st.sampled_from("fg"), x=st.integers(0, 1))
