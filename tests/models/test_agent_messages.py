@@ -118,6 +118,9 @@ def test_a_column_that_is_only_the_prompt_or_the_answer_key_is_no_recording(reco
     shots = [user("1 + 1"), answer("2"), user("hi")]
     for messages in ("hi", [SYSTEM, user("Q: hi")], shots, [user("hi"), answer("the key")], [], None):
         assert recorded(messages, output="x") == Reply("x")
+    # A reply that is empty or missing must not be taken from the key beside it.
+    assert recorded([user("hi"), answer("the key")], output="") == Reply("")
+    assert "the output is null" in recorded([user("hi"), answer("the key")], output=None).error
     with_key = [user("hi"), *step("find"), answer("the key")]
     assert recorded(with_key, Item("s", "7", with_key[:1], row=Row(messages=with_key)), output="x") == Reply(
         "x"

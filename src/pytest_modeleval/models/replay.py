@@ -205,7 +205,9 @@ def _reply(place: str, row: Row, output_column: str, item: Item) -> Reply:
     stated = None
     if _cell(row, output_column) or _tool_calls(row):
         stated = _stated_reply(place, Row({output_column: None} | row), output_column)
-    if not _is_recording(messages, item, stated):
+    # A blank output is still the row's word on what the reply was.
+    beside = stated or (Reply() if output_column in row else None)
+    if not _is_recording(messages, item, beside):
         return stated or _stated_reply(place, row, output_column)
     try:
         reply = recorded_reply(read_messages(as_messages(messages) or messages), item, stated)
@@ -218,7 +220,10 @@ def _reply(place: str, row: Row, output_column: str, item: Item) -> Reply:
 
 
 def _is_recording(value: Any, item: Item, stated: Reply | None) -> bool:
-    """Whether a `messages` cell tells how the reply came about, and is not only the prompt or the data's."""
+    """Whether a `messages` cell tells how the reply came about, and is not only the prompt or the data's.
+
+    `stated` is None only where the row has no output at all.
+    """
     messages = as_messages(value)
     if messages is None:
         return not (isinstance(value, str) and _wording(value) == _wording(item.prompt))
