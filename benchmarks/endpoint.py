@@ -19,9 +19,9 @@ from tests.support import MODEL, MODEL_COMMIT
 DELAY, CAP, ITEMS = 0.2, 64, 6400
 
 
-def evaluate(suites, model, out, *options):
+def evaluate(suites, model, out, *options, **variables):
     command = [sys.executable, "-m", "pytest", "-q", *suites, f"--model={model}", f"--modeleval-out={out}"]
-    environment = os.environ | {"MODELEVAL_CACHE": str(out.with_name("cache"))}
+    environment = os.environ | {"MODELEVAL_CACHE": str(out.with_name("cache"))} | variables
     done = subprocess.run([*command, *options], env=environment, capture_output=True, text=True)
     # A failed gate gives 1, and still a finished run.
     if done.returncode > 1:
@@ -63,14 +63,15 @@ def cpu(folder):
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
-    with FakeServer() as server:
-        before = children_s_seconds()
-        evaluate([folder], server.model, folder / "run", f"--modeleval-concurrency={CAP}")
-        seconds = children_s_seconds() - before
-    assert len(server.bodies) == ITEMS
-    print(
-        f"{ITEMS} requests answered at once: {seconds:.1f} CPU s, {ITEMS / seconds:.0f} for each CPU second"
-    )
+    # The plugins that our own tests use, such as pytest-randomly, do their own work for each item.
+    alone = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "pytest_modeleval.plugin"}
+    for run, variables in {"alone": alone, "with every installed plugin": {}}.items():
+        with FakeServer() as server:
+            before = children_s_seconds()
+            evaluate([folder], server.model, folder / run, f"--modeleval-concurrency={CAP}", **variables)
+            seconds = children_s_seconds() - before
+        assert len(server.bodies) == ITEMS
+        print(f"{run}: {ITEMS} requests in {seconds:.1f} CPU s, {ITEMS / seconds:.0f} for each CPU second")
 
 
 def agreement(folder, suites):

@@ -210,12 +210,19 @@ def _in_scored_tokens(baseline: Run, candidate: Run) -> Iterator[Difference]:
         _scores_documents(baseline, name) and _scores_documents(candidate, name) for name in shared_suites
     ):
         return
-    if old or new:
+    if (old and _was_sent_text(after)) or (new and _was_sent_text(before)):
         sent_before, sent_after = ("token ids", "text") if old else ("text", "token ids")
         yield from _if_unlike(DOCUMENTS, "documents were scored as", sent_before, sent_after)
     else:
         adds_before, adds_after = _START_TOKEN not in before.unsent, _START_TOKEN not in after.unsent
         yield from _if_unlike("tokenizer", "the server adds a start token", adds_before, adds_after)
+
+
+def _was_sent_text(model: Identity) -> bool:
+    if model.logprobs:
+        return model.logprobs.tokenizer is None
+    # Runs of formats 1 and 2 do not say, and their endpoints were all sent text.
+    return model.backend == "endpoint"
 
 
 def _in_tokenizers(baseline: Run, candidate: Run, circumstances: Circumstances) -> Iterator[Difference]:

@@ -72,7 +72,7 @@ def jobs_for(run: Run, key: Key, planned: PlannedSuite) -> Iterator[tuple[str, J
         opens_reasoning=bool(suite.opens_reasoning),
     )
     if "reply" in suite.asks and not item.calls:
-        yield WRITE_REPLY, replace(job, request=replace(job.request, timed=planned.timed))
+        yield WRITE_REPLY, replace(job, request=replace(job.request, timed=True)) if planned.timed else job
 
     for number, call in enumerate(item.calls or ()):
         prompt = call.get("prompt", item.prompt)
@@ -154,5 +154,6 @@ def _request(run: Run, item: Item, trial: int) -> Request:
     prompt = full_prompt(item, suite.examples, suite.chat, run.manifest.subject.system_prompt)
     decoding = Decoding(**dict(suite.decoding) | item.decoding) if item.decoding else suite.decoding
     # An item whose id has changed since the baseline keeps the seeds that it had.
-    seeded = replace(item, id=suite.seeded_as.get(item.id, item.id))
-    return Request(prompt, decoding, trial_seed(decoding, seeded, trial))
+    if item.id in suite.seeded_as:
+        item = replace(item, id=suite.seeded_as[item.id])
+    return Request(prompt, decoding, trial_seed(decoding, item, trial))

@@ -5,7 +5,13 @@ gives a number to each of its jobs, and each is answered when it ends, in any or
 host sends its `Status` unasked.
 """
 
+import copyreg
+from dataclasses import fields
+from operator import attrgetter
 from typing import Any, NamedTuple
+
+from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.records import Reply, Request
 
 STATUS = -1
 """The number of an answer that holds a `Status`."""
@@ -30,3 +36,13 @@ class Status(NamedTuple):
     tokens: int
     """How many the model has generated so far."""
     memory_bytes: int
+
+
+def _pickle_as_arguments(record: type[Any]) -> None:
+    """A frozen dataclass with slots otherwise looks up its fields for each instance, at both ends."""
+    values_of = attrgetter(*(field.name for field in fields(record)))
+    copyreg.pickle(record, lambda instance: (record, values_of(instance)))
+
+
+for _record in (Job, Request, Reply):
+    _pickle_as_arguments(_record)

@@ -32,7 +32,7 @@ from pytest_modeleval.models.endpoint.request_bodies import (
     problem_with_extra,
 )
 from pytest_modeleval.models.endpoint.retries import FEW_TRIES, Caller, unread
-from pytest_modeleval.records import Reply, Request, digest
+from pytest_modeleval.records import Reply, Request
 
 LOGPROBS = "log-probabilities"
 """The one kind of all log-probability requests."""
@@ -208,8 +208,8 @@ def _kind_of(request: Request) -> str:
     """A name that is equal for all the requests that one round of probes speaks for."""
     if request.continuations:
         return LOGPROBS
-    settings = request.decoding.model_dump(exclude={"seed", "stop", "max_new_tokens"})
-    return digest([path_of(request), settings, bool(request.tools), prefill_of(request) is not None])
+    settings = request.decoding.model_dump_json(exclude={"seed", "stop", "max_new_tokens"})
+    return f"{path_of(request)} {settings} {bool(request.tools)} {prefill_of(request) is not None}"
 
 
 def _findings(server: TextServer | LogprobServer, request: Request) -> Any:

@@ -186,6 +186,13 @@ def test_a_wrong_tokenizer_is_refused(kind, change, checkpoint, weights, tmp_pat
     assert "Name the tokenizer of the model that it serves" in refusal
 
 
+def test_a_server_may_spell_special_tokens_as_nothing(checkpoint):
+    weights = Weights(checkpoint)
+    weights.text = lambda id_: weights.tokenizer.decode([id_], skip_special_tokens=True)
+    with Vllm(weights) as server:
+        assert checked(server.model, CHOICES, tokenizer=checkpoint).refused == {}
+
+
 def test_logits_are_not_taken_for_log_probabilities(checkpoint, weights):
     with Vllm(weights, logits=True) as server:
         assert "--logprobs-mode" in checked(server.model, CHOICES, tokenizer=checkpoint).refused[0]

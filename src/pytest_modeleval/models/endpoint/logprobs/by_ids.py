@@ -10,9 +10,9 @@ two things are checked, as either would give wrong numbers that look right:
 import asyncio
 import os.path
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class ByIds:
         [scores] = await self._route.score([passage])
         self._check_are_logprobs(scores)
 
-        scored_tokens: Any = "own"
+        scored_tokens: Literal["own", "likeliest", "any"] = "own"
         if self._route.gives_ids_of_likeliest:
             with suppress(ModelError):
                 [scores] = await self._route.score([passage._replace(top=LIKELIEST)])
@@ -83,15 +83,15 @@ class ByIds:
 
     async def _check_tokenizer(self) -> None:
         name, ids = self._tokenizer.name, self._tokenizer.telling_tokens(SPELT_TOKENS)
-        ours = "".join(map(self._tokenizer.spell, ids))
         advice = "Name the tokenizer of the model that it serves with --modeleval-tokenizer."
         try:
-            theirs = await self._route.spell(ids)
+            theirs = _without_spaces(await self._route.spell(ids))
         except ModelError as error:
             raise Unsupported(f"the server cannot read the token ids of {name}: {error}. {advice}") from None
-        # A token's leading space is kept in some places, and lost in others.
-        ours, theirs = (re.sub(r"[\s▁]", "", text) for text in (ours, theirs))
-        if ours != theirs:
+        ours = _without_spaces(map(self._tokenizer.spell, ids))
+        # Some servers spell a special token as nothing.
+        without_special = _without_spaces(map(self._tokenizer.spell, self._tokenizer.without_special(ids)))
+        if theirs not in (ours, without_special):
             same = len(os.path.commonprefix([ours, theirs]))  # noqa: RUF071
             raise Unsupported(
                 f"{name} is not the server's tokenizer: the ids of {brief(ours[same:])} are "
@@ -187,6 +187,11 @@ async def _possible_routes(
         if bases == {base} and (adapter or model_name == base):
             routes.insert(0, Sglang(caller, model_name, adapter))
     return routes, listing.context_by_name.get(base)
+
+
+def _without_spaces(pieces: Iterable[str]) -> str:
+    """A token's leading space is kept in some places, and lost in others."""
+    return re.sub(r"[\s▁]", "", "".join(pieces))
 
 
 def _probe_passage(tokenizer: ServedTokenizer) -> Passage:

@@ -7,6 +7,7 @@ and its vocabulary are left to the server.
 
 import re
 import sys
+from collections.abc import Iterable
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
@@ -85,6 +86,10 @@ class ServedTokenizer:
         ordinary = [id_ for id_ in range(pretrained.vocab_size) if id_ not in added]
         spread = ordinary[:: -max(1, len(ordinary) // count)]
         return [id_ for id_ in (*spread, *sorted(markup)) if self._is_plain(id_)]
+
+    def without_special(self, ids: Iterable[int]) -> list[int]:
+        added = self.prompter.tokenizer.pretrained.added_tokens_decoder
+        return [id_ for id_ in ids if not (id_ in added and added[id_].special)]
 
     def _is_plain(self, id_: int) -> bool:
         text = self.spell(id_).strip()
