@@ -18,6 +18,8 @@ from pytest_modeleval.models.serving.gguf import read_header
 from pytest_modeleval.records import Decoding, Request
 from tests.models.endpoint.test_llama_cpp import PROGRAMS, write_gguf
 from tests.models.serving.test_served_runs import run_suggested
+from tests.support import MODEL
+from tests.test_docs import CLONE, assert_same_headings, follow
 from tests.tiny_models import save_tiny_model, tiny_tokenizer
 
 pytestmark = pytest.mark.slow
@@ -117,6 +119,17 @@ def test_a_gguf_file_is_gated_against_its_checkpoint_and_then_answered_from_the_
     assert project.run("tiny.gguf", *vary, baseline="runs/base").ret == 1
     assert project.run("tiny.gguf", *tokenizer, baseline="first").ret == 1
     assert len(starts()) == 2
+
+
+def test_the_guide_to_a_deployment(project):
+    page = "docs/guides/deployment.md"
+    # Fewer tokens than the guide's, since each is a request. The copy's wide weights make it sure and wrong.
+    project.rows("texts.jsonl", [{"text": f"The capital of France is {n}."} for n in range(12)])
+    save_tiny_model("original", initializer_range=0.02)
+    stand_ins = {MODEL: "original", "q4.gguf": "other.gguf", f"{CLONE}/evals/texts.jsonl": "texts.jsonl"}
+    printed = follow(project, page, stand_ins)
+    assert "FAILED texts::perplexity" in printed
+    assert_same_headings(page, printed)
 
 
 def test_a_gguf_file_may_be_the_baseline_or_the_judge(project):
