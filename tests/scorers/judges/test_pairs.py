@@ -227,6 +227,14 @@ def test_a_stored_preference_holds_against_its_own_baseline_only(project):
         assert project.metric(f"after-{baseline}", "better")["change"]["delta"] == 0
 
 
+def test_a_judge_with_a_revision_is_asked_once_for_each_order_of_a_pair(project):
+    new = against_old(project, won=8)
+    for out in ("first", "again"):
+        project.baseline(new, FAIR, "--modeleval-judge-revision=1", baseline="base", out=out)
+        assert len(project.calls()) == 16
+    assert project.content("first") == project.content("again")
+
+
 def test_early_stop_reads_a_preference(project):
     new = against_old(project, lost=40)
     assert project.run(new, FAIR, "--modeleval-early-stop", baseline="base", out="new").ret == 1
