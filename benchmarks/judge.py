@@ -76,7 +76,7 @@ def main():
         Pair(row["id"], row["acceptable?"].lower(), yes_or_no(s.value)) for row, s in scored if not s.error
     ]
     if pairs:
-        print("\n".join(describe(pairs, "human", "judge").lines))
+        print("\n".join(describe(pairs, measure(pairs), "human", "judge").lines))
     theirs = [Pair(row["id"], row["acceptable?"].lower(), row["gpt_4"]) for row in rows if row["gpt_4"]]
     print(f"\nGPT-4's published verdicts on these answers: kappa {kappa_text(measure(theirs).kappa)}")
 
