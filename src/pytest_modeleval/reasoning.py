@@ -15,7 +15,6 @@ search for two strings:
 that one result, which is remembered, since a run asks about each reply many times.
 """
 
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -138,20 +137,21 @@ class _Parsed(NamedTuple):
 
 
 _MAX_REMEMBERED = 100_000
-_remembered: dict[tuple[bytes, tuple[Markup, ...]], _Parsed] = {}
-"""By a digest of the output, so that no text is kept alive, and every copy of a reply finds the same entry.
+_remembered: dict[tuple[int, int, tuple[Markup, ...]], _Parsed] = {}
+"""By the output's hash and length, so that no text is kept alive, and every copy of a reply finds one entry.
 
+Python computes a string's 64-bit hash only once, so a look-up does not go through the text again.
 Scoring, the verdict and the reports each go through all of a run's replies, so a small cache would never hit.
 """
 
 
 def _parsed(output: str, tags: Sequence[Tags]) -> _Parsed:
-    possible = _possible_markups(output, tags)
-    if not possible:
-        return _Parsed(((0, len(output)),), first_tag=None)
-    key = hashlib.sha256(output.encode(errors="surrogatepass")).digest(), possible
+    key = hash(output), len(output), markups(*tags)
     parsed = _remembered.get(key)
     if parsed is None:
+        possible = _possible_markups(output, tags)
+        if not possible:
+            return _Parsed(((0, len(output)),), first_tag=None)
         if len(_remembered) >= _MAX_REMEMBERED:
             _remembered.clear()
         parsed = _remembered[key] = _parse(output, possible)
@@ -271,9 +271,32 @@ def _scanner(possible: tuple[Markup, ...]) -> re.Pattern[str]:
     return re.compile("|".join(groups))
 
 
+@lru_cache(maxsize=256)
+def _tag_or_fence(possible: tuple[Markup, ...]) -> re.Pattern[str]:
+    patterns = ["```"]
+    for markup in possible:
+        patterns += [re.escape(markup.open), markup.frame or re.escape(markup.close)]
+    return re.compile("|".join(patterns))
+
+
+def _scan(output: str, position: int, possible: tuple[Markup, ...]) -> Iterator[re.Match[str]]:
+    """The scanner's matches, without the lines that hold neither a tag nor a fence.
+
+    The scanner is slow, and long reasoning is mostly such lines. What is quoted in them can hide no tag.
+    """
+    while sign := _tag_or_fence(possible).search(output, position):
+        position = max(position, output.rfind("\n", position, sign.start()) + 1)
+        while position <= sign.start():
+            match = _scanner(possible).search(output, position)
+            if match is None:
+                return
+            yield match
+            position = match.end()
+
+
 def _marks(output: str, start: int, possible: tuple[Markup, ...]) -> Iterator[_Mark]:
     """The marks from `start` on, in order."""
-    for match in _scanner(possible).finditer(output, start):
+    for match in _scan(output, start, possible):
         kind, _, index = str(match.lastgroup).partition("_")
         if kind == "code":
             yield _Mark("code", *match.span())
