@@ -32,6 +32,12 @@ def test_a_prefix_is_continued_or_replaced():
     assert program_of(fenced("fn a() -> u8 { 2 }"), prefix).code == "use std::fmt;\nfn a() -> u8 { 2 }"
 
 
+def test_code_with_only_a_closing_fence_is_read():
+    program = program_of("fn a() {}\n```\nCall it:\n" + fenced("fn b() { a() }"))
+    assert (program.code, program.reply_lines) == ("fn a() {}\nfn b() { a() }", (1, 5))
+    assert program_of("    1\n}\n```\nDone.", "fn a() -> u8 {\n").code == "fn a() -> u8 {\n    1\n}"
+
+
 WORDS = [
     "fn a() {}",
     "let x = 1;",

@@ -91,14 +91,14 @@ def program_of(text: str, prefix: str = "") -> Program | None:
 
 
 def rust_blocks(text: str) -> list[Block]:
-    """The code blocks that are marked as Rust, and the unmarked ones that look like it."""
+    """The code blocks that are marked as Rust or that the prompt opened, and others that look like it."""
     return [block for block in code_blocks(text) if _is_rust(block)]
 
 
 def _is_rust(block: Block) -> bool:
     if block.language:
         return bool(RUST_LANGUAGE.match(block.language))
-    return bool(LOOKS_LIKE_RUST.search(block.code))
+    return block.is_unopened or bool(LOOKS_LIKE_RUST.search(block.code))
 
 
 def source_of(block: Block) -> Program:

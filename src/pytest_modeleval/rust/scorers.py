@@ -51,7 +51,7 @@ def _score(result: Result) -> Score:
     return Score(result.passed, why=result.why)
 
 
-@scorer(costly=True, prepare=_needing(), lower_is_better=False, version=3)
+@scorer(costly=True, prepare=_needing(), lower_is_better=False, version=4)
 def rust_compiles(
     text: str,
     *,
@@ -69,7 +69,7 @@ def rust_compiles(
     return _score(compiler.build(program))
 
 
-@scorer(costly=True, prepare=_needing(), lower_is_better=False, version=3)
+@scorer(costly=True, prepare=_needing(), lower_is_better=False, version=4)
 def rust_tests(
     text: str,
     *,
@@ -89,7 +89,7 @@ def rust_tests(
     return _score(testing.run_row_tests(compiler, program, tests))
 
 
-@scorer(costly=True, prepare=_needing("rustdoc"), lower_is_better=False, version=3)
+@scorer(costly=True, prepare=_needing("rustdoc"), lower_is_better=False, version=4)
 def rust_doctests(
     text: str,
     *,
@@ -108,7 +108,7 @@ def rust_doctests(
     return _score(result)
 
 
-@scorer(lower_is_better=False, version=3)
+@scorer(lower_is_better=False, version=4)
 def rust_rules(text: str, *, select: Sequence[Rule] = tuple(rules.RULES), prefix: str = "") -> Score:
     """The code keeps the selected rules. Does not apply without Rust code."""
     if not select or not set(select) <= set(rules.RULES):
@@ -123,7 +123,7 @@ def rust_rules(text: str, *, select: Sequence[Rule] = tuple(rules.RULES), prefix
     return Score(False, extracted=", ".join(broken_rules), why="\n".join(map(str, violations)))
 
 
-@scorer(lower_is_better=False, version=3)
+@scorer(lower_is_better=False, version=4)
 def rust_documented(text: str, *, prefix: str = "") -> Score:
     """Documented public items, out of all public items. Does not apply without one."""
     program = program_of(text, prefix)
@@ -138,7 +138,7 @@ def rust_documented(text: str, *, prefix: str = "") -> Score:
     return Score(float(len(items) - len(undocumented)), why=why, out_of=len(items))
 
 
-@scorer(costly=True, prepare=_needing("clippy-driver", "rustdoc"), lower_is_better=True, version=4)
+@scorer(costly=True, prepare=_needing("clippy-driver", "rustdoc"), lower_is_better=True, version=5)
 def false_claim(
     text: str,
     *,
@@ -173,7 +173,7 @@ def _sentences(quoted: Iterable[claims.Claim]) -> str:
     return " ".join(dict.fromkeys(claim.sentence for claim in quoted))
 
 
-@scorer(costly=True, prepare=_prepare_index, lower_is_better=True, tallies="Unresolved terms", version=3)
+@scorer(costly=True, prepare=_prepare_index, lower_is_better=True, tallies="Unresolved terms", version=4)
 def fabricated_api(
     text: str,
     *,

@@ -47,7 +47,7 @@ _MARGIN_STAR = re.compile(r"(?<=\n)[ \t]*+\*")
 _CODE_IN_COMMENT = re.compile(r"```.*?(?:```|\Z)|>>> [^\n]*+", re.DOTALL)
 
 
-@scorer(lower_is_better=True, prepare=phrase_file_digest, marked=True, version=2)
+@scorer(lower_is_better=True, prepare=phrase_file_digest, marked=True, version=3)
 def slop(text: str, *, phrases: Phrases = None, folder: Path | None = None) -> Score:
     """Stock phrases per 1,000 words of prose. Code is left out, and its doc comments are not.
 

@@ -27,3 +27,7 @@ def test_edits_only(text, value):
 
 def test_edits_only_does_not_apply_without_code():
     assert edits_only(fenced(CODE)).value is None
+
+
+def test_code_with_only_a_closing_fence_is_compared():
+    assert edits_only("a = 1\nb = 3\n```", code="a = 1\nb = 2", max_changed_lines=1).value is True

@@ -47,6 +47,23 @@ def test_code_is_taken_from_the_python_blocks():
     assert python_tests("", tests=PLAIN).why == "the reply has no Python code"
 
 
+@pytest.mark.parametrize(
+    ("prefix", "reply"),
+    [
+        ("", "def add(a, b):\n    return a SIGN b\n```"),
+        ("", "Here it is:\ndef add(a, b):\n    return a SIGN b\n# done\n```\nIt adds them."),
+        ("", "def add(a, b):\n    return a SIGN b\n```\n\nTry it:\n```python\nprint(add(x, 2))\n```"),
+        ("", "def add(a, b):\n    return a SIGN b\n```\nIt prints:\n```\n3 apples\n```"),
+        ("def add(a, b):\n", "    return a SIGN b\n```\nThat is all."),
+        ("def add(a, b):\n    return", " a SIGN b\n```"),
+        ('def add(a, b):\n    """Adds."""', "def add(a, b):\n    return a SIGN b\n```"),
+    ],
+)
+def test_code_with_only_a_closing_fence_is_run(prefix, reply):
+    scores = [python_tests(reply.replace("SIGN", sign), tests=PLAIN, prefix=prefix) for sign in "+-"]
+    assert [(score.value, score.unread) for score in scores] == [(True, False), (False, False)]
+
+
 def test_the_main_block_of_a_reply_is_not_run():
     assert python_tests(RIGHT + "if __name__ == '__main__':\n    input()", tests=PLAIN)
 

@@ -152,6 +152,8 @@ def _code_line_numbers(file: str, text: str) -> set[int]:
         closing_line = block.line
         if block.code:
             closing_line += len(block.code.removesuffix("\n").split("\n"))
+        if block.is_unopened:
+            raise Misuse(f"{file}, line {closing_line}: this code fence has no partner. Add one.")
         if closing_line > len(lines) or not re.search("```|~~~", lines[closing_line - 1]):
             raise Misuse(f"{file}, line {block.line - 1}: this code fence is never closed. Close it.")
         numbers.update(range(block.line, closing_line))

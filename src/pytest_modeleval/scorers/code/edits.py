@@ -10,7 +10,7 @@ MAX_LINES_COMPARED = 2000
 """A diff takes quadratic time, so code that has grown or shrunk by more than this gets none."""
 
 
-@scorer(version=2)
+@scorer(version=3)
 def edits_only(text: str, *, code: str | None = None, max_changed_lines: int | None = None) -> Score:
     """The code that comes back differs from the pasted `code`, in at most `max_changed_lines` lines."""
     if code is None:

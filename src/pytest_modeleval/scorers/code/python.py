@@ -83,7 +83,7 @@ def _describe_interpreter(options: Mapping[str, Any], folder: Path) -> str:
     return f"Python {sys.version.split()[0]}, harness {_HARNESS_NAME}, packages {packages[:8]}"
 
 
-@scorer(costly=True, prepare=_describe_interpreter, lower_is_better=False, version=3)
+@scorer(costly=True, prepare=_describe_interpreter, lower_is_better=False, version=4)
 def python_tests(
     text: str,
     *,

@@ -43,9 +43,12 @@ def code_to_run(reply: str, prefix: str) -> str | None:
 
 
 def _blocks(reply: str, prefix: str) -> list[str]:
-    """The blocks marked as Python, else the unmarked ones, else what is in tags, else the bare reply."""
+    """The blocks marked as Python, else the unmarked ones, else what is in tags, else the bare reply.
+
+    A block that the prompt opened counts as marked.
+    """
     all_fenced = code_blocks(reply)
-    fenced = [block for block in all_fenced if block.language in LANGUAGES]
+    fenced = [block for block in all_fenced if block.language in LANGUAGES or block.is_unopened]
     if not fenced:
         fenced = [block for block in all_fenced if not block.language]
 
@@ -60,6 +63,8 @@ def _blocks(reply: str, prefix: str) -> list[str]:
         return [_without_prose(reply, prefix)]
 
     if prefix and blocks:
+        if fenced and fenced[0].is_unopened and _error_line(prefix + blocks[0]) is None:
+            return blocks
         # Unlike a bare reply, a block starts on a new line after the prefix.
         return ["", *blocks]
     return blocks

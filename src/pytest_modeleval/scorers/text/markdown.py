@@ -1,8 +1,8 @@
 """Tells a reply's code from its prose.
 
-A real Markdown parser decides, so that fences inside lists and quotations are found. There is one departure
-from Markdown: models often open a fence at the end of a sentence ("Here it is: ```rust"), and that counts
-too.
+A real Markdown parser decides, so that fences inside lists and quotations are found. There are two
+departures from Markdown. Models often open a fence at the end of a sentence ("Here it is: ```rust"), and that
+counts too. And where the prompt opened a block, the reply has only its closing fence.
 """
 
 import re
@@ -24,6 +24,14 @@ _FENCE = re.compile(r"[-+*>.)\d \t]*+(?P<marks>`{3,}+(?!.*`)|~{3,}+)(?P<rest>.*)
 # Text, and then a fence that names a language. Not on a line that is indented or starts with a slash, which
 # may be a doc comment in bare code.
 _LATE_FENCE = re.compile(r"(?![\s/])(?:[^`]|`(?!``))++(?P<marks>`{3,}+)[A-Za-z][\w+#,-]*+\s*+$")
+_BARE_FENCE = re.compile(r"(`{3,}+)\s*+")
+# A line that is indented and no entry of a list, that ends as a statement does, or that opens as one.
+_CODE_LINE = re.compile(
+    r"[ \t]++(?![-*+] |\d+[.)] )\S|.*[{};]\s*+$"
+    r"|[A-Za-z_][\w.]*+(?: = |\(.*\)\s*+$)|(?:def|class|import|return|assert) |from \S+ import |#\["
+)
+# A sentence that leads to the code: "Here is the function:"
+_LEAD_IN = re.compile(r"[A-Z][a-z']*+[,!]? [^=]*[.:!]\s*+$|[A-Z][a-z]++[:!]\s*+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +43,8 @@ class Block:
     code: str
     line: int
     """The number of its first line of code in the reply, from 1."""
+    is_unopened: bool = False
+    """It has only a closing fence, so it goes on from the prompt, in the language that was asked for."""
 
 
 class Stretch(NamedTuple):
@@ -50,8 +60,8 @@ def code_blocks(text: str) -> list[Block]:
         if parsed.token.type == "fence":
             info = parsed.token.info.strip("{.} \t").lower()
             language = re.split(r"[\s,]", info)[0]
-            # One more to pass the fence, and one more to count from 1.
-            blocks.append(Block(language, parsed.token.content, parsed.first_line + 2))
+            first_line_of_code = parsed.first_line if parsed.is_unopened else parsed.first_line + 1
+            blocks.append(Block(language, parsed.token.content, first_line_of_code + 1, parsed.is_unopened))
     return blocks
 
 
@@ -83,12 +93,52 @@ class _ParsedCode(NamedTuple):
     column: int
     end_line: int
     """The line after its last."""
+    is_unopened: bool = False
 
 
 def _parse(text: str) -> list[_ParsedCode]:
     if not _MAY_HOLD_CODE.search(text):
         return []
     lines = _LINE_END.split(text)
+    missing = _missing_fence(lines)
+    if missing is None:
+        return _parse_lines(lines)
+
+    # The parser is shown the missing fence as one more line, which the numbers of later lines must not count.
+    start, marks = missing
+    code = []
+    for parsed in _parse_lines([*lines[:start], marks, *lines[start:]]):
+        first_line = max(parsed.first_line - 1, start)
+        is_unopened = parsed.first_line == start
+        code.append(_ParsedCode(parsed.token, first_line, parsed.column, parsed.end_line - 1, is_unopened))
+    return code
+
+
+def _missing_fence(lines: list[str]) -> tuple[int, str] | None:
+    """If the first fence closes a block, the line on which that block starts, and the fence's marks.
+
+    It does if it is bare, follows a line of code, and has no partner: either the fences are odd in number, or
+    the next one names a language, and so opens a block too.
+    """
+    fences = [number for number, line in enumerate(lines) if _FENCE.match(line) or _LATE_FENCE.match(line)]
+    if not fences or not (first := _BARE_FENCE.fullmatch(lines[fences[0]])):
+        return None
+    if len(fences) % 2 == 0 and not lines[fences[1]].rstrip()[-1].isalnum():
+        return None
+    before = lines[: fences[0]]
+    statements = [line for line in before if line.strip() and not line.startswith(("# ", "//"))]
+    if not statements or not _CODE_LINE.match(statements[-1]):
+        return None
+    start = 0
+    for number, line in enumerate(before):
+        if _LEAD_IN.match(line):
+            start = number + 1
+        elif line.strip():
+            break
+    return start, first[1]
+
+
+def _parse_lines(lines: list[str]) -> list[_ParsedCode]:
     # The parser is shown a late fence without the sentence before it.
     columns = _late_fences(lines)
     source = "\n".join(line[columns.get(number, 0) :] for number, line in enumerate(lines))
