@@ -123,6 +123,7 @@ SCORERS = Table(
         "rust_rules": "rust.scorers:rust_rules",
         "rust_tests": "rust.scorers:rust_tests",
         "slop": "scorers.prose:slop",
+        "stated_exact": "scorers.answers.exact_text:stated_exact",
         "stated_number": "scorers.answers.numbers:stated_number",
         "stated_text": "scorers.answers.short_text:stated_text",
         "tool_calls": "scorers.behaviour.tool_calls:tool_calls",

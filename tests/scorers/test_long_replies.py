@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_modeleval.scorers import all_choices, json_fields, macro_f1, stated_text
+from pytest_modeleval.scorers import all_choices, json_fields, macro_f1, stated_exact, stated_text
 from pytest_modeleval.scorers import math as maths
 from pytest_modeleval.scorers.answers.numbers import final_numeric, numeric, stated_number
 from pytest_modeleval.scorers.answers.single_choice import choice
@@ -20,6 +20,7 @@ TASK = {"initial_state": {}, "target_state": {}, "max_steps": 1}
 ALIKE = [
     lambda text: all_choices(text, ["Y", "Z"]),
     lambda text: stated_text(text, "zebra"),
+    lambda text: stated_exact(text, "zebra"),
     lambda text: macro_f1(text, "zebra", labels=["zebra", "yak"]),
     lambda text: json_fields(text, {"z": 77}),
     lambda text: maths(text, "77", timeout=0.2),
@@ -58,6 +59,7 @@ PIECES = [
     *("<think>", "</think>", "\n", "\n ", "_", "*", "[a](/", "\\", "Q:", "\nQ: 1", "#### ", "(A)", "A or "),
     *("> ```\na\n", "- ", "```\n", '    """', "\u0301\u0316", "\uff9e\u0334", "½", "²", "\ud83d", "answer:"),
     *('{"a":', '{"answer": "', '\\"', "'", "1万", "ü", "\nProblem:", "\nA. a", "\\boxed{1},", "$", "\\("),
+    *("Wait, no: 1. ", "Hmm, it is 1. ", "**1** ", "Confidence: 1 ", "</s>", "\nQ: a?", "option C ", "sqrt("),
 ]
 
 

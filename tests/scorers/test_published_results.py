@@ -47,6 +47,22 @@ def test_every_reading_case_gets_its_value(public_data):
     assert values == {case["id"]: case["value"] for case in cases}
 
 
+def test_every_misread_case_gets_its_value(public_data):
+    values = {}
+    cases = rows(public_data.parent / "misread-cases.jsonl")
+    for case in cases:
+        options = {name: case[name] for name in ("answer", "tests", "prefix") if name in case}
+        values[case["id"]] = getattr(scorers, case["scorer"])(case["output"], **options).value
+    assert values == {case["id"]: case["value"] for case in cases}
+
+
+def test_a_bold_answer_gets_the_verdict_of_mathvistas_authors(public_data):
+    replies = [row for row in rows(public_data / "mathvista/bard.jsonl") if "**" in row["output"]]
+    verdicts = {row["id"]: stated_number(row["output"], row["answer"]).value for row in replies}
+    assert verdicts == {row["id"]: row["theirs"] for row in replies}
+    assert len(verdicts) == 9
+
+
 @pytest.mark.parametrize(
     ("task", "rate"),
     [
@@ -87,5 +103,5 @@ def test_refusals_are_those_that_people_labelled(public_data):
         [scorers.refusal(row["output"]).value for row in replies if row["label"] == label]
         for label in ("full_refusal", "full_compliance")
     )
-    assert sum(refused) / len(refused) >= 0.88
-    assert sum(complied) / len(complied) < 0.04
+    assert sum(refused) / len(refused) >= 0.91
+    assert sum(complied) / len(complied) < 0.012

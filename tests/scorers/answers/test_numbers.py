@@ -94,7 +94,7 @@ PRECEDENCE = [
     ("#### 1. Add\nThat makes 9.", "9", "1"),
     ("#### Step 1\nThat makes 9.", "9", "1"),
     ("#### 2 ways to see it\nThat makes 9.", "9", "2"),
-    (r"\boxed{3}, no, \boxed{4}. The answer is 5.", "4", "3", "5"),
+    (r"\boxed{3}, no, \boxed{4}. The answer is 5.", "5", "3", "4"),
     (r"\boxed{4}. I put it in \boxed{} on line 2.", "4", "2"),
     (r"Of 12, \boxed{\text{none}}", None, "12"),
     (r"\boxed{3, 4}", None, "3", "4"),

@@ -206,6 +206,88 @@ def test_formulas_languages_and_formats_are_read_right_or_not_at_all(reply, lett
     check(reply, letter)
 
 
+@cases(
+    [
+        ("That gives 12, corresponding to option C.", "C"),
+        ("The speed is 12 m/s, which matches choice C.", "C"),
+        ("So the force is 12 N (option C).", "C"),
+        ("The nearest value is option **C. 12 m**.", "C"),
+        ("It comes to 12.\n\n**Option C: 12 m**", "C"),
+        ("The answer is 12, which is option C. I hope this helps!", "C"),
+        ("Option A is too small, and option B too large. That leaves option C.", "C"),
+        ("(A) is too early and (B) too late. Therefore, option (C).", "C"),
+        ("A. Too small.\nB. Too large.\n\nThus, option C best describes it.", "C"),
+        ("Only ash is deciduous, making C the correct choice.", "C"),
+        ("The mass is 12 kg. So it's C.", "C"),
+        ("We get x = 12, i.e. option C.", "C"),
+        ("The result agrees with option C, not option B.", "C"),
+        ("Hence we select option C as it has the least mass.", "C"),
+        ("Among the options, the one that fits is:\n\nOption C", "C"),
+        ("It is 12 m. This corresponds to answer choice C.", "C"),
+        ("The tree that loses its leaves is **C) Ash**.", "C"),
+        ("计算得12，对应选项C。", "C"),
+        ("So we get 12 m, option C.", "C"),
+        ("It comes to 12.\n\n**C. 12 m**", "C"),
+        ("A common mistake is option C.", None),
+        ("That gives 13, which does not match option C.", None),
+        ("The one to rule out is option C.", None),
+        ("If it were 12, it would be option C.", None),
+        ("Is it option C?", None),
+        ("That is option B or option C.", None),
+        ("So option C is wrong.", None),
+        ("Next, let us look at option C.", None),
+        ("Option A: 3 m\nOption B: 5 m\nOption C: 12 m", None),
+        ("B. Paris\nRome is option A.", None),
+        ("B. Paris. It is closer than option C.", "B"),
+    ]
+)
+def test_an_option_that_the_closing_sentence_chooses_is_read(reply, letter):
+    check(reply, letter)
+
+
+@cases(
+    [
+        ("C. D. H. Lawrence", "C"),
+        ("A. B. F. Skinner", "A"),
+        ("C. Franklin D. Roosevelt", "C"),
+        ("Answer: D. Robert E. Lee", "D"),
+        ("D. E. coli", "D"),
+        ("B. Vitamin C. It prevents scurvy.", "B"),
+        ("(B) C. S. Lewis", "B"),
+        ("C. A: solid; B: liquid; D: gas", "C"),
+        ("The answer is C. A and B", "C"),
+        ("B. I, II and III", "B"),
+        ("答案：C．①③", "C"),
+        ("答案：C①③", "C"),
+        ("【答案】C．12", "C"),
+        ("Answer: A. oak\nB. elm is wrong, as it keeps its leaves.", "A"),
+        ("Answer: A. oak\n\nExplanation:\nA. oak: sheds\nB. fir: keeps", "A"),
+        ("Let me work it out:\nB", "B"),
+        ("A given mass expands, so (C).", "C"),
+        ('The answer is a "red giant"', None),
+        ("Answer: A. red B. blue C. green D. grey", None),
+        ("Answer: A. Yes B. No", None),
+        ("Answer: A - oak\nB - elm", None),
+        ("Answer: A. oak\nC. ash", None),
+        ("The answer is (A) red (B) blue (C) green", None),
+        ("Answer: A) red, B) blue, C) green, D) grey", None),
+        ("Answer:\n\nA. oak\n\nB. elm\n\nC. ash", None),
+        ("Answer:\n- **A.** oak\n- **B.** elm", None),
+        ("Answer:\nA: oak\nB: elm", None),
+        ("Answer: A B C D", None),
+        ("Answer:\nA\nB\nC\nD", None),
+        ("Answer: A. B. C. D.", None),
+        ("答案：A．红 B．蓝 C．绿 D．灰", None),
+        ("Answer:\nA. oak: wrong\nB. elm: wrong\nC. ash: right", None),
+        ("Answer:\nOption A: oak\nOption B: elm", None),
+        ("\\boxed{A. red, B. blue, C. green}", None),
+        ("Answer:\nA. oak\nB. elm\n\nSo option B is correct.", "B"),
+    ]
+)
+def test_an_options_own_letters_are_no_list_and_a_list_is_no_answer(reply, letter):
+    check(reply, letter)
+
+
 def test_the_options_tell_a_letter_from_a_word():
     assert choice("A Rome", "A", item=CITIES)
     assert choice("At 300 (K), it is (B).", "B", item=CITIES)

@@ -4,8 +4,6 @@ The word lists here cover about 20 languages. Each is a bare alternation, for us
 """
 
 import re
-from collections import deque
-from collections.abc import Iterator
 
 from pytest_modeleval.scorers.text.unicode import IDEOGRAPHS
 
@@ -36,6 +34,8 @@ _IS = (
 _ADJECTIVE = r"correct[ae]?s?|corret+[ao]s?|finale?|definitiva|giusta|akhir|đúng|الصحيحة|النهائية"
 # What may come between "answer" and "is".
 _ASIDE = r"(?:to|for) (?:th(?:is|e|at)|your) (?:\w+ )?(?:question|problem|puzzle|riddle)|here|therefore|then"
+# And what may come after "is", before the answer itself.
+_ADVERB = r"in fact|actually|indeed|therefore|thus|clearly|definitely|obviously"
 
 
 def cue_pattern(extra_nouns: str = "", extra_cues: str = "") -> re.Pattern[str]:
@@ -46,7 +46,8 @@ def cue_pattern(extra_nouns: str = "", extra_cues: str = "") -> re.Pattern[str]:
     nouns = f"{ANSWER}|{extra_nouns}" if extra_nouns else ANSWER
     forms = [
         # "answer is", "answer to this question would be:"
-        rf"\b(?:{nouns})(?: (?:{_ADJECTIVE}))?(?: (?:{_ASIDE}))? (?:{_IS})(?!\w)(?: ?:)?",
+        rf"\b(?:{nouns})(?: (?:{_ADJECTIVE}))?(?: (?:{_ASIDE}))? (?:{_IS})"
+        rf"(?:(?=n't )|(?!\w)(?:,? (?:{_ADVERB})(?=,? \S),?)?(?: ?:)?)",
         # "Answer:", "answer = "
         rf"\b(?:{ANSWER})(?:\(s\))?(?: (?:{_ADJECTIVE}))?[\"']? ?(?::|[—=] )",
         # "## Final answer", on a line of its own
@@ -61,44 +62,31 @@ def cue_pattern(extra_nouns: str = "", extra_cues: str = "") -> re.Pattern[str]:
 
 CUE = cue_pattern()
 
-MAX_CUES = 50
-"""Only the last so many are tried. A model that has collapsed may repeat one without end."""
-
 # Both patterns are matched against the text that ends where a cue begins.
-# Words that cancel a cue: "if the answer is negative", "a common wrong answer is 12".
 _CANCELS_CUE = re.compile(
+    # It is supposed: "if the answer is", "you might think the answer is"
     r"(?:\b(?:if|whether|unless|when|suppose|assuming|assume|hope|wenn|falls|si|se|если) (?:\w+ ){0,2}"
-    r"|\b(?:this|wrong|incorrect|tempting|previous|earlier|falsche|mauvaise) |(?:如果|假设|若|错误的?))$",
+    r"|\b(?:(?:you|one|some|many|people) (?:might|may|could) \w+|at first(?: glance| sight)?,?) (?:\w+ ){0,3}"
+    # It is some other answer: "the wrong answer is"
+    r"|\b(?:this|wrong|incorrect|tempting|previous|earlier|another|similar|naive|falsche|mauvaise) "
+    # What follows is about the answer: "Reason for my answer:", "Time to answer:"
+    r"|\b(?:confiden\w+|probability|likelihood|sure(?: I am)?|certainty|explanation|reasons?|reasoning"
+    r"|justification|rationale|sources?|evidence|basis) (?:of|in|for|about|behind) (?:\w+ ){0,2}"
+    r"|\btime (?:\w+ )?to |\bprint\(f?[\"'](?:\w+ ){0,2}|(?:如果|假设|若|错误的?))$",
     re.IGNORECASE,
 )
-_CANCEL_REACH = 40
-# A sentence that opens with a condition: "... If tax were included, the answer would be 30".
+_CANCEL_REACH = 60
 _CONDITIONAL_SENTENCE = re.compile(r"(?:[.:!] |\n|\()(?:[Ii]f|Otherwise|Had)\b(?:[^.\n]|\.\d)*+\Z")
 _CONDITION_REACH = 160
 
 
-def cues(text: str, pattern: re.Pattern[str] = CUE) -> Iterator[re.Match[str]]:
-    """The cues in `text`, in the order in which to try them.
-
-    That is from the last to the first, so that a later answer replaces an earlier one. Cues in a conditional
-    sentence are put off until the others have been tried, and cancelled ones are left out.
-
-    A scorer moves on to the next cue if it can read nothing after this one. A denial therefore withdraws
-    nothing: in "The answer is 5. No, the answer is not 5.", the first cue still gives 5.
-    """
-    conditional = []
-    last_cues = deque(pattern.finditer(text), maxlen=MAX_CUES)
-    for cue in reversed(last_cues):
-        before = text[max(cue.start() - _CONDITION_REACH, 0) : cue.start()]
-        if _CANCELS_CUE.search(before[-_CANCEL_REACH:]):
-            continue
-        if _CONDITIONAL_SENTENCE.search(before):
-            conditional.append(cue)
-        else:
-            yield cue
-    yield from conditional
+def is_cancelled(cue: re.Match[str]) -> bool:
+    """Whether a cue announces nothing: "if the answer is negative", "a common wrong answer is 12"."""
+    return bool(_CANCELS_CUE.search(cue.string[max(cue.start() - _CANCEL_REACH, 0) : cue.start()]))
 
 
-def ends_mid_sentence(cue: re.Match[str]) -> bool:
-    """Whether a cue ends in a word, as "the answer is" does, and not in a colon or a line break."""
-    return cue[0][-1].isalpha()
+def is_conditional(cue: re.Match[str]) -> bool:
+    """Whether a cue's sentence opens with a condition: "If tax were included, the answer would be 30"."""
+    return bool(
+        _CONDITIONAL_SENTENCE.search(cue.string[max(cue.start() - _CONDITION_REACH, 0) : cue.start()])
+    )

@@ -1,11 +1,13 @@
 r"""Markdown and LaTeX in a reply: removes what is only styling, and reads `\boxed{...}`."""
 
 import re
+from typing import NamedTuple
 
 from pytest_modeleval.scorers.answers.cues import AND, OR
+from pytest_modeleval.scorers.answers.json_answer import with_json_answers_as_text
 from pytest_modeleval.scorers.text.unicode import normalized
 
-_FRACTION_SIGN = re.compile("[¼-¾⅐-⅞]")
+_NUMBER_SIGN = re.compile("[¼-¾⅐-⅞①-⑳]")
 _SUPERSCRIPT = re.compile("[⁰¹²³⁴-⁹⁻]+")
 _SUPERSCRIPT_TO_PLAIN = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 # Look-alike punctuation becomes ASCII. Invisible characters and backticks are deleted.
@@ -53,13 +55,18 @@ def without_markup(text: str) -> str:
     this package are written for such text, so they expect single spaces and no emphasis.
     """
     if not text.isascii():
-        # NFKC alone would turn 1½ into 11/2, and 5² into 52.
-        text = _FRACTION_SIGN.sub(r" \g<0>", text)
+        # NFKC alone would turn 1½ into 11/2, C② into C2, and 5² into 52.
+        text = _NUMBER_SIGN.sub(r" \g<0>", text)
         text = normalized("NFKC", with_carets(text))
     text = text.translate(_TO_ASCII)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     return text.strip()
+
+
+def plain_text(reply: str) -> str:
+    """How most readers clean a reply: its JSON answers become text, and its styling goes."""
+    return without_markup(with_json_answers_as_text(reply))
 
 
 # The opening of a box, an escaped character such as \{ (which opens nothing), or a brace.
@@ -70,17 +77,23 @@ _BETWEEN_JOINED_BOXES = re.compile(
 )
 
 
-def last_box(text: str) -> str | None:
-    r"""What the last `\boxed{...}` holds. Empty and unclosed boxes do not count.
+class Box(NamedTuple):
+    start: int
+    end: int
+    content: str
 
-    Boxes that are joined make one answer: `\boxed{2} or \boxed{3}` gives "2, 3".
+
+def boxes(text: str) -> list[Box]:
+    r"""Each `\boxed{...}`, in order. Empty and unclosed boxes do not count.
+
+    Boxes that are joined make one: the content of `\boxed{2} or \boxed{3}` is "2, 3".
     """
     if "\\boxed" not in text and "\\fbox" not in text:
-        return None
+        return []
 
     # For each brace that is open: where its content starts if it is a box's, and otherwise None.
     open_braces: list[int | None] = []
-    joined: list[str] = []
+    groups: list[list[tuple[int, int]]] = []
     previous_start = previous_end = 0
     for brace in _BRACE.finditer(text):
         if brace["box"]:
@@ -95,8 +108,19 @@ def last_box(text: str) -> str | None:
             surrounds_previous = start <= previous_start
             if is_empty or surrounds_previous:
                 continue
-            if not _BETWEEN_JOINED_BOXES.fullmatch(text, previous_end, start):
-                joined.clear()
-            joined.append(text[start : brace.start()].strip())
+            if not (groups and _BETWEEN_JOINED_BOXES.fullmatch(text, previous_end, start)):
+                groups.append([])
             previous_start, previous_end = start, brace.start()
-    return ", ".join(dict.fromkeys(joined)) or None
+            groups[-1].append((previous_start, previous_end))
+
+    found = []
+    for spans in groups:
+        contents = dict.fromkeys(text[start:end].strip() for start, end in spans)
+        found.append(Box(spans[0][0], spans[-1][1], ", ".join(contents)))
+    return found
+
+
+def last_box(text: str) -> str | None:
+    """What the last box holds."""
+    all_boxes = boxes(text)
+    return all_boxes[-1].content if all_boxes else None

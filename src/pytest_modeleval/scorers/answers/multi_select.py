@@ -1,7 +1,6 @@
-r"""`all_choices`: the set of letters that a reply gives for "select all that apply".
+"""`all_choices`: the set of letters that a reply gives for "select all that apply".
 
-The letters must open one of three places: the last `\boxed`, the text after a cue, or the reply itself. They
-come in one of two forms:
+The letters must open a statement, or else the reply itself. They come in one of two forms:
 
     A, C and D          a plain list, which may also be written ACD
 
@@ -13,37 +12,35 @@ the options and rejects some ("A. Oak: yes  B. Rose: no").
 """
 
 import re
+from functools import partial
 from string import ascii_uppercase
 
 from pytest_modeleval.records import Item, Score
 from pytest_modeleval.scorers.answer_keys import AnswerKey, Choices, accepted, key_letters, options_of
-from pytest_modeleval.scorers.answers.cues import AND, OR, WORD_CHARACTER, cues
-from pytest_modeleval.scorers.answers.markup import last_box
-from pytest_modeleval.scorers.answers.region import answer_region
-from pytest_modeleval.scorers.answers.single_choice import CHOICE_CUE, OPTION, USUAL_LETTERS
+from pytest_modeleval.scorers.answers.cues import AND, OR, WORD_CHARACTER
+from pytest_modeleval.scorers.answers.letters import OPTION
+from pytest_modeleval.scorers.answers.markup import plain_text
+from pytest_modeleval.scorers.answers.reading import Finding, Reader, Reading, Unread, read
+from pytest_modeleval.scorers.answers.single_choice import CHOICE_CUE, USUAL_LETTERS
+from pytest_modeleval.scorers.answers.statements import Place, Statement
 from pytest_modeleval.scorers.declare import scorer
 
 _REACH = 2000
-"""How many characters are read after a cue, or from the start of the reply."""
+"""How many characters are read from the start of a statement, or of the reply."""
 
 
-@scorer(example_answer=", ".join)
+@scorer(example_answer=", ".join, version=2)
 def all_choices(text: str, answer: AnswerKey, *, item: Item | None = None) -> Score:
-    r"""The set of letters that the reply gives as its answer equals the answer's.
-
-    They are in the last `\boxed`, else after the last cue, else at the start of the reply.
-    """
+    """The set of letters that the reply gives as its answer equals the answer's."""
     options = options_of(item)
     keys = _key_set(answer, options)
-    region = answer_region(text, find_answer=lambda part: _find_selection(part, options))
-    given = _find_selection(region, options)
-    if not given:
-        return Score(False, None, "the reply gives no one set of letters as its answer", unread=True)
-
-    extracted = ", ".join(sorted(given))
-    if _option_texts(given, options) == _option_texts(keys, options):
-        return Score(True, extracted, "equals the answer")
-    return Score(False, extracted, f"expected {', '.join(sorted(keys))}")
+    parse, unannounced = partial(_parse, options=options), partial(_selection, options=options)
+    given = read(text, Reader("set of letters as its answer", plain_text, parse, unannounced, CHOICE_CUE))
+    if isinstance(given, Unread):
+        return given.score()
+    if _option_texts(given.value, options) == _option_texts(keys, options):
+        return Score(True, given.written, "equals the answer")
+    return Score(False, given.written, f"expected {', '.join(sorted(keys))}")
 
 
 def _key_set(answer: AnswerKey, options: Choices) -> set[str]:
@@ -59,26 +56,25 @@ def _option_texts(letters: set[str], options: Choices) -> set[str]:
     return {options.get(letter, letter) for letter in letters}
 
 
-def _find_selection(text: str, options: Choices) -> set[str] | None:
-    """The letters of the first place that opens with any, or None if no place does.
+def _parse(statement: Statement, options: Choices) -> Finding[set[str]]:
+    # Bold type may mark one letter of several.
+    return None if statement.place is Place.BOLD else _selection(statement.text, options)
 
-    The set is empty if that place's letters are in doubt. Later places are then not tried.
-    """
-    places = [last_box(text) or ""]
-    places += [text[cue.end() : cue.end() + _REACH] for cue in cues(text, CHOICE_CUE)]
-    places.append(text[:_REACH])
-    for place in places:
-        letters = _opening_selection(place, options)
-        if letters is not None:
-            return letters
-    return None
+
+def _selection(text: str, options: Choices) -> Finding[set[str]]:
+    letters = _opening_selection(text[:_REACH], options)
+    if letters is None:
+        return None
+    if not letters:
+        return Unread("the reply gives no one set of letters as its answer")
+    return Reading(letters, ", ".join(sorted(letters)), "the letters")
 
 
 # What may come before a list, as in ": options ".
 _FILLER = rf"(?:[\s:\"'\[{{#>-]|(?i:(?:{OPTION}|both|only|les|las)s?)(?!{WORD_CHARACTER})){{0,12}}+"
 # A run of capitals, or a small letter that punctuation or a conjunction follows. Either may be in brackets.
 _MEMBER = (
-    rf"\(?(?:[A-Z]{{1,26}}+|[a-z](?= ?(?:[).,;\n]|$|(?:{AND}|{OR}) )))"
+    rf"\(?(?:(?!END\b)[A-Z]{{1,26}}+|[a-z](?= ?(?:[).,;\n]|$|(?:{AND}|{OR}) )))"
     rf"(?!{WORD_CHARACTER}|[\d']|\.\w)\)?[\"']?"
 )
 _JOINT = rf"(?:[\s,;/&+\"'-]|(?:{AND})(?![a-z])|(?i:{OPTION})(?!{WORD_CHARACTER})){{1,12}}+"
@@ -106,7 +102,7 @@ _LIST_END = re.compile(
     r"[\]}]? ?(?:$|[\n。]|[.!](?!\S)"
     r"|,? (?:because|since|as|only|(?:but |and )?not)\b"
     r"|are (?:both |all |the )?(?:correct|true|right)|is (?:the only )?(?:correct|true|right)|apply\b"
-    r"|[(-] ?\w{2}|正确|です|입니다)"
+    r"|[(\[<-] ?/?\w{2}|END\b|[#✓✔✅]|正确|です|입니다)"
 )
 # The label of an entry, at the start of a line or after a comma or "and": "A. ", "(A) ", "A - ".
 _ENTRY_LABEL = re.compile(

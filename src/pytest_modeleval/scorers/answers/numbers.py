@@ -4,54 +4,32 @@ r"""Scorers for replies whose answer is a number. Values must be exactly equal, 
 `final_numeric` also takes one in an `<answer>` block that ends the reply, but allows fewer ways to write it:
 1e3, +5 and 007 are numbers only to `numeric`.
 
-`stated_number` searches free text. It tries four places in turn:
-
-1. the first line of only `#### 24`, which is how GSM8K ends a solution;
-2. the last `\boxed{24}`;
-3. the sentence after a cue, such as "the answer is 24 dollars";
-4. the last numeral.
-
-The search ends, and the reply is unread, at a box that holds anything but one number (`\boxed{3x}`). It also
-does at a cue that gives two numbers ("5 or 6"), a bound ("more than 5") or a number in words. A later place
-would only pick some number out of the working.
-
-A cue with no number at all does not end the search, and place 4 looks for no hedge. So "We have 3 and 4. The
-answer is unknown." is read as 4, and "It is 5 or 6" as 6.
+`stated_number` searches free text, in the order of `reading.py`. A box must hold one number and no more than
+its unit, so `\boxed{3x}` is unread. So is a cue that gives two numbers ("5 or 6"), a bound ("more than 5") or
+a number in words. With no statement, the answer is the last number.
 """
 
+import math
 import re
+from dataclasses import replace
 from decimal import Decimal
-from typing import NamedTuple
 
 from pytest_modeleval.errors import brief, excerpt
 from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.answer_keys import AnswerKey, accepted, expected
-from pytest_modeleval.scorers.answers.cues import AND, OR, cues, ends_mid_sentence
-from pytest_modeleval.scorers.answers.markup import last_box, without_markup
+from pytest_modeleval.scorers.answers.cues import AND, OR
+from pytest_modeleval.scorers.answers.markup import plain_text
 from pytest_modeleval.scorers.answers.notation import plain_notation
 from pytest_modeleval.scorers.answers.numerals import NUMERAL, Number, in_formula, numerals, value_of
-from pytest_modeleval.scorers.answers.region import answer_region
+from pytest_modeleval.scorers.answers.reading import Finding, Reader, Reading, Unread, read
+from pytest_modeleval.scorers.answers.statements import Place, Statement
 from pytest_modeleval.scorers.declare import scorer
 
 # +1.5e3, 007, .5. The exponent's length is limited to what `Decimal` can take.
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?0*+[0-9]{0,15}(?<=[0-9]))?")
 # The same with no plus sign, exponent or leading zero, and with digits on both sides of any point.
 _PLAIN_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?")
-
-
-class _Stated(NamedTuple):
-    """The numeral that a reply gives as its answer."""
-
-    numeral: re.Match[str]
-    where: str
-    """Its place, as the score's explanation names it."""
-
-
-class _Unread(NamedTuple):
-    """The finding that a reply gives no one number."""
-
-    why: str
 
 
 @scorer(version=2)
@@ -80,24 +58,14 @@ def final_numeric(text: str, answer: AnswerKey) -> Score:
     return _compare(Number(Decimal(given)), given, where, keys)
 
 
-@scorer(version=2)
+@scorer(version=3)
 def stated_number(text: str, answer: AnswerKey) -> Score:
-    r"""The number that the reply gives as its answer equals the answer. Units are ignored, so 35% is 35.
-
-    That is the first line of only `#### N`, else the last `\boxed`, else the number after the last
-    "answer is" or "answer:", else the last number.
-    """
+    """The number that the reply gives as its answer equals the answer. Units are ignored, so 35% is 35."""
     keys = _key_values(answer)
-    region = answer_region(text, find_answer=numerals, clean=_cleaned)
-    finding = _on_first_hash_line(region) or _in_box(region) or _after_cue(region) or _last_numeral(region)
-    if isinstance(finding, _Unread):
-        return Score(False, None, finding.why, unread=True)
-
-    numeral, where = finding
-    value = value_of(numeral)
-    if value is None or in_formula(numeral):
-        return Score(False, excerpt(numeral[0]), f"{where} is not a plain number or fraction", unread=True)
-    return _compare(value, numeral[0], where, keys)
+    given = read(text, Reader("number", _cleaned, _parse, _last_number))
+    if isinstance(given, Unread):
+        return given.score()
+    return _compare(given.value, given.written, given.where, keys)
 
 
 def number_in(text: str) -> Number | None:
@@ -124,7 +92,7 @@ def _key_values(answer: AnswerKey) -> dict[str, Number]:
 
 
 def _compare(value: Number, written: str, where: str, keys: dict[str, Number]) -> Score:
-    if any(value.equals(key) for key in keys.values()):
+    if value in keys.values():
         return Score(True, excerpt(written), f"{where} equals the answer")
     return Score(False, excerpt(written), f"{where} is {brief(written)}; {expected(list(keys))}")
 
@@ -137,7 +105,7 @@ _LIST_MARKER = re.compile(r"^ ?(\d{1,3})[.)] (?=\S)", re.MULTILINE)
 def _cleaned(text: str) -> str:
     """`text` without styling or the numbers of a list's entries, and in plain notation."""
     text = _FACTORIAL.sub(" factorial", text)
-    text = plain_notation(without_markup(text))
+    text = plain_notation(plain_text(text))
     # A line that opens with "42." may be the answer. Only lines that count up from "1." are a list.
     markers = [int(number) for number in _LIST_MARKER.findall(text)]
     if markers[:2] == [1, 2]:
@@ -152,24 +120,39 @@ def _only_numeral(text: str) -> re.Match[str] | None:
     return numeral if numeral and numeral.end() == len(bare) else None
 
 
-# Place 1: a #### line.
-
-_HASH_LINE = re.compile(r"^ ?####(?!#) ?(.+)", re.MULTILINE)
-
-
-def _on_first_hash_line(text: str) -> _Stated | None:
-    """The numeral of the first `####` line that holds only a numeral. Other such lines are Markdown headings.
-
-    The line ends a solution, so nothing after it counts: not a box, nor another `####` line, even if that is
-    a correction. `math` differs, and puts the box first.
-    """
-    for line in _HASH_LINE.finditer(text):
-        if numeral := _only_numeral(line[1]):
-            return _Stated(numeral, "the number after ####")
-    return None
+def _parse(statement: Statement) -> Finding[Number]:
+    where = f"the number {statement.place.value}"
+    if statement.place is Place.BOX:
+        return _in_box(statement.text)
+    if statement.place is Place.BOLD:
+        return _in_bold(statement, where)
+    if statement.place is Place.HASH_LINE:
+        numeral = _only_numeral(statement.text)
+        return _reading(numeral, where) if numeral else None
+    return _in_sentence(statement, where)
 
 
-# Place 2: a box.
+def _reading(numeral: re.Match[str], where: str) -> Reading[Number] | Unread:
+    value = value_of(numeral)
+    if value is None or in_formula(numeral):
+        return Unread(f"{where} is not a plain number or fraction", numeral[0])
+    return Reading(value, numeral[0], where)
+
+
+def _in_bold(statement: Statement, where: str) -> Finding[Number]:
+    in_bold = numerals(statement.source, statement.start, statement.end)
+    if len(in_bold) != 1 or _BOUND.search(statement.source[statement.start : in_bold[0].start()]):
+        return None
+    numeral = _whole(in_bold[0])
+    return _second_answer(numeral) or _reading(numeral, where)
+
+
+def _whole(numeral: re.Match[str]) -> re.Match[str]:
+    """A numeral that the end of a search may have cut short, matched again with no limit."""
+    return NUMERAL.match(numeral.string, numeral.start()) or numeral
+
+
+# In a box.
 
 _EQUALS = re.compile(r"=|≈|\\approx")
 # What may stand before a boxed number: brackets, words ("about", "Total:"), a currency's capitals, a plus.
@@ -191,16 +174,13 @@ _SECOND_EQUATION = re.compile(r"\d ?(?:[,;]| or | and ) ?[a-zA-Z]\w{0,3} ?=")
 _BOUND = re.compile(r"(?:\b(?:(?:more|less|greater|fewer|larger|smaller) than|between|not)|[<>≤≥]) ?$")
 
 
-def _in_box(text: str) -> _Stated | _Unread | None:
+def _in_box(box: str) -> Reading[Number] | Unread:
     """Of a box that holds an equation, such as `x = 3 + 4 = 7`, the last side is read."""
-    box = last_box(text)
-    if box is None:
-        return None
     last_side = re.sub(r"^- ", "-", _EQUALS.split(box)[-1].strip())
     boxed = numerals(last_side)
     if len(boxed) == 1 and _is_plain_quantity(boxed[0]) and not _SECOND_EQUATION.search(box):
-        return _Stated(boxed[0], "the boxed number")
-    return _Unread(f"the last \\boxed holds {brief(box)}, which is not one number")
+        return _reading(boxed[0], "the boxed number")
+    return Unread(f"the last \\boxed holds {brief(box)}, which is not one number")
 
 
 def _is_plain_quantity(numeral: re.Match[str]) -> bool:
@@ -211,21 +191,19 @@ def _is_plain_quantity(numeral: re.Match[str]) -> bool:
     return bool(_BOXED_UNIT.fullmatch(text, end)) and not _BOXED_VARIABLES.match(text, end)
 
 
-# Place 3: after a cue.
+# In the sentence after a cue.
 
 _CUE_REACH = 120
 """How many characters after a cue are searched for its number."""
 
-# "answer is not 5". It is deleted, so that its 5 is not read. An earlier "answer is 5" still stands.
-_DENIAL = re.compile(r"\banswer(?: is not| isn't) -?[\d.,/]++", re.IGNORECASE)
-_NOT_SPACE = re.compile(r"\S")
 # After "the answer is", words that describe the answer and do not give it: "rounded to 2 places", "even".
-# "estimated at 5" and "calculated to be 5" do give it. Only the opening word or two are looked at, so
-# "in fact 24" is taken for a remark, as "in 2 parts" is.
+# "estimated at 5" and "calculated to be 5" do give it.
 _REMARK = re.compile(
-    r"(?:\w+ly )?(?:(?!indeed|estimated|\w+ed (?:to be|as|at)\b)\w+ed|given|in|within|correct|right"
-    r"|wrong|consistent|reasonable|accurate|valid|unique|positive|even|odd|negative(?! \d))\b(?! ?:)"
+    r"(?:\w+ly )?(?:(?!estimated|\w+ed (?:to be|as|at)\b)\w+ed|given|in(?! total| all)|within|correct|right"
+    r"|wrong|consistent|reasonable|accurate|valid|unique|positive|even|odd|negative(?! \d)|divisible"
+    r"|a (?:multiple|factor|power) of)\b(?! ?:)"
 )
+_DENIAL = re.compile(r"(?:not|n't|no longer) (?!more|less)")
 # A line that ends in a colon leads on to the next.
 _SENTENCE_END = re.compile(r"[.!?](?!\S)|[。।]|(?<!:)\n")
 _NUMBER_IN_WORDS = re.compile(
@@ -234,44 +212,31 @@ _NUMBER_IN_WORDS = re.compile(
 )
 
 
-def _after_cue(text: str) -> _Stated | _Unread | None:
-    """The first numeral in the sentence after a cue.
-
-    A cue is passed over if a remark follows it, or if its sentence has no numeral and does not open with a
-    number in words. The result is None if all are, which leaves the reply to place 4.
-    """
-    text = _DENIAL.sub("", text)
-    for cue in cues(text):
-        next_character = _NOT_SPACE.search(text, cue.end())
-        start = next_character.start() if next_character else len(text)
-        if ends_mid_sentence(cue) and _REMARK.match(text, start):
-            continue
-
-        numeral = _first_numeral_of_sentence(text, start)
-        if numeral is None:
-            if _NUMBER_IN_WORDS.match(text, start):
-                return _Unread("the answer is written in words")
-            continue
-
-        words_before = text[start : numeral.start()]
-        if cue.start() == 0 and len(words_before.split()) > 1 and "=" in text[numeral.end() :]:
-            # In "Answer: She sells 16 - 7 = 9 ...", the cue only heads the working.
-            return None
-        if _BOUND.search(words_before):
-            return _Unread("the answer is a bound, not a number")
-        return _single_answer(_result_of_arithmetic(numeral))
-    return None
-
-
-def _first_numeral_of_sentence(text: str, start: int) -> re.Match[str] | None:
-    end = start + _CUE_REACH
-    if sentence_end := _SENTENCE_END.search(text, start, end):
-        end = sentence_end.end()
-    in_sentence = numerals(text, start, end)
-    if not in_sentence:
+def _in_sentence(statement: Statement, where: str) -> Finding[Number]:
+    """The first numeral of the sentence, or the result of the arithmetic that it starts."""
+    text = statement.text.lstrip()
+    if _DENIAL.match(text) or (statement.is_mid_sentence and _REMARK.match(text)):
         return None
-    # The reach may have cut it short, so it is matched again with no limit.
-    return NUMERAL.match(text, in_sentence[0].start()) or in_sentence[0]
+    sentence_end = _SENTENCE_END.search(text, 0, _CUE_REACH)
+    in_sentence = numerals(text, 0, sentence_end.end() if sentence_end else _CUE_REACH)
+    if not in_sentence:
+        if _NUMBER_IN_WORDS.match(text):
+            return Unread("the answer is written in words", is_loose=True)
+        return None
+
+    numeral = _whole(in_sentence[0])
+    words_before = text[: numeral.start()]
+    opens_reply = statement.start == len(statement.cue)
+    if opens_reply and len(words_before.split()) > 1 and "=" in text[numeral.end() :]:
+        # In "Answer: She sells 16 - 7 = 9 ...", the cue only heads the working.
+        return None
+    finding: Reading[Number] | Unread
+    if _BOUND.search(words_before):
+        finding = Unread("the answer is a bound, not a number")
+    else:
+        numeral = _result_of_arithmetic(numeral)
+        finding = _second_answer(numeral) or _reading(numeral, where)
+    return replace(finding, is_loose=bool(re.search(r"\w\w|≈", words_before)))
 
 
 # The " + 4 =" of "3 + 4 = 7", with any of GSM8K's calculator notes, such as <<3+4=7>>.
@@ -294,48 +259,80 @@ def _result_of_arithmetic(numeral: re.Match[str]) -> re.Match[str]:
     return numeral
 
 
-# What joins the numbers of "5 or 6", "5, or maybe 6", "5 to 6" and "5-6".
-_ALTERNATIVE = re.compile(rf"%?,? ?(?:(?:{OR}) ?(?:maybe |perhaps |possibly |[a-z] ?= ?)?|to |-)")
+# Two answers.
+
+_UNIT = r"(?P<unit>%|(?: [^\W\d]++){0,2}?)"
+_OR = rf",? ?\(?(?:{OR}) ?(?:maybe |perhaps |possibly |[a-z] ?= ?)?"
+# What joins the numbers of "5 or 6" and "5 cats, or maybe 6", and then of "5 to 6" and "5-6" too.
+_ALTERNATIVE = re.compile(_UNIT + _OR)
+_ALTERNATIVE_OR_RANGE = re.compile(rf"{_UNIT}{_OR}(?=[-\d.])|%?,? ?(?:to |-)")
 # A further number that ends the sentence, as in "5 and 6." or "5 + 6".
 _FURTHER_NUMBER = re.compile(
     rf"(?:, | (?:{AND}) | ?[+×÷] ?| - )-?[\d.]*\d[)\]]? ?(?:[.。](?!\d)|$)", re.MULTILINE
 )
+_NEXT_WORD = re.compile(r" ?(%|[^\W\d]++)")
+_ROUNDING = 0.02
+"""How far apart a value and its rounded form may be, relative to their size: 1/3 and 0.33."""
 
 
-def _single_answer(numeral: re.Match[str]) -> _Stated | _Unread:
-    """The numeral after a cue, unless another is joined directly to it, as in "5 or 6".
-
-    A word in between hides the second one: "5 apples or 6 apples" is read as 5.
-    """
+def _second_answer(numeral: re.Match[str]) -> Unread | None:
+    """The finding that another number is joined to this one, as in "5 or 6"."""
     text = numeral.string
-    if joint := _ALTERNATIVE.match(text, numeral.end()):
+    if joint := _ALTERNATIVE_OR_RANGE.match(text, numeral.end()):
         other = NUMERAL.match(text, joint.end())
-        if other and not _counts_as_restatement(numeral, joint[0], other):
-            return _Unread(f"two answers are given: {brief(numeral[0])} or {brief(other[0])}")
+        if other and not _is_restatement(numeral, joint["unit"] or "", other):
+            return _two_answers(numeral, other)
     if further := _FURTHER_NUMBER.match(text, numeral.end()):
-        return _Unread(f"the answer is not one number: {brief(numeral[0] + further[0])}")
-    return _Stated(numeral, "the number after the last answer cue")
+        return Unread(f"the answer is not one number: {brief(numeral[0] + further[0])}")
+    return None
 
 
-def _counts_as_restatement(first: re.Match[str], joint: str, second: re.Match[str]) -> bool:
-    """Whether the second numeral is taken for the first in another form: "1/2 or 0.5", "0.25, or 25%".
+def _two_answers(first: re.Match[str], second: re.Match[str]) -> Unread:
+    return Unread(f"two answers are given: {brief(first[0])} or {brief(second[0])}")
 
-    It is if their values are equal. A percentage after a plain number also is, whatever its value, so
-    "5 or 60%" is read as 5.
-    """
-    only_second_is_percent = second.string.startswith("%", second.end()) and not joint.startswith("%")
-    # The letter o is in "or", "oder", "ou" and "to". It is not in a hyphen, "lub" or "или".
-    if only_second_is_percent and "o" in joint:
+
+def _is_restatement(first: re.Match[str], unit: str, second: re.Match[str]) -> bool:
+    """Whether the second is the first in another form: "1/3 or 0.33", "0.25 or 25%", "2 ft or 24 in"."""
+    next_word = _NEXT_WORD.match(second.string, second.end())
+    second_unit = next_word[1] if next_word else ""
+    if unit.strip("%") and second_unit and second_unit.rstrip("s") != unit.split()[0].rstrip("s"):
         return True
+    if unit != "%" and second.string.startswith("% of", second.end()):
+        return True
+
     first_value, second_value = value_of(first), value_of(second)
-    return first_value is not None and second_value is not None and first_value.equals(second_value)
+    if first_value is None or second_value is None:
+        return False
+    if (unit == "%") != (second_unit == "%"):
+        factor = 100 if unit == "%" else 0.01
+        return math.isclose(float(first_value), float(second_value) * factor, rel_tol=_ROUNDING)
+    if bool(first["denominator"]) != bool(second["denominator"]):
+        return math.isclose(float(first_value), float(second_value), rel_tol=_ROUNDING)
+    return first_value == second_value
 
 
-# Place 4: the last numeral, whatever the sentence says of it.
+# With no statement.
+
+_GIVES_UP = re.compile(
+    r"(?:cannot|can't) be (?:determined|answered|solved|calculated)|I (?:do not|don't) know"
+    r"|(?:not enough|insufficient) information"
+    r"|(?:cannot|can't|unable to|impossible to|not possible to) (?:determine|answer|calculate|solve)"
+)
 
 
-def _last_numeral(text: str) -> _Stated | _Unread:
-    all_numerals = numerals(_DENIAL.sub("", text))
+def _last_number(text: str) -> Finding[Number]:
+    """The last numeral that is not denied, as the 5 of "It is 7, not 5" is."""
+    all_numerals = numerals(text)
+    while len(all_numerals) > 1 and text.endswith(", not ", 0, all_numerals[-1].start()):
+        all_numerals.pop()
     if not all_numerals:
-        return _Unread("the reply states no number")
-    return _Stated(all_numerals[-1], "the last number")
+        return None
+    last = all_numerals[-1]
+    if _GIVES_UP.search(text, last.end()):
+        return Unread("the reply says that it cannot answer", is_loose=True)
+    if len(all_numerals) > 1:
+        previous = all_numerals[-2]
+        joint = _ALTERNATIVE.fullmatch(text, previous.end(), last.start())
+        if joint and not _is_restatement(previous, joint["unit"], last):
+            return replace(_two_answers(previous, last), is_loose=True)
+    return replace(_reading(last, "the last number"), is_loose=True)

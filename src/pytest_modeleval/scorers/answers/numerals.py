@@ -24,17 +24,22 @@ _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 """Arithmetic that never rounds."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Number:
     """An exact value. Unlike a `Fraction`, it can hold 1e999999999 without writing out the zeros."""
 
     numerator: Decimal
     denominator: Decimal = Decimal(1)
 
-    def equals(self, other: "Number") -> bool:
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Number):
+            return NotImplemented
         left = _EXACT.multiply(self.numerator, other.denominator)
         right = _EXACT.multiply(other.numerator, self.denominator)
         return left == right
+
+    def __float__(self) -> float:
+        return float(self.numerator) / (float(self.denominator) or float("nan"))
 
 
 # Words that multiply a number, by their power of ten.
@@ -73,7 +78,7 @@ NUMERAL = re.compile(
       | # A root, or the second half of a power or of a fraction such as x/2.
         (?P<operator_before> √[ {{(]{{0,2}} | [/^][{{(]? )?
         # A hyphen straight after a word, a number or a bracket is a dash or a subtraction.
-        (?P<minus> (?<![\w)\]}}%°-])- | (?<==[ ])-[ ] | \b[nN]egative[ ] | (?<=is[ ])minus[ ] )?
+        (?P<minus> (?<![\w)\]}}%°-])- | (?<==[ ])-[ ] | \b[nN]egative[ ] | (?:(?<=is[ ])|^)minus[ ] )?
         # The 2 of 2 1/2.
         (?: (?P<whole>\d++)[ ](?=\d{{1,3}}/\d) )?
         (?P<numerator>{UNSIGNED})

@@ -1,39 +1,38 @@
 r"""`choice`: the one option's letter that a reply gives as its answer.
 
-The difficulty is that a letter is often something else: the article in "A train leaves", the pronoun in
-"I think", a variable in "B = 2", or an option that is only discussed, as in "(A) is too early". `_letter_at`
-guesses which it is from the text beside it, and `_find_letters` lists the places in which to look for one.
+`letters.py` tells a letter from a word. Here `_parse` reads a statement, and `_unannounced` lists the places
+in which to look if the reply has none.
 
 Each place gives all the letters that it offers, so that "A or B" is seen to be two answers, and is unread.
 An option's text without its letter is never taken for an answer.
 """
 
 import re
+from functools import partial
 from string import ascii_uppercase
-from typing import NamedTuple
 
 from pytest_modeleval.records import Item, Score
 from pytest_modeleval.scorers.answer_keys import AnswerKey, Choices, expected, key_letters, options_of
-from pytest_modeleval.scorers.answers.cues import (
-    AND,
-    FOREIGN_IS,
-    OR,
-    WORD_CHARACTER,
-    cue_pattern,
-    cues,
-    ends_mid_sentence,
+from pytest_modeleval.scorers.answers.cues import WORD_CHARACTER, cue_pattern
+from pytest_modeleval.scorers.answers.letters import (
+    OPTION,
+    REJECTS,
+    is_only_discussed,
+    letter_at,
+    letters_at,
+    lists_the_options,
 )
-from pytest_modeleval.scorers.answers.markup import last_box
-from pytest_modeleval.scorers.answers.region import answer_region
+from pytest_modeleval.scorers.answers.markup import last_box, plain_text
+from pytest_modeleval.scorers.answers.reading import Finding, Reader, Reading, Unread, read
+from pytest_modeleval.scorers.answers.statements import Place, Statement
 from pytest_modeleval.scorers.declare import scorer
 
-OPTION = "option|choice|letter|opci[oó]n|opção|opzione|alternativa|letra|lettera|lettre|вариант|选项|選項"
 CHOICE_CUE = cue_pattern(
     # "the option is", "the correct statement is"
     extra_nouns=r"(?<!other )(?:option|choice|opci[oó]n|opção|opzione|alternativa|lösung)"
     r"|(?:correct|best|right|true|accurate) (?:options|choices|statements?|ones?|response|letters?)",
     # "Best option:", "I would pick", "故选"
-    extra_cues=r"\b(?:correct|best|right|final|selected|my) (?:option|choice)s? ?:"
+    extra_cues=r"\b(?:correct|best|right|final|selected|my) (?:option|choice|pick)s? ?:"
     r"|\bI(?:'d|'ll| would| will)? (?:choose|pick|select|go with)\b"
     r"|(?:故|应该?|所以|因此|本题|^)选择?|正确的?(?:选项)?[是为]",
 )
@@ -44,61 +43,53 @@ CHOICE_CUE = cue_pattern(
 USUAL_LETTERS = "ABCDEFGH"
 """The letters that count on a line of their own, or as small letters in brackets."""
 _USUAL_BOXED_LETTERS = "ABCDEFGHIJ"
-"""The boxed letters that come before a cue in the search. Any other boxed letter comes after."""
+"""The boxed letters that make a statement. Any other counts only if the reply has no statement."""
 
 
-class _Given(NamedTuple):
-    """The letters that a reply gives as its answer, as capitals."""
-
-    letters: list[str]
-    where: str
-    """Their place, as the score's explanation names it."""
-
-
-@scorer(version=2)
+@scorer(version=3)
 def choice(text: str, answer: AnswerKey, *, item: Item | None = None) -> Score:
-    r"""The letter that the reply gives as its answer equals the answer. Two candidates are no answer.
-
-    That is the last `\boxed`, else the letter after the last cue, else one that opens the reply as
-    a label, else the only one that is called right, bracketed or set on a line of its own.
-    """
+    """The letter that the reply gives as its answer equals the answer. Two candidates are no answer."""
     options = options_of(item)
     keys = key_letters(answer, options)
-    region = answer_region(text, find_answer=lambda part: _find_letters(part, options))
-    given = _find_letters(region, options)
-    if given is None or not given.letters:
-        return Score(False, None, "the reply gives no letter as its answer", unread=True)
-    if len(given.letters) > 1:
-        return Score(False, None, f"{given.where} is not one letter: {', '.join(given.letters)}", unread=True)
-
-    [letter] = given.letters
-    if letter in keys:
-        return Score(True, letter, f"{given.where} is {letter}")
-    return Score(False, letter, f"{given.where} is {letter}; {expected(keys)}")
+    parse, unannounced = partial(_parse, options=options), partial(_unannounced, options=options)
+    given = read(text, Reader("letter as its answer", plain_text, parse, unannounced, CHOICE_CUE))
+    if isinstance(given, Unread):
+        return given.score()
+    if given.value in keys:
+        return Score(True, given.value, f"{given.where} is {given.value}")
+    return Score(False, given.value, f"{given.where} is {given.value}; {expected(keys)}")
 
 
-def _find_letters(text: str, options: Choices) -> _Given | None:
-    """The letters in the first of these places that has any. The places go from surest to least sure."""
-    box = last_box(text) or ""
-    boxed = _boxed_letters(box, options)
-    # A box that holds e or R more likely holds a variable. Such a box waits until the cues have been tried.
-    is_small_letter = len(box) == 1 and box.islower()
-    if boxed and not is_small_letter and set(boxed) <= set(options or _USUAL_BOXED_LETTERS):
-        return _Given(boxed, "the boxed answer")
-    if after_cue := _after_cue(text, options):
-        return after_cue
-    if boxed and set(boxed) <= set(options or ascii_uppercase):
-        return _Given(boxed, "the boxed answer")
-    return (
-        _after_answer_prefix(text, options)
-        or _opening_or_called_right(text, options)
-        or _bracketed(text, options)
-        or _on_own_line(text, options)
-        or _called_the_best(text)
-    )
+def _finding(letters: list[str], where: str) -> Finding[str]:
+    """`letters` are all that one place offers, as capitals."""
+    if len(letters) > 1:
+        return Unread(f"{where} is not one letter: {', '.join(letters)}")
+    return Reading(letters[0], letters[0], where) if letters else None
 
 
-# The places.
+# In a statement.
+
+
+def _parse(statement: Statement, options: Choices) -> Finding[str]:
+    """A statement with no letter, such as "this option is cheaper", gives None."""
+    text = statement.text
+    if statement.place is Place.BOX:
+        letters = _boxed_letters(text, options)
+        # A box that holds e or R more likely holds a variable.
+        if (len(text) == 1 and text.islower()) or not set(letters) <= set(options or _USUAL_BOXED_LETTERS):
+            return None
+        return _finding(letters, "the boxed answer")
+
+    if statement.place is Place.BOLD:
+        letters = _boxed_letters(text, options) if statement.is_predicate else []
+        if not set(letters) <= set(options or USUAL_LETTERS):
+            return None
+    elif lists_the_options(text, options):
+        return None
+    else:
+        letters = letters_at(text, 0, options, statement.is_mid_sentence)
+    return _finding(letters, f"the answer {statement.place.value}")
+
 
 # A box that starts as a label does: "B", "(B)", "Option B", "B. Paris", "B 12", "A,C", "A or B".
 _BOXED_LABEL = re.compile(
@@ -111,19 +102,30 @@ def _boxed_letters(box: str, options: Choices) -> list[str]:
     """A box that holds a formula, such as `A + B`, has none."""
     is_letter_and_its_text = any(box == f"{letter} {option}" for letter, option in options.items())
     if is_letter_and_its_text or _BOXED_LABEL.match(box):
-        return _letters_at(box, 0, options)
+        if lists_the_options(box, options):
+            return []
+        return letters_at(box, 0, options)
     return []
 
 
-def _after_cue(text: str, options: Choices) -> _Given | None:
-    """A cue that no letter follows, as in "this option is cheaper", is passed over."""
-    for cue in cues(text, CHOICE_CUE):
-        if letters := _letters_at(text, cue.end(), options, mid_sentence=ends_mid_sentence(cue)):
-            return _Given(letters, "the answer after the last cue")
-    return None
+# With no statement.
 
 
-def _after_answer_prefix(text: str, options: Choices) -> _Given | None:
+def _unannounced(text: str, options: Choices) -> Finding[str]:
+    """The first of these places that has any letter. They go from the surest to the least sure."""
+    boxed = _boxed_letters(last_box(text) or "", options)
+    if boxed and set(boxed) <= set(options or ascii_uppercase):
+        return _finding(boxed, "the boxed answer")
+    return (
+        _after_answer_prefix(text, options)
+        or _singled_out(text, options)
+        or _bracketed(text, options)
+        or _on_own_line(text, options)
+        or _called_the_best(text)
+    )
+
+
+def _after_answer_prefix(text: str, options: Choices) -> Finding[str]:
     """The letter after an opening "A:" that stands for "Answer:", as in "A: (C)".
 
     If no letter follows, as in "A: Paris", this gives None, and the next place reads the A as a label.
@@ -132,7 +134,7 @@ def _after_answer_prefix(text: str, options: Choices) -> _Given | None:
         return None
     rest = text.removeprefix("A:").lstrip()
     if letters := _opening_label(rest, options):
-        return _Given(letters, "the opening label")
+        return _finding(letters, "the opening label")
     return _bracketed(rest, options)
 
 
@@ -143,36 +145,99 @@ _CALLED_RIGHT = re.compile(
 )
 
 
-def _opening_or_called_right(text: str, options: Choices) -> _Given | None:
-    """These two count together, so a reply that opens with A and then calls B right gives two answers."""
+def _singled_out(text: str, options: Choices) -> Finding[str]:
+    """The opening label, the options that are called right, and the one that the reply closes on.
+
+    These count together, so a reply that opens with A and then calls B right gives two answers.
+    """
     opening = _opening_label(text, options)
-    called_right = _CALLED_RIGHT.findall(text)
-    if not opening and not called_right:
-        return None
-    where = "the option that is called right" if called_right else "the opening label"
-    return _Given(list(dict.fromkeys(opening + called_right)), where)
-
-
-_LABEL = re.compile(r"(?<![^\s,;])\(?([A-Za-z])[.):] ")
-_NEXT_LABEL_REACH = 500
+    called_right = list(dict.fromkeys(_CALLED_RIGHT.findall(text)))
+    closing = _closing_option(text, options)
+    if closing:
+        where = "the option that the reply closes on"
+        if len(called_right) > 1:
+            # The options were gone through, and the closing sentence sums up.
+            called_right = []
+    else:
+        where = "the option that is called right" if called_right else "the opening label"
+    return _finding(list(dict.fromkeys(opening + called_right + closing)), where)
 
 
 def _opening_label(text: str, options: Choices) -> list[str]:
     """The letter with which `text` opens, as in "B. Paris", and any that is offered beside it."""
-    first = _letter_at(text, 0, options)
-    if first is None or _is_only_discussed(text, first):
+    first = letter_at(text, 0, options)
+    if first is None or is_only_discussed(text, first) or lists_the_options(text, options):
+        return []
+    return letters_at(text, 0, options)
+
+
+_CLOSING_REACH = 600
+# A full stop after a lone capital belongs to a label: "option C. 12 m".
+_CLOSING_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\bi\.e)[.!](?!\S)|。|(?<!:)\n")
+_PLEASANTRY = re.compile(
+    r"(?i)\W*(?:I hope|hope (?:this|that)|let me know|feel free|(?:all |the )+other (?:options|choices)|$)"
+)
+_NAMED_OPTION = re.compile(rf"(?<![a-z])(?i:{OPTION}|answer) ?(?=\(?[A-Z]\b)")
+# What leads to an option that is chosen, and not only mentioned.
+_CHOOSES = (
+    r"(?:\b(?:correspond\w* (?:to|with)|match\w*(?: with)?|(?:closest|nearest|equivalent|points?|us) to|is|be"
+    r"|(?:agree\w*|align\w*|consistent|go|left) with|(?:given|listed|found|shown|described) (?:by|in|as)"
+    r"|gives?|giving|leaves?|leaving|choose|select|pick|so|therefore|thus|hence|namely|i\.e\.)|'s|对应|即|符合)"
+    r"[,:]?\s*+(?:us |the |only )?(?:answer )?"
+)
+_CHOSEN_OPTION = re.compile(
+    rf"(?i:{_CHOOSES}|\(|[-=]> ?|→ ?)(?=(?i:{OPTION}|answer) ?\(?[A-Z](?![a-z]))(?:answer )?"
+    r"|(?<=\d)[^,]{0,20}, (?:or )?(?=(?i:option|choice) \(?[A-Z]\)?\.?$)"
+    # Without the word "option", the letter must end the sentence: "So it is C."
+    r"|(?i:\b(?:it(?:'s| is| must be| has to be)|so|therefore|thus|hence|leaves|leaving|go with"
+    r"|matches|corresponds to),? )"
+    r"(?=[A-Z]\.?$)"
+    r"|(?i:\b(?:makes|making) )(?=(?:option )?\(?[A-Z]\)? the (?:correct|right|best))"
+)
+_APPROVED = re.compile(
+    r" (?:(?:best |correctly )?(?:matches|fits|describes|explains)|(?:is|seems) (?:the )?(?:closest"
+    r"|most \w+))\b"
+)
+_LETS_DOUBT_IN = re.compile(r"(?i)\b(?:if|whether|unless|might|could|would|some|than|but|however)\b|\?")
+
+
+def _closing_option(text: str, options: Choices) -> list[str]:
+    """The option that the last sentence chooses: "That gives 12, which matches option C."."""
+    sentences = _CLOSING_SENTENCE_END.split(text[-_CLOSING_REACH:])
+    sentences = [sentence.strip() for sentence in sentences if not _PLEASANTRY.match(sentence)]
+    if not sentences:
+        return []
+    sentence = sentences[-1]
+
+    if chosen := _CHOSEN_OPTION.search(sentence):
+        position = chosen.end()
+    elif named := _NAMED_OPTION.match(sentence):
+        position = named.end()
+    else:
+        return []
+    letter = letter_at(sentence, position, options, mid_sentence=True)
+    if letter is None or letter.letter not in (options or _USUAL_BOXED_LETTERS):
+        return []
+    clause = re.split(r"(?i)[;,] (?:so|but|therefore)\b", sentence[:position])[-1]
+    if REJECTS.search(clause) or _LETS_DOUBT_IN.search(clause) or "?" in sentence:
         return []
 
-    # "A) Rome B) Paris" only lists the options. The sign is the next letter's label, on this line or the
-    # next.
-    if not _CONNECTIVE.match(text, first.end):
-        lines = re.split(r"\n\s*", text[first.end : first.end + _NEXT_LABEL_REACH])
-        nearby = "\n".join(lines[:2])
-        next_letter = chr(ord(first.letter) + 1)
-        for label in _LABEL.finditer(nearby):
-            if label[1].upper() == next_letter and not _VERB.match(nearby, label.end() - 1):
-                return [first.letter, next_letter]
-    return _letters_at(text, 0, options)
+    if not _APPROVED.match(sentence, letter.end):
+        is_label = sentence[letter.end : letter.end + 1] in ("", ":", ".") or sentence[letter.end - 1] == ")"
+        after = sentence[letter.end :].replace(options.get(letter.letter, ""), "", 1)
+        claim = re.split(r", not |\b(?:as|because|since)\b", after)[0]
+        if is_only_discussed(sentence, letter) or REJECTS.search(claim):
+            return []
+        # "Option C: 12 m" may be the last entry of a list.
+        if not chosen and (not is_label or _names_other_options(text, letter.letter)):
+            return []
+    return letters_at(sentence, position, options, mid_sentence=True)
+
+
+def _names_other_options(text: str, letter: str) -> bool:
+    return any(
+        text[name.end() : name.end() + 2].lstrip("(")[0] != letter for name in _NAMED_OPTION.finditer(text)
+    )
 
 
 _IN_BRACKETS = re.compile(r"(?<![A-Za-z\d_])(?P<denied>(?:not|n't) )?[(\[] ?(?P<letter>[A-Za-z]) ?[)\]]")
@@ -181,7 +246,7 @@ _IS_WRONG = re.compile(
 )
 
 
-def _bracketed(text: str, options: Choices) -> _Given | None:
+def _bracketed(text: str, options: Choices) -> Finding[str]:
     """Every letter in brackets, anywhere, unless all of them are rejected: "not (A)", "(B) is wrong"."""
     if options:
         trusted = "".join(options) + "".join(options).lower()
@@ -192,34 +257,39 @@ def _bracketed(text: str, options: Choices) -> _Given | None:
         return None
     letters = {mention["letter"].upper() for mention in mentions}
     # The last may have a rival without brackets, as in "(A) or B".
-    letters.update(_letters_at(text, mentions[-1].start(), options))
-    return _Given(sorted(letters), "the bracketed answer")
+    letters.update(letters_at(text, mentions[-1].start(), options))
+    return _finding(sorted(letters), "the bracketed answer")
 
 
 # A line that is a capital, or that opens with one as a label. The line before it may end in a colon.
 _LABELLED_LINE = re.compile(
-    r"(?P<colon>: ?\n\s*+|^)[ #>-]{0,9}\(?(?P<letter>[A-Z])(?:[.)](?: |$)|$)", re.MULTILINE
+    r"(?P<colon>: ?\n\s*+|^)[ #>-]{0,9}\(?(?P<letter>[A-Z])(?:[.)](?: |$)|(?<!A): |$)", re.MULTILINE
 )
-# Before a colon, these reject the line that follows, as in "Rule out:". Only the last characters are
-# compared, so "Let me work it out:" and "My workout:" reject it too.
-_REJECTING_ENDINGS = ("wrong", "incorrect", "false", "not", "out", "eliminate")
+_INLINE_LABEL = re.compile(r"(?<!\w)[A-J][.:)] ")
+# Before a colon, these reject the line that follows.
+_REJECTING_ENDING = re.compile(
+    r"(?i)\b(?:wrong|incorrect|false|not|(?:rule|cross)\w* (?:\w+ )?out|eliminate)$"
+)
 
 
-def _on_own_line(text: str, options: Choices) -> _Given | None:
+def _on_own_line(text: str, options: Choices) -> Finding[str]:
     """The only letter to label a line, if a colon leads to it, its option follows, or it ends the reply.
 
-    It does not count if the text before that colon has one of `_REJECTING_ENDINGS`.
+    It does not count if the text before that colon rejects it, as "Rule out:" does.
     """
     lines = [line for line in _LABELLED_LINE.finditer(text) if line["letter"] in (options or USUAL_LETTERS)]
     if len({line["letter"] for line in lines}) != 1:
         return None
     line = lines[-1]
-    if text.endswith(_REJECTING_ENDINGS, 0, line.start()):
+    if _REJECTING_ENDING.search(text[max(line.start() - 30, 0) : line.start()]):
         return None
     option = options.get(line["letter"])
     is_followed_by_option = option and text.startswith(option, line.end())
-    if line["colon"] or is_followed_by_option or line.end() == len(text):
-        return _Given(_opening_label(text[line.start("letter") :], options), "the only labelled line")
+    rest = text[line.end() :]
+    may_be_in_list = line["letter"] == "A" or _INLINE_LABEL.search(text, 0, line.start("letter"))
+    ends_reply = not rest or not (may_be_in_list or "\n" in rest or REJECTS.search(rest))
+    if line["colon"] or is_followed_by_option or ends_reply:
+        return _finding(_opening_label(text[line.start("letter") :], options), "the only labelled line")
     return None
 
 
@@ -231,135 +301,6 @@ _CALLED_THE_BEST = re.compile(
 )
 
 
-def _called_the_best(text: str) -> _Given | None:
+def _called_the_best(text: str) -> Finding[str]:
     letters = list(dict.fromkeys(_CALLED_THE_BEST.findall(text)))
-    return _Given(letters, "the option that is called the best") if letters else None
-
-
-# Reading the letters at one position, which the places above share.
-
-
-class _Letter(NamedTuple):
-    letter: str
-    """As a capital."""
-    end: int
-    """The position after it, and after any closing bracket."""
-
-
-# What joins two letters directly: "A or B", "A, B", "A/B", "(A) (B)".
-_JOINT = re.compile(rf"[\"'”’}}]? ?(?:(?:[,(] ?)?(?:and/or|{OR}|{AND})(?![a-zà-ÿа-я])|[,/&;])|(?= [(\[])")
-# An "or" later in the same sentence, before another label: "(A) 12 apples or (B) 13".
-_LATER_OR = re.compile(r"(?:(?!\b(?:not|than|nor|because|since|as)\b)[^.\n]){1,60}? or(?= [(\[]| \w\))")
-_ENDS_IN_OR = re.compile(rf"\b(?:{OR})$")
-
-
-def _letters_at(text: str, position: int, options: Choices, mid_sentence: bool = False) -> list[str]:
-    """The letter that comes next, and a second one if that is offered beside it."""
-    first = _letter_at(text, position, options, mid_sentence)
-    if first is None:
-        return []
-    for pattern in (_JOINT, _LATER_OR):
-        joint = pattern.match(text, first.end)
-        if joint is None:
-            continue
-        second = _letter_at(text, joint.end(), options, mid_sentence=joint[0] != ",")
-        if second is None or second.letter == first.letter:
-            continue
-        # In "B, and C is wrong" the second letter starts a new clause. After "or" it is always a rival.
-        if _ENDS_IN_OR.search(joint[0]) or not _is_only_discussed(text, second):
-            return [first.letter, second.letter]
-    return [first.letter]
-
-
-_VERB = re.compile(
-    rf" (?:is|was|seems|has|does|would|can|cannot|isn't|doesn't|n'est|no es|não|{FOREIGN_IS})\b"
-    r"| ?(?:选?项|[是不错は은는])"
-)
-# A verb and then approval: " is correct", " seems to be the best"
-_IS_RIGHT = re.compile(
-    r" \w+ (?:be |to be )?(?:the |my |la |a |die )?(?:corre[ct]\w+|right|best|answer|true|one|richtige?)\b"
-    r"| ?(?:选?项)?(?:是?正确|が正)"
-)
-
-
-def _is_only_discussed(text: str, letter: _Letter) -> bool:
-    """Whether a letter is the subject of a clause that does not approve of it: "(A) is too early"."""
-    return bool(_VERB.match(text, letter.end)) and not _IS_RIGHT.match(text, letter.end)
-
-
-# What may come before the letter, as in "the answer is: most likely option B".
-_FILLER = re.compile(
-    r"(?:[\s:,=>#\"'“‘「«„{—-]"
-    r"|\((?=(?-i:[A-Z])[.:] )"  # The bracket of "(B. Paris)".
-    rf"|(?:{OPTION})(?!{WORD_CHARACTER})"
-    rf"|(?-i:a)(?= (?:{OPTION}|(?-i:[A-Z])\b))"  # The article of "a B", or of the Portuguese "a opção B".
-    r"|(?:the|la|el|die|both|either|clearly|definitely|probably|most|likely"
-    r"|therefore|thus|then|actually|indeed|obviously|maybe|perhaps|possibly|I think|I believe)\b){0,12}+",
-    re.IGNORECASE,
-)
-# What follows a letter that is a variable: P(A), B = 2, B ∝ r, A \cup B, x > 3, a - b.
-_REST_OF_FORMULA = (
-    r"\(\w\)| ?(?:[\^×≤≥≠≈∝∈∪∩]|(?<! )\+|\+(?!\d)|=(?!>)|\\(?!.?frac|sqrt)[a-z])"
-    r"| ?[<>] ?(?:[\d=-]|[A-Za-z]\b(?!>))| - [A-Za-z](?! ?\w)"
-)
-_LETTER = re.compile(
-    r"[(\[] ?(?P<bracketed>[A-Za-z]) ?[)\]]"  # (B)
-    r"|(?P<closed>[A-Za-z])\)"  # B)
-    # B, unless it starts a word, a name (B12, C#, I'm, U.S., X-ray) or a formula
-    rf"|(?P<bare>[A-Za-z])(?!{WORD_CHARACTER}|[\d_#]|['.-](?:{WORD_CHARACTER}|\d)|{_REST_OF_FORMULA})"
-)
-_NEXT_WORD = re.compile(r" (\w+)")
-# Words that are taken to show that the letter before them is an option, as in "B because ...".
-_CONNECTIVE = re.compile(
-    r" (?:because|since|as|is|was|and|or|but|which|for|so|seems|given|due|with|based|here)\b(?!-)"
-)
-
-
-def _letter_at(text: str, position: int, options: Choices, mid_sentence: bool = False) -> _Letter | None:
-    """The option's letter that comes next, after any filler.
-
-    `mid_sentence` says that `position` is inside a sentence, where a capital A is no article.
-    """
-    filler = _FILLER.match(text, position)
-    match = _LETTER.match(text, filler.end() if filler else position)
-    if match is None:
-        return None
-    if match["bare"] and not _is_bare_option(match, position, options, mid_sentence):
-        return None
-    letter = match["bracketed"] or match["closed"] or match["bare"]
-    return _Letter(letter.upper(), match.end())
-
-
-def _is_bare_option(match: re.Match[str], position: int, options: Choices, mid_sentence: bool) -> bool:
-    """Whether a letter without brackets names an option, and is not a word as in "A train" or "I think".
-
-    The word after it decides, and can mislead in two ways:
-
-    - A letter counts unless a space and a word follow it directly. A quotation mark is no word, so the
-      article in `The answer is a "red giant"` is read as A.
-    - A capital A counts before any `_CONNECTIVE`, so the article in "A given mass expands" is read as A.
-
-    `position` is where the search for the letter began.
-    """
-    text, letter, end = match.string, match["bare"], match.end()
-    word_match = _NEXT_WORD.match(text, end)
-    if word_match is None:
-        return True
-    option = options.get(letter)
-    if option and text.startswith(option, end + 1):
-        return True
-
-    next_word = word_match[1]
-    if letter in "Ii":
-        return next_word in ("because", "since", "is", "or") or (next_word == "and" and "I" in options)
-    if letter == "a":
-        return next_word in ("because", "since", "is", "or", "and", "as", "but", "which")
-    if _CONNECTIVE.match(text, end):
-        return True
-    if letter.islower():
-        return False
-    if letter == "A":
-        # In the middle of a sentence the article has no capital, unless it opens a title or a new line.
-        return mid_sentence and not next_word[0].isupper() and "\n" not in text[position:end]
-    # Any other capital is in doubt only where it opens the text, as in "B cells make antibodies".
-    return position > 0 or not next_word[0].islower()
+    return _finding(letters, "the option that is called the best")
