@@ -50,9 +50,11 @@ def test_gpt_4_is_right_in_both_orders_on_93_of_100(project, public_data):
     picks = [row["picks"]["GPT-4"] for row in rows]
     assert (pairs["won"], pairs["lost"]) == (picks.count([2, 2]), picks.count([1, 1]))
     assert (check["n"], check["agreement"]["rate"], check["checked"]) == (100, pytest.approx(0.93), True)
+    assert (check["order_changed"], round(check["kappa"], 2)) == (5, 0.86)
 
 
 def test_falcon_changes_its_pick_with_the_order_on_48(project, public_data):
     _, pairs, check = judged_by("Falcon", project, public_data)
     assert (pairs["judged"], pairs["order_changed"], pairs["tied"]) == (100, 48, 48)
     assert (check["order_changed"], check["checked"]) == (48, False)
+    assert (check["agreement"]["rate"], round(check["kappa"], 2)) == (0.5, 0.32)
