@@ -103,6 +103,10 @@ class EndpointModel(AsyncModel):
 
     def batches(self, requests: Sequence[Request]) -> list[list[int]]:
         """Log-probability requests go many at a time. Batches keep the order of their first requests."""
+        findings = self._found_by_kind.get(LOGPROBS)
+        if findings and not Findings(**findings).takes_many_prompts:
+            # A batch would be no quicker, and none of its replies would be cached before the last.
+            return super().batches(requests)
         to_score = {position: request for position, request in enumerate(requests) if request.continuations}
         alone = [[position] for position in range(len(requests)) if position not in to_score]
         return sorted([*alone, *batches_of(to_score)])

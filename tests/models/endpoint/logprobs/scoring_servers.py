@@ -58,11 +58,14 @@ class ScoringServer(FakeServer):
 
     owner = "someone"
 
-    def __init__(self, weights, context=4096, only_v1=False, cuts=False):
-        """If it `cuts`, a prompt that is too long loses its end, and the server does not tell its context."""
+    def __init__(self, weights, context=4096, only_v1=False, cuts=False, chats=False):
+        """If it `cuts`, a prompt that is too long loses its end, and the server does not tell its context.
+
+        If it `chats`, it answers a chat prompt with that prompt. Otherwise it has no such route.
+        """
         super().__init__()
         self.weights, self.context, self.only_v1, self.cuts = weights, context, only_v1, cuts
-        self.posts = []
+        self.chats, self.posts = chats, []
 
     def listing(self):
         return [{"id": "tiny", "owned_by": self.owner, "max_model_len": None if self.cuts else self.context}]
@@ -73,6 +76,8 @@ class ScoringServer(FakeServer):
     async def _respond(self, path, headers, content):
         if path == "/v1/models":
             return Response({"data": self.listing()})
+        if path == "/v1/chat/completions" and self.chats:
+            return await super()._respond(path, headers, content)
         if path not in self.routes() or (self.only_v1 and not path.startswith("/v1")):
             return Response({"detail": "Not Found"}, 404)
         body = json.loads(content)

@@ -1,11 +1,14 @@
 """Log-probabilities from mocks of vLLM's and SGLang's echo, in which a token's is minus its length."""
 
 import re
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from pytest_modeleval.errors import ModelError
+from pytest_modeleval.models.backend import ModelOptions
+from pytest_modeleval.models.endpoint.model import EndpointModel
 from pytest_modeleval.records import Decoding, Request
 from tests.models.endpoint.asking import ask, chat, checked
 from tests.servers import FakeServer, Response
@@ -63,6 +66,13 @@ def test_every_token_of_a_document_counts(start, unsent):
         fits, too_long = ask(server, replace(document, window=4), replace(document, window=3))
     assert fits.tokens["Once upon a time"]["logprobs"] == [-4, -5, -2, -5]
     assert "more than the window of 3" in str(too_long)
+
+
+def test_a_server_that_takes_one_prompt_at_a_time_gets_no_batches():
+    requests = [scoring("It is", "red"), scoring("It was", "blue")]
+    with FakeServer(echo()) as server, closing(EndpointModel(ModelOptions(server.model))) as model:
+        model.check(requests)
+        assert model.batches(requests) == [[0], [1]]
 
 
 def test_a_text_that_the_server_cuts_is_an_error():

@@ -19,22 +19,23 @@ def checkpoint(tmp_path_factory):
 def test_a_served_copy_has_the_checkpoint_s_perplexity_and_a_quantized_one_drifts(project, checkpoint):
     project.suite(PERPLEXITY + DRIFT, name="texts", rows=[{"text": text} for text in TEXTS])
     project.suite('chat = false\nmetrics.correct = "likeliest"', n=3, choices=["0", "1", "2"])
+    project.suite('metrics.moved = "drift"\ndecoding.max_new_tokens = 6', n=3, name="replies")
     project.baseline(checkpoint, "--modeleval-device", "cpu")
 
     def run(server, out, *options):
         ids = ("--modeleval-tokenizer", checkpoint)
         return project.run(server.model, *VARY, *ids, *options, baseline="base", out=out)
 
-    with Sglang(Weights(checkpoint)) as server:
+    with Sglang(Weights(checkpoint), chats=True) as server:
         same = run(server, "same")
     assert same.ret == 0, same.stdout.str() + same.stderr.str()
     before, after = (project.metric(name, "perplexity")["mean"] for name in ("base", "same"))
     assert after == pytest.approx(before, rel=1e-4)
-    assert project.metric("same", "drift")["mean"] == 0
+    assert [project.metric("same", name)["mean"] for name in ("drift", "moved")] == [0, 0]
     assert project.metric("same")["rate"] == project.metric("base")["rate"]
     assert "lower bound" not in same.stdout.str()
 
-    with Vllm(Weights(checkpoint, bits=4)) as server:
+    with Vllm(Weights(checkpoint, bits=4), chats=True) as server:
         bounded = run(server, "bounded", "--modeleval-revision", "1")
         # All that the probes found is remembered, and the server is asked for nothing more.
         server.posts.clear()
@@ -47,7 +48,7 @@ def test_a_served_copy_has_the_checkpoint_s_perplexity_and_a_quantized_one_drift
         refusal = project.refused(server.model, *options, baseline="base", paths=["evals/quiz.eval.toml"])
         assert "the tokenizer or chat template of log-probabilities" in refusal
     assert project.content("cached") == project.content("bounded")
-    assert project.metric("bounded", "drift")["mean"] > 0.01
+    assert min(project.metric("bounded", name)["mean"] for name in ("drift", "moved")) > 0.01
     assert "so drift is a lower bound" in bounded.stdout.str()
     for report in ("report.html", "report.md"):
         assert "lower bound" in (project.path / "bounded" / report).read_text(encoding="utf-8")
@@ -62,7 +63,7 @@ def test_documents_that_were_sent_as_text_are_never_compared_with_a_checkpoint_s
     weights = Weights(checkpoint)
     weights.tokenizer.backend_tokenizer.post_processor = None
     every_setting = "backend,tokenizer,prompt,decoding,items"
-    with Vllm(weights) as server:
+    with Vllm(weights, chats=True) as server:
         refusal = project.refused(server.model, "--modeleval-vary", every_setting, baseline="base")
         assert "token ids in the baseline, text now" in refusal
         assert "--modeleval-tokenizer" in refusal

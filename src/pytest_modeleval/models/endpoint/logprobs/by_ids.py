@@ -42,6 +42,7 @@ class ByIds:
     def __init__(self, route: Route, tokenizer: ServedTokenizer, context: int | None) -> None:
         self._route = route
         self._tokenizer = tokenizer
+        self.takes_many_prompts = route.takes_many_prompts
         self.context = context
         """The most tokens that the server takes, if it says."""
 

@@ -40,7 +40,7 @@ class ByText:
     def __init__(self, caller: Caller, model_name: str) -> None:
         self._caller = caller
         self._model_name = model_name
-        self._takes_many_prompts = False
+        self.takes_many_prompts = False
         self.adds_start_token = True
 
     async def probe(self, advice: str) -> None:
@@ -63,7 +63,7 @@ class ByText:
             self._caller.short_request = Post(PATH, echo_body(self._model_name, [PROBE]))
         with suppress(ModelError):
             await self._echo(texts, FEW_TRIES)
-            self._takes_many_prompts = True
+            self.takes_many_prompts = True
 
     async def score(self, requests: Sequence[Request]) -> list[Reply]:
         all_texts = [self._texts_of(request) for request in requests]
@@ -81,7 +81,7 @@ class ByText:
         return context, [_join(prompt, text, request.verbatim) for text in request.continuations]
 
     async def _echo_all(self, texts: Sequence[str]) -> list[list[Token]]:
-        if self._takes_many_prompts:
+        if self.takes_many_prompts:
             return await self._echo(texts)
         return [tokens for text in texts for tokens in await self._echo([text])]
 

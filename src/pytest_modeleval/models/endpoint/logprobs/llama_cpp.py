@@ -36,6 +36,7 @@ CERTAIN = 1e4
 
 class LlamaCpp(Route):
     name = "llama.cpp"
+    takes_many_prompts = False
 
     def __init__(
         self, caller: Caller, model_name: str, slots: int, is_whole: Callable[[int], bool], letter: int

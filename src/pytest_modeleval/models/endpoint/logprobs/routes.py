@@ -50,6 +50,7 @@ class Passage(NamedTuple):
 class Route(ABC):
     name: str
     """As a run stores it."""
+    takes_many_prompts = True
     gives_ids_of_likeliest = True
     may_score_any_token = False
     """Whether there is a way to ask for `at_ids`. If the server lacks it, `by_ids` turns this off."""

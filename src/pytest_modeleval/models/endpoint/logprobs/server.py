@@ -25,6 +25,7 @@ _NAME_THE_TOKENIZER = "Name the model's tokenizer with --modeleval-tokenizer"
 
 class Findings(Schema):
     method: LogprobMethod
+    takes_many_prompts: bool
     context: int | None = None
     """The most tokens that the server takes, if it says."""
     adds_start_token: bool = True
@@ -48,7 +49,11 @@ class LogprobServer:
 
             if by_ids := await find_route(self._caller, self._model_name, self._tokenizer):
                 self._way = by_ids
-                self.findings = Findings(method=await by_ids.probe(), context=by_ids.context)
+                self.findings = Findings(
+                    method=await by_ids.probe(),
+                    takes_many_prompts=by_ids.takes_many_prompts,
+                    context=by_ids.context,
+                )
                 return
 
         advice = "Use a checkpoint, or a server that does, such as vLLM, SGLang or llama.cpp."
@@ -57,7 +62,9 @@ class LogprobServer:
         self._way = by_text = ByText(self._caller, self._model_name)
         await by_text.probe(advice)
         self.findings = Findings(
-            method=LogprobMethod(route="echo"), adds_start_token=by_text.adds_start_token
+            method=LogprobMethod(route="echo"),
+            takes_many_prompts=by_text.takes_many_prompts,
+            adds_start_token=by_text.adds_start_token,
         )
 
     async def score(self, requests: Sequence[Request]) -> list[Reply]:
