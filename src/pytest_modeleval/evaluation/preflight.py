@@ -39,6 +39,7 @@ from pytest_modeleval.host.client import Host
 from pytest_modeleval.host.jobs import Job
 from pytest_modeleval.metrics.budgets import token_end_marker
 from pytest_modeleval.models.backend import ModelOptions, backend_for, backend_of
+from pytest_modeleval.models.serving.flags import ADAPTING
 from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.folder import unfinished_run
 from pytest_modeleval.runs.schema import Run, with_suites
@@ -158,11 +159,9 @@ class Preflight:
         """It gets the candidate's device and dtype, and its tokenizer or base model if it has none.
 
         It gets no system prompt, pipeline, revision or quantization: those describe the thing under test.
-        It is served as the candidate is, unless the backend may vary, since the serving is then under test.
         """
         model = ModelOptions(name, "baseline")
-        server = server_of(self.options.model, self.options.serve)
-        if server and "backend" not in terms.vary and server_of(name, server) == server:
+        if self._is_served_alike(name, candidate, terms):
             model = replace(model, serve=self.options.serve, serve_args=self.options.serve_args)
         if backend_for(name).runs_here:
             folder = Path(name)
@@ -180,12 +179,18 @@ class Preflight:
             self._refuse_to_serve_one_model_twice(name, baseline.run, candidate.run)
         return baseline
 
+    def _is_served_alike(self, baseline: str, candidate: Live | Stored, terms: Terms) -> bool:
+        """Whether a baseline gets the candidate's server and flags: not if those are what is under test."""
+        server = candidate.run.manifest.subject.model.server
+        if not server or "backend" in terms.vary or ADAPTING.intersection(server.flags):
+            return False
+        return server_of(baseline, server.program) == server.program
+
     def _refuse_to_serve_one_model_twice(self, name: str, baseline: Run, candidate: Run) -> None:
         """Whatever the server or its flags do to the model would be done to both, and so would pass."""
         ours = candidate.manifest.subject
-        if ours.model.hash == baseline.manifest.subject.model.hash and not (
-            ours.system_prompt or ours.pipeline
-        ):
+        has_same_weights = ours.model.hash == baseline.manifest.subject.model.hash
+        if has_same_weights and not (ours.system_prompt or ours.pipeline):
             raise Misuse(
                 f"the baseline {name} has the model's own weights, and would be served in the same way. "
                 "To compare the server and its flags with a run without them, run: "

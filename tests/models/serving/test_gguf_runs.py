@@ -186,6 +186,11 @@ def test_an_adapter_is_refused_as_a_model_and_hashed_and_applied_as_a_flag(proje
     with pytest.raises(Misuse, match=r"is a LoRA adapter.*--lora lora\.gguf"):
         opened("lora.gguf")
 
+    # Were the baseline given the adapter too, its harm would not show.
+    project.suite(SUITE, n=2)
+    refusal = project.refused("tiny.gguf", "--modeleval-serve-args=--lora lora.gguf", baseline="other.gguf")
+    assert "flags: none in the baseline, --lora lora.gguf now" in refusal
+
 
 def test_each_slot_has_room_for_the_longest_request(starts, monkeypatch):
     # Were it passed on, the server would not start.

@@ -21,6 +21,8 @@ from typing import Any, NamedTuple
 from pytest_modeleval.errors import Misuse, brief
 
 OPTION = "--modeleval-serve-args"
+ADAPTING = frozenset({"--lora", "--lora-scaled", "--control-vector", "--control-vector-scaled"})
+"""llama.cpp's flags that add weights, and so are part of the thing under test."""
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 _SECRET = re.compile(
@@ -97,7 +99,7 @@ def stored_words(flags: Sequence[Flag]) -> tuple[str, ...]:
 
 def secrets(flags: Sequence[Flag]) -> list[str]:
     """The values of secret flags, and of secret keys in any flag's JSON."""
-    texts = []
+    texts: list[str] = []
     for flag in flags:
         for name, value in _settings(flag.name, list(flag.values)):
             if flag.is_secret or _SECRET.search(name):

@@ -118,6 +118,10 @@ def _with_defaults(defaults: Mapping[str, Sequence[str]], flags: Sequence[Flag])
     return words
 
 
+def _address(port: int) -> list[str]:
+    return ["--host", LOOPBACK, "--port", str(port)]
+
+
 def _count(flags: Sequence[Flag], *names: str) -> int:
     """The whole number that a flag gives, or 0."""
     value = value_of(flags, *names) or ""
@@ -190,7 +194,7 @@ class _PythonServer(Program):
     def _common_reserved(self, job: Job, port: int) -> list[str]:
         checkpoint = job.weights.checkpoint
         assert checkpoint
-        words = ["--served-model-name", MODEL, "--host", LOOPBACK, "--port", str(port)]
+        words = ["--served-model-name", MODEL, *_address(port)]
         if checkpoint.tokenizer.folder != checkpoint.model.folder:
             words += [self.tokenizer_flag, str(checkpoint.tokenizer.folder)]
         return words
@@ -233,14 +237,10 @@ class Vllm(_PythonServer):
         if job.weights.checkpoint and (adapter := job.weights.checkpoint.adapter):
             settings = job.weights.adapter_settings
             rank = max([settings.get("r", 0), *(settings.get("rank_pattern") or {}).values()])
-            defaults["--max-lora-rank"] = [
-                str(next((most for most in self.LORA_RANKS if most >= rank), rank))
-            ]
-            reserved += [
-                "--enable-lora",
-                "--lora-modules",
-                json.dumps({"name": ADAPTER, "path": str(adapter.folder)}),
-            ]
+            fitting_rank = next((most for most in self.LORA_RANKS if most >= rank), rank)
+            defaults["--max-lora-rank"] = [str(fitting_rank)]
+            module = json.dumps({"name": ADAPTER, "path": str(adapter.folder)})
+            reserved += ["--enable-lora", "--lora-modules", module]
         return ["serve", str(job.weights.path), *_with_defaults(defaults, job.flags), *reserved]
 
 
@@ -345,16 +345,7 @@ class LlamaCpp(Program):
             defaults["--parallel"] = [str(slots)]
         if not value_of(job.flags, "-c"):
             defaults["--ctx-size"] = [str(slots * self.context(job))]
-        reserved = [
-            "--model",
-            str(job.weights.path),
-            "--alias",
-            MODEL,
-            "--host",
-            LOOPBACK,
-            "--port",
-            str(port),
-        ]
+        reserved = ["--model", str(job.weights.path), "--alias", MODEL, *_address(port)]
         return [*_with_defaults(defaults, job.flags), *reserved]
 
     def context(self, job: Job) -> int:
