@@ -199,3 +199,20 @@ def test_a_suite_whose_scores_hold_no_answers_says_so():
         "Keys are not checked"
         in audited([run_of("a", scorer="exact", records={"correct": {"scorer": "python_tests"}})]).text
     )
+
+
+def harness_run(model, items, reply_to_7, extracted):
+    """As lm-eval's scorer leaves it, with item 7 wrong."""
+    run = run_of(model, items, records={"correct": {"scorer": "lm_eval"}})
+    run.results.replies[Key("quiz", "7", 0)] = reply_to_7
+    return with_scores(run, {Key("quiz", "7", 0): {"correct": Score(False, extracted)}})
+
+
+def test_another_harnesss_mark_for_no_answer_is_no_answer_and_its_likeliest_option_is_one():
+    unread = [harness_run(model, ITEMS, Reply("Hm."), "[invalid]") for model in MODELS]
+    assert contradicted(audit(*unread)) == []
+
+    items = [replace(asked, choices=["8", "9"]) for asked in ITEMS]
+    replies = [Reply(calls=[[[-5.0 - n, False], [-1.0, True]]]) for n in range(3)]
+    data = audit(*(harness_run(model, items, replies[n], f"-{5 + n} -1") for n, model in enumerate(MODELS)))
+    assert [(entry["id"], entry["answer"]) for entry in data["contradicted"]] == [("7", "B")]

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_modeleval.causes.keys import plain_words, reads_the_key
 from pytest_modeleval.comparison.schema import ComparedRun
@@ -17,6 +17,8 @@ from pytest_modeleval.metrics.records import is_usage
 from pytest_modeleval.records import Identity, Item, Key, Reply, Score, digest
 from pytest_modeleval.runs.identity import substance
 from pytest_modeleval.runs.schema import Results, Run, SuiteRecord, gated_metrics
+from pytest_modeleval.scorers.answer_keys import options_of
+from pytest_modeleval.scorers.declare import traits_named
 
 Values = tuple[tuple[float | None, ...], ...]
 """For each metric, the value of each trial."""
@@ -42,9 +44,9 @@ class Said(NamedTuple):
     """In any trial."""
     other: str | None
     """The other answer that most of its trials give, in a spelling that is the same for every run."""
+    answer: str | None
     reply: Reply
-    score: Score
-    """These two are of a trial that gives that answer, if there is one."""
+    """These two are of a typical trial, and as it gave them."""
 
 
 def witnesses_of(runs: Mapping[str, ComparedRun]) -> list[Witness]:
@@ -116,11 +118,15 @@ class Evidence:
     @cached_property
     def said(self) -> list[dict[str, Said]]:
         """For each run, by id. It is empty where no metric reads the key."""
+        if self.key_metric is None:
+            return [{} for _ in self.witnesses]
+        record = self.record.metrics[self.key_metric]
+        is_ours = record.source != "imported" and not traits_named(record.scorer).harness
         by_witness = []
         for witness, keys_by_id in zip(self.witnesses, self.keys, strict=True):
             answers = {}
             for id_, keys in keys_by_id.items():
-                if self.key_metric and (answer := _said(witness.results, keys, self.key_metric)):
+                if answer := _said(witness, keys, self.key_metric, is_ours):
                     answers[id_] = answer
             by_witness.append(answers)
         return by_witness
@@ -133,7 +139,7 @@ class Evidence:
     @property
     def has_answers(self) -> bool:
         """Whether any run's scores say which answer a reply gave."""
-        return any(said.score.extracted for answers in self.said for said in answers.values())
+        return any(said.answer for answers in self.said for said in answers.values())
 
     def scores(self, id_: str, metric: str) -> list[list[Score]]:
         """For each run that scored the item on this metric, the score of each trial."""
@@ -179,17 +185,34 @@ def _plain_value(score: Score) -> float | None:
     return float(f"{score.value / (score.out_of or 1):.{_DIGITS_COMPARED}g}")
 
 
-def _said(results: Results, keys: list[Key], metric: str) -> Said | None:
+def _answer_in(item: Item, reply: Reply, score: Score, is_ours: bool) -> str | None:
+    """The answer that a reply gave. `is_ours` is false where another harness scored it."""
+    # What was read from a reply that was cut off is a step on the way, and not its answer.
+    if score.unread or reply.cut_off:
+        return None
+    if is_ours:
+        return score.extracted or None
+    if reply.calls and not any(isinstance(call, str) for call in reply.calls):
+        return _likeliest_option(item, reply.calls)
+    # Where it can read nothing, it puts a mark such as [invalid] in the answer's place.
+    return score.extracted if score.extracted and score.extracted in reply.output else None
+
+
+def _likeliest_option(item: Item, calls: list[Any]) -> str | None:
+    """Its letter. Any log-probabilities after the options' own are for normalizing them."""
+    logprobs = dict(zip(options_of(item), (logprob for call in calls for logprob, _ in call), strict=False))
+    return max(logprobs, key=logprobs.__getitem__, default=None)
+
+
+def _said(witness: Witness, keys: list[Key], metric: str, is_ours: bool) -> Said | None:
     trials = []
     for key in keys:
-        score = results.scores[key].get(metric)
+        score = witness.results.scores[key].get(metric)
         if score is not None and isinstance(score.value, bool):
-            reply = results.replies[key]
-            # What was read from a reply that was cut off is a step on the way, and not its answer.
-            is_answer = score.extracted and not (score.value or score.unread or reply.cut_off)
-            trials.append(
-                Said(score.value, plain_words(score.extracted or "") if is_answer else None, reply, score)
-            )
+            reply = witness.results.replies[key]
+            answer = _answer_in(witness.run.items[key.suite][key.id], reply, score, is_ours)
+            other = plain_words(answer) if answer and not score.value else None
+            trials.append(Said(score.value, other, answer, reply))
     if len(trials) <= 1:
         return next(iter(trials), None)
 

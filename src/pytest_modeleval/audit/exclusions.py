@@ -27,7 +27,7 @@ from pytest_modeleval.audit.findings import (
     runs_that_give_the_key,
 )
 from pytest_modeleval.causes.keys import gives_the_key, reads_the_key
-from pytest_modeleval.records import Item, Row, digest
+from pytest_modeleval.records import Item, Row, Score, digest
 from pytest_modeleval.runs.identity import keys_of
 from pytest_modeleval.runs.rows import stored_fields
 from pytest_modeleval.suites.rows import as_text
@@ -117,7 +117,7 @@ def _surely_contradicted(evidence: Evidence, contradictions: Iterable[Contradict
             continue
         # Where they say "Paris." for the key Paris, it is the scorer that needs mending.
         only_in_form = any(
-            gives_the_key(item, said.score.extracted or "", said.score) for said in agreeing.values()
+            gives_the_key(item, said.answer or "", Score(False, said.answer)) for said in agreeing.values()
         )
         if not (only_in_form or _shows_something(evidence, item.id)):
             yield item.id

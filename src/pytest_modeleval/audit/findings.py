@@ -23,7 +23,7 @@ class Contradiction(NamedTuple):
     @property
     def answer(self) -> str:
         """As the first of them wrote it."""
-        return next(iter(self.agreeing.values())).score.extracted or ""
+        return next(iter(self.agreeing.values())).answer or ""
 
 
 @dataclass(frozen=True)
