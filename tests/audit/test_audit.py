@@ -216,3 +216,9 @@ def test_another_harnesss_mark_for_no_answer_is_no_answer_and_its_likeliest_opti
     replies = [Reply(calls=[[[-5.0 - n, False], [-1.0, True]]]) for n in range(3)]
     data = audit(*(harness_run(model, items, replies[n], f"-{5 + n} -1") for n, model in enumerate(MODELS)))
     assert [(entry["id"], entry["answer"]) for entry in data["contradicted"]] == [("7", "B")]
+
+
+def test_a_wrong_key_stays_where_a_metric_compares_with_the_baseline():
+    record = MetricRecord(source="scorer", lower_is_better=False, fingerprint="f", needs_baseline=True)
+    runs = [with_metrics(run_of(model, with_key("7", "70")), "quiz", {"liked": record}) for model in MODELS]
+    assert (contradicted(audit(*runs)), audit(*runs)["exclude"]) == (["7"], [])

@@ -218,3 +218,19 @@ def test_neither_a_verdict_nor_a_passing_run_looks_for_causes(tmp_path, monkeypa
     assert decide_run(planted_run().compared()).verdict == "fail"
     decision = save_new_run(made_run(*flips(10, 10, 80)).compared(), tmp_path)
     assert summary(decision)[-1] == "PASSED 1 gate."
+
+
+def test_an_easy_category_is_no_topic_beside_a_metric_that_is_nearly_always_right():
+    """A third of what the baseline got right is lost, in both categories."""
+    before = [n < 300 or n % 10 == 0 for n in range(600)]
+    after = [right and n % 3 > 0 for n, right in enumerate(before)]
+    run = made_run(
+        {"correct": after, "polite": [n != 401 for n in range(600)]},
+        {"correct": before, "polite": [True] * 600},
+        categories=["easy"] * 300 + ["hard"] * 300,
+    )
+    explanations = decision_of(run).reports[0].explanations
+    assert {gate.name: explanation.topics for gate, explanation in explanations.items()} == {
+        "whole run": [],
+        "quiz::correct": [],
+    }

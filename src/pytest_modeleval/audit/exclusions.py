@@ -55,6 +55,12 @@ def exclusions(
     conflicts: Iterable[list[Item]],
     contradictions: Iterable[Contradiction],
 ) -> Exclusions:
+    # What an item is worth to a metric such as a judge's preference, the runs' own scores cannot show.
+    if any(
+        record.needs_baseline and not record.allows.get("advisory")
+        for record in evidence.record.metrics.values()
+    ):
+        conflicts, contradictions = (), ()
     by_reason = (
         [id_ for group in copies for id_ in _spare_copies(evidence, group)],
         [id_ for group in conflicts for id_ in _losing_keys(evidence, group)],

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_modeleval.causes.filters import Filter, category_of
 from pytest_modeleval.causes.replies import CAUSES, Causes
@@ -13,6 +13,9 @@ from pytest_modeleval.metrics.trials import item_score
 from pytest_modeleval.records import Item, Key, Score, column_name
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.stats.paired import ALPHA
+
+FAIR_PART = 0.25
+"""Of the losses of a suite's worst metric."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,8 @@ def explain(comparison: Comparison, causes: Causes, scopes: Sequence[Scope]) -> 
         # Every search of the run shares one chance of naming a topic that is none.
         alpha = ALPHA / (len(distinct) * comparison.budget_shares)
         cause_by_key = dict(its_replies)
-        topics = _topics(comparison, scope, cause_by_key, alpha, index)
+        losing = replace(scope, metrics=_losing_metrics(scope, causes, cause_by_key))
+        topics = _topics(comparison, losing, cause_by_key, alpha, index)
         explanations[its_replies] = Explanation(scope, _counted(cause_by_key.values()), topics)
     return [explanations.get(its_replies) for its_replies in replies]
 
@@ -108,6 +112,22 @@ def _counted(causes: Iterable[str]) -> dict[str, int]:
     return {
         cause: counts[cause] for cause in sorted(CAUSES, key=lambda cause: -counts[cause]) if counts[cause]
     }
+
+
+def _losing_metrics(scope: Scope, causes: Causes, lost: Iterable[Key]) -> tuple[tuple[str, str], ...]:
+    """In each suite, the metrics that have a fair part of its losses. Only they put an item at risk.
+
+    Beside a metric that is nearly always right, every item would be at risk. The easy topics, which have most
+    to lose in the other metrics, would then seem to be the cause.
+    """
+    metrics = _metrics_by_suite(scope)
+    losses = Counter(
+        (key.suite, name) for key in lost for name in metrics[key.suite] if causes.is_lost(key, name)
+    )
+    most = {suite: max(losses[suite, name] for name in names) for suite, names in metrics.items()}
+    return tuple(
+        (suite, name) for suite, name in scope.metrics if losses[suite, name] >= FAIR_PART * most[suite]
+    )
 
 
 def _topics(

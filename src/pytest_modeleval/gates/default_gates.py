@@ -103,8 +103,10 @@ def lost_scope(row: MetricResult, *, applying: bool = False) -> Scope:
 
 
 def wrong_scope(row: MetricResult) -> Scope | None:
-    """None if it has no bad outcome, or its values do not say which are bad."""
-    return Scope(((row.suite, row.metric),), None, row.category) if row.bad else None
+    """None if it has no wrong reply. A plain number is never wrong."""
+    if row.bad and (row.share or row.kind == "ratio"):
+        return Scope(((row.suite, row.metric),), None, row.category)
+    return None
 
 
 def describe_drop(change: TestedChange, share: bool) -> str:

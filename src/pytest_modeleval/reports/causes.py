@@ -3,6 +3,7 @@
 import shlex
 from typing import Any, NamedTuple
 
+from pytest_modeleval import figures
 from pytest_modeleval.causes.explain import Explanation, Topic
 from pytest_modeleval.causes.filters import Filter
 from pytest_modeleval.causes.replies import CAUSES
@@ -111,7 +112,13 @@ def counts(causes: dict[str, int]) -> str:
 
 def shares(topic: Topic) -> str:
     """`44% of them, 2% of the rest`."""
-    return f"{topic.share_of_lost:.0%} of them, {topic.share_of_others:.0%} of the rest"
+    return f"{_percent(topic.share_of_lost)} of them, {_percent(topic.share_of_others)} of the rest"
+
+
+def _percent(share: float) -> str:
+    """A whole number, unless that would turn a few into none, or most into all."""
+    is_near_an_end = 0 < min(share, 1 - share) < 0.01
+    return figures.value(share, share=True) if is_near_an_end else f"{share:.0%}"
 
 
 def summary_lines(entry: Explained, item_text: bool) -> list[str]:
