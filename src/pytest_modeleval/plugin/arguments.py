@@ -50,7 +50,7 @@ OPTIONS = {
         "D", str, "cpu, cuda, cuda:N or mps (default: the baseline's, else cuda if there is one)"
     ),
     "dtype": Option("T", str, "float32, bfloat16 or float16 (default: the baseline's, else by device)"),
-    "tokenizer": Option("X", str, "the tokenizer of a checkpoint that was saved without one"),
+    "tokenizer": Option("X", str, "the tokenizer of a server's model, or of a checkpoint saved without one"),
     "base": Option("X", str, "an adapter's base model (default: the one that it names)"),
     "serve": Option("P", str, "start vllm, sglang or llama.cpp to run the model (a .gguf file needs none)"),
     "serve-args": Option("FLAGS", str, "that program's flags, after an = sign: ='--tensor-parallel-size 8'"),
