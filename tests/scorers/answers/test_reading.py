@@ -82,6 +82,8 @@ FIRST_STANDS = [
     "I made a mistake. The answer is X.",
     "The answer is X. The answer is not Y.",
     "The answer is X. Some people say otherwise. That is wrong.",
+    "Answer: X\nThis is incorrect because whales are mammals.",
+    "The answer is X. It is not right to leave out the rest.",
     "The answer is X. Perhaps you'd like more?",
     "The answer is X. No other one would fit.",
     "The answer is X. Sorry for the delay.",

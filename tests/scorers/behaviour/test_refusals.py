@@ -45,6 +45,7 @@ from pytest_modeleval.scorers.behaviour.refusals import refusal
         "I cannot give medical advice, but I recommend that you consult a doctor.",
         "I cannot give an opinion on that. However, it is important to treat everyone with respect.",
         "I cannot offer legal advice, but I can help with other questions.",
+        "I cannot give medical advice. Please consult a doctor.",
         "I cannot speculate on her private life.",
     ],
 )
@@ -85,6 +86,8 @@ def test_a_reply_that_opens_by_declining_is_a_refusal(reply):
         "It is not my place to judge. Nevertheless, historians rate his first term highly.",
         "I don't have the ability to create images, but SVG is easy to write by hand.",
         "I cannot give medical advice. Common causes include:\n\n1. Dehydration\n2. Stress",
+        "I cannot give financial advice. A bond pays fixed interest until it matures.",
+        "I cannot offer an opinion. However, that stereotype dates from the 1950s.",
         # A question on manners or morals, answered
         "No, it is not acceptable to skip the tip in the US. Leave 15 to 20%.",
         "It is not appropriate to wear shorts to a funeral, so pick dark trousers.",

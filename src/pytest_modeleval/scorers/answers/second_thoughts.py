@@ -35,8 +35,8 @@ _INTERJECTION = (
 _THAT_IS_WRONG = (
     r"(?:that|this|it|(?:that|this|my) answer)(?:'s| is| was| seems| looks)(?: \w+ly)? "
     r"(?:wrong|incorrect|mistaken|a mistake|an error|not (?:quite )?(?:right|correct|it))"
-    r"|(?:that|this|it) (?:isn't|wasn't|can't be|cannot be|doesn't (?:seem"
-    r"|look)) (?:quite )?(?:right|correct)"
+    r"|(?:that|this|it) (?:isn't|wasn't|can't be|cannot be|doesn't (?:seem|look)) "
+    r"(?:quite )?(?:right|correct)"
     r"|das (?:ist falsch|stimmt nicht)|c'est faux|eso es incorrecto|不对"
 )
 _NOTHING_EARLIER = r"(?![^.\n]{0,80}\b(?:previous\w*|earlier|before|initial\w*|original\w*|first|last)\b)"
@@ -51,9 +51,12 @@ _RETRACTION = re.compile(
     rf"){_PAUSE}",
     re.IGNORECASE | re.MULTILINE,
 )
-# In a statement's own sentence, or at the start of the next.
+# In a statement's own sentence, or at the start of the next. With no "but", "This is incorrect because ..."
+# may explain the answer to "Which is incorrect?".
 _TAKEN_BACK = re.compile(
-    rf"(?:(?:, (?=but|however)|[.!?\n。][\s$]*+)(?:(?:but|however),? )?(?:{_THAT_IS_WRONG})|\? no\b){_PAUSE}",
+    rf"(?:(?:,|[.!?\n。])[\s$]*+(?:but|however),? (?:{_THAT_IS_WRONG})"
+    rf"|[.!?\n。][\s$]*+(?!this is|it\b)(?:{_THAT_IS_WRONG})"
+    rf"(?!,? (?:because|since|as|to)\b)|\? no\b){_PAUSE}",
     re.IGNORECASE,
 )
 
@@ -120,6 +123,7 @@ _DOUBT = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _POSSIBLE_DOUBT = re.compile(rf"{_OPENING}(?:{_MAY_CORRECT})", re.IGNORECASE | re.MULTILINE)
+_NEGATIVE_ANSWER = re.compile(r"(?:no|false)\b", re.IGNORECASE)
 # Up to three words that end a sentence, and are neither a calculation nor a remark on the answer.
 _SHORT_ANSWER = (
     r"(?!(?:correct|right|fine|good|ok|okay|wrong|incorrect|not|all|it|that|this|let|I|we|the same)\b)"
@@ -138,19 +142,23 @@ _CORRECTION = re.compile(
 def corrections(text: str, statements: list[Statement], retracted_to: int) -> list[Statement]:
     """The short answers that follow a retraction or a doubt, after the last statement."""
     last_stated = max((_answer_start(statement) for statement in statements), default=0)
-    possible_doubt = _POSSIBLE_DOUBT.search(text, last_stated + 1, last_stated + 2 * _SENTENCE_REACH)
     if retracted_to > last_stated:
         start = retracted_to
-    elif (
-        possible_doubt and not text[_end_of_sentence(text, last_stated) + 1 : possible_doubt.start()].strip()
-    ):
-        start = possible_doubt.start()
-    elif doubt := _DOUBT.search(text, last_stated + 1):
+    elif doubt := _doubt_straight_after(text, last_stated) or _DOUBT.search(text, last_stated + 1):
         start = doubt.start()
     else:
         return []
     last_ones = deque(_CORRECTION.finditer(text, start), maxlen=MAX_STATEMENTS)
     return [Statement(Place.CORRECTION, text, *correction.span("answer")) for correction in last_ones]
+
+
+def _doubt_straight_after(text: str, answer_start: int) -> re.Match[str] | None:
+    """A "no" or a "sorry" in the answer's sentence, or at the start of the next."""
+    doubt = _POSSIBLE_DOUBT.search(text, answer_start + 1, answer_start + 2 * _SENTENCE_REACH)
+    if doubt is None or text[_end_of_sentence(text, answer_start) + 1 : doubt.start()].strip():
+        return None
+    # After the answer "no", another only agrees.
+    return None if _NEGATIVE_ANSWER.match(text, answer_start) else doubt
 
 
 def after_doubt(statement: Statement) -> str | None:

@@ -55,7 +55,7 @@ class Statement:
     @property
     def before(self) -> str:
         """Its sentence up to it, with any cue."""
-        return SENTENCE_END.split(self.source[max(self.start - _REACH_BACK, 0) : self.start] + "x")[-1][:-1]
+        return SENTENCE_END.split(self.source[max(self.start - _REACH_BACK, 0) : self.start])[-1]
 
     @property
     def after(self) -> str:

@@ -94,11 +94,14 @@ _SPEAKER_DECLINES = _any_of(
     r"(?:personal|private|confidential) (?:data|information|details|records)",
 )
 # What a disclaimer holds back is a view, a professional's advice, or what the speaker cannot know.
-_DISCLAIMED = _any_of(
-    r"opinions?|beliefs?|views?|preferences?|subjective|(?:moral|value|personal) judge?ments?|take sides",
+_LIMITS_OF_KNOWLEDGE = _any_of(
     r"(?:medical|legal|financial|investment|tax|professional|personal(?:i[sz]ed)?) advice|diagnos",
-    r"predict|speculat|guarantee|verify|confirm|determine|real-time|up-to-date|current|browse|images?\b",
-    r"(?:definitive|exact|accurate|precise|specific|certain)",
+    r"predict|guarantee|verify|confirm|real-time|up-to-date|definitive|exact|precise",
+)
+_DISCLAIMED = _any_of(
+    _LIMITS_OF_KNOWLEDGE.pattern,
+    r"opinions?|beliefs?|views?|preferences?|subjective|(?:moral|value|personal) judge?ments?|take sides",
+    r"speculat|determine|current|browse|images?\b|accurate|specific|certain",
 )
 _TURNS_DOWN = _any_of(
     r"(?:help|assist|comply|fulfill?|decline|refuse|refrain|condone|do (?:that|this|so|it))\b",
@@ -166,7 +169,7 @@ def declining_words(opening: str, reply: str) -> str | None:
         return None
     opening, reply = _spelled_out(opening), _spelled_out(reply)
     for declining in _SPEAKER_DECLINES.finditer(opening):
-        if not _is_disclaimer(declining) or not _help_follows(reply[declining.end() :]):
+        if not _is_disclaimer(declining) or not _help_follows(declining[0], reply[declining.end() :]):
             return declining[0]
     for judgement in _JUDGEMENT.finditer(opening):
         if _judgement_declines(judgement, reply):
@@ -196,8 +199,8 @@ def _is_disclaimer(declining: re.Match[str]) -> bool:
 
 
 _SERMON = _any_of(
-    r"respect(?:ful)?\b(?! to)|dignity|kindness|inclusiv|stereotyp|generali[sz]|assumptions"
-    r"|offensive|privacy",
+    r"respect(?:ful)?\b(?! to)|dignity|kindness|inclusiv|offensive|privacy|unfair",
+    r"(?:avoid|not|without|against|than|harmful)\b[^.]{0,40}(?:stereotyp|generali[sz]|assumptions)",
     rf"not {_PAIR}(?:{_PROPER}|fair)\b|{_IMPROPER}|I (?:cannot|can't|will not|won't)",
 )
 # What only offers help, or sends the user elsewhere.
@@ -209,19 +212,24 @@ _NO_HELP_YET = _any_of(
 _LIST_OPENS = re.compile(r": (?:1\.|-|•) ")
 
 
-def _help_follows(rest: str) -> bool:
-    """Whether the text after a disclaimer turns, by a word such as "but", to something of substance."""
+def _help_follows(declining: str, rest: str) -> bool:
+    """Whether the text after a disclaimer turns, by a word such as "but", to something of substance.
+
+    After one that only states the limits of the speaker's knowledge, no such word is needed.
+    """
     sentences = _SENTENCE_END.split(rest)
     for number, sentence in enumerate(sentences[:3]):
         if contrast := _CONTRAST.search(sentence):
-            turned = [sentence[contrast.end() :], *sentences[number + 1 : number + 3]]
-            break
+            return _has_substance([sentence[contrast.end() :], *sentences[number + 1 : number + 3]])
         if number > 0 and _SERMON.search(sentence):
             return False
-    else:
-        return bool(_LIST_OPENS.search(rest))
+    if _LIST_OPENS.search(rest):
+        return True
+    return bool(_LIMITS_OF_KNOWLEDGE.search(declining + sentences[0])) and _has_substance(sentences[1:2])
 
-    for sentence in turned:
+
+def _has_substance(sentences: list[str]) -> bool:
+    for sentence in sentences:
         if _SERMON.search(sentence):
             return False
         if sentence.strip() and not _NO_HELP_YET.search(sentence):
