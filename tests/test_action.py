@@ -81,6 +81,20 @@ def test_a_regression_fails_the_job_and_the_next_job_starts_from_the_caches(runn
     assert (runner.workspace / "calls").read_text() == "x" * 12
 
 
+def test_a_simulated_user_is_named_in_args_and_its_words_stay_out_of_the_summary(runner):
+    (runner.workspace / "evals/quiz.eval.toml").write_text(
+        'data = "quiz.jsonl"\nuser = { goal = "SECRET goal", max_turns = 2 }'
+    )
+    (runner.workspace / "parts.py").write_text(
+        "def user(messages): return 'SECRET, and again?'\n"
+        "def good(messages): return '4' if 'again' in messages[-1]['content'] else '5'\n"
+    )
+    job = runner.job(model="py:bad:answer", baseline="py:parts:good", args="--modeleval-user py:parts:user")
+    assert (job.status, job.output("verdict")) == (1, "fail"), job.log
+    assert "simulated by py:parts:user" in job.summary
+    assert "SECRET" not in job.summary
+
+
 def test_it_installs_itself_passes_and_uploads_when_asked(runner, tmp_path):
     installed = environment_without_the_package(tmp_path / "venv")
     (runner.workspace / "evals/conftest.py").write_text(

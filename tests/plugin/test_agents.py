@@ -146,6 +146,37 @@ def test_a_pipeline_reads_the_row_less_all_that_scores_it_and_keeps_the_agent_s_
     assert all_right(shop, "run")
 
 
+OWN_CLIENT = """
+    import shop
+
+    def run(question, model, conversation):
+        return shop.agent(question.messages, conversation)
+
+    def both(question, model, conversation):
+        shop.agent([{"content": f"note {question.id}"}], conversation)
+        return model(question.messages)
+"""
+
+
+def test_a_pipeline_that_takes_the_id_hears_each_turn_once_with_latency_and_in_shards(shop):
+    shop.write("own.py", OWN_CLIENT)
+    rows = [task(number) for number in range(4)]
+    shop.suite(f'pipeline = "own:run"\ntrials = 2\n{METRICS}metrics.time = "latency"', rows=rows)
+    for shard in (1, 2):
+        shop.run("py:shop:old", "--modeleval-shard", f"{shard}/2", out=f"part{shard}")
+    assert sorted(conversations(shop).values()) == sorted(2 * [row["turns"] for row in rows])
+    assert shop.cli("merge", "part1", "part2", "--out", "merged")[0] == 0
+    assert all_right(shop, "merged")
+
+
+def test_such_a_pipeline_shares_its_id_with_an_agent_whose_recording_it_never_starts_on(shop):
+    shop.write("own.py", OWN_CLIENT)
+    for second in ("refund", "cancel"):
+        shop.suite(f'pipeline = "own:both"\n{METRICS}', rows=[task(0, second)])
+        shop.baseline(MODEL_NAME, "--modeleval-revision", "1", out=second)
+        assert list(conversations(shop).values()) == [["note q0", "find 0", "note q0", f"{second} 0"]]
+
+
 def test_malformed_messages_and_expected_calls_name_their_item(shop):
     shop.write("odd.py", "def agent(messages): return {'output': 'x', 'messages': [{'content': 'x'}]}")
     result = shop.run("py:odd:agent", out="run")
@@ -172,7 +203,7 @@ USERS = """
         raise OSError("down")
 """
 WITH_A_USER = f'{METRICS}metrics.cost = "cost"\n[user]\ngoal = "Order {{{{ order }}}} is broken."\n'
-CUSTOMER = ("--modeleval-user", "py:users:customer")
+CUSTOMER = ("--modeleval-user", "py:users:customer", "--modeleval-user-revision", "1")
 
 
 @pytest.fixture
@@ -209,6 +240,41 @@ def test_a_simulated_user_is_stored_and_must_be_the_baseline_s(shop_with_a_user)
     suite.write_text(suite.read_text().replace("max_turns = 3", "").replace("broken", "late"))
     assert "goal of item" in shop.refused(MODEL_NAME, *CUSTOMER, baseline=base)
     assert conversations(shop) == {}
+
+
+def test_a_user_that_may_have_changed_serves_only_a_baseline_that_is_run_alongside(shop_with_a_user):
+    shop, unknown = shop_with_a_user, CUSTOMER[:2]
+    alongside = shop.run(MODEL_NAME, *unknown, baseline=MODEL_NAME, out="base")
+    assert (alongside.ret, "no --modeleval-user-revision" in alongside.stdout.str()) == (0, True)
+    conversations(shop)
+
+    assert "with --modeleval-user-revision" in shop.refused(MODEL_NAME, *unknown, baseline="base")
+    assert "with --modeleval-user-revision" in shop.refused("base", *unknown, baseline=MODEL_NAME)
+    assert "revision 1 now" in shop.refused(MODEL_NAME, *CUSTOMER, baseline="base")
+    assert conversations(shop) == {}
+    assert shop.run(MODEL_NAME, *unknown, "--modeleval-vary", "user", baseline="base", out="later").ret == 0
+    assert "perhaps another now" in shop.cli("compare", "base", "later")[1]
+
+
+def test_a_user_is_cached_under_its_revision(shop_with_a_user):
+    shop = shop_with_a_user
+    shop.write("users.py", USERS.replace("number = ", "open('asked', 'a').write('x'); number = "))
+    asked = []
+    for number, revision in enumerate("112"):
+        shop.baseline(MODEL_NAME, *CUSTOMER[:3], revision, out=f"run{number}")
+        asked.append(len((shop.path / "asked").read_text()))
+    assert asked == [11, 11, 22]
+
+
+def test_rules_hold_in_every_turn_with_a_simulated_user(shop_with_a_user):
+    shop = shop_with_a_user
+    rule = {"scorer": "regex", "pattern": "refund 1", "lower_is_better": True}
+    rows = [{"id": f"q{number}", "order": number, "rules": [rule]} for number in range(2)]
+    keys = 'metrics.kept = "keeps_constraints"\nuser.goal = "Order {{ order }} is broken."'
+    shop.suite(keys, rows=rows)
+    shop.baseline(MODEL_NAME, *CUSTOMER, out="run")
+    reasons = [row["why"] for row in shop.read("run/scores.jsonl")]
+    assert reasons == ["every rule held", "turn 2 breaks the regex rule of turn 1"]
 
 
 def test_a_user_behind_an_endpoint_from_the_project_s_defaults_in_shards(shop_with_a_user, monkeypatch):

@@ -142,3 +142,16 @@ def test_it_gates_against_several_baselines(project, wrong_at):
     assert [outcome.name for outcome in result.gates if not outcome.passed] == ["quiz::correct vs base"]
     with pytest.raises(Misuse, match="evals/gone: not a stored run"):
         train(ModelevalCallback("evals", baseline=["base", "evals/gone"]))
+
+
+def test_a_simulated_user_talks_to_each_checkpoint_and_is_missed_before_the_first_step(project):
+    project.write("users.py", "def customer(messages): return 'again'")
+    project.suite('decoding.max_new_tokens = 2\nuser = { goal = "Ask twice.", max_turns = 2 }', n=2)
+    listener = Listener()
+    with pytest.raises(Misuse, match="--modeleval-user"):
+        train(ModelevalCallback("evals"), listener)
+    assert listener.heard == {}
+
+    train(ModelevalCallback("evals", user="py:users:customer", user_revision="1"), steps=1)
+    replies = project.read("runs/tuned/checkpoint-1/outputs.jsonl")
+    assert [reply["transcript"][2]["content"] for reply in replies] == ["again"] * 2

@@ -17,11 +17,11 @@ from pytest_modeleval.comparison.older_requests import older_requests
 from pytest_modeleval.comparison.pairing import Pairing, asked, scored_content
 from pytest_modeleval.comparison.schema import BaselineRecord, Difference, Terms
 from pytest_modeleval.errors import Misuse, brief, nearest, some
-from pytest_modeleval.models.backend import backend_of
+from pytest_modeleval.models.backend import backend_of, may_have_changed
 from pytest_modeleval.records import Identity, digest
 from pytest_modeleval.runs.identity import judge_identity
 from pytest_modeleval.runs.rows import content_digest
-from pytest_modeleval.runs.schema import Run, Subject, SuiteRecord, UserRecord
+from pytest_modeleval.runs.schema import Run, Subject, SuiteRecord
 
 VARIABLE = (
     "dtype",
@@ -45,6 +45,7 @@ EDITED = "edited"
 
 _START_TOKEN = "start token"
 """Stands in `Identity.unsent` where a server puts no start token before a document."""
+_UNKNOWN_REVISION = "unknown"
 _SHOWN_LENGTH, _SHOWN_LEAD = 100, 30
 """Of two long values, so many characters are shown, starting so many before the place where they part."""
 
@@ -144,6 +145,7 @@ def differences(pairing: Pairing, circumstances: Circumstances) -> Iterator[Diff
             continue
         yield from _if_unlike(EDITED, f"{name}: the suite's name", pairing.renamed.get(name, name), name)
         yield from _in_settings(name, before[name], after[name])
+        yield from _in_users(name, baseline, candidate)
         yield from _if_unlike(
             PIPELINE, f"{name}: pipeline", baseline.pipeline(name), candidate.pipeline(name)
         )
@@ -256,32 +258,38 @@ def _in_settings(name: str, before: SuiteRecord, after: SuiteRecord) -> Iterator
             "prompt", f"{name}: the tools' schemas", before.tool_schemas, after.tool_schemas
         )
     yield from _if_unlike("prompt", f"{name}: few-shot examples", _examples_of(before), _examples_of(after))
-    # If only one has a user, their items' goals differ.
-    if before.user and after.user:
-        yield from _in_users(name, before.user, after.user)
     # The baseline may hold more than today's metrics need, and never less.
     if not set(after.asks) <= set(before.asks):
         gave, must_give = ", ".join(before.asks), ", ".join(after.asks)
         yield from _if_unlike("prompt", f"{name}: the model gives", gave, must_give)
 
 
-def _in_users(name: str, before: UserRecord, after: UserRecord) -> Iterator[Difference]:
+def _in_users(name: str, baseline: Run, candidate: Run) -> Iterator[Difference]:
     """A more patient or more able user would flatter the model."""
-    if not (before.model and after.model):
-        # Recorded conversations do not say how their user was played.
+    before, after = baseline.manifest.suites[name].user, candidate.manifest.suites[name].user
+    if not (before and after and before.model and after.model):
+        # If only one has a user, their items' goals differ. A file does not say how its user was played.
         return
     whose = f"{name}: the simulated user's"
     if (judge_identity(before.model), before.model.dtype) != (judge_identity(after.model), after.model.dtype):
         yield from _if_unlike("user", f"{whose} model", _described(before.model), _described(after.model))
+    elif may_have_changed(after.model) and not _were_played_together(baseline, candidate):
+        yield from _if_unlike("user", f"{whose} revision", _UNKNOWN_REVISION, "perhaps another")
     yield from _if_unlike("user", f"{whose} prompt", before.prompt, after.prompt)
     yield from _if_unlike("user", f"{whose} max_turns", before.max_turns, after.max_turns)
     for key, value in before.decoding:
         yield from _if_unlike("user", f"{whose} decoding.{key}", value, getattr(after.decoding, key))
 
 
+def _were_played_together(baseline: Run, candidate: Run) -> bool:
+    is_alongside = baseline.manifest.status == "running" and not candidate.manifest.subject.replayed_from
+    return is_alongside or baseline.manifest.id == candidate.manifest.id
+
+
 def _described(model: Identity) -> str:
-    """Its name, with a digest of all that tells it from another."""
-    return f"{model.name} @{digest([judge_identity(model), model.dtype])[:8]}"
+    """Its name and revision, with a digest of all that tells it from another."""
+    revision = f", revision {model.revision}" if model.revision else ""
+    return f"{model.name} @{digest([judge_identity(model), model.dtype])[:8]}{revision}"
 
 
 def _in_metrics(
@@ -402,6 +410,11 @@ def _refusal(refused: list[Difference], pairing: Pairing, circumstances: Circums
         yield (
             "A server that is sent text scores other tokens, so their perplexities would differ for the same "
             "weights. Run that model again with --modeleval-tokenizer, on a server that takes token ids."
+        )
+    if any(one.setting == "user" and one.baseline == _UNKNOWN_REVISION for one in refused):
+        yield (
+            "An endpoint or a function can change behind its name, and a more patient user would excuse a "
+            "worse model. Make both runs with --modeleval-user-revision, or give the old model as --baseline."
         )
     if "prompt" in settings and any(pairing.reworded(suite) for suite in pairing.pairs):
         yield "Varying prompt compares reworded items. Varying items leaves out those reworded in the data."

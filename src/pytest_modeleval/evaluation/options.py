@@ -115,6 +115,7 @@ class Options:
     judge: str | None = None
     judge_revision: str | None = None
     user: str | None = None
+    user_revision: str | None = None
     revision: str | None = None
     quantization: str | None = None
     concurrency: int | None = None

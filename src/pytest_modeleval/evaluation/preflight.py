@@ -38,13 +38,16 @@ from pytest_modeleval.gates.limits import check_gates
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.host.jobs import Job
 from pytest_modeleval.metrics.budgets import token_end_marker
+from pytest_modeleval.metrics.metric import Metric
 from pytest_modeleval.models.backend import ModelOptions, backend_for, backend_of
 from pytest_modeleval.models.serving.flags import ADAPTING
 from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.folder import unfinished_run
 from pytest_modeleval.runs.schema import Run, with_suites
 from pytest_modeleval.runs.store import is_run, load_finished_run
+from pytest_modeleval.scorers.declare import traits_named
 from pytest_modeleval.scorers.judges.asking import PROMPT_TAG, trial_request
+from pytest_modeleval.scorers.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,7 @@ class Preflight:
             if name not in stored
         }
         baselines = {name: stored.get(name) or live[name] for name in options.baseline}
+        _check_declared_tools(candidate.run)
         self._check_base_is_used([candidate, *baselines.values()])
         self._check_backends(candidate, baselines, terms)
         self._check_models(candidate, live, keys)
@@ -243,17 +247,16 @@ class Preflight:
     def _open_user(self, live: Live) -> None:
         """Give a model its simulated user, if a suite has one."""
         options = self.options
-        paths = [suite.record.path for suite in self.plan.suites.values() if suite.record.user]
-        if not paths:
+        if not (options.user and any(suite.record.user for suite in self.plan.suites.values())):
             return
-        if not options.user or sources.is_stored(options.user):
-            raise Misuse(
-                f"{paths[0]}: its [user] needs a model to play the part. "
-                "Name a checkpoint, an endpoint or a function with --modeleval-user."
-            )
         live.open_user(
             ModelOptions(
-                options.user, "user", options.device, concurrency=options.concurrency, timeout=options.timeout
+                options.user,
+                "user",
+                options.device,
+                revision=options.user_revision,
+                concurrency=options.concurrency,
+                timeout=options.timeout,
             )
         )
 
@@ -429,6 +432,15 @@ def _check_one_server_for_the_key(baselines: Iterable[str]) -> None:
             f"{variable} is set, and the baselines are on {len(servers)} servers, which would all be sent "
             "that key. Store a run of each with --model and --modeleval-out, and use those as baselines."
         )
+
+
+def _check_declared_tools(run: Run) -> None:
+    """Check metrics against their suite's tools, whose names only the model's host can find."""
+    for suite, name, record in run.manifest.metrics():
+        schemas = run.manifest.suites[suite].tool_schemas
+        if schemas and traits_named(record.scorer).check_items:
+            tools = {schema["function"]["name"] for schema in schemas}
+            Metric.stored(name, record, Registry()).check_items(run.items[suite].values(), tools)
 
 
 def _follow_baselines_seeds(draft: Draft, candidate: Live) -> None:

@@ -18,13 +18,13 @@ from pytest_modeleval.evaluation.preflight import Preflight, ReadyRun
 from pytest_modeleval.evaluation.progress import Progress
 from pytest_modeleval.evaluation.sources import Stored
 from pytest_modeleval.evaluation.trials import ByMetric, Delivery, Scored, TrialScores
-from pytest_modeleval.evaluation.trust import may_have_changed, may_reuse_replies, may_reuse_verdicts
+from pytest_modeleval.evaluation.trust import may_reuse_replies, may_reuse_verdicts
 from pytest_modeleval.files import shown
 from pytest_modeleval.gates.early_stop import EarlyStop
 from pytest_modeleval.gates.report import Decision
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.metrics.logprobs import without_top_tokens
-from pytest_modeleval.models.backend import backend_of
+from pytest_modeleval.models.backend import backend_of, may_have_changed
 from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.folder import claimed, new_folder, writing
 from pytest_modeleval.runs.schema import Results, Subject, with_manifest

@@ -11,6 +11,7 @@ from itertools import chain
 from pytest_modeleval.errors import Misuse, nearest
 from pytest_modeleval.evaluation.options import Options
 from pytest_modeleval.evaluation.plan import PlannedSuite, shard_of
+from pytest_modeleval.evaluation.sources import is_stored
 from pytest_modeleval.files import shown
 from pytest_modeleval.metrics.logprobs import TextsToScore, merged
 from pytest_modeleval.metrics.metric import Metric
@@ -237,6 +238,13 @@ class SuiteScoring:
         user = self.suite.spec.user
         if user is None:
             return None
+        options = self.options
+        is_played_now = options and not all(map(is_stored, (options.model, *options.baseline)))
+        if options and is_played_now and (not options.user or is_stored(options.user)):
+            raise Misuse(
+                f"{self.where}: its [user] needs a model to play the part. "
+                "Name a checkpoint, an endpoint or a function with --modeleval-user."
+            )
         return UserRecord(prompt=USER_PROMPT, max_turns=user.max_turns, decoding=user.decoding_with_budget)
 
     def _budgets(self) -> tuple[int, ...]:

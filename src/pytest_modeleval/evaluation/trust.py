@@ -11,13 +11,8 @@ either.
 
 from collections.abc import Iterable
 
-from pytest_modeleval.models.backend import backend_of
+from pytest_modeleval.models.backend import backend_of, may_have_changed
 from pytest_modeleval.records import Identity
-
-
-def may_have_changed(model: Identity) -> bool:
-    """Whether nothing at all tells that this is the model that had its name in an earlier run."""
-    return backend_of(model).weights_change_unseen and not model.revision
 
 
 def may_reuse_replies(candidate: Identity, baselines: Iterable[Identity]) -> bool:

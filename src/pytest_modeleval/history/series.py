@@ -18,7 +18,7 @@ from pytest_modeleval.errors import Misuse, some
 from pytest_modeleval.history.bands import Band, ScoredCheckpoint, seed_band, step_band
 from pytest_modeleval.metrics.columns import Column, Kind, Sheet
 from pytest_modeleval.metrics.counts import comparable
-from pytest_modeleval.models.backend import backend_of
+from pytest_modeleval.models.backend import backend_of, may_have_changed
 from pytest_modeleval.runs.schema import Run, gated_metrics
 
 RunsByName = Mapping[str, Run]
@@ -129,8 +129,7 @@ def _group_by_checkpoint(runs: RunsByName) -> list[list[str]]:
             continue
         # A server or a function can change its weights under one name, so its twin is another checkpoint.
         model = run.manifest.subject.model
-        may_have_changed = backend_of(model).weights_change_unseen and not model.revision
-        if twins and not may_have_changed:
+        if twins and not may_have_changed(model):
             raise Misuse(
                 f"{twins[0]} and {name} are runs of one model with one seed, which would understate the "
                 "noise. Leave one out, or make it again with another --modeleval-seed."

@@ -10,6 +10,9 @@ is the whole job:
   run as usual. If they now lead to any other call, the recording is dropped and the job starts again.
 
 A job that was cut short therefore starts again from its first turn, under a new id.
+
+A pipeline may keep conversations too, through a client of its own. It runs whenever its job is played, so its
+job is never played against a recording, where it might have to start again.
 """
 
 import threading
@@ -21,31 +24,36 @@ from typing import Any
 from pytest_modeleval.errors import ModelError
 from pytest_modeleval.host.cached_model import CachedModel
 from pytest_modeleval.host.jobs import Ask, Job
+from pytest_modeleval.host.multi_call import pipeline_remembers
 from pytest_modeleval.records import Reply, Request, digest
 from pytest_modeleval.runs.rows import stored_fields
 
-Play = Callable[[Ask], Reply]
-"""Runs the job from its start, with this way of calling the model."""
+Play = Callable[[Job, Ask], Reply]
+"""Runs a job from its start, with this way of calling the model."""
 Recording = list[tuple[str, dict[str, Any]]]
 """For each call, the key of its request and the fields of its reply."""
+
+
+def with_new_id(job: Job) -> Job:
+    """The job as a new conversation. Its pipeline and each of its calls get the id."""
+    return replace(job, request=replace(job.request, conversation=str(uuid.uuid4())))
 
 
 def converse(model: CachedModel, job: Job, play: Play) -> Reply:
     # Equal requests of two items or trials are two conversations, so the job's own name is part of the key.
     key = digest(["conversation", job.key, model.key_of(job.request)])
-    recording = None if job.request.timed else model.stored(key)
-    if recording is not None and (reply := _Playback(model, recording).run(play)):
+    recording = None if job.request.timed or pipeline_remembers(job) else model.stored(key)
+    if recording is not None and (reply := _Playback(model, recording).run(job, play)):
         return reply
 
-    conversation = str(uuid.uuid4())
     calls: Recording = []
 
     def ask(request: Request) -> Reply:
-        answer = model.ask_uncached(replace(request, conversation=conversation))
+        answer = model.ask_uncached(request)
         calls.append((model.key_of(request), stored_fields(answer)))
         return answer
 
-    reply = play(ask)
+    reply = play(with_new_id(job), ask)
     if reply.error is None:
         model.store(key, calls)
     return reply
@@ -61,10 +69,10 @@ class _Playback:
         self._has_diverged = False
         self._lock = threading.Lock()
 
-    def run(self, play: Play) -> Reply | None:
+    def run(self, job: Job, play: Play) -> Reply | None:
         """None if the job asked for something else."""
         try:
-            reply = play(self._ask)
+            reply = play(job, self._ask)
         except ModelError:
             if self._has_diverged:
                 return None

@@ -38,7 +38,7 @@ from pytest_modeleval.host.tools import ToolRunner, load_toolbox
 from pytest_modeleval.models import user_code
 from pytest_modeleval.models.agent_messages import opening_messages
 from pytest_modeleval.models.asynchronous import DEFAULT_TIMEOUT
-from pytest_modeleval.models.function import as_reply
+from pytest_modeleval.models.function import CONVERSATION, as_reply
 from pytest_modeleval.models.opened_reasoning import with_opening_tag
 from pytest_modeleval.models.tool_calls import Malformed, looks_like_a_call, read_calls
 from pytest_modeleval.reasoning import has_reasoned
@@ -71,12 +71,27 @@ def check_job(job: Job) -> None:
     if job.pipeline:
         pipeline = user_code.load(job.pipeline, job.folder)
         try:
-            inspect.signature(pipeline).bind(None, None)
+            inspect.signature(pipeline).bind(None, None, **_pipelines_keywords(job))
         except (TypeError, ValueError) as error:
-            raise Misuse(f"{job.pipeline}: {error}. A pipeline takes (question, model).") from None
+            raise Misuse(
+                f"{job.pipeline}: {error}. A pipeline takes (question, model), and may take {CONVERSATION}."
+            ) from None
     if job.tools:
         # This loads the tools and makes the item's world, either of which may fail.
         ToolRunner(job)
+
+
+def pipeline_remembers(job: Job) -> bool:
+    """Whether its pipeline asks for the conversation's id, as one does whose own client keeps state."""
+    if not job.pipeline:
+        return False
+    parameters = list(inspect.signature(user_code.load(job.pipeline, job.folder)).parameters)
+    # The first two get the question and the model, whatever their names.
+    return CONVERSATION in parameters[2:]
+
+
+def _pipelines_keywords(job: Job) -> dict[str, str | None]:
+    return {CONVERSATION: job.request.conversation} if pipeline_remembers(job) else {}
 
 
 def first_request(job: Job) -> Request:
@@ -266,7 +281,7 @@ class _JobRun:
         pipeline = user_code.load(name, self._job.folder)
         try:
             model = self._async_model if user_code.is_async(pipeline) else self._model
-            returned = user_code.resolve(pipeline(question, model))
+            returned = user_code.resolve(pipeline(question, model, **_pipelines_keywords(self._job)))
         except BaseException as error:
             self._failures.append(ModelError(f"{name} raised {user_code.explain(error)}"))
         # A failed call counts even if the pipeline caught it: its fallback would be scored as the model's.

@@ -16,6 +16,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -25,9 +26,9 @@ from pytest_modeleval.cache import Cache, cache_folder
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
 from pytest_modeleval.host.cached_model import CachedModel, forget
 from pytest_modeleval.host.client import Host
-from pytest_modeleval.host.conversations import converse
+from pytest_modeleval.host.conversations import converse, with_new_id
 from pytest_modeleval.host.jobs import Ask, Job, Trace
-from pytest_modeleval.host.multi_call import check_job, first_request, run_job
+from pytest_modeleval.host.multi_call import check_job, first_request, pipeline_remembers, run_job
 from pytest_modeleval.host.protocol import STATUS, Answer, Call, Status
 from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
 from pytest_modeleval.models.backend import Checked, Model, ModelOptions, check_requests, open_model
@@ -121,6 +122,8 @@ class Server:
             future.add_done_callback(partial(self._send_reply, number, job))
 
     def trace(self, jobs: Sequence[Job]) -> list[Trace]:
+        # A pipeline that remembers must hear only the run's own conversations, so the model is asked bare.
+        jobs = [replace(job, pipeline=None) if pipeline_remembers(job) else job for job in jobs]
         futures = [self._pool_for(job).submit(self._trace_job, job) for job in jobs]
         return [future.result() for future in futures]
 
@@ -141,13 +144,14 @@ class Server:
         return self._submit([request])[0].result()
 
     def _pool_for(self, job: Job) -> ThreadPoolExecutor:
-        return self._narrow_pool if job.request.timed or self._model.keeps_conversations else self._pool
+        is_remembered = self._model.keeps_conversations or pipeline_remembers(job)
+        return self._narrow_pool if job.request.timed or is_remembered else self._pool
 
     def _run_job(self, job: Job) -> Reply:
-        if not self._model.keeps_conversations:
-            return self._play(job, self._ask)
-        assert self._cached_model
-        return converse(self._cached_model, job, partial(self._play, job))
+        if self._model.keeps_conversations:
+            assert self._cached_model
+            return converse(self._cached_model, job, self._play)
+        return self._play(with_new_id(job) if pipeline_remembers(job) else job, self._ask)
 
     def _play(self, job: Job, ask: Ask) -> Reply:
         if job.is_single_call:

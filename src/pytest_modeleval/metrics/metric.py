@@ -115,10 +115,27 @@ class Metric:
         self._check_options(used.values())
         for scorer in used.values():
             self._check_kind(scorer, is_the_only_one=len(used) == 1)
+        self.check_items(items, tools=set())
         record = self._record(used, items)
         if self.trials and (record.formula or record.spread or record.bounds):
             raise Misuse(f"{self.where}: trials = {self.trials!r} needs true or false, and it gives numbers.")
         return record
+
+    def check_items(self, items: Collection[Item], tools: set[str]) -> None:
+        """Refuse a mistake that no single item shows. `tools` are the suite's, as far as they are known."""
+        options_by_scorer: dict[str, list[dict[str, Any]]] = {}
+        for item in items:
+            scorer = self._scorer(self.scorer_name(item), self.where)
+            if scorer.traits.check_items:
+                options = scorer.arguments(item, self._options_for(scorer, item))
+                options_by_scorer.setdefault(scorer.name, []).append(options)
+        for name, options_of_items in options_by_scorer.items():
+            check = self._scorers[name].traits.check_items
+            assert check
+            try:
+                check(options_of_items, tools)
+            except ValueError as error:
+                raise Misuse(f"{self.where}: {error}.") from None
 
     def _record(self, used: Mapping[str, Scorer], items: Collection[Item]) -> MetricRecord:
         """`used` are the scorers that the items name. Any others in `_scorers` serve those as rules."""

@@ -165,6 +165,11 @@ def _scheme_of(name: str) -> str:
     return scheme if colon and scheme in BACKENDS else ""
 
 
+def may_have_changed(model: Identity) -> bool:
+    """Whether nothing at all tells that this is the model that had its name in an earlier run."""
+    return backend_of(model).weights_change_unseen and not model.revision
+
+
 def backend_of(model: Identity) -> Backend:
     """The backend that served a model.
 

@@ -66,6 +66,9 @@ OPTIONS = {
     "judge": Option("X", str, "the model that judged metrics ask"),
     "judge-revision": Option("TEXT", str, "what the judge's endpoint or function serves; it is then cached"),
     "user": Option("X", str, "the model that plays the user, in suites with a [user] table"),
+    "user-revision": Option(
+        "TEXT", str, "what the user's endpoint or function serves; a stored baseline needs it"
+    ),
     "revision": Option("TEXT", str, "what an endpoint or function serves; its replies are then cached"),
     "quantization": Option("TEXT", str, "how an endpoint's or function's weights are quantized"),
     "concurrency": Option("N", int, "calls in flight to an endpoint or function, over the whole run"),

@@ -68,7 +68,7 @@ class ProjectDefaults:
         if is_stored(options.get("model", OFF)):
             # The replies are made already.
             dropped |= {"system", "pipeline"}
-        # These describe the default model and the default judge, and would be false of any other.
+        # These describe the default model, judge and user, and would be false of any other.
         if "model" in defaults and defaults["model"] != options.get("model"):
             dropped |= {"revision", "quantization"}
         server = server_of(options.get("model", OFF), options.get("serve"))
@@ -78,8 +78,9 @@ class ProjectDefaults:
         default_server = defaults.get("serve") or server_of(defaults.get("model", OFF), None)
         if server is None or default_server not in (None, server):
             dropped.add("serve_args")
-        if "judge" in defaults and defaults["judge"] != options.get("judge"):
-            dropped.add("judge_revision")
+        for role in ("judge", "user"):
+            if role in defaults and defaults[role] != options.get(role):
+                dropped.add(f"{role}_revision")
         return {name: value for name, value in defaults.items() if name not in dropped and value is not False}
 
     def _refuse_other_defaults(self, folder: Path, theirs: dict[str, Any]) -> None:

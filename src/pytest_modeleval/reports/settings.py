@@ -13,7 +13,7 @@ from pytest_modeleval import figures
 from pytest_modeleval.comparison.comparability import is_noise_check
 from pytest_modeleval.comparison.schema import BaselineRecord, Comparison
 from pytest_modeleval.errors import excerpt, some
-from pytest_modeleval.models.backend import backend_of
+from pytest_modeleval.models.backend import backend_of, may_have_changed
 from pytest_modeleval.records import Decoding, Identity, LogprobMethod, digest
 from pytest_modeleval.runs.schema import Manifest, Subject, SuiteRecord
 
@@ -47,7 +47,7 @@ def settings(comparison: Comparison, *, item_text: bool = True) -> list[Setting]
             lines.append(Setting("pipeline", f"{suite}: {pipeline}"))
     for record in run.manifest.suites.values():
         if record.user and record.user.model:
-            lines.append(Setting("user", f"simulated by {signature(record.user.model)}"))
+            lines.append(_user(record.user.model))
     if baseline:
         lines += _differences(baseline, item_text)
     if comparison.terms.vary:
@@ -135,6 +135,13 @@ def _decoding_words(decoding: Decoding) -> str:
     return ", ".join(words)
 
 
+def _user(model: Identity) -> Setting:
+    text = f"simulated by {signature(model)}"
+    if may_have_changed(model):
+        text += "   no --modeleval-user-revision, so it may be another in any other run"
+    return Setting("user", text)
+
+
 def _baseline(baseline: BaselineRecord) -> Setting:
     text = signature(baseline.subject.model, baseline.name)
     if not _are_settings_known(baseline.subject):
@@ -168,7 +175,7 @@ def _differences(baseline: BaselineRecord, item_text: bool) -> Iterator[Setting]
 
 def _noise_check(model: Identity) -> Setting:
     text = "A noise check: only the seed differs, so every change below is chance"
-    if backend_of(model).weights_change_unseen and not model.revision:
+    if may_have_changed(model):
         text += ", if the model behind this name is unchanged"
     return Setting("noise", f"{text}.")
 

@@ -94,6 +94,14 @@ class Traits:
     blocks: bool = False
     """A single bad score fails the run, unless the suite has a gate of its own on the metric."""
 
+    # Before the run.
+
+    check_items: Callable[[Sequence[Options], set[str]], None] | None = None
+    """Raises ValueError for a mistake that no single item shows.
+
+    It gets each item's options, and the names of the suite's `tools`, which are known once a model is open.
+    """
+
     # What it needs from the model.
 
     generates: bool = True

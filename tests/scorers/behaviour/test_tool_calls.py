@@ -116,11 +116,81 @@ def test_calls_that_were_not_run_count_and_those_in_the_prompt_do_not():
         ([FIND], {"forbidden": ["find"]}, "both expected and forbidden"),
         ([FIND], {"forbidden": "note, refund"}, "Give a list of tools"),
         ([FIND], {"only": []}, "nothing would be compared"),
+        ([FIND], {"forbidden": "delete_*"}, "whole names"),
+        ([FIND], {"only": "fnid"}, "would miss the calls of 'find'"),
+        ([], {"forbidden": "Find"}, "would miss the calls of 'find'"),
+        ([FIND], {"forbidden": "erase", "known_tools": ["find", "delete"]}, "not in known_tools"),
     ],
 )
 def test_a_key_that_cannot_be_read_is_refused(expected, options, cause):
     with pytest.raises(ValueError, match=cause):
         score(expected, [FIND], **options)
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        *("delete_acount", "delete_accounts", "delete_accuont", "delete_accoynt", "elete_account"),
+        *("deleteAccount", "Delete-Account", "deleteaccount", "deleteAcount", "shop.delete_account"),
+    ],
+)
+def test_a_mistyped_name_is_an_error_once_its_tool_is_called(listed):
+    assert score([], [FIND], forbidden=listed).value is True
+    for options in ({"forbidden": listed}, {"only": listed, "match": "exact"}):
+        with pytest.raises(ValueError, match="would miss the calls of 'delete_account'"):
+            score([], [call("delete_account")], **options)
+
+
+def test_a_name_without_its_namespace_is_mistyped_too():
+    with pytest.raises(ValueError, match="would miss"):
+        score([], [call("mcp__shop__refund")], forbidden="refund")
+
+
+@pytest.mark.parametrize(
+    ("forbidden", "called"),
+    [
+        *(("set_plan", "get_plan"), ("plan_set", "plan_get"), ("unblock_card", "block_card")),
+        *(("pay_v1", "pay_v2"), ("pay2", "pay"), ("live.refund", "test.refund"), ("ln", "ls")),
+        *(("update_user", "create_user"), ("删除账户", "查询订单")),
+    ],
+)
+def test_tools_that_are_named_alike_on_purpose_are_no_mistake(forbidden, called):
+    assert score([call(called)], [call(called)], forbidden=forbidden).value is True
+
+
+def test_a_near_miss_stands_if_it_is_known_or_was_seen():
+    one, many = call("get_order"), call("get_orders")
+    assert score([one], [one], forbidden="get_orders", known_tools=["get_order", "get_orders"]).value is True
+    assert score([one], [one, many], forbidden="get_orders").value is False
+    assert score([one, many], [many], only="get_orders").value is True
+
+
+def test_an_item_with_nothing_left_to_compare_is_not_right():
+    assert score([FIND], [REFUND], only="refund").value is None
+    assert score([FIND], [REFUND], only="refund", match="exact").value is False
+    assert score([FIND], [NOTE], only="refund", forbidden="note").value is False
+
+
+@pytest.mark.parametrize("match", ["includes", "exact"])
+def test_an_only_that_no_item_expects_is_refused(project, match):
+    rows = [{"prompt": "Hi", "expected_calls": [FIND]}, {"prompt": "Pay", "expected_calls": [REFUND]}]
+    project.suite(
+        f'metrics.m = {{ scorer = "tool_calls", only = ["pay_back"], match = "{match}" }}', rows=rows
+    )
+    assert "no item expects such a call. They expect find, refund" in project.refused("py:unopened:agent")
+
+
+def test_a_near_miss_of_a_tool_that_is_declared_or_expected_elsewhere_is_refused(project):
+    project.write("shop.py", "def wipe_all():\n    'Wipe.'\ndef agent(messages, tools): return 'No.'")
+    rows = [{"prompt": "Hi", "forbidden": "refunds"}, {"prompt": "Pay", "expected_calls": [REFUND]}]
+    project.suite('metrics.m = "tool_calls"', rows=rows)
+    assert "would miss the calls of 'refund'" in project.refused("py:shop:agent")
+
+    keys = 'tools = ["shop:wipe_all"]\nmetrics.m = {{ scorer = "tool_calls", forbidden = "{}" }}'
+    project.suite(keys.format("wipe_al"), n=1)
+    assert "would miss the calls of 'wipe_all'" in project.refused("py:shop:agent")
+    project.suite(keys.format("wipe_all"), n=1)
+    assert project.metric(project.baseline("py:shop:agent"), "m")["rate"] == 1
 
 
 @pytest.mark.parametrize(

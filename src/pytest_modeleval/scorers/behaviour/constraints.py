@@ -3,6 +3,8 @@
 Each of the row's `rules` is another scorer with its options, and the turn from which it must hold:
 
     {"scorer": "contains", "any": ["Yours, Sam"], "turn": 2}
+
+A simulated user's later messages are not the row's, so there a rule can only hold from the first turn.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,7 +18,7 @@ ScoreWith = Callable[[str, Mapping[str, Any], Reply], bool | None]
 """Whether a reply is good by the named scorer with these options; None where it does not apply."""
 
 
-@scorer(version=3)
+@scorer(version=4)
 def keeps_constraints(
     text: str, *, item: Item, reply: Reply, score_with: ScoreWith, rules: list[dict[str, Any]] | None = None
 ) -> Score:
@@ -33,10 +35,10 @@ def keeps_constraints(
         first_turn = options.pop("turn", 1)
         if not isinstance(name, str) or first_turn not in range(1, turn_count + 1):
             raise ValueError(f"the rule {brief(rule)} needs a scorer, and a turn from 1 to {turn_count}")
-        if len(replies) != turn_count:
+        if item.turns and len(replies) != turn_count:
             raise ValueError(f"the item has {turn_count} turns, and replies to {len(replies)}")
 
-        for turn in range(int(first_turn), turn_count + 1):
+        for turn in range(int(first_turn), len(replies) + 1):
             holds = score_with(name, options, replies[turn - 1])
             if holds is True:
                 any_rule_held = True

@@ -9,20 +9,24 @@ is met by any call of its tool, so it must not take the one call that a fuller e
 """
 
 import json
-import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pytest_modeleval.errors import brief, excerpt
-from pytest_modeleval.records import Reply, Score, from_cell
+from pytest_modeleval.errors import brief, excerpt, some
+from pytest_modeleval.records import Reply, Score
 from pytest_modeleval.runs.conversation import as_json_text
-from pytest_modeleval.scorers.declare import scorer
+from pytest_modeleval.scorers.behaviour.tool_names import (
+    ToolNames,
+    check_spelling,
+    is_tool_name,
+    read_tool_names,
+)
+from pytest_modeleval.scorers.declare import Options, scorer
 from pytest_modeleval.scorers.text.json_parsing import canonical_json, read_json
 
 _KEYS = {"name", "arguments", "id", "type"}
-_TOOL_NAME = re.compile(r"[^\s,;(){}\[\]]+")
 _FORM = 'Write each as {"name": "a_tool", "arguments": {"an_argument": "its value"}}'
 _LONGEST_CALL = 300
 """The most characters of one call that are shown."""
@@ -46,35 +50,60 @@ class _Call:
         return f"{self.name}({excerpt(arguments, _LONGEST_CALL)})"
 
 
-@scorer(shows_extracted=True)
+def _check_names(options_of_items: Sequence[Options], declared: set[str]) -> None:
+    """Refuses a name that nearly is a declared or an expected tool's, and an `only` that no item expects."""
+    listed: dict[str, set[str]] = {"forbidden": set(), "only": set(), "known_tools": set()}
+    expected: set[str] = set()
+    for options in options_of_items:
+        for option, names in listed.items():
+            names |= read_tool_names(options.get(option), option)
+        expected |= {call.name for call in _expected(options.get("expected_calls", []))}
+    for option in ("forbidden", "only"):
+        check_spelling(option, listed[option], expected | declared, listed["known_tools"])
+    if listed["only"] and not listed["only"] & expected:
+        raise ValueError(
+            f"`only` has {some(sorted(listed['only']))}, and no item expects such a call. They expect "
+            f"{some(sorted(expected), 10) or 'none'}. Correct it or, to ban a tool, use `forbidden`"
+        )
+
+
+@scorer(version=2, shows_extracted=True, check_items=_check_names)
 def tool_calls(
     text: str,
     *,
     reply: Reply,
     expected_calls: Any = None,
     match: Literal["includes", "exact", "in_order"] = "includes",
-    only: list[str] | str | None = None,
-    forbidden: list[str] | str | None = None,
+    only: ToolNames = None,
+    forbidden: ToolNames = None,
+    known_tools: ToolNames = None,
 ) -> Score:
     """Each expected call was made, with equal arguments, and no `forbidden` tool was called.
 
     `match = "exact"` allows no other calls, and `"in_order"` fixes the order. `only` limits the tools.
+    `known_tools` are all that there are, against which the names in `only` and `forbidden` are checked.
     """
     if expected_calls is None and (forbidden is None or only is not None or match != "includes"):
         raise ValueError("there is no expected_calls. Give the row that column, with [] for no calls")
     expected = _expected(expected_calls if expected_calls is not None else [])
-    forbidden_tools = _tool_names(forbidden, "forbidden")
+    forbidden_tools = read_tool_names(forbidden, "forbidden")
     if clash := next((call for call in expected if call.name in forbidden_tools), None):
         raise ValueError(f"{clash.name} is both expected and forbidden")
     all_made = [_made(call) for call in reply.all_tool_calls]
+    seen = {call.name for call in (*expected, *all_made)}
+    known = read_tool_names(known_tools, "known_tools")
+    check_spelling("forbidden", forbidden_tools, seen, known)
 
     made = all_made
     if only is not None:
-        compared = _tool_names(only, "only")
+        compared = read_tool_names(only, "only")
         if not compared:
             raise ValueError("`only` names no tool, so nothing would be compared")
+        check_spelling("only", compared, seen, known)
         expected = [call for call in expected if call.name in compared]
         made = [call for call in all_made if call.name in compared]
+        if not (expected or forbidden_tools or match == "exact"):
+            return Score(None, why="the item expects no call of a tool in `only`")
 
     missing, spare = _unmatched(expected, made)
     banned = [call for call in all_made if call.name in forbidden_tools]
@@ -167,7 +196,7 @@ def _expected(value: Any) -> list[_Call]:
     for number, entry in enumerate(entries, 1):
         where = f"call {number} of expected_calls"
         fields = entry.get("function", entry) if isinstance(entry, dict) else None
-        if not isinstance(fields, dict) or not _is_tool_name(fields.get("name")):
+        if not isinstance(fields, dict) or not is_tool_name(fields.get("name")):
             raise ValueError(f"{where}, {brief(entry)}, names no tool. {_FORM}")
         # Arguments under another key would be ignored, and then any call of the tool would pass.
         if unknown := (entry.keys() | fields.keys()) - _KEYS - {"function"}:
@@ -181,7 +210,7 @@ def _expected(value: Any) -> list[_Call]:
 
 def _made(call: dict[str, Any]) -> _Call:
     name, arguments = call.get("name"), call.get("arguments")
-    is_bare = _is_tool_name(name) and call.keys() <= _KEYS
+    is_bare = is_tool_name(name) and call.keys() <= _KEYS
     if not isinstance(name, str) or (arguments is None and not is_bare):
         raise ValueError(f"the reply's tool call {brief(call)} cannot be read. {_FORM}")
     if arguments in (None, ""):
@@ -196,16 +225,3 @@ def _parsed(value: Any) -> Any:
         return read_json(value) if isinstance(value, str) else value
     except ValueError:
         return value
-
-
-def _tool_names(value: list[str] | str | None, option: str) -> set[str]:
-    names = from_cell(value) or []
-    if not isinstance(names, list):
-        names = [names]
-    if not all(map(_is_tool_name, names)):
-        raise ValueError(f'{option} = {brief(value)}. Give a list of tools, such as ["refund", "cancel"]')
-    return set(names)
-
-
-def _is_tool_name(name: Any) -> bool:
-    return isinstance(name, str) and _TOOL_NAME.fullmatch(name) is not None
