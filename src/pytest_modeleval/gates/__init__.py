@@ -13,7 +13,8 @@ Start with `verdict`, which calls the rest in this order:
 3. `regressions` says whether each change fails: by its p, after the `correction` for many tests, or as one of
    the `collapses`. It also says what could have been detected.
 4. `suite_gates` says which gates each suite has. `default_gates` words the default ones from step 3's
-   results, and `limits` decides the suite's own.
+   results, and `limits` decides the suite's own. `trusted_judges` withholds a pass that rests on a judge
+   which told no replies apart.
 
 The results are the types in `report`. `early_stop` ends a run that has already lost, and `ranking` orders
 several runs against one baseline.

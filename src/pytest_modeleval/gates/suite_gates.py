@@ -3,7 +3,7 @@
 A suite has, in this order: each metric's default gate, if there is a baseline; each limit in its file; and
 for each *blocking* metric, such as a leaked secret, a limit of no bad outcome. A gate fails, without looking
 at any rate, if some of its replies were not scored or its judge is neither checked nor trusted, or went by
-the order of the replies alone.
+the order of the replies alone. It is skipped if a trusted judge told no replies apart.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +17,7 @@ from pytest_modeleval.errors import nearest
 from pytest_modeleval.gates.default_gates import metric_gate, wrong_scope
 from pytest_modeleval.gates.limits import fault_for_a_rate, gate_name, is_paired, limit_gate, limit_of
 from pytest_modeleval.gates.report import GateOutcome, GateResult, MetricResult, SkippedGate
+from pytest_modeleval.gates.trusted_judges import FEWEST_TO_FAIL, told_nothing_apart
 from pytest_modeleval.runs.schema import SuiteRecord, gated_metrics
 from pytest_modeleval.suites.schema import Gate
 
@@ -38,15 +39,17 @@ def suite_gates(
     allowances = [gate for gate in suite.gates if gate.is_allowance]
     for metric in gated_metrics(suite):
         if outcome := _default_gate(comparison, suite, metrics[name, metric]):
-            outcome = _with_trust(outcome, suite, metric)
+            outcome = _with_trust(outcome, comparison, name, metric, FEWEST_TO_FAIL)
             yield _with_reasons(outcome, [gate for gate in allowances if gate.metric == metric])
     for gate in allowances:
         if fault := _fault(suite, gate, metrics.get((name, gate.metric))):
             yield GateResult(gate_name(name, gate), False, fault, reads_baseline=False)
     for title, gate in limit_gates_of(name, suite).items():
         outcome = _limit_gate(comparison, suite, title, gate, metrics.get((name, gate.metric)))
-        outcome = _with_trust(outcome, suite, gate.metric)
-        yield replace(_with_reasons(outcome, [gate]), reads_baseline=_needs_baseline(suite, gate))
+        reads_baseline = _needs_baseline(suite, gate)
+        # One reply can break a limit, and a limit on the run alone rests on the judge even if none differs.
+        outcome = _with_trust(outcome, comparison, name, gate.metric, 1 if reads_baseline else 0)
+        yield replace(_with_reasons(outcome, [gate]), reads_baseline=reads_baseline)
 
 
 def _is_block_lifted(suite: SuiteRecord, metric: str) -> bool:
@@ -65,11 +68,15 @@ def _needs_baseline(suite: SuiteRecord, gate: Gate) -> bool:
     return is_paired(gate) or (record is not None and record.needs_baseline)
 
 
-def _with_trust(outcome: GateOutcome, suite: SuiteRecord, metric: str) -> GateOutcome:
-    """Says so, if the gate was decided by a judge that nobody has checked."""
-    record = suite.metrics.get(metric)
+def _with_trust(
+    outcome: GateOutcome, comparison: Comparison, suite: str, metric: str, fewest_differing: int
+) -> GateOutcome:
+    """Says so, if a judge that nobody has checked decided the gate. Skips a pass that shows nothing."""
+    record = comparison.run.manifest.suites[suite].metrics.get(metric)
     if isinstance(outcome, SkippedGate) or record is None or record.trusted is None:
         return outcome
+    if outcome.passed and (why := told_nothing_apart(comparison, suite, metric, fewest_differing)):
+        return SkippedGate(outcome.title, why)
     return replace(outcome, finding=f"{outcome.finding} {record.trusted}")
 
 

@@ -29,6 +29,7 @@ from pytest_modeleval.gates.report import (
     Verdict,
 )
 from pytest_modeleval.gates.suite_gates import limit_gates_of, suite_gates
+from pytest_modeleval.gates.trusted_judges import FEWEST_TO_FAIL, told_nothing_apart
 
 INCOMPLETE = "run is incomplete"
 LEAST_PAIRED_PERCENT = 90
@@ -157,6 +158,13 @@ def _incomplete(comparison: Comparison, rows: list[MetricResult], errors: list[s
 
 def _gates(comparison: Comparison, pools: list[PoolResult], rows: list[MetricResult]) -> list[GateOutcome]:
     manifest, metrics = comparison.run.manifest, by_metric(rows)
+    # A pool must not pass in place of its metrics, if their judges told no replies apart.
+    untold = {
+        f"{suite}::{metric}"
+        for suite, metric, _ in manifest.metrics()
+        if told_nothing_apart(comparison, suite, metric, FEWEST_TO_FAIL)
+    }
+    pools = [pool for pool in pools if pool.change.fails or not untold.issuperset(pool.metrics)]
     gates = [whole_run_gate(pools)] if pools else []
     for name, suite in sorted(manifest.suites.items()):
         if not suite.partial:
