@@ -190,7 +190,7 @@ def test_the_guide_to_benchmarks(project, public_data):
 
 
 def test_the_examples_on_the_suites_page(project):
-    [suite], [test] = (blocks("docs/reference/suites.md", language) for language in ("toml", "python"))
+    [suite, _], [test] = (blocks("docs/reference/suites.md", language) for language in ("toml", "python"))
     conftest = blocks("docs/reference/scorers.md", "python")[1]
     project.write(
         "evals/sums.eval.toml",

@@ -109,6 +109,22 @@ def test_a_recording_may_end_with_a_tool_or_leave_out_the_prompt_or_the_answer(r
     assert names(reply) == ["find"]
 
 
+SCRIPTED = Item("s", "7", "a", turns=["a", "b", "c"])
+LAST_REQUEST = [user("a"), answer("1"), user("b"), *step("find"), answer("2"), user("c")]
+
+
+@pytest.mark.parametrize("output", ["3", "2"])
+def test_an_output_answers_the_user_s_last_message(recorded, output):
+    reply = recorded(LAST_REQUEST, SCRIPTED, output=output)
+    assert reply == recorded([*LAST_REQUEST, answer(output)], SCRIPTED)
+    assert [(turn.text, names(turn)) for turn in reply.turns] == [("1", []), ("2", ["find"]), (output, [])]
+
+
+@pytest.mark.parametrize("messages", [LAST_REQUEST, LAST_REQUEST[:-1]])
+def test_a_recording_that_breaks_off_is_an_error(recorded, messages):
+    assert "answer only 2 of the item's 3 turns" in recorded(messages, SCRIPTED).error
+
+
 def test_calls_that_came_with_the_prompt_are_not_the_model_s(recorded):
     item = Item("s", "7", HISTORY)
     assert names(recorded([*HISTORY, *step("refund"), answer("Done.")], item)) == ["refund"]

@@ -143,8 +143,21 @@ def recorded_reply(messages: list[Message], item: Item, stated: Reply | None) ->
         if stated is None:
             raise ValueError("they hold nothing of the assistant's")
         return stated
-    if stated and stated.output and not _is_answer(turns[-1][-1], stated):
-        turns[-1].append({"role": "assistant", "content": stated.output})
+    scripted_turns = len(item.turns or ())
+    if stated and stated.output:
+        answer = {"role": "assistant", "content": stated.output}
+        is_in_the_messages = _is_answer(turns[-1][-1], stated)
+        if closing_words and (len(turns) < scripted_turns or not is_in_the_messages):
+            # The messages are the last request, and the output answers it.
+            turns.append([*closing_words, answer])
+            closing_words = []
+        elif not is_in_the_messages:
+            turns[-1].append(answer)
+    if start and len(turns) < scripted_turns:
+        # An earlier answer would be scored as the last, and the missing turns would do no harm.
+        return Reply(
+            error=f"the recorded messages answer only {len(turns)} of the item's {scripted_turns} turns"
+        )
     for turn in turns:
         # A turn may end with a tool's result, as when the agent hands over to a person.
         if turn[-1]["role"] != "assistant":
