@@ -56,6 +56,14 @@ def test_calls_are_read_as_the_family_s_own_template_writes_them(family):
         ('<function=order>{"count": 2}</function>', "", [TWO]),
         ("<tool_call>order</tool_call>", "", [Call("order", {})]),
         ("[order(count=2), order(sku='a', rush=True)]", "", [TWO, Call("order", {"sku": "a", "rush": True})]),
+        ("[order(count=2)]\nOne moment.", "One moment.", [TWO]),
+        (
+            'I use `order`. <function=order>{"note": "`a`"}</function>',
+            "I use `order`.",
+            [Call("order", {"note": "`a`"})],
+        ),
+        ('```\n<function=order>{"count": 2}</function>\n```', "```\n\n```", [TWO]),
+        ("<function=lost></function>", "", [Call("lost", {})]),
         ("<|python_start|>[order(count=2)]<|python_end|>", "", [TWO]),
         (
             '<minimax:tool_call>\n<invoke name="order">\n<parameter name="count">2</parameter>\n</invoke>\n'
@@ -75,9 +83,19 @@ def test_a_call_is_read(text, around, calls):
 
 
 @pytest.mark.parametrize(
-    "text", ["[print(x=3)]", "[1, 2]", "Use [order(count=2)] for that.", "order(2) it is"]
+    "text",
+    [
+        *("[print(x=3)]", "[1, 2]", "Use [order(count=2)] for that.", "order(2) it is"),
+        "[order(n) for n in range(3)]",
+        "[order(count=2)] would cost too much, so I did not.",
+        "[order(count=2)](https://example.com) explains it.",
+        'A BPEL step is <invoke name="Billing" partnerLink="bank"/>.',
+        "Qwen writes <function=name> tags.",
+        "I would write `<function=order><parameter=count>2</parameter></function>`. Shall I?",
+        'The form is:\n```\n<function=order>{"count": 2}</function>\n```',
+    ],
 )
-def test_an_answer_in_python_is_no_call(text):
+def test_an_answer_that_shows_code_is_no_call(text):
     assert read(text) == (text, [])
 
 

@@ -15,11 +15,12 @@ from pytest_modeleval.models.call_format import CallFormat, Render, Written, lea
 
 WRAPPER = re.compile(r"</?(?:seed:tool_call|minimax:tool_call|tool_call|function_calls)>")
 """Tags that some families put around calls, and that their models often leave out. They carry nothing."""
+CODE_FENCE = "```"
 
 
 class KnownForm(NamedTuple):
     start: str
-    """A pattern for the start of a call. A group, if there is one, must name one of the tools."""
+    """A pattern for the start of a call. A group that matches must name one of the tools."""
     write: Render
 
 
@@ -67,11 +68,19 @@ def _deepseek(prefix: str, outer_tag: str) -> KnownForm:
     return KnownForm(f"<{prefix}{outer_tag}>", write)
 
 
+_BARE_LIST = r"""(?x)
+    \A \s*+ \[ \s*+ ([\w.-]++) \(
+    (?! [^\n"']* \)[ ]for[ ] )                           # not a comprehension
+    (?= (?s:.*) \) \s*+ \] [ \r]*+ (?: [\n<] | \Z )      # no sentence goes on after it,
+      | [^\]]*+ \Z )                                    # or it breaks off
+"""
+"""With no tag to mark it, a call must be told from an answer in Python, a link or a sentence."""
+
 FORMS = (
     KnownForm(r"<function=[\w.-]++>\s*+\{", _as_llama),
     # Qwen3-Coder, Qwen3.5 and Nemotron
     KnownForm(
-        r"<function=[\w.-]++>",
+        r"<function=(?:[\w.-]++>\s*+(?:<parameter=|</function>)|([\w.-]++)>)",
         partial(
             _in_tags,
             "<function={name}>\n{arguments}</function>",
@@ -89,7 +98,7 @@ FORMS = (
     ),
     # MiniMax
     KnownForm(
-        r'<invoke name="',
+        r'<invoke name="(?:[\w.-]++">\s*+(?:<parameter name=|</invoke>)|([\w.-]++)")',
         partial(
             _in_tags,
             '<invoke name="{name}">\n{arguments}</invoke>',
@@ -101,8 +110,8 @@ FORMS = (
     _deepseek("｜DSML｜", "tool_calls"),
     _deepseek("｜DSML｜ ", "calls"),
     KnownForm(r"<\|tool_call>call:", _as_gemma),
-    # Llama 3.2. With no tag to mark it, only a tool's name tells such a call from an answer in Python.
-    KnownForm(r"\A\s*+\[\s*+([\w.-]++)\(", partial(_in_python, "[", ", ", "]")),
+    # Llama 3.2
+    KnownForm(_BARE_LIST, partial(_in_python, "[", ", ", "]")),
     # Llama 4
     KnownForm(r"<\|python_start\|>\s*+\[", partial(_in_python, "<|python_start|>[", ", ", "]<|python_end|>")),
     # LFM2
@@ -129,6 +138,13 @@ def known_format(text: str, tools: Sequence[dict[str, Any]]) -> CallFormat | Non
     write = None
     for form in FORMS:
         start = re.search(form.start, text)
-        if start and start.start() < earliest and names.issuperset(start.groups()):
+        if start and start.start() < earliest and names.issuperset(filter(None, start.groups())):
             earliest, write = start.start(), form.write
-    return _learnt(write) if write else None
+    return _learnt(write) if write and not _is_shown_as_code(text, earliest) else None
+
+
+def _is_shown_as_code(text: str, position: int) -> bool:
+    """Whether an answer only shows what is here, between backticks. A reply of one fence does not."""
+    before, after = text[:position].lstrip(), text[position:].rstrip()
+    is_whole_reply = before.startswith(CODE_FENCE) and before.count("`") == 3 and after.endswith(CODE_FENCE)
+    return before.count("`") % 2 == 1 and "`" in after and not is_whole_reply

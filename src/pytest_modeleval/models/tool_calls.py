@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_modeleval.models import call_format
-from pytest_modeleval.models.known_calls import WRAPPER, known_format
+from pytest_modeleval.models.known_calls import CODE_FENCE, WRAPPER, known_format
 from pytest_modeleval.records import Reply
 
 GPT_OSS_CALL = re.compile(
@@ -40,7 +40,6 @@ MISTRAL_NAME_AND_ARGUMENTS = re.compile(r"\s*([\w-]+)(?:\[ARGS\])?\s*(\{.*)", re
 STARTS_LIKE_A_CALL = re.compile(r"""\[?\s*\{\s*["'](name|type|function|arguments|parameters)["']\s*:""")
 """An object, or a list of them, whose first key is one that a call has."""
 ARGUMENTS_KEY = re.compile(r"""["'](arguments|parameters)["']\s*:""")
-CODE_FENCE = "```"
 ADVICE = 'Write a call as {"name": "the tool", "arguments": {"an argument": "its value"}}.'
 
 
