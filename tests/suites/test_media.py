@@ -29,6 +29,13 @@ QUESTION = {"type": "text", "text": "What is this?"}
         ("scan", {"src": "x", "height": 1, "width": 1}),
         ("audio", "1.wav"),
         ("video_path", "1.mp4"),
+        ("image", "s3://bucket/0001"),
+        ("image", "1.jpg?raw=1"),
+        ("image", {"url": "https://example.com/1"}),
+        ("image", '{"bytes": null, "path": "1.png"}'),
+        ("imageUrl", "https://example.com/1"),
+        ("chart", "sales/1.svg"),
+        ("audio", "SUQz" * 50),
     ],
 )
 def test_a_column_of_media_is_refused_by_name(load, column, value):
@@ -46,6 +53,11 @@ def test_a_column_of_media_is_refused_by_name(load, column, value):
         ({"prompt": "p", "image_caption": "A cat.", "source": "https://example.com/1.png"}, ""),
         ({"prompt": "Name the logo's file.", "answer": "logo.png"}, ""),
         ({"prompt": "iVBORw0KGgo is the start of what?"}, ""),
+        ({"prompt": "p", "media": "https://example.com/news", "social_media_url": "https://example.com"}, ""),
+        ({"prompt": "p", "initial_state": {"path": "/var/log", "bytes": 1024}}, ""),
+        ({"prompt": "p", "expected": {"src": "a.png", "height": 1, "width": 2}}, ""),
+        ({"prompt": "p", "answers": ["data:image/png", "image/png"]}, ""),
+        ({"start": "iVBORw0KGgo"}, 'prompt = "Which format begins with {{ start }}?"'),
         ({"image": "a.png"}, 'prompt = "Write a command that shrinks {{ image }}."'),
     ],
 )

@@ -9,13 +9,9 @@ from collections.abc import Iterable
 from pytest_modeleval.records import Row
 from pytest_modeleval.suites.load import Suite
 from pytest_modeleval.suites.messages import CONVERSATION_COLUMNS
+from pytest_modeleval.suites.schema import is_usual_key
 from pytest_modeleval.suites.templates import columns_in
 
-USUAL_KEYS = {
-    *("answer", "answers", "solution", "canonical_solution", "reference", "rubric"),
-    *("tests", "target_state", "protected", "expected"),
-}
-"""Hidden even where no metric reads them, as a Python test may. So is any that starts with `expected_`."""
 LATER_MESSAGES = {"turns", *CONVERSATION_COLUMNS}
 SHOWN_TO_THE_JUDGE_TOO = "context"
 """A judge's option, for what the model is meant to have had, such as a passage."""
@@ -33,8 +29,9 @@ def hidden_columns(suite: Suite, read_by_scorers: Iterable[str]) -> frozenset[st
     for metric in (spec.metrics or {}).values():
         options = metric.model_extra or {}
         templates += [value for name, value in options.items() if name != SHOWN_TO_THE_JUDGE_TOO]
-    hidden = USUAL_KEYS | LATER_MESSAGES | set(read_by_scorers) | columns_in(templates)
-    return frozenset(column for column in columns if column in hidden or column.startswith("expected_"))
+    hidden = LATER_MESSAGES | set(read_by_scorers) | columns_in(templates)
+    # The usual keys are hidden even where no metric reads them, as a Python test may.
+    return frozenset(column for column in columns if column in hidden or is_usual_key(column))
 
 
 def without_columns(row: Row, hidden: frozenset[str]) -> Row:

@@ -16,7 +16,7 @@ from pytest_modeleval.suites.choices import LETTERS, Choices, lettered, parse_ch
 from pytest_modeleval.suites.media import embeds_media, media_part, names_media
 from pytest_modeleval.suites.messages import CONVERSATION_COLUMNS, ROLES, as_messages
 from pytest_modeleval.suites.rows import Located, as_text
-from pytest_modeleval.suites.schema import MetricSpec, SuiteSpec
+from pytest_modeleval.suites.schema import MetricSpec, SuiteSpec, is_usual_key
 from pytest_modeleval.suites.templates import is_template, render, uses
 
 NO_SCORER = ""
@@ -132,11 +132,13 @@ class Fields:
 
     def _refuse_media_columns(self) -> None:
         for column, value in self.row.items():
-            if column in _TEXT_FIELDS and isinstance(value, str):
+            if is_usual_key(column) or (column in _TEXT_FIELDS and isinstance(value, str)):
                 continue
-            # A file's name that a template puts into the item is meant as text.
-            is_named = names_media(column, value) and not uses(self._text_templates(), column)
-            if is_named or embeds_media(value):
+            if names_media(column, value) or embeds_media(value):
+                # Text that a template puts into the item, such as a file's name, is meant as text.
+                is_text = isinstance(value, str) or not embeds_media(value)
+                if is_text and uses(self._text_templates(), column):
+                    continue
                 raise Misuse(
                     f"{self.place}: the column {column!r} holds an image, sound or video. Only text is "
                     "supported, so the model would answer without it. If it does not need it, or a pipeline "

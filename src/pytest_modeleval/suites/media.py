@@ -6,7 +6,10 @@ well hold the name of a container image.
 """
 
 import re
+from collections.abc import Iterator
 from typing import Any
+
+from pytest_modeleval.records import from_cell
 
 _KINDS = ("image", "audio", "video")
 _PART_TYPE = re.compile(r"(?:input_)?(image|audio|video|file|document)(?:_\w+)?")
@@ -16,20 +19,22 @@ _EMBEDDED_STARTS = (
     *(f"data:{kind}/" for kind in _KINDS),
     # JPEG, PNG, GIF, and WebP or WAV, in base64
     *("/9j/", "iVBORw0KGgo", "R0lGOD", "UklGR"),
-    # What pandas writes into a spreadsheet for a value of `datasets`
-    *("{'bytes': ", "<PIL."),
+    # What pandas writes into a spreadsheet for a value of `datasets`, and for a PNG's or a JPEG's bytes
+    *("{'bytes': ", "<PIL.", r"b'\x89PNG", r"b'\xff\xd8\xff"),
 )
-_EMBEDDED_KEYS = ({"bytes", "path"}, {"src", "height", "width"}, {"array", "sampling_rate"})
-"""Of media as `datasets` stores them, of an image as its viewer exports it, and of a decoded sound."""
-_MEDIA_COLUMN = re.compile(
-    r"(?:\A|_)(?:image|img|picture|photo|figure|screenshot|frame|audio|video|media)s?(?:_|\d|\Z)|\Afile_name\Z"
-)
-"""`file_name` is the column in which the hub's folders of images name each file."""
-_FILE_OR_ADDRESS = re.compile(
-    r"""\.(?:png|jpe?g|gif|webp|bmp|tiff?|wav|mp3|flac|ogg|m4a|mp4|mov|webm|avi|mkv)["'\]\s]*\Z"""
-    r"""|\A["'\[\s]*https?://""",
+_EMBEDDED_KEYS = ({"src", "height", "width"}, {"array", "sampling_rate"}, {"array", "sampling_rate", "path"})
+"""Of an image as the viewer of `datasets` exports it, and of a decoded sound."""
+
+_MEDIUM = r"(?:image|img|picture|photo|screenshot|audio|video)s?"
+_MEDIA_COLUMN = re.compile(rf"(?:\A|_){_MEDIUM}(?:_|\d|url|uri|path|file|\Z)")
+_FILE_COLUMN = re.compile(r"(?:\A|_)(?:figure|chart|diagram|frame|media)s?(?:_|\d|\Z)|\Afile_?name\Z")
+"""These often hold other things, such as an article's address. The hub's image folders use `file_name`."""
+_MEDIA_FILE = re.compile(
+    r"\.(?:png|jpe?g|gif|webp|bmp|tiff?|svg|heic|avif|wav|mp3|flac|ogg|opus|m4a|aac|mp4|mov|webm|avi|mkv)"
+    r"""(?:\?\S*)?["'\]\s]*\Z""",
     re.IGNORECASE,
 )
+_ADDRESS_OR_BASE64 = re.compile(r"""["'\[\s]*(?:(?:https?|s3|gs)://|[A-Za-z0-9+/]{200})""")
 
 
 def media_part(value: Any) -> str | None:
@@ -61,16 +66,27 @@ def embeds_media(value: Any) -> bool:
         if isinstance(entry, str) and entry.startswith(_EMBEDDED_STARTS):
             return True
         if isinstance(entry, dict):
-            if any(entry.keys() >= keys for keys in _EMBEDDED_KEYS):
-                return True
-            if "role" in entry and media_part(entry):
+            # `datasets` stores media as `bytes` and a `path`. Another file may have its size under that name.
+            is_stored = {"bytes", "path"} <= entry.keys() and isinstance(entry["bytes"], str | None)
+            if is_stored or set(entry) in _EMBEDDED_KEYS or ("role" in entry and media_part(entry)):
                 return True
     return False
 
 
 def names_media(column: str, value: Any) -> bool:
-    """Whether a column that is named for media holds a file's name or an address."""
-    if not _MEDIA_COLUMN.search(column):
+    """Whether a column that is named for media holds, at any depth, a file, its name or its address."""
+    is_named_for_media = bool(_MEDIA_COLUMN.search(column))
+    if not (is_named_for_media or _FILE_COLUMN.search(column)):
         return False
-    entries = value if isinstance(value, list) else [value]
-    return any(isinstance(entry, str) and _FILE_OR_ADDRESS.search(entry) for entry in entries)
+    for text in _texts_in(from_cell(value)):
+        if _MEDIA_FILE.search(text) or (is_named_for_media and _ADDRESS_OR_BASE64.match(text)):
+            return True
+    return False
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(part)

@@ -13,6 +13,15 @@ from pytest_modeleval.suites.user import UserSpec
 MAX_TRIALS = 10_000
 ANSWERED = "answered"
 """The metric that every suite which generates has, without asking for it."""
+_USUAL_KEYS = {
+    *("answer", "answers", "solution", "canonical_solution", "reference", "rubric"),
+    *("tests", "target_state", "protected", "expected"),
+}
+
+
+def is_usual_key(column: str) -> bool:
+    """Whether a column's name says that it is for scoring the item, and not for the model."""
+    return column in _USUAL_KEYS or column.startswith("expected_")
 
 
 def _one_text_as_list(value: Any) -> Any:
