@@ -54,20 +54,21 @@ def suite(project):
     return write
 
 
-@pytest.mark.parametrize("lengths", [LENGTHS[:2], LENGTHS[1:], LENGTHS])
+@pytest.mark.parametrize("lengths", [LENGTHS[:2], LENGTHS[1:], LENGTHS, [*range(1000, 8000, 1000), 8192]])
 def test_each_length_is_scored_on_its_own_documents(project, suite, lengths):
     suite(tokenizer="tokenizer", max_seq_lengths=lengths)
     base = project.baseline("py:models:perfect")
     for length in lengths:
         metric = project.metric(base, str(length))
         assert (metric["n"], metric["rate"]) == (10, 1)
+    same = project.run("py:models:perfect", baseline=base, out="same")
+    same.stdout.fnmatch_lines([f"PASSED {len(lengths) + 1} gates."])
     assert project.run("py:models:short_sighted", baseline=base, out="new").ret == 1
     assert project.metric("new", "8192")["change"]["lost"] == 10
 
 
 def test_the_suite_gives_the_tokenizer_and_the_lengths_even_to_workers(project, suite):
-    keys = 'metadata = { tokenizer = "../tokenizer", max_seq_lengths = [2048, 8192] }\n'
-    suite(keys + "metrics.2048.lower_is_better = false")
+    suite('metadata = { tokenizer = "../tokenizer", max_seq_lengths = [2048, 8192] }')
     base = project.baseline("py:models:perfect")
     assert [project.metric(base, length)["n"] for length in ("2048", "8192")] == [10, 10]
     assert project.run("py:models:short_sighted", "-n", 1, baseline=base, out="new").ret == 1

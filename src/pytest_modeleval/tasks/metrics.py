@@ -5,9 +5,10 @@ few documents are scored on made-up responses, to see which metrics come out and
 An aggregation that is not one of lm-eval's own is recognized by what it returns for a sample input.
 
 Such a function may be a mean that skips a *mark*: RULER gives a document -1 for every length but its own.
+Its metrics are those lengths, whichever it declares, so they are read from its documents.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil, isclose
@@ -26,6 +27,8 @@ DOCUMENTS_TRIED = 5
 
 _TRIAL_VALUES = (0.0, 1.0, 1.0, 0.25, 0.0, 1.0, 1.0)
 _USUAL_MARK = -1.0
+_RULER = "lm_eval.tasks.ruler.common_utils"
+"""The module that scores RULER's tasks."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,10 @@ def metrics_of(items: Sequence[Item], documents: Mapping[str, Document], group: 
     for task_items in items_by_task.values():
         task = documents[task_items[0].id].task
         if code_metrics(task):
-            metrics += _metrics_of_code(task, group)
+            metrics += _higher_means(task, code_metrics(task), group)
+        elif getattr(task.config.process_results, "__module__", None) == _RULER:
+            lengths = {documents[item.id].content["max_length"] for item in task_items}
+            metrics += _higher_means(task, map(str, sorted(lengths)), group, marks=(_USUAL_MARK,))
         else:
             step = ceil(len(task_items) / DOCUMENTS_TRIED)
             metrics += _task_metrics(task, _sample_values(task_items[::step], documents), group)
@@ -85,12 +91,21 @@ def _sample_values(items: Sequence[Item], documents: Mapping[str, Document]) -> 
     return values
 
 
-def _metrics_of_code(task: Any, group: Any) -> Iterator[TaskMetric]:
-    for name in code_metrics(task):
+def _higher_means(
+    task: Any, names: Iterable[str], group: Any, marks: tuple[float, ...] = ()
+) -> Iterator[TaskMetric]:
+    """Metrics that are known to be means in which higher is better."""
+    for name in names:
         for task_filter in task._filters:
             evenly = _weights_tasks_evenly(group, name, task_filter.name)
             yield TaskMetric(
-                task.task_name, name, task_filter.name, "mean", lower_is_better=False, evenly=evenly
+                task.task_name,
+                name,
+                task_filter.name,
+                "mean",
+                lower_is_better=False,
+                evenly=evenly,
+                marks=marks,
             )
 
 
