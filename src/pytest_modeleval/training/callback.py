@@ -14,7 +14,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import ceil
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +24,10 @@ from transformers import TrainerCallback
 from transformers.trainer_callback import CallbackHandler
 
 from pytest_modeleval.errors import Misuse, RunStopped, describe, nearest, some
+from pytest_modeleval.evaluation.options import OFF, project_defaults
+from pytest_modeleval.evaluation.project import project_folder
 from pytest_modeleval.files import shown
+from pytest_modeleval.models.checkpoint.files import locate_tokenizer
 from pytest_modeleval.models.serving.installed import check_server
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.runs.store import is_run, load_finished_run
@@ -81,10 +84,22 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
 
         return max(passed, key=merit)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, *, model: Any = None, **_: Any) -> None:
+    def on_train_begin(
+        self,
+        args: Any,
+        state: Any,
+        control: Any,
+        *,
+        model: Any = None,
+        processing_class: Any = None,
+        train_dataloader: Any = None,
+        **_: Any,
+    ) -> None:
         self.results = {}
         require_whole_checkpoints(model)
         _on_first_process(state, lambda: self._check_settings(args))
+        saves_tokenizer = processing_class is not None or _collator_has_tokenizer(train_dataloader)
+        _on_first_process(state, lambda: self._check_tokenizer(model, saves_tokenizer))
 
         # A resumed training's earlier checkpoints may be the best. Their replies are in the cache.
         self._resumed_past_a_failure = False
@@ -148,6 +163,24 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
         if options.get("serve") not in (None, "none"):
             check_server(options["serve"], server_flags(options.get("serve_args") or ()))
 
+    def _check_tokenizer(self, model: Any, saves_tokenizer: bool) -> None:
+        """Refuse a training for whose checkpoints there would be no tokenizer."""
+        first_path = self._paths if isinstance(self._paths, str | PathLike) else self._paths[0]
+        defaults = project_defaults(project_folder(Path(first_path).absolute(), Path.cwd()))
+        options = defaults | {name: value for name, value in self._options.items() if value is not None}
+        tokenizer = options.get("tokenizer", OFF)
+        if any(str(word).startswith("--modeleval-tokenizer") for word in options.get("args", ())):
+            return
+        if tokenizer != OFF:
+            if isinstance(tokenizer, str | PathLike):
+                locate_tokenizer(fspath(tokenizer))
+        # An adapter has its base's tokenizer.
+        elif not saves_tokenizer and not hasattr(model, "peft_config"):
+            raise Misuse(
+                "ModelevalCallback gates saved checkpoints, and this Trainer saves no tokenizer with them. "
+                "Give the Trainer processing_class=tokenizer, or the callback tokenizer=."
+            )
+
     def _gate(self, checkpoint: Path, args: Any, state: Any) -> EvaluationResult | None:
         """Evaluate a checkpoint, and keep its result. None if it could not be evaluated."""
         runs = Path(self._out or Path("runs", Path(args.output_dir).absolute().name))
@@ -201,6 +234,13 @@ def _is_meant_as_stored_run(baseline: Path) -> bool:
 
 
 # The Trainer's checkpoints.
+
+
+def _collator_has_tokenizer(dataloader: Any) -> bool:
+    """The Trainer saves that one if it has none of its own. It may have put a wrapper around the collator."""
+    wrapper = getattr(dataloader, "collate_fn", None)
+    collator = getattr(wrapper, "data_collator", wrapper)
+    return getattr(collator, "tokenizer", None) is not None
 
 
 def _checkpoint_at(step: int, args: Any) -> Path:
