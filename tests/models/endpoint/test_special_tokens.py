@@ -2,8 +2,9 @@
 
 import pytest
 
+from pytest_modeleval.models.endpoint.special_tokens import TRIES
 from pytest_modeleval.models.tool_calls import Call, read_calls
-from tests.models.endpoint import providers
+from tests.models.endpoint import chat_servers, providers
 from tests.models.endpoint.asking import ask, chat
 from tests.models.endpoint.chat_servers import BASE, sglang, vllm
 from tests.servers import FakeServer, is_probe
@@ -29,7 +30,42 @@ def test_other_special_tokens_are_dropped_and_text_that_looks_so_is_kept(start):
     written = "<|channel>thought\nhm<channel|><|START|>Write <|user|> there.<|END|>"
     replies, requests = replies_to(start, written, *(chat(str(number)) for number in range(20)))
     assert {reply.output for reply in replies} == {"<|channel>thought\nhm<channel|>Write <|user|> there."}
-    assert requests == 20 + 2
+    assert requests == 20 + 1 + TRIES
+
+
+@pytest.mark.parametrize(
+    ("written", "output"),
+    [
+        ("<reply>4</reply>", "4"),
+        ("[gMASK]<sop>4\nQ: And then?", "4\n"),
+        ("4[|endofturn|]2", "42"),
+        ("<reply><answer>4</answer></reply>", "<answer>4</answer>"),
+    ],
+)
+def test_a_special_token_of_any_look_is_taken_from_around_the_answer(monkeypatch, written, output):
+    monkeypatch.setattr(chat_servers, "SPECIAL", ("<reply>", "</reply>", "[gMASK]", "<sop>", "[|endofturn|]"))
+    assert replies_to(vllm, written, chat(stop=("Q:",)))[0].output == output
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        ["Usage: run [ARGS] now", "Just run it.", "Usage: run [ARGS]"],
+        ["<svg><mask></mask></svg>", "<svg></svg>", "<svg><mask>"],
+        ["Verdict: [YES]", "Verdict: [NO]"],
+        ["<answer>4</answer>", "Five."],
+    ],
+)
+def test_text_is_kept_where_a_second_reply_lacks_it_by_chance(replies):
+    waiting = list(replies)
+
+    def write(prompt, adapter):
+        if "Vary." not in prompt:
+            return "Yes."
+        return waiting.pop(0) if len(waiting) > 1 else waiting[0]
+
+    with vllm(write) as server:
+        assert ask(server, chat("Vary."), address=f"{server.url}#{BASE}").output == replies[0]
 
 
 def test_a_special_token_can_be_a_stop_string_or_a_suite_s_tag():

@@ -13,7 +13,7 @@ from pytest_modeleval.models.endpoint.responses import REASONING_FIELDS, as_repl
 from pytest_modeleval.models.endpoint.retries import Caller
 from pytest_modeleval.models.endpoint.special_tokens import SpecialTokens
 from pytest_modeleval.models.tool_calls import has_call, looks_like_a_call
-from pytest_modeleval.reasoning import first_tag
+from pytest_modeleval.reasoning import find_stop, first_tag
 from pytest_modeleval.records import Reply, Request
 
 MOST_STOP_STRINGS = 4
@@ -74,10 +74,10 @@ class Generator:
         return request.decoding.thinking is False
 
     async def _post(self, request: Request, send_stop: bool) -> Reply:
-        path = path_of(request)
+        path, decoding = path_of(request), request.decoding
         body = body_of(request, self._model_name, self._dialect)
         if send_stop:
-            body["stop"] = request.decoding.stop
+            body["stop"] = decoding.stop
         completion, seconds = await self._caller.call(path, body, read_completion)
         if self._repeats_prefill:
             completion = replace(completion, output=_after(prefill_of(request) or "", completion.output))
@@ -85,15 +85,13 @@ class Generator:
 
         async def ask_again(fields: Fields) -> str:
             other, _ = await self._caller.call(path, body | fields, read_completion)
-            return other.output
+            return other.output[: find_stop(other.output, decoding.stop, decoding.reasoning_tags)]
 
         output = reply.output
         # A suite that sets the field in `extra` gets what it asks for.
-        we_kept_tokens = (
-            "special_tokens" in self._dialect and "skip_special_tokens" not in request.decoding.extra
-        )
+        we_kept_tokens = "special_tokens" in self._dialect and "skip_special_tokens" not in decoding.extra
         if we_kept_tokens and not _has_call_in_text(reply, request):
-            output = await self._special_tokens.without(output, request.decoding.reasoning_tags, ask_again)
+            output = await self._special_tokens.without(output, decoding.reasoning_tags, ask_again)
         return replace(reply, output=output, seconds=seconds)
 
 
