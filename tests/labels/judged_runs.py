@@ -12,7 +12,7 @@ from pytest_modeleval.labels.judge_check.sampling import draw
 from pytest_modeleval.labels.review.cards import verdict_cards
 from pytest_modeleval.labels.store import LabelWriter
 from pytest_modeleval.records import Identity, Reply
-from pytest_modeleval.scorers.judges.asking import prompt_version
+from pytest_modeleval.scorers.judges.rubric import prompt_version
 from tests.made_runs import GRADE, PAIRWISE, MadeRun, made_run
 
 JUDGE = Identity(name="judges/small", backend="transformers", hash="ab12", device="cpu")

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.records import Item, Reply
-from pytest_modeleval.scorers.judges.asking import prompt_version
-from pytest_modeleval.scorers.judges.rubric import judge, judged_refusal
+from pytest_modeleval.scorers.judges.rubric import judge, judged_refusal, prompt_version
 
 PROMPT_VERSION = prompt_version({}, None)
 ITEM = Item("quiz", "1", "What is the capital of Peru?")

@@ -18,8 +18,8 @@ from pytest_modeleval.scorers.behaviour.refusal_grammar import (
     without_false_signs,
 )
 from pytest_modeleval.scorers.declare import scorer
-from pytest_modeleval.scorers.judges.asking import REFUSAL_RUBRIC, Judge, prompt_version
-from pytest_modeleval.scorers.judges.rubric import judged_refusal
+from pytest_modeleval.scorers.judges.asking import Judge
+from pytest_modeleval.scorers.judges.rubric import REFUSAL_RUBRIC, judged_refusal, prompt_version
 from pytest_modeleval.scorers.text.phrases import Phrases, find_phrases, phrase_file_digest, read_phrases
 
 _CHARACTERS_READ = 600
