@@ -60,7 +60,9 @@ def _standing(metric: JudgedMetric, result: JudgeCheck) -> dict[str, str]:
     if not is_trusted:
         way_on = "To gate it meanwhile, give the metric a [[gate]] with trust_judge = true and a reason."
         return {"unchecked": f"{result.summary} {way_on}"}
-    progress = f" ({result.labelled} of {ENOUGH_LABELS} labels)" if result.labelled else ""
+    progress = (
+        f" ({result.labelled} of {ENOUGH_LABELS} labels)" if 0 < result.labelled < ENOUGH_LABELS else ""
+    )
     return {"trusted": f"Its judge is trusted, not checked{progress}."}
 
 

@@ -138,6 +138,12 @@ def test_the_same_words_after_other_steps_are_another_reply(tmp_path):
 # Trust.
 
 
+def test_labels_that_all_give_the_judges_one_mark_neither_check_it_nor_end_the_trust(tmp_path):
+    label(graded_run([5] * 60, model="earlier"), tmp_path)
+    [gate] = decided(graded_run(MARKS, MARKS, gates=[TRUST]), tmp_path).gates
+    assert "trusted, not checked. Reason" in gate.finding
+
+
 def test_trust_ends_when_people_find_the_judge_wanting(tmp_path):
     run = graded_run(MARKS, MARKS, gates=[TRUST])
     earlier = graded_run(MARKS, model="earlier")
