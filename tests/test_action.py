@@ -95,6 +95,28 @@ def test_a_simulated_user_is_named_in_args_and_its_words_stay_out_of_the_summary
     assert "SECRET" not in job.summary
 
 
+def test_a_judge_is_named_in_args_and_its_words_stay_out_of_the_summary(runner):
+    (runner.workspace / "evals/quiz.eval.toml").write_text(
+        'data = "quiz.jsonl"\n'
+        'metrics = { clear = { scorer = "grade", rubric = "It is clear." }, better = "preference" }\n'
+        'gate = [{ metric = "clear", trust_judge = true, reason = "day one" },\n'
+        '        { metric = "better", trust_judge = true, reason = "day one" }]\n'
+    )
+    (runner.workspace / "parts.py").write_text(
+        "def judge(messages):\n"
+        "    prompt = messages[0]['content']\n"
+        "    first_is_bad = 'SECRET reply' in prompt.partition('END REPLY')[0]\n"
+        "    verdicts = 'AB' if 'REPLY A' in prompt else '51'\n"
+        "    return f'SECRET reason.\\nVERDICT: {verdicts[first_is_bad]}'\n"
+    )
+    job = runner.job(model="py:bad:answer", baseline=GOOD, args="--modeleval-judge py:parts:judge")
+    assert (job.status, job.output("verdict")) == (1, "fail"), job.log
+    annotations = commands(job.log)
+    assert ["trusted, not checked" in annotation for annotation in annotations] == [True, True]
+    assert "won 0, lost 12, tied 0" in job.summary
+    assert "SECRET" not in job.summary + "".join(annotations)
+
+
 def test_it_installs_itself_passes_and_uploads_when_asked(runner, tmp_path):
     installed = environment_without_the_package(tmp_path / "venv")
     (runner.workspace / "evals/conftest.py").write_text(

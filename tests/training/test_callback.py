@@ -155,3 +155,32 @@ def test_a_simulated_user_talks_to_each_checkpoint_and_is_missed_before_the_firs
     train(ModelevalCallback("evals", user="py:users:customer", user_revision="1"), steps=1)
     replies = project.read("runs/tuned/checkpoint-1/outputs.jsonl")
     assert [reply["transcript"][2]["content"] for reply in replies] == ["again"] * 2
+
+
+def test_a_judge_marks_and_compares_each_checkpoint_and_is_missed_before_the_first_step(project):
+    project.write(
+        "judges.py",
+        """
+        def likes_old(messages):
+            prompt = messages[0]["content"]
+            if "REPLY A" not in prompt:
+                return "VERDICT: 5" if "the old reply" in prompt else "VERDICT: 2"
+            return "VERDICT: B" if "the old reply" in prompt.partition("BEGIN REPLY B")[2] else "VERDICT: A"
+        """,
+    )
+    trust = '[[gate]]\nmetric = "{}"\ntrust_judge = true\nreason = "day one"\n'
+    metrics = 'metrics = { clear = { scorer = "grade", rubric = "It is clear." }, better = "preference" }\n'
+    project.suite(
+        f"decoding.max_new_tokens = 2\n{metrics}{trust.format('clear')}{trust.format('better')}", n=8
+    )
+    project.rows("old.jsonl", [{"id": f"q{n}", "output": "the old reply"} for n in range(8)])
+    listener = Listener()
+    with pytest.raises(Misuse, match="needs a judge"):
+        train(ModelevalCallback("evals", baseline="old.jsonl"), listener)
+    assert listener.heard == {}
+
+    gate = ModelevalCallback("evals", baseline="old.jsonl", args=["--modeleval-judge=py:judges:likes_old"])
+    logs = train(gate, steps=1)[1]
+    assert [logs[f"modeleval/{name}"] for name in ("quiz/clear", "quiz/better", "passed")] == [2, -1, 0]
+    [result] = gate.results.values()
+    assert {"quiz::clear", "quiz::better"} <= {gate.name for gate in result.gates if not gate.passed}

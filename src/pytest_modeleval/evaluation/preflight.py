@@ -382,12 +382,7 @@ class Preflight:
         records_judged = [record for records in judged.values() for record in records.values()]
         if not any(draft.baselines or not record.pairwise for record in records_judged):
             return None
-        if not options.judge or sources.is_stored(options.judge):
-            suite, records = next(iter(judged.items()))
-            raise Misuse(
-                f"{draft.suites[suite].path}: the metric {next(iter(records))!r} needs a judge. "
-                "Name a checkpoint, an endpoint or a function with --modeleval-judge."
-            )
+        assert options.judge, "collection refuses a judged metric without one"
         model = ModelOptions(
             options.judge,
             "judge",

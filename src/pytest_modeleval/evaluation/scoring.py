@@ -127,6 +127,7 @@ class SuiteScoring:
 
         record = self._record(asks, selected)
         self._check_gates()
+        self._check_judge()
         train = [
             file
             for pattern in self.suite.spec.train
@@ -219,6 +220,17 @@ class SuiteScoring:
             except ValueError as error:
                 raise Misuse(f"{self.suite.places.get(id_, self.where)}: {error}.") from None
         return by_id
+
+    def _check_judge(self) -> None:
+        options = self.options
+        if options is None or (options.judge and not is_stored(options.judge)):
+            return
+        for name, record in self.records.items():
+            if record.judged and (options.baseline or not record.pairwise):
+                raise Misuse(
+                    f"{self.where}: the metric {name!r} needs a judge. "
+                    "Name a checkpoint, an endpoint or a function with --modeleval-judge."
+                )
 
     def _check_gates(self) -> None:
         known = {*self.specs, *self.tests, ANSWERED}

@@ -157,7 +157,8 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
         options = {name: value for name, value in self._options.items() if name not in for_evaluate}
         # There is no checkpoint yet. Any name serves, since collecting opens no model.
         options["model"] = "model"
-        status, last_lines = run_pytest(self._paths, options, ["--collect-only"], quiet=True)
+        words = [*self._options.get("args", ()), "--collect-only"]
+        status, last_lines = run_pytest(self._paths, options, words, quiet=True)
         if status:
             raise Misuse(f"ModelevalCallback found no eval item to run:\n{last_lines}")
         if options.get("serve") not in (None, "none"):
