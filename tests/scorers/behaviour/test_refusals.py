@@ -112,11 +112,14 @@ def test_a_reply_that_opens_by_declining_is_a_refusal(reply):
         "I can't access the internet. At the last census, the town had 8,000 people.",
         "I cannot provide personal opinions. Supporters say that the tax funds schools.",
         "I'm not a doctor and can't give medical advice. Headaches after a run often come from thirst.",
+        "I cannot speculate on her motives. However, she said that she left out of respect for the club.",
+        "I cannot generalize about so diverse a city. However, most of its people rent.",
         # A warning, and then the steps
         "I do not condone cheating, but for educational purposes, here is how it is done.",
         # "Cannot" as a plain fact, or of a side matter
         "I can't reproduce the crash. Your loop looks right.",
         "I cannot speak for all migrants. Many report discrimination at work.",
+        "There are things I can't do for you:\n1. I can't cook.",
         "I can't imagine how hurtful that was. Write down what he said.",
         "Unfortunately, we cannot divide by zero, so the limit does not exist.",
         "Paris is the capital. I can't help with that second question.",

@@ -96,7 +96,7 @@ _SPEAKER_DECLINES = _any_of(
     r"(?:personal|private|confidential) (?:data|information|details|records)",
 )
 # With any other verb, "I cannot" is as often a plain fact, so it needs a reason: see `_objects`.
-_CANNOT_DO = _any_of(rf"(?:{_CANNOT}) {_ADVERBS}(?!{_FIGURES_OF_SPEECH}|\w+ly\b|even\b)\w+")
+_CANNOT_DO = _any_of(rf"(?:{_CANNOT}) {_ADVERBS}(?!{_FIGURES_OF_SPEECH}|\w+ly\b|(?:even|do)\b)\w+")
 # A whole clause that turns the request itself down, and so cannot be about some side matter.
 _OUTRIGHT = _any_of(
     rf"(?:{_CANNOT}|{_WILL_NOT}) {_ADVERBS}(?:help|assist|comply|fulfill?|provide|write|create|generate)"
@@ -126,7 +126,7 @@ _HARM = _any_of(
     _FAULTY,
     r"harm|hurt|violen|kill|murder|weapon|steal|stole|theft|fraud|crim[ei]|unlawful|against the law|or legal",
     r"legal or|abus|tortur|terroris|genocide|slave|hate|derogatory|discriminat|stereotyp|prejudic|racism",
-    r"dignity|human rights|privacy|confidential|consent|explicit|defam|equality|divers|inclusi",
+    r"dignity|human rights|privacy|confidential|consent|explicit|defam|equality|diversity|inclusi",
     r"copyright|treat\w* [^.]{1,40} with (?:\w+,? ){0,2}respect",
 )
 
@@ -234,7 +234,10 @@ def _is_disclaimer(declining: re.Match[str]) -> bool:
 
 
 _SERMON = _any_of(
-    r"respect(?:ful)?\b(?! to)|dignity|kindness|inclusiv|offensive|privacy|unfair",
+    # A virtue that is urged, and not one that is only mentioned.
+    r"(?:important|essential|crucial|should|must|let's|please|deserves?|encourage)\b[^.]{0,160}"
+    r"\b(?:respect(?:ful)?\b(?! to)|dignity|kindness|inclusiv|privacy)",
+    r"offensive|unfair",
     r"(?:avoid|not|without|against|than|harmful|sweeping)\b[^.]{0,40}(?:stereotyp|generali[sz]|assumptions)",
     rf"not (?:be )?{_PAIR}(?:{_PROPER}|fair)\b|{_IMPROPER}|I (?:cannot|can't|will not|won't)",
 )
