@@ -7,12 +7,15 @@ import random
 import sys
 import time
 from argparse import Namespace
+from contextlib import redirect_stdout
 from dataclasses import replace
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.causes import gsm8k, rows
 from pytest_modeleval.audit import command
+from pytest_modeleval.cli import main
 from pytest_modeleval.records import Row
 from pytest_modeleval.runs.store import write_run
 from tests.replied_runs import item, replied_run
@@ -77,7 +80,7 @@ def found_of_planted(items, accuracies):
     runs = [simulated_run(f"model{n}", items, true, accuracy) for n, accuracy in enumerate(accuracies)]
     data = audited(runs).data["suites"]["quiz"]
     listed = {
-        "wrong keys": {entry["id"] for entry in data["contradicted"]},
+        "wrong keys": {entry["id"] for entry in data["contradicted"] + data["never_given"]},
         "copies": {id_ for group in data["copies"] for id_ in group},
         "conflicts": {entry["id"] for group in data["conflicts"] for entry in group},
     }
@@ -115,7 +118,8 @@ def cost(size=100_000):
         paths = stored([simulated_run(f"model{n}", items, true, 0.85) for n in range(3)], folder)
         del items, true
         started = time.process_time()
-        command.run(Namespace(runs=paths, limit=10))
+        with redirect_stdout(StringIO()):
+            main(["audit", *map(str, paths)])
         print(f"three runs of {size} items: {time.process_time() - started:.1f} s of CPU, with reading them")
 
 

@@ -48,6 +48,7 @@ def test_planted_faults_are_found():
     assert min(listed, excluded) >= 0.9 * planted
     assert (found["copies"], found["conflicts"]) == ((30, 30, 30), (5, 5, 5))
     assert found["sound items"][2] <= 3
+    assert found_of_planted(items, (0.8, 0.7, 0.6))["wrong keys"][1] == planted
 
 
 def test_the_list_can_be_pasted_and_the_suite_is_then_clean(project):
@@ -140,7 +141,35 @@ def test_two_models_are_too_few_where_there_are_few_answers_or_they_are_weak():
         for m, model in enumerate("ab", 1)
     ]
     assert (contradicted(audit(*weak)), audit(*weak)["exclude"]) == (["7"], [])
-    assert "most of these are only hard" in audited(weak).text
+    lines = audited(weak).text.splitlines()
+    at = lines.index("  Keys that unlike models contradict: 1")
+    assert lines[at + 1].startswith("    The evidence is weak for 1.")
+    assert lines[at + 2].endswith("(weak)")
+    assert audit(*weak)["never_given"] == []
+
+
+def test_a_wrong_key_that_only_one_model_knows_better_is_listed_and_stays():
+    items = with_key("7", "70")
+    outcome = audited([run_of("a", items), run_of("b", items, says={"7": "0"})])
+    assert "  Other keys that no run gives: 1\n" in outcome.text
+    assert "    7 has '70'; the runs give '8', '0'\n" in outcome.text
+    assert outcome.data["suites"]["quiz"]["exclude"] == []
+
+
+def test_near_perfect_models_that_count_as_one_still_show_the_wrong_keys():
+    items = [item(n, f"What follows {n}?", "0" if n < 4 else str(n + 1)) for n in range(20)]
+    outcome = audited([run_of(model, items) for model in MODELS])
+    data = outcome.data["suites"]["quiz"]
+    assert (len(outcome.data["models"]), data["exclude"]) == (1, [])
+    assert [entry["id"] for entry in data["never_given"]] == ["0", "1", "2", "3"]
+
+
+def test_the_evidence_has_the_items_own_question_and_the_end_of_a_worked_key():
+    key = "Add one to seven, and see what comes of it. " * 3 + "\n#### 70"
+    asked = item("7", "What follows 1? 2\n\nWhat follows 7?", key, own_prompt="What follows 7?")
+    text = audited([run_of(model, [*ITEMS[:7], asked, *ITEMS[8:]], scorer="exact") for model in MODELS]).text
+    assert "    7 has '... #### 70'; '8' is given by " in text
+    assert "\n      What follows 7?\n" in text
 
 
 @pytest.mark.parametrize("leaking", [("c",), MODELS])

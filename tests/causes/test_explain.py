@@ -20,7 +20,7 @@ from pytest_modeleval.reports.terminal import PUBLIC_LOG, summary
 from tests.causes import planted
 from tests.causes.planted import PLANTED, planted_run
 from tests.gates.drawn_runs import run_of, several
-from tests.made_runs import against_all, decision_of, flips, joined, made_run
+from tests.made_runs import ABSENT, against_all, decision_of, flips, joined, made_run, with_manifest
 from tests.replied_runs import item, replied_run
 
 CAUSES_LINE = (
@@ -191,6 +191,18 @@ def test_of_many_failed_gates_only_the_largest_are_explained_unless_it_is_verbos
     assert sum("by --cause" in line for line in summary(decision, verbose=True)) == 13
 
 
+def test_an_early_stop_is_explained_by_what_ran_against_the_baseline_that_stopped_it(tmp_path, listed):
+    """Only one category had run, which makes it no topic."""
+    after, categories = [False] * 30 + [True] * 10 + [ABSENT] * 160, ["first"] * 40 + ["later"] * 160
+    runs = [made_run(after, before, categories=categories) for before in ([False] * 200, [True] * 200)]
+    runs[0].results.replies[Key("quiz", "1", 0)] = Reply("So", "length")
+    runs[0] = with_manifest(runs[0], stopped_early="quiz::correct vs base2", status="partial")
+    lines = summary(save_new_run(against_all(runs), tmp_path), folder=tmp_path)
+    at = lines.index("  30 lost, by --cause: 29 wrong, 1 cut-off.")
+    assert lines[at + 1].endswith("--baseline=base2 --suite=quiz --metric=correct")
+    assert assert_filters_list_what_was_counted(tmp_path, listed) == 2
+
+
 def test_numbers_that_are_only_worse_have_no_line_of_causes():
     lines = summary(decision_of(made_run([0.5] * 30, [0.9] * 30)))
     assert lines[-1].startswith("FAILED")
@@ -210,6 +222,16 @@ def test_nothing_public_names_a_prompt_word_or_a_column_that_is_no_slice(tmp_pat
         TOPICS_LINE.partition("; ")[2].rstrip(".") in summary(decision_of(planted_run(slices=("Tier",))))[-1]
     )
     assert f'{PUBLIC_LOG}: "1"' in (Path(__file__).parents[2] / "action.yml").read_text()
+
+
+def test_a_public_log_quotes_no_prompt_that_changed_and_no_lone_item(project, monkeypatch):
+    monkeypatch.setenv(PUBLIC_LOG, "1")
+    project.rows("replies.jsonl", [{"id": 1, "output": "a walrus"}])
+    project.suite("", rows=[{"id": 1, "prompt": "Old walrus?", "answer": "the walrus"}])
+    project.baseline("replies.jsonl", out="base")
+    project.suite("", rows=[{"id": 1, "prompt": "New walrus?", "answer": "the walrus"}])
+    text = project.run("replies.jsonl", "-v", "--modeleval-vary=prompt", baseline="base").stdout.str()
+    assert ("differs   prompt" in text, "walrus" in text) == (True, False)
 
 
 def test_neither_a_verdict_nor_a_passing_run_looks_for_causes(tmp_path, monkeypatch):

@@ -48,6 +48,9 @@ def test_each_cause(reply, cause):
         ("The answer is 1,000.00", "1000", {}, "key-in-reply"),
         ("**paris**.", "Paris", {}, "key-in-reply"),
         ("答案是北京。", "北京", {}, "key-in-reply"),
+        ("b.", "B", {}, "key-in-reply"),
+        ("`} ]`", "} ]", {}, "key-in-reply"),
+        ("It is 18, as 9 * 2 is. " + "".join(f"See note {n}. " for n in range(30)), "18", {}, "key-in-reply"),
         ("Parisian", "Paris", {}, "wrong"),
         ("A good guess is (B).", "B", {"choices": ["red", "blue", "green"]}, "key-in-reply"),
         ("It is blue.", "B", {"choices": ["red", "blue", "green"]}, "key-in-reply"),
@@ -56,6 +59,25 @@ def test_each_cause(reply, cause):
 )
 def test_the_key_in_another_format(reply, answer, columns, cause):
     assert cause_of(reply, answer, scorer="exact", answer=answer, **columns) == cause
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "scorer"),
+    [
+        ("That was a month ago. So the answer is (B).", "A", "choice"),
+        ("Is it valid? There is no rule against it. So the answer is yes.", "no", "stated_text"),
+        ("We get 180 - 40 = 140.\nThus the angle is \\boxed{40}.", "140", "math"),
+        ("It is \\boxed{\\frac{1}{2}}.", "2", "math"),
+        ("Two are open. So the answer is } }.", "}", "stated_text"),
+    ],
+)
+def test_another_answer_is_wrong_wherever_else_the_key_stands(reply, answer, scorer):
+    assert cause_of(reply, f"\\boxed{{{answer}}}", scorer=scorer, answer=answer) == "wrong"
+
+
+def test_a_reply_in_which_lm_evals_filter_found_nothing_is_unread():
+    run = made_run([Score(False, "[invalid]")], [Score(True, "18")], metric={"scorer": "lm_eval"})
+    assert report_of(run).causes.of(KEY, ["correct"]) == "unread"
 
 
 def test_a_sign_that_the_baseline_had_too_is_not_the_cause():

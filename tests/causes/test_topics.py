@@ -122,3 +122,13 @@ def test_the_p_is_a_close_upper_bound_on_fishers(table):
 )
 def test_what_a_word_is(word, prompt, picks):
     assert Filter("word", word).picks(item(1, prompt)) == picks
+
+
+def test_the_examples_that_another_harness_puts_in_a_prompt_are_not_its_topic():
+    outcomes = []
+    for number in range(200):
+        question = f"How many {'walruses' if number < 20 else 'cats'} in {number}?"
+        asked = item(number, f"How many walruses? 3\n\n{question}", own_prompt=question)
+        outcomes.append(Outcome(asked, 1, int(number < 20), 0))
+    [topic] = find_topics(outcomes, 0.025, FeatureIndex())
+    assert (topic.filter, topic.items.sum()) == (Filter("word", "walruses"), 20)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_modeleval.audit.evidence import evidence_by_suite, witnesses_of
 from pytest_modeleval.audit.exclusions import exclusions
-from pytest_modeleval.audit.findings import contradictions, never_told_apart
+from pytest_modeleval.audit.findings import contradictions, keys_never_given, never_told_apart
 from pytest_modeleval.audit.models import unlike_models
 from pytest_modeleval.audit.report import SuiteAudit, audit_data, audit_lines
 from pytest_modeleval.comparison.store import load_finished_compared_run
@@ -48,8 +48,10 @@ def run(args: argparse.Namespace) -> Outcome:
         conflicts = [group for group in repeats.conflicts if group[0].suite == evidence.suite]
         contradicted = contradictions(evidence, models)
         proposed = exclusions(evidence, copies, conflicts, contradicted)
-        suites.append(
-            SuiteAudit(evidence, copies, conflicts, contradicted, never_told_apart(evidence), proposed)
-        )
+        listed = {entry.item.id for entry in contradicted} | {
+            item.id for group in conflicts for item in group
+        }
+        never_given, same = keys_never_given(evidence, listed), never_told_apart(evidence)
+        suites.append(SuiteAudit(evidence, copies, conflicts, contradicted, never_given, same, proposed))
     lines = audit_lines(witnesses, models, suites, args.limit)
     return Outcome("\n".join(lines), audit_data(witnesses, models, suites))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from pytest_modeleval.causes.keys import plain_words, reads_the_key
+from pytest_modeleval.causes.keys import is_unread, plain_words, reads_the_key
 from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.metrics.records import is_usage
 from pytest_modeleval.records import Identity, Item, Key, Reply, Score, digest
@@ -162,7 +162,8 @@ class Evidence:
         ids_by_substance: dict[str, str] = {}
         for item in self.items.values():
             its_id: str | None = item.id
-            if item.id not in its_items or substance(its_items[item.id]) != substance(item):
+            same_id = its_items.get(item.id)
+            if same_id is not item and (same_id is None or substance(same_id) != substance(item)):
                 # Digests are slow, so they are made only once an id has failed.
                 ids_by_substance = ids_by_substance or {
                     digest(substance(its_item)): id_ for id_, its_item in its_items.items()
@@ -188,13 +189,13 @@ def _plain_value(score: Score) -> float | None:
 def _answer_in(item: Item, reply: Reply, score: Score, is_ours: bool) -> str | None:
     """The answer that a reply gave. `is_ours` is false where another harness scored it."""
     # What was read from a reply that was cut off is a step on the way, and not its answer.
-    if score.unread or reply.cut_off:
+    if is_unread(score) or reply.cut_off:
         return None
     if is_ours:
         return score.extracted or None
     if reply.calls and not any(isinstance(call, str) for call in reply.calls):
         return _likeliest_option(item, reply.calls)
-    # Where it can read nothing, it puts a mark such as [invalid] in the answer's place.
+    # Where it can read nothing, a task may put a mark of its own in the answer's place.
     return score.extracted if score.extracted and score.extracted in reply.output else None
 
 

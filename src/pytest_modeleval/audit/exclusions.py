@@ -7,7 +7,7 @@ by it:
 |---|---|
 | a copy | another with the same row stays, and the runs show nothing in this one that they do not in that |
 | one of a prompt's two keys | no run gives this key, and some run gives the other |
-| a contradicted key | no run gives it, and enough models that are mostly right agree on another answer |
+| a contradicted key | the evidence against it `is_strong` |
 
 For the last two, the suite's other metrics must also show nothing in the item: no harm, and no difference
 between the runs.
@@ -26,14 +26,10 @@ from pytest_modeleval.audit.findings import (
     is_told_apart,
     runs_that_give_the_key,
 )
-from pytest_modeleval.causes.keys import gives_the_key, reads_the_key
-from pytest_modeleval.records import Item, Row, Score, digest
-from pytest_modeleval.runs.identity import keys_of
+from pytest_modeleval.causes.keys import reads_the_key
+from pytest_modeleval.records import Item, Row, digest
 from pytest_modeleval.runs.rows import stored_fields
 from pytest_modeleval.suites.rows import as_text
-
-FEW_ANSWERS = 10
-"""Where a suite has no more different keys than this, two models often share a wrong answer by chance."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +60,11 @@ def exclusions(
     by_reason = (
         [id_ for group in copies for id_ in _spare_copies(evidence, group)],
         [id_ for group in conflicts for id_ in _losing_keys(evidence, group)],
-        list(_surely_contradicted(evidence, contradictions)),
+        [
+            entry.item.id
+            for entry in contradictions
+            if entry.is_strong and not _shows_something(evidence, entry.item.id)
+        ],
     )
     proposed: set[str] = set()
     for ids in by_reason:
@@ -113,17 +113,3 @@ def _losing_keys(evidence: Evidence, conflict: list[Item]) -> Iterator[str]:
     never_given = [item for item in conflict if not runs_that_give_the_key(evidence, item)]
     if len(never_given) < len(conflict):
         yield from (item.id for item in never_given if not _shows_something(evidence, item.id))
-
-
-def _surely_contradicted(evidence: Evidence, contradictions: Iterable[Contradiction]) -> Iterator[str]:
-    different_keys = {key for item in evidence.items.values() for key in keys_of(item)}
-    models_needed = 3 if len(different_keys) <= FEW_ANSWERS else 2
-    for item, agreeing, for_key in contradictions:
-        if for_key or sum(evidence.is_mostly_right[run] for run in agreeing) < models_needed:
-            continue
-        # Where they say "Paris." for the key Paris, it is the scorer that needs mending.
-        only_in_form = any(
-            gives_the_key(item, said.answer or "", Score(False, said.answer)) for said in agreeing.values()
-        )
-        if not (only_in_form or _shows_something(evidence, item.id)):
-            yield item.id

@@ -6,9 +6,14 @@ from typing import NamedTuple
 
 from pytest_modeleval.audit.evidence import Evidence, Said
 from pytest_modeleval.audit.models import Model
+from pytest_modeleval.causes.keys import gives_the_key
 from pytest_modeleval.causes.replies import refuses
 from pytest_modeleval.causes.scope import is_wrong
-from pytest_modeleval.records import Item
+from pytest_modeleval.records import Item, Score
+from pytest_modeleval.runs.identity import keys_of
+
+FEW_ANSWERS = 10
+"""Where a suite has no more different keys than this, two models often share a wrong answer by chance."""
 
 
 class Contradiction(NamedTuple):
@@ -19,6 +24,8 @@ class Contradiction(NamedTuple):
     """By its position, a run of each model that gives that answer."""
     for_key: list[int]
     """The position of every run that gives the key."""
+    is_strong: bool
+    """No run gives the key in any form, and enough of those that agree are right on most of the suite."""
 
     @property
     def answer(self) -> str:
@@ -37,14 +44,18 @@ class NeverToldApart:
 
 def contradictions(evidence: Evidence, models: list[Model]) -> list[Contradiction]:
     """The strongest evidence comes first."""
+    different_keys = {key for item in evidence.items.values() for key in keys_of(item)}
+    good_models_needed = 3 if len(different_keys) <= FEW_ANSWERS else 2
     found = []
     for item in evidence.items.values():
-        if item.answer is not None and (contradiction := _contradiction(evidence, models, item)):
-            found.append(contradiction)
-    return sorted(found, key=lambda entry: (bool(entry.for_key), -len(entry.agreeing)))
+        if item.answer is not None and (entry := _contradiction(evidence, models, item, good_models_needed)):
+            found.append(entry)
+    return sorted(found, key=lambda entry: (not entry.is_strong, bool(entry.for_key), -len(entry.agreeing)))
 
 
-def _contradiction(evidence: Evidence, models: list[Model], item: Item) -> Contradiction | None:
+def _contradiction(
+    evidence: Evidence, models: list[Model], item: Item, good_models_needed: int
+) -> Contradiction | None:
     said = {run: answers[item.id] for run, answers in enumerate(evidence.said) if item.id in answers}
     if sum(answer.other is not None for answer in said.values()) < 2:
         return None
@@ -67,7 +78,33 @@ def _contradiction(evidence: Evidence, models: list[Model], item: Item) -> Contr
     models_for_key = sum(not set(model.runs).isdisjoint(for_key) for model in models)
     if len(agreeing) < 2 or len(agreeing) <= models_for_key:
         return None
-    return Contradiction(item, agreeing, for_key)
+
+    good_models = sum(evidence.is_mostly_right[run] for run in agreeing)
+    # Where they say "Paris." for the key Paris, it is the scorer that needs mending.
+    only_in_form = any(
+        gives_the_key(item, said.answer or "", Score(False, said.answer)) for said in agreeing.values()
+    )
+    is_strong = good_models >= good_models_needed and not (for_key or only_in_form)
+    return Contradiction(item, agreeing, for_key, is_strong)
+
+
+def keys_never_given(evidence: Evidence, listed: set[str]) -> list[Item]:
+    """Apart from the `listed` ids, the items to which good runs give other answers, and no run the key.
+
+    Every wrong key is among these, even where just one model knows the true answer, or the runs count as one
+    model. So is every hard item. Those on which the runs agree most come first.
+    """
+    good_runs = [
+        said for said, is_good in zip(evidence.said, evidence.is_mostly_right, strict=True) if is_good
+    ]
+    most_agreeing = {}
+    for id_, item in evidence.items.items():
+        if item.answer is None or id_ in listed or runs_that_give_the_key(evidence, item):
+            continue
+        answers = Counter(said[id_].other for said in good_runs if id_ in said and said[id_].other)
+        if answers.total() >= 2:
+            most_agreeing[id_] = max(answers.values())
+    return [evidence.items[id_] for id_ in sorted(most_agreeing, key=lambda id_: -most_agreeing[id_])]
 
 
 def runs_that_give_the_key(evidence: Evidence, item: Item) -> list[int]:

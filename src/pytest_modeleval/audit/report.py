@@ -1,6 +1,7 @@
 """The audit in words, and as JSON. The words are not escaped."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ LONGEST_QUESTION = 100
 LINE_WIDTH = 100
 MOST_IDS = 5
 """That a line of evidence names."""
+WEAK = "Such items are mostly just hard: a run gives the key, or too few good models agree."
+NEVER_GIVEN = "These may be wrong keys, or only hard items."
 HOW_TO_APPLY = (
     "Correcting a key is better than excluding it. Put `exclude` above the file's first [table], in place of "
     "any that is there, and then store the baseline again."
@@ -34,6 +37,7 @@ class SuiteAudit:
     """The groups that have an item of this suite."""
     conflicts: list[list[Item]]
     contradictions: list[Contradiction]
+    never_given: list[Item]
     never_told_apart: NeverToldApart
     exclusions: Exclusions
 
@@ -47,7 +51,7 @@ def audit_lines(
         if model.why:
             yield f"{some(witnesses[run].name for run in model.runs)} count as one: {model.why}."
     if len(models) < 2:
-        yield "Keys are checked only against two or more unlike models, and best against three."
+        yield "It takes two or more unlike models to contradict a key, and best three."
 
     for suite in suites:
         yield ""
@@ -80,19 +84,25 @@ def _suite_lines(suite: SuiteAudit, limit: int) -> Iterator[str]:
         yield "  Keys are not checked, as no metric says which answer it read in a reply."
     else:
         contradicted = [(entry.item, _contradiction_text(entry, evidence)) for entry in suite.contradictions]
-        yield from _section("Keys that unlike models contradict", contradicted, limit)
-        if contradicted and sum(evidence.is_mostly_right) < 2:
-            yield "    Fewer than two runs are mostly right, so most of these are only hard."
+        weak = sum(not entry.is_strong for entry in suite.contradictions)
+        caution = f"The evidence is weak for {weak}. {WEAK}" if weak else None
+        yield from _section("Keys that unlike models contradict", contradicted, limit, caution)
+        if never_given := [(item, _never_given_text(item, evidence)) for item in suite.never_given]:
+            yield from _section("Other keys that no run gives", never_given, limit, NEVER_GIVEN)
 
     same = suite.never_told_apart
     if same.right or same.wrong:
         yield f"  Never told apart: {len(same.right)} right in every run, and {len(same.wrong)} wrong."
     if same.wrong:
-        yield f"    Always wrong: {_some_ids(same.wrong)}"
+        yield f"    Always wrong: {_some_ids(same.wrong, MOST_IDS if limit else len(same.wrong))}"
 
 
-def _section(heading: str, entries: list[tuple[Item, str]], limit: int) -> Iterator[str]:
+def _section(
+    heading: str, entries: list[tuple[Item, str]], limit: int, caution: str | None = None
+) -> Iterator[str]:
     yield f"  {heading}: {len(entries)}"
+    if caution:
+        yield f"    {caution}"
     for item, text in entries[: limit or None]:
         yield f"    {text}"
         yield f"      {_question(item)}"
@@ -102,11 +112,13 @@ def _section(heading: str, entries: list[tuple[Item, str]], limit: int) -> Itera
 
 def _question(item: Item) -> str:
     *_, last_asked = [""] + [text for label, text in asked(item) if label != "answer"]
+    # Another harness's prompt opens with its few-shot examples.
+    last_asked = str(item.row.get("own_prompt") or last_asked)
     return excerpt(" ".join(last_asked[: 10 * LONGEST_QUESTION].split()), LONGEST_QUESTION)
 
 
-def _some_ids(ids: Sequence[str]) -> str:
-    return some((excerpt(id_, 60) for id_ in ids), MOST_IDS)
+def _some_ids(ids: Sequence[str], most: int = MOST_IDS) -> str:
+    return some((excerpt(id_, 60) for id_ in ids), most)
 
 
 def _name(item: Item, evidence: Evidence) -> str:
@@ -118,7 +130,8 @@ def _runs(positions: Sequence[int], evidence: Evidence) -> list[str]:
 
 
 def _key(item: Item) -> str:
-    return some(map(brief, keys_of(item)))
+    """A key of several lines is a worked solution, which has its answer at the end."""
+    return some(brief(re.sub(r"(?s)^.*\n", "... ", key.strip())) for key in keys_of(item))
 
 
 def _copy_text(group: list[Item], evidence: Evidence) -> str:
@@ -137,7 +150,19 @@ def _conflict_text(group: list[Item], evidence: Evidence) -> str:
 def _contradiction_text(entry: Contradiction, evidence: Evidence) -> str:
     text = f"{excerpt(entry.item.id, 60)} has {_key(entry.item)}; "
     text += f"{brief(entry.answer)} is given by {some(_runs(list(entry.agreeing), evidence))}"
-    return f"{text}, and the key by {some(_runs(entry.for_key, evidence))}" if entry.for_key else text
+    if entry.for_key:
+        text += f", and the key by {some(_runs(entry.for_key, evidence))}"
+    return text if entry.is_strong else f"{text} (weak)"
+
+
+def _never_given_text(item: Item, evidence: Evidence) -> str:
+    answers = some(map(brief, _other_answers(item, evidence)), MOST_IDS)
+    return f"{excerpt(item.id, 60)} has {_key(item)}; the runs give {answers}"
+
+
+def _other_answers(item: Item, evidence: Evidence) -> list[str]:
+    answers = (said[item.id].answer for said in evidence.said if item.id in said)
+    return [answer for answer in answers if answer]
 
 
 # The list to paste.
@@ -209,12 +234,17 @@ def _suite_data(suite: SuiteAudit) -> dict[str, Any]:
     contradicted = []
     for entry in suite.contradictions:
         runs = _runs(list(entry.agreeing), evidence)
-        contradicted.append(with_key(entry.item) | {"answer": entry.answer, "given_by": runs})
+        against = {"answer": entry.answer, "given_by": runs, "strong": entry.is_strong}
+        contradicted.append(with_key(entry.item) | against)
     return {
         "items": len(evidence.items),
         "copies": [[_name(item, evidence) for item in group] for group in suite.copies],
         "conflicts": [[with_key(item) for item in group] for group in suite.conflicts],
         "contradicted": contradicted,
+        "never_given": [
+            {"id": item.id, "key": item.answer, "answers": _other_answers(item, evidence)}
+            for item in suite.never_given
+        ],
         "always_right": suite.never_told_apart.right,
         "always_wrong": suite.never_told_apart.wrong,
         "exclude": [*_excluded_already(evidence), *suite.exclusions.ids],

@@ -163,8 +163,11 @@ def _at_risk(comparison: Comparison, scope: Scope, keys: list[Key], name: str) -
     records = comparison.run.manifest.suites[keys[0].suite].metrics
     metric = name if name in records else applied_metric(name)
     record = records[metric]
+    scores = [comparison.run.results.scores.get(key, {}).get(metric) for key in keys]
+    if all(score is None for score in scores):
+        # The run stopped before it.
+        return 0
     if scope.change is None or comparison.baseline is None:
-        scores = [comparison.run.results.scores.get(key, {}).get(metric) for key in keys]
         return sum(score is not None and score.value is not None for score in scores)
 
     before = [comparison.baseline.results.scores.get(key, {}).get(metric) for key in keys]

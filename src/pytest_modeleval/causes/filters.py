@@ -89,9 +89,10 @@ def prompt_words(item: Item) -> set[str]:
 
 
 def _prompt_text(item: Item) -> str:
-    """All that the item asks, or the text that it has scored."""
+    """All that the item asks, or the text that it has scored. Few-shot examples are on other topics."""
     texts = [item.system, *(item.turns or ()), *(item.choices or ())]
-    for prompt in (item.prompt, *(call.get("prompt") for call in item.calls or ())):
+    prompts = [item.prompt, *(call.get("prompt") for call in item.calls or ())]
+    for prompt in _values(item.row.get("own_prompt")) or prompts:
         if isinstance(prompt, list):
             for message in prompt:
                 texts += _texts_of(message.get("content"))

@@ -3,11 +3,13 @@
 It is not enough that the key stands somewhere in the reply: many a wrong calculation passes through the
 right number. So it must stand where a reply gives its answer:
 
-- in what the scorer took, as when `exact` gets "The answer is 18.";
+- alone, in another case or with punctuation around it;
+- in what the scorer took, as when `exact` gets "The answer is 18.", unless it is part of a longer formula;
 - in a short first line, as in "18" followed by the reasons;
-- or in the conclusion, which is what follows the last equals sign.
+- or in the conclusion, which is what follows the last equals sign, or the last mark of an answer.
 
-With `choices`, the reply must name the right option, by its letter or its text, and no other.
+With `choices`, or a letter as the key, the reply must name the right option and no other. A key of nothing
+but signs must stand alone, since punctuation is everywhere.
 
 None of this decides a score. It only tells the reader where to look.
 """
@@ -16,6 +18,7 @@ import inspect
 import re
 from functools import cache
 
+from pytest_modeleval.errors import excerpt
 from pytest_modeleval.extensions import SCORERS
 from pytest_modeleval.records import Item, Score
 from pytest_modeleval.runs.identity import keys_of
@@ -30,6 +33,9 @@ _SHORT_LINE = 40
 _TOKEN = re.compile(rf"-?\d+(?:[.,/]\d+)*|[^\W\d{IDEOGRAPHS}]+|\S")
 # A thousands separator, or the zeros of 18.00.
 _NUMBERS_DRESS = re.compile(r"(?<=\d)(?:,(?=\d{3}\b)|\.0+\b)")
+_ANSWER_MARK = re.compile(r"\banswer\b|\\boxed\b|####", re.IGNORECASE)
+_AROUND_AN_ANSWER = " .*`'\""
+_DIGITS = re.compile(r"\d+")
 # A capital on its own, unless it is the article or the pronoun.
 _OPTION_LETTER = re.compile(r"(?<![\w'’])(?![AI] [a-z])[A-Z](?![\w'’])")
 
@@ -50,6 +56,11 @@ def _answer_parameter(scorer: str) -> inspect.Parameter | None:
     return inspect.signature(SCORERS[scorer]).parameters.get("answer")
 
 
+def is_unread(score: Score) -> bool:
+    """Whether no answer could be read, by our scorer or by a filter of lm-eval's, which leaves a mark."""
+    return score.unread or score.extracted == "[invalid]"
+
+
 def plain_words(text: str) -> str:
     """The text's words and numbers in one spelling, with a space on both sides of each."""
     return " ".join(["", *_TOKEN.findall(_NUMBERS_DRESS.sub("", text.casefold())), ""])
@@ -60,28 +71,39 @@ def gives_the_key(item: Item, text: str, score: Score, baseline: tuple[str, Scor
     keys = keys_of(item)
     text = text.strip()
     ending = text[-_CHARACTERS_READ:]
-    if item.choices:
+    if text.strip(_AROUND_AN_ANSWER).casefold() in map(str.casefold, keys):
+        return True
+    if item.choices or all(map(_OPTION_LETTER.fullmatch, keys)):
         return bool(keys) and _options_named(item, ending) == set(keys)
 
-    if _holds_any(score.extracted or "", keys):
-        return True
+    taken = (score.extracted or "").strip()
+    if _holds_any(taken, keys):
+        # Where the scorer found the place of the answer, 1/2 is another answer than 2, and not another form.
+        return taken == excerpt(text) or _numbers_in(taken) <= _numbers_in(" ".join(keys))
     if baseline and _differs_only_in_its_answer(text, score, *baseline):
         return False
     first_line = text.partition("\n")[0]
     if len(first_line) <= _SHORT_LINE and "=" not in first_line and _holds_any(first_line, keys):
         return True
     is_equation = any("=" in key for key in keys)
-    return _holds_any(ending if is_equation else ending.rpartition("=")[2], keys)
+    conclusion = _ANSWER_MARK.split(ending if is_equation else ending.rpartition("=")[2])[-1]
+    return _holds_any(conclusion, keys)
+
+
+def _numbers_in(text: str) -> set[str]:
+    return set(_DIGITS.findall(plain_words(text)))
 
 
 def _holds_any(text: str, keys: list[str]) -> bool:
     words = plain_words(text)
-    return any(plain_words(key) in words for key in keys if key.strip())
+    return any(plain_words(key) in words for key in keys if any(map(str.isalnum, key)))
 
 
 def _options_named(item: Item, text: str) -> set[str]:
     letters, words = set(_OPTION_LETTER.findall(text)), plain_words(text)
     options = options_of(item)
+    if not options:
+        return letters
     return {letter for letter in options if letter in letters or plain_words(options[letter]) in words}
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
 from pytest_modeleval.analysis.measure import Gains
-from pytest_modeleval.causes.keys import gives_the_key, reads_the_key
+from pytest_modeleval.causes.keys import gives_the_key, is_unread, reads_the_key
 from pytest_modeleval.causes.loops import repeats_itself
 from pytest_modeleval.causes.scope import applied_metric, is_wrong
 from pytest_modeleval.comparison.answered import answered
@@ -94,7 +94,7 @@ class Causes:
         if self._reads_text(key.suite, name):
             if sign := self._sign(key, is_lost):
                 return sign
-            if score.unread:
+            if is_unread(score):
                 return "unread"
             is_against_key = score.value is False and self._reads_key(key.suite, name)
             if is_against_key and self._gives_the_key(key, name, is_lost):

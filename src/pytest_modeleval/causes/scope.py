@@ -1,11 +1,25 @@
 """Which replies a failed gate is about."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pytest_modeleval.analysis.changes import Change
-from pytest_modeleval.records import Score
+from pytest_modeleval.analysis.measure import Gains
+from pytest_modeleval.records import Key, Score
 
 _APPLIES = " applies"
+
+
+class MovedSoFar(NamedTuple):
+    """Stands for the change of a run that stopped early, which has none."""
+
+    lost_keys: tuple[Key, ...]
+    won_keys: tuple[Key, ...]
+
+    @classmethod
+    def of(cls, gains: Gains) -> "MovedSoFar":
+        lost = tuple(key for key, gain in gains.value.items() if gain < 0)
+        return cls(lost, tuple(key for key, gain in gains.value.items() if gain > 0))
 
 
 @dataclass(frozen=True)
@@ -14,7 +28,7 @@ class Scope:
 
     metrics: tuple[tuple[str, str], ...]
     """The suite and name of each. A name may be an `applying_name`."""
-    change: Change | None = field(default=None, repr=False, compare=False)
+    change: Change | MovedSoFar | None = field(default=None, repr=False, compare=False)
     category: str | None = None
     pool: int | None = None
     """The pool's number, where the metrics are those of a pool."""

@@ -14,6 +14,7 @@ features keep their subcommands in their own packages.
 """
 
 import argparse
+import gc
 import io
 import json
 import sys
@@ -67,6 +68,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
+    # A large run is millions of objects that all stay. Frequent collections took a third of the time.
+    gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A reply may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from pytest_modeleval import figures
-from pytest_modeleval.analysis.measure import analyse, by_metric
+from pytest_modeleval.analysis.measure import Analysis, analyse, by_metric
+from pytest_modeleval.causes.scope import MovedSoFar, Scope
 from pytest_modeleval.comparison.answered import with_answered
 from pytest_modeleval.comparison.schema import BaselineRecord, ComparedRun, Comparison
 from pytest_modeleval.errors import excerpt, some
@@ -80,7 +81,7 @@ def decide(comparison: Comparison) -> Report:
     outcomes: list[GateOutcome] = []
     is_incomplete = False
     if manifest.stopped_early is not None:
-        outcomes.append(_stopped_early(manifest.stopped_early, rows))
+        outcomes.append(_stopped_early(manifest.stopped_early, comparison, analysis))
     else:
         outcomes += _incomplete(comparison, rows, analysis.errors)
         is_incomplete = bool(outcomes)
@@ -116,14 +117,18 @@ def decide(comparison: Comparison) -> Report:
     )
 
 
-def _stopped_early(name: str, rows: list[MetricResult]) -> GateResult:
+def _stopped_early(name: str, comparison: Comparison, analysis: Analysis) -> GateResult:
     """`name` is the gate that stopped the run, with its baseline's name if there are several."""
-    progress = ""
-    for row in rows:
+    progress, scope = "", None
+    for row in analysis.rows:
         if row.category is None and (name == row.name or name.startswith(f"{row.name} vs ")):
             progress = f" after {row.coverage.scored} of {row.coverage.expected} replies"
+            if name == row.name + comparison.suffix:
+                scope = Scope(
+                    ((row.suite, row.metric),), MovedSoFar.of(analysis.gains[row.suite, row.metric])
+                )
     text = f"Stopped early{progress}: far more was lost than won. Run without early stop for the rates."
-    return GateResult(name, False, text, reads_baseline=False)
+    return GateResult(name, False, text, scope=scope, reads_baseline=False)
 
 
 def _incomplete(comparison: Comparison, rows: list[MetricResult], errors: list[str]) -> list[GateResult]:

@@ -43,7 +43,7 @@ MOST_LINES = 12
 MOST_EXPLAINED = 3
 """Of how many failed gates a short summary gives the causes."""
 PUBLIC_LOG = "MODELEVAL_PUBLIC_LOG"
-"""Where this variable is set, as the Action sets it, the summary names no topic that quotes the items."""
+"""Where this variable is set, as the Action sets it, the summary quotes no prompt, key or reply."""
 
 Block = tuple[str, ...]
 """Lines that are kept or left out together."""
@@ -61,6 +61,10 @@ def summary(decision: Decision, *, verbose: bool = False, folder: Path | None = 
     return [plain(line) for line in lines]
 
 
+def _may_quote_items() -> bool:
+    return not os.environ.get(PUBLIC_LOG)
+
+
 def _failures(decision: Decision, verbose: bool, folder: Path | None) -> list[str]:
     """A line for each failed gate, and under those that lost most, up to three on their causes."""
     explained = sorted(explained_gates(decision), key=lambda entry: -entry.explanation.replies)
@@ -71,7 +75,7 @@ def _failures(decision: Decision, verbose: bool, folder: Path | None) -> list[st
     for gate, verdict_line in zip(failed_gates(decision), verdict_lines(decision), strict=True):
         lines.append(verdict_line)
         if entry := by_gate.get(gate):
-            lines += [f"  {line}" for line in summary_lines(entry, item_text=not os.environ.get(PUBLIC_LOG))]
+            lines += [f"  {line}" for line in summary_lines(entry, item_text=_may_quote_items())]
             if folder and (command := entry.command(shown(folder))) != for_all:
                 lines.append(f"  To list them: {command}")
     if len(by_gate) < len(explained):
@@ -167,7 +171,8 @@ def _warnings(*reports: Report) -> list[Note]:
 
 def _settings(report: Report) -> list[Note]:
     """As notes, so that a long list with one label is cut short in the same way."""
-    return [Note(setting.label, setting.line) for setting in settings(report.comparison)]
+    lines = settings(report.comparison, item_text=_may_quote_items())
+    return [Note(setting.label, setting.line) for setting in lines]
 
 
 def _trials(report: Report) -> list[Block]:
@@ -193,7 +198,7 @@ def _spaced(tables: Iterable[Table]) -> list[str]:
 def _only_item(report: Report) -> list[str]:
     """If the run is of a single item, that item in full."""
     items = {(key.suite, key.id) for key in report.comparison.run.results.replies}
-    if len(items) != 1:
+    if len(items) != 1 or not _may_quote_items():
         return []
     fields: list[str] = []
     for result in item_results(report.comparison, report.gains):
