@@ -76,7 +76,8 @@ def test_a_regression_fails_the_job_and_the_next_job_starts_from_the_caches(runn
     assert "| correct | 0.0% [0.0, 24.2] | 12 |" in job.summary
     assert "SECRET" not in job.summary + annotation
     assert list(runner.artifacts.iterdir()) == []
-    assert sorted(path.name for path in runner.caches.glob("*/*")) == ["replies.sqlite", "weights"]
+    kept = sorted(path.name for path in runner.caches.glob("*/*"))
+    assert kept == ["replies.sqlite", "replies.sqlite-journal", "weights"]
     assert runner.job(**inputs).summary == job.summary.replace("| 0 replies from", "| 12 replies from")
     assert (runner.workspace / "calls").read_text() == "x" * 12
 
