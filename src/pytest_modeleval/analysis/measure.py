@@ -94,6 +94,8 @@ class Measurement(Generic[C]):
     trials: Trials | None = None
     head_to_head: HeadToHead | None = None
     """In the overall row of a pairwise metric."""
+    understated: float = 0.0
+    """How much higher the value could be, if it is only a lower bound."""
     advisory: bool = False
     """The user allows it any drop."""
     awaits_baseline: bool = False
@@ -263,8 +265,11 @@ class ScoredMetric:
         after = self.after[rows]
 
         value = bad = None
+        understated = 0.0
         if self._has_value:
             value = estimate(after, self.share)
+            if value and after.formula and after.formula.understated:
+                understated = after.formula.understated(sums(after))
             bad = bad_outcomes(after, self.share, self.record.lower_is_better)
         value_change = applying_change = None
         if self._has_change and self.pair and self._gains is not None:
@@ -287,6 +292,7 @@ class ScoredMetric:
             budget=self.budget,
             change=value_change,
             applies=applying_change,
+            understated=understated,
             advisory=self.allowed.advisory,
         )
 

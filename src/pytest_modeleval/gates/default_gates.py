@@ -80,7 +80,21 @@ def metric_gate(rows: list[MetricResult]) -> GateOutcome:
     # watched.
     if not any(row.change and row.change.could_fail for row in tested):
         return SkippedGate(overall.name, _why_it_cannot_fail(overall.change))
+    for row in tested:
+        if row.change and (doubt := doubt_in_lower_bound(row, row.change.tolerance - row.change.drop)):
+            return GateResult(overall.name, False, in_category(row, doubt))
     return GateResult(overall.name, True, _describe_pass(overall.change, overall.share))
+
+
+def doubt_in_lower_bound(row: MetricResult, spare: float) -> str | None:
+    """Why a row that passes, with so much to `spare`, cannot be shown as passed. None if it can."""
+    if row.estimate is None or row.understated <= max(0, spare):
+        return None
+    return (
+        f"Cannot be decided: {figures.value(row.estimate.value, row.share)} is only a lower bound, as the "
+        f"server listed too few tokens, and could be {figures.amount(row.understated, row.share)} too low. "
+        "Allow that much more, or use a server that scores any token, such as vLLM with --enable-scale-out."
+    )
 
 
 def _scope_of_failures(tested: list[MetricResult]) -> Scope:

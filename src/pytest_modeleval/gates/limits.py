@@ -14,7 +14,7 @@ an *allowance* (a tolerance, or `advisory`), which is no gate of its own and onl
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, inf
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from pytest_modeleval.errors import Misuse, brief
 from pytest_modeleval.gates.default_gates import (
     AT_THE_FLOOR,
     CANNOT_FAIL,
+    doubt_in_lower_bound,
     in_category,
     listed_items,
     lost_items,
@@ -55,6 +56,8 @@ class Ruling(NamedTuple):
     """The items to look at, if it failed."""
     could_fail: bool = True
     """False if the worst possible candidate would pass too."""
+    spare: float = inf
+    """How much higher a metric in which lower is better could be, and still pass."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +105,8 @@ def limit_gate(name: str, gate: Gate, limit: Limit, rows: list[MetricResult]) ->
     rulings = []
     for row in categories if gate.per_category and categories else [overall]:
         if ruling := limit.rule(gate, row):
+            if ruling.passed and (doubt := doubt_in_lower_bound(row, ruling.spare)):
+                ruling = Ruling(False, doubt)
             rulings.append((row, ruling))
     if not rulings:
         why = "No reply is paired with one of the baseline" if limit.paired else "The metric never applied"
@@ -151,7 +156,8 @@ def _bound(gate: Gate, row: MetricResult) -> Ruling | None:
     passed = exceeds(low, gate.limit) if gate.kind == "above" else exceeds(gate.limit, high)
     limit = f"{100 * gate.limit:.10g}%" if row.share else f"{gate.limit:.12g}"
     verb = "is" if passed else "is not"
-    return Ruling(passed, f"{phrases.rate_of(estimate, row.share)}, {verb} wholly {gate.kind} {limit}.")
+    text = f"{phrases.rate_of(estimate, row.share)}, {verb} wholly {gate.kind} {limit}."
+    return Ruling(passed, text, spare=inf if gate.kind == "above" else gate.limit - high)
 
 
 def _max_count(gate: Gate, row: MetricResult) -> Ruling | None:
@@ -170,7 +176,8 @@ def _max_drop(gate: Gate, row: MetricResult) -> Ruling | None:
     passed = not exceeds(change.drop, gate.limit)
     verb = "not worse" if passed else "worse"
     text = f"{_the_change(change, row)}: {verb} by more than {_limit_on_a_drop(gate, row)}."
-    return Ruling(passed, text, change.lost_ids, could_fail=exceeds(change.worst.drop, gate.limit))
+    could_fail = exceeds(change.worst.drop, gate.limit)
+    return Ruling(passed, text, change.lost_ids, could_fail, spare=gate.limit - change.drop)
 
 
 def _margin(gate: Gate, row: MetricResult) -> Ruling | None:
@@ -191,7 +198,7 @@ def _margin(gate: Gate, row: MetricResult) -> Ruling | None:
 
     verb = "rules" if passed else "does not rule"
     text = f"{_the_change(change, row)}, which {verb} out being worse by {_limit_on_a_drop(gate, row)}."
-    return Ruling(passed, text, change.lost_ids, could_fail)
+    return Ruling(passed, text, change.lost_ids, could_fail, spare=gate.limit - largest_likely_drop)
 
 
 def _with_nothing_paired(row: MetricResult) -> Ruling | None:

@@ -37,6 +37,11 @@ class Formula:
     """Gives further figures to show, by name, from the sums. A name that ends in % marks a share."""
     table: Callable[[Mapping[str, float]], Mapping[str, list[list[str]]]] = field(default=lambda sums: {})
     """Gives tables for the reports, by title, from the sums. A table's first row is its headings."""
+    understated: Callable[[Mapping[str, float]], float] | None = None
+    """For a metric that may be only a lower bound: gives how much higher it could be, from the sums.
+
+    A gate passes only if it has that much to spare.
+    """
     rounding: float = 0.0
     """A reply whose value moved by less than this share of it has not changed."""
     needs_equal: str | None = None

@@ -3,6 +3,7 @@ import pytest
 
 from pytest_modeleval.records import Item, Reply
 from pytest_modeleval.scorers import choice_probability, drift, perplexity
+from pytest_modeleval.scorers.logprobs.drift import DRIFT
 from pytest_modeleval.tokens import LOGPROB, UNLISTED, pack
 
 ITEM = Item("quiz", "1", "")
@@ -53,6 +54,8 @@ def test_with_only_a_server_s_top_20_drift_is_a_close_lower_bound(sharpness, noi
     assert 0.5 * exact.value < bound.value <= exact.value * (1 + 1e-6)
     assert "a lower bound" in bound.why
     assert "a lower bound" not in exact.why
+    assert DRIFT.understated(exact.counts) == 0
+    assert bound.value + DRIFT.understated(bound.counts) >= exact.value
 
 
 @pytest.mark.parametrize("wrecked", [ERRORS * 3, ERRORS * 30, LOGITS * 0], ids=["other", "sure", "uniform"])

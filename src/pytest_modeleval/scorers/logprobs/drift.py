@@ -10,9 +10,13 @@ log-probabilities of those same tokens. The divergence is then the sum of three 
    half of the kept ones do. On prose this part is about a third of the whole.
 
 Some servers give only their own likeliest tokens, and cannot be asked about others. Of a baseline's token
-that such a list lacks, we know just that it is no likelier than the list's last. It is given the probability
-that makes the divergence least, so the result is a lower bound. A model that has left the baseline's tokens
-altogether still shows as far away, which it would not if they were simply counted with the rest.
+that such a list lacks, we know just that it is no likelier than the list's `TOP`th. It is given the
+probability that makes the divergence least, so the result is a lower bound. A model that has left the
+baseline's tokens altogether still shows as far away, which it would not if they were simply counted with the
+rest.
+
+Such a token may have fallen any distance, so no upper bound is certain. An estimate is kept for the gates:
+at those positions the divergence is doubled, and each such token falls `FURTHER_FALL` nats more.
 
 Each score also carries a histogram of its positions' divergences, from whose sum the 99th percentile is
 shown.
@@ -35,12 +39,15 @@ BATCHING_NOISE = 1e-3
 """Batching alone moves a float32 model's log-probabilities by less than this."""
 MAX_GAIN = 3.0
 """In part 3, no token counts as having gained more nats than this, so that one cannot swamp the estimate."""
+FURTHER_FALL = 3.0
+"""In nats, which is to a twentieth. `benchmarks/lower_bound.py` holds the result against exact drift."""
 MIN_LOGPROB = -200
 """Stands in for anything lower, such as minus infinity."""
 
-# The names of the counts that are only shown. The histogram's bins are evenly spaced on a logarithmic scale.
+# The counts that the value does not read. The histogram's bins are evenly spaced on a logarithmic scale.
 SAME_TOP = f"{TALLY}same top"
 BOUNDED = f"{TALLY}bounded"
+UNSEEN = f"{TALLY}unseen nats"
 BIN = f"{TALLY}bin "
 BINS_A_DECADE = 10
 SMALLEST_BINNED = 1e-5
@@ -75,23 +82,25 @@ def drift(
     if before["ends"] != after["ends"]:
         return Score(None, error="the two models split the text into different tokens")
 
-    divergences, same_top, bounded = _compare_positions(before, after)
+    divergences, same_top, unlisted_shares = _compare_positions(before, after)
     nats, tokens = float(divergences.sum()), len(divergences)
     if math.isnan(nats):
         return Score(None, error="a log-probability is not a number: the model's weights may overflow")
     counts = {"nats": nats, "tokens": tokens, SAME_TOP: same_top, **_histogram(divergences)}
     why = f"the same top token at {same_top} of {tokens} positions"
-    if bounded:
-        counts[BOUNDED] = bounded
-        why += f"; a lower bound, as the server listed too few tokens at {bounded}"
+    is_bounded = unlisted_shares > 0
+    if is_bounded.any():
+        counts[BOUNDED] = int(is_bounded.sum())
+        counts[UNSEEN] = float(divergences[is_bounded].sum() + FURTHER_FALL * unlisted_shares.sum())
+        why += f"; a lower bound, as the server listed too few tokens at {counts[BOUNDED]}"
     return Score(nats / tokens, why=why, counts=counts)
 
 
-def _compare_positions(before: TokenScores, after: TokenScores) -> tuple[Any, int, int]:
-    """Each position's divergence, and two counts of positions.
+def _compare_positions(before: TokenScores, after: TokenScores) -> tuple[Any, int, Any]:
+    """Each position's divergence, a count of positions, and each position's unlisted share.
 
-    At the first, the baseline's likeliest token is still the likeliest. At the second, the divergence is only
-    a lower bound.
+    The count is of those where the baseline's likeliest token is still the likeliest. The share is the
+    baseline's probability of the tokens that the server did not list.
     """
     import numpy as np
 
@@ -126,7 +135,7 @@ def _compare_positions(before: TokenScores, after: TokenScores) -> tuple[Any, in
 
     unmoved = (np.abs(moves) <= rounding + BATCHING_NOISE).all(axis=1)
     same_top = (unmoved | (new[:, 0] >= new_likeliest[:, 0])) & ~unlisted[:, 0]
-    return np.where(unmoved, 0.0, divergences), int(same_top.sum()), int(unlisted.any(axis=1).sum())
+    return np.where(unmoved, 0.0, divergences), int(same_top.sum()), (p * unlisted).sum(axis=1)
 
 
 def _closest_possible(p: Any, p_rest: Any, q: Any, unlisted: Any, most: Any, uncertainty: Any) -> Any:
@@ -184,4 +193,9 @@ def _further_figures(sums: Mapping[str, float]) -> dict[str, float]:
     return figures
 
 
-DRIFT = Formula(lambda sums: sums["nats"] / sums["tokens"], "nats a token", beside=_further_figures)
+DRIFT = Formula(
+    lambda sums: sums["nats"] / sums["tokens"],
+    "nats a token",
+    beside=_further_figures,
+    understated=lambda sums: sums.get(UNSEEN, 0) / sums["tokens"],
+)

@@ -56,6 +56,23 @@ def test_a_served_copy_has_the_checkpoint_s_perplexity_and_a_quantized_one_drift
     assert (method["route"], method["tokens"]) == ("vLLM", "likeliest")
 
 
+def test_a_lower_bound_passes_no_gate_that_the_exact_drift_could_fail(project, checkpoint):
+    # The exact drift is 0.30.
+    limits = [("below", 0.25), ("max_drop", 0.25), ("margin", 0.25), ("tolerance", 0.25), ("below", 9)]
+    gates = "".join(f'[[gate]]\nmetric = "drift"\n{kind} = {limit}\n' for kind, limit in limits)
+    project.suite(PERPLEXITY + DRIFT + gates, name="texts", rows=[{"text": text} for text in TEXTS])
+    project.baseline(checkpoint, "--modeleval-device", "cpu")
+    with Vllm(Weights(checkpoint, bits=4)) as server:
+        project.run(server.model, *VARY, "--modeleval-tokenizer", checkpoint, baseline="base", out="bound")
+    assert project.metric("bound", "drift")["mean"] < 0.2
+
+    status, printed = project.cli("compare", "base", "bound", "--vary", "backend")
+    failures = [line for line in printed.splitlines() if line.startswith("FAILED")]
+    assert status == 1
+    assert ["is only a lower bound" in line for line in failures] == [True] * 4
+    assert not any("below 9" in line for line in failures)
+
+
 def test_documents_that_were_sent_as_text_are_never_compared_with_a_checkpoint_s(project, checkpoint):
     # These rows have a prompt too, and it is still their text that is scored.
     project.suite('metrics.perplexity = "perplexity"', n=12, text=lambda n: TEXTS[n])
