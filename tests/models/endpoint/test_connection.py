@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.models.endpoint import connection
+from pytest_modeleval.models.endpoint import proxies
 from tests.models.endpoint.asking import ask, chat, checked
 from tests.servers import FakeServer, free_port
 
@@ -26,7 +26,7 @@ def no_proxies(monkeypatch):
 
 @pytest.fixture
 def loopback_is_remote(monkeypatch):
-    monkeypatch.setattr(connection, "_is_loopback", lambda host: False)
+    monkeypatch.setattr(proxies, "_is_loopback", lambda host: False)
 
 
 @contextmanager
@@ -65,6 +65,27 @@ def test_the_environment_s_proxy_is_used_unless_the_host_is_exempt(variable, mon
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         assert ask(server, chat("direct")).output == "direct"
     assert len(seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "exempt", "proxied"),
+    [
+        ("localhost, 192.0.2.0/24", "http://192.0.2.7:8000", "http://198.51.100.7:8000"),
+        ("2001:db8::/64", "http://[2001:db8::7]:8000", "http://[2001:db8:1::7]:8000"),
+        ("2001:db8::7", "http://[2001:db8::7]:8000", "http://[2001:db8::8]:8000"),
+        ("*.corp.example", "http://gpu.corp.example", "http://gpu.example"),
+        (".Corp.example,", "http://gpu.corp.example:8000", "http://notcorp.example"),
+        ("http://gpu.example", "http://gpu.example:8000", "https://gpu.example"),
+        ("gpu.example:443,[", "https://gpu.example", "https://gpu.example:8443"),
+        ("localhost,*", "http://gpu.example", None),
+    ],
+)
+def test_each_usual_form_of_no_proxy_is_honoured(no_proxy, exempt, proxied, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "http://proxy.example")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert proxies.proxy_for(f"{exempt}/v1") is None
+    if proxied:
+        assert proxies.proxy_for(f"{proxied}/v1") == "http://proxy.example"
 
 
 def test_a_server_on_this_machine_is_never_behind_a_proxy(monkeypatch):

@@ -10,7 +10,7 @@ Read it in this order:
 3. `probes`: whether the server does what it is asked. `names` and `prefill` each hold one such question.
 4. `generation`: gets one reply. `responses` turns the server's JSON into it, and `special_tokens` tidies it.
 5. `logprobs/`: log-probability requests, which take the place of 2 to 4.
-6. `retries`: how long to keep trying. Below it, `connection` makes one HTTP exchange.
+6. `retries`: how long to keep trying. Below it, `connection` makes one HTTP exchange, by way of `proxies`.
 """
 
 from pytest_modeleval.models.backend import Backend, Memo, Model, ModelOptions

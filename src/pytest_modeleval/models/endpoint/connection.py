@@ -5,13 +5,11 @@ back, because replies and error messages are stored with the run.
 """
 
 import asyncio
-import ipaddress
 import json
 import os
 import re
 import ssl
 import time
-import urllib.request
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -20,6 +18,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, brief, describe
+from pytest_modeleval.models.endpoint.proxies import proxy_for
 
 KEY_VARIABLES = {
     "model": "MODELEVAL_API_KEY",
@@ -93,31 +92,6 @@ def seconds_to_wait(retry_after: str) -> float:
     except ValueError:
         date = parsedate_tz(retry_after)
         return max(0.0, mktime_tz(date) - time.time()) if date else 0.0
-
-
-def proxy_for(url: str) -> str | None:
-    """The proxy that the environment names for a URL. A server on this machine is never behind one."""
-    parts = urlsplit(url)
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(parts.scheme) or proxies.get("all")
-    if not proxy or _is_loopback(parts.hostname or "") or urllib.request.proxy_bypass(parts.netloc):
-        return None
-    if "://" not in proxy:
-        proxy = f"http://{proxy}"
-    if not proxy.lower().startswith(("http://", "https://")):
-        # It is not quoted, since it may hold a password.
-        raise Misuse(
-            f"the environment's proxy for {url} is not an HTTP proxy. "
-            f"Name one in {parts.scheme.upper()}_PROXY, or put {parts.hostname} in NO_PROXY."
-        )
-    return proxy
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class _Response(NamedTuple):
@@ -247,7 +221,8 @@ class Connection:
 
 def _tls_context() -> ssl.SSLContext:
     """Trusts the system's certificates, or those that SSL_CERT_FILE or SSL_CERT_DIR names."""
-    # Imported late, since most servers need no TLS.
+    # Python's own default misses the system's on macOS, and in builds that were made for another Linux.
+    # It is imported late, since most servers need no TLS.
     from httpx2 import create_ssl_context
 
     return create_ssl_context()
