@@ -3,8 +3,10 @@
 This runs in the main process, and again in each xdist worker, which gets the same arguments.
 """
 
+import gc
 import os.path
 import sys
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +27,8 @@ from pytest_modeleval.suites.load import SUFFIX
 
 _RUNS_NO_TEST = ("collectonly", "setuponly", "setupplan", "showfixtures")
 """pytest's names for `--collect-only`, `--setup-only`, `--setup-plan` and `--fixtures`."""
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Nearly all that a run makes lives to its end. At Python's 700, looking for garbage takes a tenth of it."""
 
 
 class _Settings(NamedTuple):
@@ -45,6 +49,8 @@ def activate(config: pytest.Config) -> None:
             Collection(config, options, defaults).register()
         return
 
+    config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # `--lf` skips collecting some files. A run sees that a suite was left out only if it is collected.
     config.pluginmanager.set_blocked("lfplugin-collskip")
     collection = Collection(config, options, defaults, runs_items=True)
