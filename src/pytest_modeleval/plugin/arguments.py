@@ -9,8 +9,11 @@ pytest first reads its arguments before it has loaded any plugin. It cannot know
 - it would import ckpt/conftest.py, which `remove_values_from_paths` prevents;
 - it looks for its rootdir and ini file from the test paths, so `--model /elsewhere/ckpt` loses the project's
   settings. `restart_arguments` is the remedy.
+
+It is also the remedy for `--modeleval-serve-args '-ngl 99'`, whose value argparse takes for an option.
 """
 
+import argparse
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,6 +26,7 @@ from pytest_modeleval.plugin.private import option_names
 
 MARKER = "modeleval"
 PREFIX = "--modeleval-"
+SERVE_ARGS = f"{PREFIX}serve-args"
 SHORT_NAMES = ("model", "baseline")
 OUR_SHORT_NAMES = pytest.StashKey[list[str]]()
 """Those of `SHORT_NAMES` that are ours in this session, and not another plugin's."""
@@ -53,7 +57,7 @@ OPTIONS = {
     "tokenizer": Option("X", str, "the tokenizer of a server's model, or of a checkpoint saved without one"),
     "base": Option("X", str, "an adapter's base model (default: the one that it names)"),
     "serve": Option("P", str, "start vllm, sglang or llama.cpp to run the model (a .gguf file needs none)"),
-    "serve-args": Option("FLAGS", str, "that program's flags, after an = sign: ='--tensor-parallel-size 8'"),
+    "serve-args": Option("FLAGS", str, "that program's flags, as one word: ='--tensor-parallel-size 8'"),
     "trials": Option("N", int, "replies to each item, in place of the suites' trials"),
     "seed": Option("N", int, "in place of the suites' seeds"),
     "fresh": Option(None, bool, "drop the models' cached replies"),
@@ -90,6 +94,9 @@ def add_options(parser: pytest.Parser) -> None:
     for name, option in OPTIONS.items():
         if option.metavar is None:
             group.addoption(PREFIX + name, help=option.help, action="store_true")
+        elif PREFIX + name == SERVE_ARGS:
+            # Unless it has an = sign, it takes all that follows, so no plugin's option meets a server's flag.
+            group.addoption(SERVE_ARGS, help=option.help, nargs=argparse.REMAINDER)
         else:
             group.addoption(PREFIX + name, help=option.help, metavar=option.metavar, type=option.value_type)
 
@@ -131,14 +138,15 @@ def remove_values_from_paths(config: pytest.Config, args: Sequence[str]) -> None
 
 
 def restart_arguments(config: pytest.Config) -> list[str] | None:
-    """The arguments to start again with, if an option's value may have moved the rootdir. Otherwise None.
+    """The arguments to start again with, if an option's value has been misread. Otherwise None.
 
     pytest settles its rootdir and ini file before it loads any plugin, so starting again is the only remedy.
     Each value is joined to its option, as in `--model=ckpt`, which cannot be taken for a path.
     """
     args = list(config.invocation_params.args)
     positions = _value_positions(args)
-    if not any(_may_have_moved_rootdir(config, args[position]) for position in positions):
+    has_loose_flags = any(args[position - 1] == SERVE_ARGS for position in positions)
+    if not (has_loose_flags or any(_may_have_moved_rootdir(config, args[at]) for at in positions)):
         return None
     for position in reversed(positions):
         value = args.pop(position)
@@ -150,7 +158,12 @@ def _value_positions(args: Sequence[str]) -> list[int]:
     """Where the value of one of our options stands as a word of its own."""
     positions = []
     for position in range(1, len(args)):
-        if args[position - 1] in _FLAGS_WITH_A_VALUE and not args[position].startswith("-"):
+        flag, word = args[position - 1], args[position]
+        if flag == SERVE_ARGS:
+            is_value = word.partition("=")[0] not in _FLAGS_WITH_A_VALUE
+        else:
+            is_value = flag in _FLAGS_WITH_A_VALUE and not word.startswith("-")
+        if is_value:
             positions.append(position)
     return positions
 
@@ -184,6 +197,10 @@ def typed_options(config: pytest.Config) -> dict[str, Any]:
             typed[field] = value
     if "baseline" in typed:
         typed["baseline"] = (typed["baseline"],)
+    if "serve_args" in typed:
+        if len(typed["serve_args"]) != 1:
+            raise pytest.UsageError(f"{SERVE_ARGS} takes the flags as one word: {SERVE_ARGS}='-ngl 99'.")
+        [typed["serve_args"]] = typed["serve_args"]
     return typed
 
 

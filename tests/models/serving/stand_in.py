@@ -38,6 +38,7 @@ def parse_arguments():
         parser.add_argument("--lora-modules", dest="adapters", nargs="+", type=json.loads, default=[])
         parser.add_argument("--max-lora-rank", type=int, default=16, choices=[1, 8, 16, 32, 64, 128, 256])
         parser.add_argument("--enable-scale-out", action="store_true")
+        parser.add_argument("--data-parallel-size", "-dp")
         for flag in ("--tokenizer", "--tensor-parallel-size"):
             parser.add_argument(flag)
     else:

@@ -14,6 +14,7 @@ from pytest_modeleval.models.serving import model as served
 from pytest_modeleval.records import Decoding, Identity, Request
 from tests.project import until
 from tests.servers import FakeServer
+from tests.tiny_models import CHAT_TEMPLATE, tiny_tokenizer
 
 REQUEST = Request([{"role": "user", "content": "say 7"}], Decoding())
 
@@ -31,6 +32,29 @@ def key_of(*arguments, **options):
 def answer(*arguments, **options):
     with opened(*arguments, **options) as model:
         return model.submit([REQUEST])[0].result(120).output
+
+
+@pytest.mark.slow
+def test_a_checkpoint_whose_replies_would_run_on_is_refused_for_chat(project, servers):
+    servers.checkpoint()
+    tokenizer = tiny_tokenizer(CHAT_TEMPLATE.replace("<|end|>", "<|im_end|>"))
+    tokenizer.add_tokens("<|im_end|>", special_tokens=True)
+    turn_end = tokenizer.convert_tokens_to_ids("<|im_end|>")
+    tokenizer.save_pretrained("words")
+
+    def refused(*requests):
+        with opened(tokenizer="words") as model:
+            return model.check(requests).refused
+
+    told = Request(REQUEST.prompt, Decoding(extra={"stop_token_ids": [turn_end]}))
+    [(position, why)] = refused(Request("say 7", Decoding()), told, REQUEST).items()
+    assert position == 2
+    assert "<|im_end|>" in why
+    assert f"Add [{turn_end}] to eos_token_id" in why
+    assert not servers.starts()
+
+    project.write("ckpt/generation_config.json", f'{{"eos_token_id": [1, {turn_end}]}}')
+    assert not refused(REQUEST)
 
 
 def test_the_key_covers_all_that_the_server_reads(project, servers, monkeypatch):

@@ -9,10 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pytest_modeleval import evaluate
+from pytest_modeleval import ModelevalCallback, evaluate
 from tests.project import until
 from tests.runner import Runner
 from tests.tiny_models import save_tiny_model
+from tests.training.test_callback import train
 
 pytestmark = pytest.mark.slow
 
@@ -31,6 +32,19 @@ def run_suggested(project, refusal):
     """Run the command with which a refusal ends."""
     arguments = shlex.split(refusal.rpartition("run: pytest ")[2])
     return project.pytester.runpytest_inprocess(*arguments)
+
+
+@pytest.mark.parametrize("text", ["--tensor-parallel-size 8", "--trust-remote-code", "-dp 2"])
+def test_flags_need_no_equals_sign(project, servers, text):
+    project.suite(n=2)
+    # xdist has an option -d.
+    project.baseline(servers.checkpoint(), "--modeleval-serve-args", text, *VLLM, plugins=["xdist"])
+    assert model_of(project, "base")["server"]["flags"] == text.split()
+
+
+def test_flags_that_are_missing_do_not_swallow_other_options(project, servers):
+    project.suite(n=2)
+    assert "as one word" in project.refused(servers.checkpoint(), "--modeleval-serve-args", *VLLM)
 
 
 @pytest.mark.parametrize(("program", "version"), [("vllm", "0.36.0"), ("sglang", "1.0.1")])
@@ -145,6 +159,17 @@ def test_the_action_passes_the_flags_on(project, servers):
     )
     assert job.status == 0, job.log
     assert [start["tensor_parallel_size"] for start in servers.starts()] == ["2"]
+
+
+def test_the_callback_serves_each_checkpoint(project, servers):
+    project.suite(n=20)
+    project.baseline(servers.checkpoint("first", dtype="float32"), *VLLM, flags("--tensor-parallel-size 2"))
+    gate = ModelevalCallback("evals", baseline="base", serve="vllm", serve_args=["--tensor-parallel-size", 2])
+    heard = train(gate, steps=2)
+    assert [logs["modeleval/passed"] for logs in heard.values()] == [1, 1]
+    served = [Path(start["model_path"]).name for start in servers.starts()]
+    assert served == ["first", "checkpoint-1", "checkpoint-2"]
+    assert not servers.alive()
 
 
 def test_shards_under_xdist_start_one_server_each_and_merge(project, servers):

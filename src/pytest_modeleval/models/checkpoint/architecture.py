@@ -81,6 +81,13 @@ def served_architecture() -> Architecture:
     )
 
 
+def stated_end_ids(source: ModelSource) -> frozenset[int]:
+    """The end-of-sequence ids that a model's folder states, even if transformers does not know the model."""
+    settings = read_settings(source.folder / CONFIG)
+    text_settings = settings.get("text_config") or {}
+    return _end_ids(source, SimpleNamespace(**settings), SimpleNamespace(**text_settings))
+
+
 def stated_context(source: ModelSource) -> int | None:
     """The context that a folder's configuration states, even if transformers does not know its model."""
     if not (source.folder / CONFIG).is_file():

@@ -9,7 +9,7 @@ Read it in this order:
 2. `weights` finds and hashes all that the server will read. `gguf` reads the header of such a file.
 3. `flags` reads the user's flags, and finds the files and the secrets in them.
 4. `programs` says how each of the three is started, and which flags it may not get. `installed` finds it,
-   and its version.
+   and its version. `end_tokens` refuses a checkpoint whose replies would not end there.
 5. `process` starts the server, waits for it, and says why it failed.
 6. `keeper` is the small process between us and the server, which ends the server however we end.
 """

@@ -7,6 +7,7 @@ opened, checked and answered from the cache with no call at all, and its server 
 import asyncio
 import json
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from pytest_modeleval.errors import Misuse, RunStopped
@@ -20,6 +21,7 @@ from pytest_modeleval.models.endpoint.names import Listing
 from pytest_modeleval.models.endpoint.retries import Caller
 from pytest_modeleval.models.serving import BACKEND
 from pytest_modeleval.models.serving import flags as user_flags
+from pytest_modeleval.models.serving.end_tokens import run_on_problem, unstated_turn_ends
 from pytest_modeleval.models.serving.installed import find_installed
 from pytest_modeleval.models.serving.process import LOOPBACK, START_SECONDS, Launch, ServerProcess, free_port
 from pytest_modeleval.models.serving.programs import ADAPTER, MODEL, PROGRAMS, Job
@@ -123,9 +125,23 @@ class ServedModel(EndpointModel):
                     f"{self._program.name} gives log-probabilities only for token ids. "
                     f"Name the checkpoint that {self.identity.name} was made from with --modeleval-tokenizer."
                 )
-            elif chat_problem and _is_chat(request):
-                refused[position] = chat_problem
+            elif _is_chat(request) and (
+                problem := chat_problem
+                or run_on_problem(self._turn_ends, request.decoding, self._program.name)
+            ):
+                refused[position] = problem
         return refused
+
+    @cached_property
+    def _turn_ends(self) -> dict[str, int]:
+        """Those at which the server would not stop. None are known of a GGUF file, or of another template."""
+        checkpoint = self._weights.checkpoint
+        if checkpoint is None or user_flags.value_of(self._flags, "--chat-template"):
+            return {}
+        turn_ends: dict[str, int] = self._memo(
+            [self.cache_key, "turn ends"], lambda: unstated_turn_ends(checkpoint)
+        )
+        return turn_ends
 
     # What the model is.
 

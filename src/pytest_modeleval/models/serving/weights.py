@@ -66,7 +66,7 @@ def find_gguf(options: ModelOptions, named_by_flags: Sequence[Path], memo: Memo)
 
 def find_folder(options: ModelOptions, named_by_flags: Sequence[Path], memo: Memo) -> Weights:
     """A transformers checkpoint or a LoRA adapter. Unless more is read of it, its hash is the engine's."""
-    if not (find_spec("safetensors") and find_spec("huggingface_hub")):
+    if not find_spec("transformers"):
         raise Misuse(f"{options.name}: reading a checkpoint needs pytest-modeleval's extra [hf]. Install it.")
     from pytest_modeleval.models.checkpoint.files import (
         ADAPTER_CONFIG,
