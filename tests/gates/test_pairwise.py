@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.false_alarms import Design, simulate
 from pytest_modeleval.records import Score
+from pytest_modeleval.reports.tables import score_cell
 from tests.made_runs import GRADE, PAIRWISE, flips, made_run, report_of
 
 BY_ORDER = Score(0, counts={"order_changed": 1})
@@ -47,6 +48,11 @@ def test_trials_and_clusters_are_no_more_evidence():
     assert preferring([[-1] * 5] * 5 + [[0] * 5]).metrics[0].change.p_worse == 1 / 32
     clusters = [f"c{number // 5}" for number in range(30)]
     assert preferring([-1] * 25 + [0] * 5, clusters=clusters).metrics[0].change.p_worse == 1 / 32
+
+
+def test_with_no_baseline_its_categories_say_that_they_need_one():
+    report = report_of(made_run([None] * 4, metric=PAIRWISE, categories=["billing", "travel"] * 2))
+    assert [score_cell(row) for row in report.metrics] == ["needs a baseline"] * 3
 
 
 def test_a_category_can_fail_while_the_whole_is_level():

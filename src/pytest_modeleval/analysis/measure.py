@@ -294,6 +294,7 @@ class ScoredMetric:
             applies=applying_change,
             understated=understated,
             advisory=self.allowed.advisory,
+            awaits_baseline=value is None and self.record.needs_baseline and self.before is None,
         )
 
     def _coverage(self, after: Column, rows: Rows, *, is_overall: bool) -> Coverage:
@@ -369,7 +370,7 @@ def _with_details(row: Measurement[Change], metric: ScoredMetric) -> Measurement
     """Adds what only a metric's overall row has: its trials and classes, and the figures beside its own."""
     record, after = metric.record, metric.after
     if row.estimate is None:
-        return replace(row, awaits_baseline=record.needs_baseline and metric.before is None)
+        return row
 
     row = replace(row, beside=_figures_beside(after, metric))
     if record.pairwise and metric.pair:
