@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_modeleval.models.checkpoint.template import ChatTemplate
 from pytest_modeleval.models.engine import shared_prefix
 from tests.models.engine.reference import ask, chat, open_model
 from tests.tiny_models import END, save_tiny_model, tiny_tokenizer
@@ -49,3 +50,18 @@ def test_the_ends_that_are_learnt_are_recorded(tmp_path, template, learnt):
     tokenizer = save(tmp_path, **template)
     end_ids = open_model(tmp_path).identity.tokenizer.end_ids
     assert set(tokenizer.convert_ids_to_tokens(end_ids)) == {END, *learnt}
+
+
+@pytest.mark.parametrize(
+    ("turn", "added", "learnt"),
+    [
+        ("### {{ m.role }}: {{ m.content }}\n", "###", []),
+        ("{{ m.role }}: {{ m.content }}\n", "user", []),
+        ("{{ m.role }}: {{ m.content }}<fin>", "<fin>", ["<fin>"]),
+        (END + "{{ m.role }}: {{ m.content }}<fin>", "<fin>", ["<fin>"]),
+    ],
+)
+def test_an_added_token_that_is_not_special_ends_a_reply_only_if_it_is_a_tag(turn, added, learnt):
+    tokenizer = tiny_tokenizer(f"{{% for m in messages %}}{turn}{{% endfor %}}")
+    tokenizer.add_tokens([added])
+    assert tokenizer.convert_ids_to_tokens(list(ChatTemplate(tokenizer, "tuned", [END]).end_ids)) == learnt

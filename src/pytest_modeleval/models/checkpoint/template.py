@@ -59,9 +59,12 @@ class ChatTemplate:
         self._tokenizer = tokenizer
         self._name = name
         self._subject = f"the chat template of {name}"
-        tags = {token.content: token_id for token_id, token in tokenizer.added_tokens_decoder.items()}
-        # Some vocabularies hold runs of whitespace as added tokens.
-        turn_ends = unlisted_turn_ends(self.probe, [tag for tag in tags if tag.strip()], end_tokens)
+        tags = {}
+        for token_id, token in tokenizer.added_tokens_decoder.items():
+            # Vocabularies also gain runs of whitespace, words and signs such as `###`, which answers hold.
+            if token.content.strip() and (token.special or token.content.startswith(("<", "["))):
+                tags[token.content] = token_id
+        turn_ends = unlisted_turn_ends(self.probe, tags, end_tokens)
         self.end_ids = frozenset(tags[tag] for tag in turn_ends)
         """The further tokens with which this template ends a reply."""
         self._markup = MarkupProbe(self.probe, [*end_tokens, *turn_ends])

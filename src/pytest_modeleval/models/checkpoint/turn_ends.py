@@ -57,7 +57,9 @@ def unlisted_turn_ends(render: Render, tags: Collection[str], end_tokens: Collec
     at_the_end = after(ANSWER, [_QUESTION, PLAIN_REPLY])
     before_next_turn = after(ANSWER, [_QUESTION, PLAIN_REPLY, _QUESTION]).partition(QUESTION)[0]
     turn_ends = set()
-    if not ends_reply(before_next_turn, end_tokens):
+    # An end token that only opens the user's next turn is not one that the model has learnt to write.
+    is_closed_by_a_tag = tags_in(at_the_end) and not ends_reply(at_the_end, end_tokens)
+    if is_closed_by_a_tag or not ends_reply(before_next_turn, end_tokens):
         candidates = tags_in(at_the_end) or tags_in(before_next_turn)
         turn_ends.update(candidates[:1])
 
