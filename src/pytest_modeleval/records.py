@@ -35,6 +35,8 @@ IN_PROMPT = "in_prompt"
 """Marks a transcript's message whose tool calls came with the prompt, and so are not the model's."""
 UNREAD_CALLS = "unread_calls"
 """The key in `Reply.meta` for how many steps of a tool loop seemed to hold a call, and gave none to run."""
+UNPARSED_CALLS = "unparsed_calls"
+"""The key in `Reply.meta` for how many steps had a sound call that a server left in the text."""
 
 
 def digest(value: Any) -> str:

@@ -23,7 +23,7 @@ from pytest_modeleval.analysis.estimates import (
 )
 from pytest_modeleval.analysis.head_to_head import HeadToHead, head_to_head
 from pytest_modeleval.analysis.pools import Member, PoolKind
-from pytest_modeleval.comparison import answered
+from pytest_modeleval.comparison import answered, parsed_calls
 from pytest_modeleval.comparison.allowances import allowance, default_allowance
 from pytest_modeleval.comparison.moves import reply_gains
 from pytest_modeleval.comparison.paired_scores import PairedScores, classes_of, paired, paired_applying
@@ -424,6 +424,9 @@ def _pool_members(
 ) -> Iterator[Member]:
     """The metric's parts in the whole run: its value, and how often it applies."""
     if row.advisory or row.partial or metric.after.is_usage or metric.record.pairwise:
+        return
+    if metric.record is parsed_calls.RECORD:
+        # It is about the server, so a gain in it must offset none of the model's losses.
         return
     value_change = row.change
     if value_change and metric.pair and row.lower_is_better and silent_in_one_run is not None:

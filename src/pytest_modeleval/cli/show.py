@@ -15,6 +15,7 @@ from pytest_modeleval.causes.filters import category_of
 from pytest_modeleval.causes.replies import CAUSES, Causes
 from pytest_modeleval.cli.item_filters import item_filters
 from pytest_modeleval.comparison.answered import with_answered
+from pytest_modeleval.comparison.parsed_calls import with_parsed_calls
 from pytest_modeleval.comparison.schema import ComparedRun, Comparison
 from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, nearest
@@ -89,7 +90,7 @@ def run(args: argparse.Namespace) -> Outcome:
         comparison, gains, pools = report.comparison, report.gains, report.pools
     else:
         # Nothing needs a verdict, so its intervals and tests are spared.
-        comparison = with_answered(_named_comparison(compared, args))
+        comparison = with_parsed_calls(with_answered(_named_comparison(compared, args)))
         gains = gains_of(comparison)
 
     kinds = _kinds_to_list(comparison, args)

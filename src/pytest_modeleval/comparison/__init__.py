@@ -18,7 +18,8 @@ Making a comparison:
 
 Reading a comparison:
 
-1. `answered` adds a metric that catches replies with no answer in them.
+1. `answered` adds a metric that catches replies with no answer in them. `parsed_calls` adds one that
+   catches a server's broken tool parser.
 2. `paired_scores` lays one metric's scores of both models side by side. `stretches` cuts long texts up.
 3. `moves` turns each unit's change into one signed number. Every test and every list of lost items reads
    these.

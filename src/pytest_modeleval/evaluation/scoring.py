@@ -22,7 +22,7 @@ from pytest_modeleval.scorers.registry import Registry
 from pytest_modeleval.suites.answer_columns import hidden_columns
 from pytest_modeleval.suites.data import find_files
 from pytest_modeleval.suites.load import Suite
-from pytest_modeleval.suites.schema import ANSWERED, MetricSpec
+from pytest_modeleval.suites.schema import ANSWERED, CALLS_PARSED, MetricSpec
 from pytest_modeleval.suites.user import USER_PROMPT
 
 RESERVED = ("::", "@")
@@ -233,7 +233,7 @@ class SuiteScoring:
                 )
 
     def _check_gates(self) -> None:
-        known = {*self.specs, *self.tests, ANSWERED}
+        known = {*self.specs, *self.tests, ANSWERED, CALLS_PARSED}
         for gate in self.suite.spec.gate:
             if gate.metric not in known and not self._a_test_records:
                 raise Misuse(

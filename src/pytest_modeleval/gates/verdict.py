@@ -15,6 +15,7 @@ from pytest_modeleval import figures
 from pytest_modeleval.analysis.measure import Analysis, analyse, by_metric
 from pytest_modeleval.causes.scope import MovedSoFar, Scope
 from pytest_modeleval.comparison.answered import with_answered
+from pytest_modeleval.comparison.parsed_calls import with_parsed_calls
 from pytest_modeleval.comparison.schema import BaselineRecord, ComparedRun, Comparison
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates.default_gates import whole_run_gate
@@ -73,7 +74,7 @@ def _with_one_cause_of_incompleteness(reports: list[Report]) -> list[Report]:
 
 def decide(comparison: Comparison) -> Report:
     """Decide a run against one baseline, or against none."""
-    comparison = with_answered(comparison)
+    comparison = with_parsed_calls(with_answered(comparison))
     manifest = comparison.run.manifest
     analysis = analyse(comparison)
     pools, rows, slices = with_verdicts(comparison, analysis)

@@ -44,6 +44,7 @@ from pytest_modeleval.models.tool_calls import Malformed, looks_like_a_call, rea
 from pytest_modeleval.reasoning import has_reasoned
 from pytest_modeleval.records import (
     IN_PROMPT,
+    UNPARSED_CALLS,
     UNREAD_CALLS,
     Message,
     Prompt,
@@ -225,6 +226,8 @@ class _JobRun:
             meta["turn_limit_reached"] = True
         if self._unread_calls:
             meta[UNREAD_CALLS] = self._unread_calls
+        if unparsed := sum(call.meta.get(UNPARSED_CALLS, 0) for turn in self._calls_by_turn for call in turn):
+            meta[UNPARSED_CALLS] = unparsed
         for message in transcript or ():
             message.pop(REASONING_FIELDS, None)
         last = replies[-1]

@@ -13,6 +13,8 @@ from pytest_modeleval.suites.user import UserSpec
 MAX_TRIALS = 10_000
 ANSWERED = "answered"
 """The metric that every suite which generates has, without asking for it."""
+CALLS_PARSED = "calls_parsed"
+"""The metric that a suite with tools gets if a server leaves their calls in the text."""
 _USUAL_KEYS = {
     *("answer", "answers", "solution", "canonical_solution", "reference", "rubric"),
     *("tests", "target_state", "protected", "expected"),

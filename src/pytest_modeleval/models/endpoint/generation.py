@@ -12,9 +12,9 @@ from pytest_modeleval.models.endpoint.request_bodies import Dialect, Fields, bod
 from pytest_modeleval.models.endpoint.responses import REASONING_FIELDS, as_reply, read_completion
 from pytest_modeleval.models.endpoint.retries import Caller
 from pytest_modeleval.models.endpoint.special_tokens import SpecialTokens
-from pytest_modeleval.models.tool_calls import has_call, looks_like_a_call
+from pytest_modeleval.models.tool_calls import Malformed, has_call, looks_like_a_call, read_calls
 from pytest_modeleval.reasoning import find_stop, first_tag
-from pytest_modeleval.records import Reply, Request
+from pytest_modeleval.records import UNPARSED_CALLS, Reply, Request
 
 MOST_STOP_STRINGS = 4
 """The most that OpenAI's API takes."""
@@ -92,7 +92,8 @@ class Generator:
         we_kept_tokens = "special_tokens" in self._dialect and "skip_special_tokens" not in decoding.extra
         if we_kept_tokens and not _has_call_in_text(reply, request):
             output = await self._special_tokens.without(output, decoding.reasoning_tags, ask_again)
-        return replace(reply, output=output, seconds=seconds)
+        meta = {UNPARSED_CALLS: 1} if _has_unparsed_call(reply, request) else {}
+        return replace(reply, output=output, seconds=seconds, meta=meta)
 
 
 def _without_fields(request: Request, names: set[str]) -> Request:
@@ -110,6 +111,16 @@ def _after(prefill: str, output: str) -> str:
     if output.startswith(prefill):
         return output.removeprefix(prefill)
     return output.lstrip().removeprefix(prefill.strip())
+
+
+def _has_unparsed_call(reply: Reply, request: Request) -> bool:
+    """Whether the text holds a call that a parser should have found. A malformed one is the model's fault."""
+    if not request.tools or reply.tool_calls:
+        return False
+    try:
+        return bool(read_calls(reply.tagged(request.decoding), request.tools)[1])
+    except Malformed:
+        return False
 
 
 def _has_call_in_text(reply: Reply, request: Request) -> bool:
