@@ -60,12 +60,21 @@ PIECES = [
     *("> ```\na\n", "- ", "```\n", '    """', "\u0301\u0316", "\uff9e\u0334", "½", "²", "\ud83d", "answer:"),
     *('{"a":', '{"answer": "', '\\"', "'", "1万", "ü", "\nProblem:", "\nA. a", "\\boxed{1},", "$", "\\("),
     *("Wait, no: 1. ", "Hmm, it is 1. ", "**1** ", "Confidence: 1 ", "</s>", "\nQ: a?", "option C ", "sqrt("),
+    *(
+        ". It may be 2",
+        ". But so 2",
+        "**1** **2** and ",
+        " Answer: the cost of 2",
+        "\nSo A and B are correct",
+    ),
 ]
 
 
 LONG_REPLIES = {piece: "The answer is 1" + piece * (40_000 // len(piece)) + " x" for piece in PIECES} | {
     piece: piece * (1_000_000 // len(piece)) for piece in ("9", "{", "<answer>", " ", "answer is ")
 }
+# Bold type is weighed only where nothing is stated.
+LONG_REPLIES["bold"] = "It is **1**" + "\n" * 40_000 + "2 x"
 
 
 @pytest.mark.parametrize("piece", LONG_REPLIES, ids=ascii)

@@ -93,6 +93,17 @@ FIRST_STANDS = [
     "\\boxed{X}\nThe answer is explained in the 2 steps above.",
     '\\boxed{X}\n```python\nprint(f"The answer is {y}")\n```',
     "\\boxed{X}\nIf it were reversed, the answer would be Y.",
+    "The answer is X. It may be helpful to draw it.",
+    "The answer is X. However, many people say Y, so be careful.",
+    # What only comments on a box
+    "\\boxed{X}\nWithout the discount, the answer would be Y.",
+    "\\boxed{X}\nIn hours, the answer is Y.",
+    "\\boxed{X}\nSome sources say the answer is Y.",
+    "\\boxed{X}\nThe second best answer is Y.",
+    "\\boxed{X}\nVerify the answer: Y fails.",
+    "\\boxed{X}\n```python\nanswer = Y\n```",
+    "<answer>X</answer>\nThe answer is correct.",
+    "\\boxed{X}\n\nExercise 2. Name the next. The answer is Y.",
 ]
 SECOND_REPLACES_IT = [
     "The answer is X. Wait, no: Y.",
@@ -120,6 +131,11 @@ SECOND_REPLACES_IT = [
     "<answer>X</answer> Wait, that's wrong. <answer>Y</answer>",
     "<answer>X</answer>\nActually, the answer is Y.",
     "答案是X。不对，答案是Y。",
+    "\\boxed{X}\nGiven the second paragraph, the answer is Y.",
+    "The answer is X — sorry, Y.",
+    "The answer is X.\n\nI change my answer to Y.",
+    "The answer is not X. It is Y.",
+    "The intuitive answer is X. The answer is Y.",
 ]
 NONE_STANDS = [
     "The answer is X. Wait, that is wrong.",
@@ -132,6 +148,15 @@ NONE_STANDS = [
     "The answer is X. Or maybe Y.",
     "The answer is X. Maybe Y?",
     "The answer is X. Well, the answer is unknown.",
+    "The answer is X. It could also be Y.",
+    "The answer is X. However, Y is also possible.",
+    "Answer: X\nIt might be Y though.",
+    "Answer: X. Alternatively, Y.",
+    "X. But Y could be right too.",
+    "The answer is X. Hmm, maybe it's Y.",
+    "The answer is X. Wait, let me check. Half of it is Y.",
+    "The answer is X. Wait, I don't think it is Y.",
+    "\\boxed{X}\n\nHowever, this contradicts the second condition, as we saw at the very start.",
     "Question: Is it X?\nI don't know.",
     "I don't know.\nQuestion: And now?\nAnswer: X",
 ]
@@ -189,12 +214,41 @@ def test_an_answer_that_is_withdrawn_is_not_credited(kind, template):
         ("It is not **5**. It is 7.", "7"),
         ("It is **12**. The answer is 15.", "15"),
         ("It is **5** or **6**.", None),
+        ("First, the discount is **$15**.\n\nThe final price is $45.", "45"),
+        ("One bag weighs **4 kg**. Together the bags weigh 20 kg.", "20"),
+        ("El precio es **5** euros. Por lo tanto, paga 20 euros.", "20"),
+        ("The price is **$5**. She buys **3** and pays 15.", "15"),
+        ("Apples: 3 × 2 = **6**\nPears: 4 × 5 = **20**\n\nShe spends **$26** on the 7 fruits.", "26"),
+        # Bold type that may be a step
+        ("She has **16** eggs. She sells some for $26.", None),
+        ("Initially there were **30** birds. There are 22 on the tree.", None),
+        ("The radius is **3**. The area is then 28.27.", None),
+        ("He spent **$30**. He has $20 left.", None),
+        ("After **3 years**, the tree is 12 feet tall.", None),
+        ("She buys **3** and pays 15.", None),
+        # A sentence that repeats the question's numbers
+        ("**Answer:** The total cost of 3 shirts is $45.", "45"),
+        ("Final Answer: In 4 weeks, Sam saves $80.", "80"),
+        ("Answer: The 45 students need 3 buses.", "3"),
+        ("Answer: Working 5 days earns him **$400**.", "400"),
+        ("Answer: The farmer earns $18 because each egg is $2.", "18"),
+        ("Answer: After 6 days, with 2 pages left.", "6"),
+        ("Answer: she has more than **5**.", None),
+        ("Answer: She has 12 apples, not **15**.", "12"),
         # Checks, hedges and comments
         ("The answer is 12. Wait, let me check: 12 / 3 = 4. Yes, that's right.", "12"),
         ("The answer is 12.\n\nLet me verify: 12 / 3 = 4.", "12"),
         ("The answer is 12. Wait, 3 × 5 = 15, so she has 15 apples.", None),
         ("The answer is 12. Hmm, 3 × 5 = 15. Yes, 15.", None),
         ("The answer is 12. However, we forgot the tax, so the total is 15.", None),
+        ("The answer is 48. But the question asks how many are left, so 60 - 48 = 12.", None),
+        ("The answer is 30. But that can't be right, since there are only 28 days.", None),
+        ("The answer is 24. In fact, that is 2 dozen.", "24"),
+        ("The answer is 9. Wait, there are 2 more boxes, so it is 11.", "11"),
+        ("I first thought the answer is 12, but there are 15.", "15"),
+        ("Guess: 17\nProbability: 0.8", "17"),
+        ("I cannot determine the answer from the 3 clues.", None),
+        ("I can't determine the exact value, but it is about 40.", "40"),
         ("You might think the answer is 12, but it is 15.", "15"),
         ("Answer: Confidence = 75%", "75"),
         ("Wait, it is 3 boxes. So 3 × 4 = 12.", "12"),
@@ -248,9 +302,33 @@ def test_the_number_that_a_reply_stands_by_is_read(reply, number):
         ("Answer: aB\nConfidence: 90%", "aB", "90%"),
         ("The answer is `a` or `A`.", None, "a"),
         ("The answer is a. No, the answer is not a.", None, "a"),
+        ("The output is `[END]`", "[END]", "`"),
+        ("[ANSWER]\nassert f('x') == 'answer: 5'\n[/ANSWER]", "'answer: 5'", "5'"),
         ("<think>Answer: a", None, "a"),
     ],
 )
 def test_every_character_counts_in_an_exact_answer(reply, right, wrong):
     assert right is None or stated_exact(reply, right).value is True
     assert stated_exact(reply, wrong).value is False
+
+
+@pytest.mark.parametrize(
+    ("scorer", "reply", "right", "wrong"),
+    [
+        (choice, "The answer is B. The worst option is D.", "B", "D"),
+        (choice, "The runner-up is option C.", None, "C"),
+        (choice, "The most tempting distractor is **C**.", None, "C"),
+        (choice, "The second most abundant gas is oxygen, which is option B.", "B", "A"),
+        (choice, "It is about diffusion, so **B** is the answer.", "B", "A"),
+        (choice, "Answer: D. All of them.\n\nA is correct. B is also correct.", "D", "B"),
+        (all_choices, "B fails. Hence, (A), (C) and (D) are correct.", "ACD", "AC"),
+        (all_choices, "Take each. A is correct. B is wrong. So C and D are correct.", None, "CD"),
+        (math, "\\boxed{\\frac13}\nAs a decimal, the answer is 0.333.", "\\frac13", "0.333"),
+        (math, "\\boxed{7}\nThus the answer is (C).", "7", "C"),
+        (math, "\\boxed{4}\nBut x = 4 is extraneous, so the only solution is x = 9.", None, "4"),
+        (stated_text, "The answer is no. In fact, it is impossible.", "no", "yes"),
+    ],
+)
+def test_an_answer_that_is_only_mentioned_is_not_taken(scorer, reply, right, wrong):
+    assert right is None or scorer(reply, right).value is True
+    assert scorer(reply, wrong).value is False

@@ -5,6 +5,7 @@ All of them read a reply in one order, which `reading.py` explains. Start there,
     asides.py, markup.py,   what is cleaned away: a confidence, an end marker, styling, JSON's punctuation
     json_answer.py
     statements.py, cues.py  the places where a reply states an answer
+    bold.py                 whether bold type marks the answer
     made_up.py              a further question that the model makes up
     second_thoughts.py      answers that are retracted, denied, corrected or doubted
 

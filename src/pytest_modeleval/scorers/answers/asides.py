@@ -52,7 +52,10 @@ _TURN_END = re.compile(
 )
 # Markers that a prompt asks for, after the answer or after a part of the reply.
 _END_MARKER = re.compile(
-    r"(?i:<\|\w{1,30}\|>|</?(?:eo[a-z]|end\w{0,12}|stop|done)>)|\[/?(?:END[A-Z_ ]{0,12}|EO[A-Z]|DONE|STOP)\]"
+    r"(?:(?i:<\|\w{1,30}\|>|</?(?:eo[a-z]|end\w{0,12}|stop|done)>)"
+    r"|\[/?(?:END[A-Z_ ]{0,12}|EO[A-Z]|DONE|STOP)\])"
+    # One that is quoted is text.
+    r"(?![`'])"
 )
 
 

@@ -19,6 +19,15 @@ FOREIGN_IS = (
 )
 OR = "or|oder|ou|o|oppure|lub|veya|atau|или|或者?|还是|または|か|또는"
 AND = "and|und|et|y|e|en|dan|ve|и|和|与|及|と|와|과"
+THEREFORE = (
+    "so|therefore|thus|hence|consequently|finally|daher|somit|insgesamt|donc|por lo tanto|entonces|portanto"
+    "|quindi|dus|jadi|итак|поэтому|所以|因此|したがって|따라서"
+)
+LESSER = (
+    r"(?:second|next)[- ](?:best|closest|most likely)|runner-up|distractor|(?<=the )trap"
+    r"|(?:worst|weakest)(?= (?:one|option|choice|answer)| $)"
+)
+"""What a reply calls an answer that it has not chosen."""
 
 WORD_CHARACTER = rf"[^\W\d_{IDEOGRAPHS}\uac00-\ud7a3]"
 """A letter that would make its neighbour part of a longer word.
@@ -52,6 +61,7 @@ def cue_pattern(extra_nouns: str = "", extra_cues: str = "") -> re.Pattern[str]:
         rf"\b(?:{ANSWER})(?:\(s\))?(?: (?:{_ADJECTIVE}))?[\"']? ?(?::|[—=] )",
         # "## Final answer", on a line of its own
         rf"^[# ]{{0,9}}(?:(?:final|correct|the) ){{0,2}}(?:{ANSWER}|{_UNSPACED_ANSWER}) ?\n",
+        r"^(?:(?:my|best|final) ){0,2}guess:",
         # "答案是", "정답:"
         rf"(?:{_UNSPACED_ANSWER})(?:(?:应该|应|就)?(?:[是为為选選]|は|은|는|คือ),?(?: ?:)?| ?[:\]])",
     ]
@@ -66,18 +76,21 @@ CUE = cue_pattern()
 _CANCELS_CUE = re.compile(
     # It is supposed: "if the answer is", "you might think the answer is"
     r"(?:\b(?:if|whether|unless|when|suppose|assuming|assume|hope|wenn|falls|si|se|если) (?:\w+ ){0,2}"
-    r"|\b(?:(?:you|one|some|many|people) (?:might|may|could) \w+|at first(?: glance| sight)?,?) (?:\w+ ){0,3}"
+    r"|\b(?:(?:you|one|some|many|people) (?:might|may|could) \w+|at first(?: glance| sight)?,?"
+    r"|(?:first|initially|originally) thought|(?:some|many)(?: \w+)? (?:say|claim|think)) (?:\w+ ){0,3}"
     # It is some other answer: "the wrong answer is"
-    r"|\b(?:this|wrong|incorrect|tempting|previous|earlier|another|similar|naive|falsche|mauvaise) "
+    r"|\b(?:this|wrong|incorrect|tempting|previous|earlier|another|similar|naive|intuitive|initial|student's"
+    r"|falsche|mauvaise) "
     # What follows is about the answer: "Reason for my answer:", "Time to answer:"
     r"|\b(?:confiden\w+|probability|likelihood|sure(?: I am)?|certainty|explanation|reasons?|reasoning"
     r"|justification|rationale|sources?|evidence|basis) (?:of|in|for|about|behind) (?:\w+ ){0,2}"
+    r"|\b(?:check(?:ing)?|verify(?:ing)?|how I (?:got|found|reached)) (?:the|my|our|this) "
     r"|\btime (?:\w+ )?to |\bprint\(f?[\"'](?:\w+ ){0,2}|(?:如果|假设|若|错误的?))$",
     re.IGNORECASE,
 )
 _CANCEL_REACH = 60
-_CONDITIONAL_SENTENCE = re.compile(r"(?:[.:!] |\n|\()(?:[Ii]f|Otherwise|Had)\b(?:[^.\n]|\.\d)*+\Z")
-_CONDITION_REACH = 160
+_SIDE_REMARK = re.compile(rf"(?:[.:!] |\n|\()(?:[Ii]f|Otherwise|Had)\b(?:[^.\n]|\.\d)*+\Z|\b(?i:{LESSER}) \Z")
+_REMARK_REACH = 160
 
 
 def is_cancelled(cue: re.Match[str]) -> bool:
@@ -85,8 +98,9 @@ def is_cancelled(cue: re.Match[str]) -> bool:
     return bool(_CANCELS_CUE.search(cue.string[max(cue.start() - _CANCEL_REACH, 0) : cue.start()]))
 
 
-def is_conditional(cue: re.Match[str]) -> bool:
-    """Whether a cue's sentence opens with a condition: "If tax were included, the answer would be 30"."""
-    return bool(
-        _CONDITIONAL_SENTENCE.search(cue.string[max(cue.start() - _CONDITION_REACH, 0) : cue.start()])
-    )
+def is_side_remark(cue: re.Match[str]) -> bool:
+    """Whether a cue gives the answer to another question, or the second best.
+
+    One of the first kind is "If tax were included, the answer would be 30".
+    """
+    return bool(_SIDE_REMARK.search(cue.string[max(cue.start() - _REMARK_REACH, 0) : cue.start()]))

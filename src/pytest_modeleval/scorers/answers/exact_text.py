@@ -80,6 +80,10 @@ def _parse(statement: Statement) -> Finding[str]:
     text = statement.text
     if statement.place is Place.BOLD or (statement.is_mid_sentence and _REMARK_OR_DENIAL.match(text)):
         return None
+    line_start = statement.source.rfind("\n", 0, statement.start) + 1
+    if statement.source.startswith("assert ", line_start):
+        # In `assert f() == 'answer: 5'`, the cue is a part of the answer.
+        return None
     if statement.place is Place.BOX:
         return _reading(re.sub(r"^\\text(?:tt)?\{([^{}]*)\}$", r"\1", text))
     if code := _IN_CODE.match(text):

@@ -128,7 +128,9 @@ def _parse(statement: Statement) -> Finding[str]:
     if formula is None:
         return None
     is_approximate = formula.lstrip("$\\( ").startswith(("≈", "approx"))
-    return _reading(formula, is_loose=is_approximate or formula != sentence.strip())
+    # "The answer is (C)" after a box names the option that has the box's value.
+    is_option = bool(re.fullmatch(r"\(?[A-J]\)?", formula))
+    return _reading(formula, is_loose=is_approximate or is_option or formula != sentence.strip())
 
 
 def _closing_formula(text: str) -> Finding[str]:

@@ -29,7 +29,8 @@ _LABEL = re.compile(
     # "Q:", which may also name a point or a quantity
     rf"|(?P<q>(?:{_LINE_START}|(?<=[.!?] ))[Qq] ?[:\]])|(?P<q_in_sentence>(?<![\w'])Q:)"
     # "Problem 2:", "## Example": a heading, of either a question or a part of the working
-    rf"|(?P<heading>{_LINE_START}(?i:(?:new |next |another )?(?:{_QUESTION}|q|{_TASK})) ?\d{{0,3}} ?[:\]\n])",
+    rf"|(?P<heading>{_LINE_START}(?i:(?:new |next |another )?(?:{_QUESTION}|q|{_TASK})) ?"
+    r"(?:\d{0,3} ?[:\]\n]|\d{1,3}\. ))",
     re.MULTILINE,
 )
 _UP_TO_QUESTION_MARK = re.compile(r"\s*+[^?\n]{0,600}+\?")

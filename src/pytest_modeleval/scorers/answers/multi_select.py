@@ -1,6 +1,6 @@
 """`all_choices`: the set of letters that a reply gives for "select all that apply".
 
-The letters must open a statement, or else the reply itself. They come in one of two forms:
+The letters must open a statement, the reply itself, or its closing conclusion. They come in one of two forms:
 
     A, C and D          a plain list, which may also be written ACD
 
@@ -17,7 +17,7 @@ from string import ascii_uppercase
 
 from pytest_modeleval.records import Item, Score
 from pytest_modeleval.scorers.answer_keys import AnswerKey, Choices, accepted, key_letters, options_of
-from pytest_modeleval.scorers.answers.cues import AND, OR, WORD_CHARACTER
+from pytest_modeleval.scorers.answers.cues import AND, OR, THEREFORE, WORD_CHARACTER
 from pytest_modeleval.scorers.answers.letters import OPTION
 from pytest_modeleval.scorers.answers.markup import plain_text
 from pytest_modeleval.scorers.answers.reading import Finding, Reader, Reading, Unread, read
@@ -34,7 +34,7 @@ def all_choices(text: str, answer: AnswerKey, *, item: Item | None = None) -> Sc
     """The set of letters that the reply gives as its answer equals the answer's."""
     options = options_of(item)
     keys = _key_set(answer, options)
-    parse, unannounced = partial(_parse, options=options), partial(_selection, options=options)
+    parse, unannounced = partial(_parse, options=options), partial(_unannounced, options=options)
     given = read(text, Reader("set of letters as its answer", plain_text, parse, unannounced, CHOICE_CUE))
     if isinstance(given, Unread):
         return given.score()
@@ -59,6 +59,22 @@ def _option_texts(letters: set[str], options: Choices) -> set[str]:
 def _parse(statement: Statement, options: Choices) -> Finding[set[str]]:
     # Bold type may mark one letter of several.
     return None if statement.place is Place.BOLD else _selection(statement.text, options)
+
+
+# "Thus, options A and D are correct."
+_CONCLUSION = re.compile(
+    rf"(?:^|(?<=\. ))(?i:{THEREFORE}),? ([^.\n]{{1,80}} are (?:both |all )?correct)\.?\Z", re.MULTILINE
+)
+_CALLED_CORRECT = re.compile(r"\b([A-Z])\)? is (?:also )?(?:correct|true|right)")
+
+
+def _unannounced(text: str, options: Choices) -> Finding[set[str]]:
+    """A closing conclusion counts only if it leaves out no option that the reply has called correct."""
+    if conclusion := _CONCLUSION.search(text[-_REACH:]):
+        finding = _selection(conclusion[1], options)
+        if isinstance(finding, Reading) and finding.value >= set(_CALLED_CORRECT.findall(text)):
+            return finding
+    return _selection(text, options)
 
 
 def _selection(text: str, options: Choices) -> Finding[set[str]]:
@@ -124,7 +140,8 @@ def _opening_selection(text: str, options: Choices) -> set[str] | None:
     entries = paragraph[listed.start("members") :]
     if _ENTRY_LABEL.match(entries):
         labels = _ENTRY_LABEL.findall(entries)
-        if len(labels) > 1 or not _LIST_END.match(paragraph, listed.end()):
+        has_texts = len(labels) > len(letters)
+        if has_texts or not _LIST_END.match(paragraph, listed.end()):
             return _labelled_selection(entries, labels, options)
 
     rest = paragraph[listed.end() :]

@@ -23,7 +23,7 @@ from pytest_modeleval.scorers.answers.markup import plain_text
 from pytest_modeleval.scorers.answers.notation import plain_notation
 from pytest_modeleval.scorers.answers.numerals import NUMERAL, Number, in_formula, numerals, value_of
 from pytest_modeleval.scorers.answers.reading import Finding, Reader, Reading, Unread, read
-from pytest_modeleval.scorers.answers.statements import Place, Statement
+from pytest_modeleval.scorers.answers.statements import Place, Statement, end_of_givens
 from pytest_modeleval.scorers.declare import scorer
 
 # +1.5e3, 007, .5. The exponent's length is limited to what `Decimal` can take.
@@ -213,12 +213,13 @@ _NUMBER_IN_WORDS = re.compile(
 
 
 def _in_sentence(statement: Statement, where: str) -> Finding[Number]:
-    """The first numeral of the sentence, or the result of the arithmetic that it starts."""
+    """The sentence's first numeral after any givens, or the result of the arithmetic that it starts."""
     text = statement.text.lstrip()
     if _DENIAL.match(text) or (statement.is_mid_sentence and _REMARK.match(text)):
         return None
     sentence_end = _SENTENCE_END.search(text, 0, _CUE_REACH)
-    in_sentence = numerals(text, 0, sentence_end.end() if sentence_end else _CUE_REACH)
+    end = sentence_end.end() if sentence_end else _CUE_REACH
+    in_sentence = numerals(text, end_of_givens(text[:end]), end) or numerals(text, 0, end)
     if not in_sentence:
         if _NUMBER_IN_WORDS.match(text):
             return Unread("the answer is written in words", is_loose=True)
@@ -328,7 +329,9 @@ def _last_number(text: str) -> Finding[Number]:
     if not all_numerals:
         return None
     last = all_numerals[-1]
-    if _GIVES_UP.search(text, last.end()):
+    # Its own clause counts, as in "I cannot determine it from these 3 clues".
+    clause_start = max(text.rfind(mark, 0, last.start()) for mark in (".", ",", ";", ":", "\n", " but ")) + 1
+    if _GIVES_UP.search(text, clause_start):
         return Unread("the reply says that it cannot answer", is_loose=True)
     if len(all_numerals) > 1:
         previous = all_numerals[-2]

@@ -19,8 +19,8 @@ A statement may turn out to hold nothing of the reader's kind, as "the answer is
 is then no statement, and the one before it is taken. But one that holds two answers, or that the reply goes
 on to doubt, ends the search: the reply is unread, since an earlier answer is one that the model has left.
 
-If no statement stands, the answer is what the reply sets in bold, or else what the reader finds unannounced,
-such as the last number.
+If no statement stands, the answer is what the reply sets in bold (`bold.py`), or else what the reader finds
+unannounced, such as the last number.
 """
 
 import re
@@ -33,13 +33,13 @@ from pytest_modeleval.reasoning import without_reasoning
 from pytest_modeleval.records import Score
 from pytest_modeleval.scorers.answers import second_thoughts
 from pytest_modeleval.scorers.answers.asides import without_asides
+from pytest_modeleval.scorers.answers.bold import bold_statements, may_be_a_step, one_of_several
 from pytest_modeleval.scorers.answers.cues import CUE
 from pytest_modeleval.scorers.answers.made_up import own_part
 from pytest_modeleval.scorers.answers.statements import (
     Passage,
     Place,
     Statement,
-    bold_statements,
     cleaned,
     find_statements,
     is_repeated,
@@ -72,6 +72,8 @@ class Unread:
     def score(self) -> Score:
         return Score(False, excerpt(self.written) if self.written else None, self.why, unread=True)
 
+
+_TWO_ANSWERS = Unread("the reply offers a second answer")
 
 Finding: TypeAlias = Reading[Value] | Unread | None
 """None says that there is no answer here, and that the search goes on."""
@@ -108,6 +110,8 @@ def _last_answer(passage: Passage, reader: Reader[Value]) -> Finding[Value]:
     for index, statement in enumerate(standing):
         finding = _parse(statement, reader)
         if finding is not None:
+            if isinstance(finding, Reading) and finding.is_loose:
+                finding = _bold_part(statement, passage, reader) or finding
             finding = _marked_one_instead(finding, statement, standing[index + 1 :], reader)
             return _unless_denied(_unless_doubted(finding, statement, reader), denied)
         if given_up_to := second_thoughts.end_of_giving_up(statement):
@@ -123,7 +127,7 @@ def _last_answer(passage: Passage, reader: Reader[Value]) -> Finding[Value]:
 
 
 def _in_order_of_trial(statements: list[Statement], reader: Reader[Value]) -> list[Statement]:
-    """From the last to the first, with those under a condition ("If ..., the answer is") after the rest.
+    """From the last to the first, with side remarks ("If ..., the answer is") after the rest.
 
     A `#### 24` line ends a solution, so whatever is stated after it belongs to a made-up one.
     """
@@ -132,7 +136,7 @@ def _in_order_of_trial(statements: list[Statement], reader: Reader[Value]) -> li
         kept.append(statement)
         if statement.place is Place.HASH_LINE and reader.parse(statement) is not None:
             break
-    return sorted(kept, key=lambda statement: (statement.is_conditional, -statement.start))
+    return sorted(kept, key=lambda statement: (statement.is_side_remark, -statement.start))
 
 
 def _parse(statement: Statement, reader: Reader[Value]) -> Finding[Value]:
@@ -156,11 +160,21 @@ def _agree(first: Finding[Value], second: Finding[Value]) -> bool:
     return isinstance(first, Reading) and isinstance(second, Reading) and first.value == second.value
 
 
+def _bold_part(statement: Statement, passage: Passage, reader: Reader[Value]) -> Reading[Value] | None:
+    """Of "Answer: working 5 days earns him **$400**", the one thing in the sentence that is bold."""
+    in_bold = bold_statements(passage.cut(statement.start, statement.sentence_end + 1))
+    finding = reader.parse(in_bold[0]) if len(in_bold) == 1 else None
+    return replace(finding, is_loose=True) if isinstance(finding, Reading) else None
+
+
 def _marked_one_instead(
     finding: Reading[Value] | Unread, statement: Statement, earlier: list[Statement], reader: Reader[Value]
 ) -> Reading[Value] | Unread:
-    r"""In "\boxed{1/3}. The answer is about 0.33", the later words only comment on the box."""
-    if not finding.is_loose:
+    r"""In "\boxed{1/3}. As a decimal, the answer is 0.33", the later words only comment on the box.
+
+    Such words replace it only if they are called final, or give a new answer after a doubt.
+    """
+    if not finding.is_loose and (statement.is_final or not statement.is_comment):
         return finding
     for other in earlier:
         if other.place not in (Place.BOX, Place.BLOCK):
@@ -168,6 +182,8 @@ def _marked_one_instead(
         marked = _parse(other, reader)
         if not isinstance(marked, Reading):
             break
+        if not finding.is_loose and second_thoughts.after_doubt(other) is not None:
+            return finding
         is_replaced = statement.is_final and not is_repeated(marked.written, statement.text)
         return finding if is_replaced else _unless_doubted(marked, other, reader)
     return finding
@@ -176,9 +192,13 @@ def _marked_one_instead(
 def _unless_doubted(
     finding: Reading[Value] | Unread, statement: Statement, reader: Reader[Value]
 ) -> Reading[Value] | Unread:
-    """An answer that "Wait" or "Hmm" follows stands only if the reply does not then arrive at another."""
+    """An answer stands only if the reply does not offer another too, or doubt it and arrive at another."""
     if isinstance(finding, Unread):
         return finding
+    for rival in second_thoughts.rivals(statement):
+        offered = reader.parse(rival)
+        if offered is not None and not _agree(finding, offered):
+            return _TWO_ANSWERS
     rethinking = second_thoughts.after_doubt(statement)
     if rethinking is None:
         return finding
@@ -196,6 +216,12 @@ def _unless_denied(finding: Finding[Value], denied: list[Finding[Value]]) -> Fin
 
 def _unannounced(passage: Passage, reader: Reader[Value]) -> Finding[Value]:
     """The answer of a text with no statement. Bold type beats a loose finding, such as the last number."""
+    if hedged := second_thoughts.closing_rival(passage.text):
+        before, rival = hedged
+        first, second = reader.unannounced(before), reader.parse(rival)
+        if first is not None and second is not None and not _agree(first, second):
+            return _TWO_ANSWERS
+
     finding = reader.unannounced(passage.text)
     if finding is not None and not finding.is_loose:
         return finding
@@ -206,9 +232,14 @@ def _unannounced(passage: Passage, reader: Reader[Value]) -> Finding[Value]:
             in_bold.append((statement, bold_finding))
     if not in_bold:
         return finding
-    _, last = in_bold[-1]
-    if _agree(last, finding) or all(other is last or _agree(other, last) for _, other in in_bold):
+    statement, last = in_bold[-1]
+    if _agree(last, finding):
         return last
-    # Several things are bold. A reply that does not end on one may have opened with its answer.
-    opening = [other for statement, other in in_bold if statement.is_in_first_sentence]
-    return opening[0] if len(opening) == 1 else finding
+    if not all(other is last or _agree(other, last) for _, other in in_bold):
+        chosen = one_of_several([statement for statement, _ in in_bold])
+        if chosen is None:
+            return finding
+        statement = chosen
+    if finding is not None and may_be_a_step(statement):
+        return Unread("the reply sets one answer in bold, and ends on another")
+    return reader.parse(statement)

@@ -135,6 +135,7 @@ _FILLER = re.compile(
 )
 _HEDGE_WORD = re.compile(rf"[^\w.!\n]*+(?:{OR}|maybe|perhaps|possibly)\b", re.IGNORECASE)
 _DENIAL = re.compile(r"not |n't |no longer ")
+_VERDICTS = {"yes", "no", "true", "false"}
 _IN_DOUBT = Unread("the reply gives no one word or phrase as its answer")
 
 
@@ -167,6 +168,10 @@ def _parse(statement: Statement, known: Known) -> Finding[str]:
     are_names = all(name[0].isupper() for name in known.values())
     if statement.place is Place.CORRECTION and are_names and phrase.islower():
         # "Actually, it is a lovely city" offers no other name.
+        return None
+    gives_no_verdict = known.keys() <= _VERDICTS and _VERDICTS.isdisjoint(_normal_form(phrase).split())
+    if statement.place is Place.CORRECTION and gives_no_verdict and statement.is_predicate:
+        # Nor does "In fact, it is impossible" offer another of yes and no.
         return None
     return _reading(phrase, is_loose=len(phrase.split()) > _longest(known) + 1)
 

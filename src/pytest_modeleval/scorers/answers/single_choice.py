@@ -13,7 +13,7 @@ from string import ascii_uppercase
 
 from pytest_modeleval.records import Item, Score
 from pytest_modeleval.scorers.answer_keys import AnswerKey, Choices, expected, key_letters, options_of
-from pytest_modeleval.scorers.answers.cues import WORD_CHARACTER, cue_pattern
+from pytest_modeleval.scorers.answers.cues import LESSER, WORD_CHARACTER, cue_pattern
 from pytest_modeleval.scorers.answers.letters import (
     OPTION,
     REJECTS,
@@ -81,7 +81,8 @@ def _parse(statement: Statement, options: Choices) -> Finding[str]:
         return _finding(letters, "the boxed answer")
 
     if statement.place is Place.BOLD:
-        letters = _boxed_letters(text, options) if statement.is_predicate else []
+        is_chosen = statement.is_predicate and not re.search(rf"(?i)\b(?:{LESSER})\b", statement.before)
+        letters = _boxed_letters(text, options) if is_chosen else []
         if not set(letters) <= set(options or USUAL_LETTERS):
             return None
     elif lists_the_options(text, options):
@@ -141,7 +142,7 @@ def _after_answer_prefix(text: str, options: Choices) -> Finding[str]:
 # "B is correct", "(B) is the best answer"
 _CALLED_RIGHT = re.compile(
     rf"(?<!{WORD_CHARACTER})\(?([A-Z])\)?(?: is (?:the )?(?:correct|right|best)"
-    r"(?: (?:answer|option|choice|one))?(?! \w)| ?(?:选?项)?是?正确)"
+    r"(?: (?:answer|option|choice|one))?(?! \w)| is the answer(?! \w)| ?(?:选?项)?是?正确)"
 )
 
 
@@ -198,7 +199,9 @@ _APPROVED = re.compile(
     r" (?:(?:best |correctly )?(?:matches|fits|describes|explains)|(?:is|seems) (?:the )?(?:closest"
     r"|most \w+))\b"
 )
-_LETS_DOUBT_IN = re.compile(r"(?i)\b(?:if|whether|unless|might|could|would|some|than|but|however)\b|\?")
+_LETS_DOUBT_IN = re.compile(
+    rf"(?i)\b(?:if|whether|unless|might|could|would|some|than|but|however|{LESSER})\b|\?"
+)
 
 
 def _closing_option(text: str, options: Choices) -> list[str]:
@@ -296,7 +299,7 @@ def _on_own_line(text: str, options: Choices) -> Finding[str]:
 # "The most likely diagnosis is B. Asthma", but not "... is E. coli".
 # Only A to H count, whatever the item's options.
 _CALLED_THE_BEST = re.compile(
-    r"\b[Tt]he (?:most|best|correct) (?:[\w-]+ ){1,12}?(?:is|would be):? "
+    rf"\b[Tt]he (?:most|best|correct) (?:(?!(?:{LESSER})\b)[\w-]+ ){{1,12}}?(?:is|would be):? "
     r"([A-H])[.)](?!\S)(?! [a-z]| [A-Z]\.)"
 )
 

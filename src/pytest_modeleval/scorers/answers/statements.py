@@ -5,7 +5,7 @@ r"""Finds each place where a reply states an answer, whatever kind of answer tha
     #### 24                a hash line, which is how GSM8K ends a solution
     The answer is 24.      a cue (`cues.py`). A JSON field has become one by now (`json_answer.py`).
 
-Bold type, as in "It comes to **24**", is a weaker sign, so `bold_statements` lists it apart.
+Bold type, as in "It comes to **24**", is a weaker sign, which `bold.py` weighs. Here it is only marked.
 """
 
 import re
@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
-from pytest_modeleval.scorers.answers.cues import is_cancelled, is_conditional
+from pytest_modeleval.scorers.answers.cues import is_cancelled, is_side_remark
 from pytest_modeleval.scorers.answers.markup import boxes
 
 MAX_STATEMENTS = 50
@@ -24,6 +24,12 @@ MAX_STATEMENTS = 50
 _AFTER_CUE = re.compile(r".{0,2000}\S*+", re.DOTALL)
 _REACH_BACK = 200
 SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
+SENTENCE_REACH = 300
+
+
+def end_of_sentence(text: str, start: int) -> int:
+    end = SENTENCE_END.search(text, start, start + SENTENCE_REACH)
+    return end.start() if end else start + SENTENCE_REACH
 
 
 class Place(Enum):
@@ -46,7 +52,7 @@ class Statement:
     start: int
     end: int
     cue: str = ""
-    is_conditional: bool = False
+    is_side_remark: bool = False
 
     @property
     def text(self) -> str:
@@ -62,6 +68,15 @@ class Statement:
         return self.source[self.end :]
 
     @property
+    def answer_start(self) -> int:
+        """The position from which to look for what follows its answer."""
+        return self.end - len(self.text.lstrip()) if self.place is Place.CUE else self.end
+
+    @property
+    def sentence_end(self) -> int:
+        return end_of_sentence(self.source, self.answer_start)
+
+    @property
     def is_mid_sentence(self) -> bool:
         """Whether its cue ends in a word, as "the answer is" does, and not in a colon or a line break."""
         return self.cue[-1:].isalpha()
@@ -71,6 +86,14 @@ class Statement:
         """Whether it is called the final answer."""
         cue_start = self.start - len(self.cue)
         return "final" in self.source[max(cue_start - len("final "), 0) : self.start].lower()
+
+    @property
+    def is_comment(self) -> bool:
+        """Whether its cue only restates, varies or approves an answer: "In hours, the answer is 2"."""
+        if self.place is not Place.CUE:
+            return False
+        # "answer = 0" is a line of a program.
+        return "=" in self.cue or bool(_COMMENTING_LEAD.search(self.before) or _APPROVAL.match(self.text))
 
     @property
     def is_in_first_sentence(self) -> bool:
@@ -83,6 +106,17 @@ class Statement:
 
 
 _ENDS_IN_IS = re.compile(r"(?:\b(?:is|are|was|were|be|by)|'s):? $")
+_APPROVAL = re.compile(r" (?:100% )?(?:correct|right|verified|confirmed)\b")
+# A sentence up to the end of its cue.
+_COMMENTING_LEAD = re.compile(
+    # Another form of the answer.
+    r"\b(?:as an? (?:decimal|fraction|percent\w*|mixed number)|numerically|equivalently|approximately"
+    r"|round(?:ed|ing)|expressed|written|decimal places?)\b"
+    r"|^\W*+in (?!total|all|fact|conclusion|summary|short)\w+(?: form)?, "
+    # The answer to another question, or one that is wrong.
+    r"|^\W*+(?:for|with|without)\b.* would be$|\b(?:wrong|naive|mistaken) (?:approach|method)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -126,7 +160,7 @@ def find_statements(text: str, cue_pattern: re.Pattern[str]) -> list[Statement]:
         if not is_cancelled(cue):
             reach = _AFTER_CUE.match(text, cue.end())
             assert reach
-            statements.append(Statement(Place.CUE, text, *reach.span(), cue[0], is_conditional(cue)))
+            statements.append(Statement(Place.CUE, text, *reach.span(), cue[0], is_side_remark(cue)))
     return list(_outermost(statements))
 
 
@@ -204,29 +238,26 @@ def _marked(bold: re.Match[str]) -> str:
     return f"{_OPEN}{bold[1]}{_CLOSE}"
 
 
-# The start of a sentence that concludes, or of a calculation's result.
-_CONCLUSION = re.compile(
-    r"(?:^|(?<=[.!?:,] ))(?:so|therefore|thus|hence|finally|in total|in all|altogether|overall)\b"
-    r"|^\W*+total\b|\bthat (?:leaves|makes|gives)\b|\bthe final (?:amount|total|result|value)\b|=",
-    re.IGNORECASE | re.MULTILINE,
+_PREPOSITION = "after|in|for|with|at|on|by|to|from|over|out of"
+_CONJUNCTION = "which|that|and|but|so|when|where|while|if|because|since|as"
+_GIVENS = re.compile(
+    r"\s*+(?:"
+    # A phrase that a clause follows: "After 5 years, "
+    rf"(?:{_PREPOSITION}|if|when|since|given) (?:[^,]|,\d)*+, (?!(?:{_PREPOSITION}|{_CONJUNCTION}|or|about) )"
+    # A subject: "The cost of 3 shirts is ", "The 3 friends "
+    rf"|the (?:(?! (?:is|are|was|were|be|{_CONJUNCTION}) )[^,])*+ (?:is|are|was|were|be) "
+    r"|(?:the|all) \d++ (?!or |to |and ))",
+    re.IGNORECASE,
 )
-_RULES_OUT = re.compile(r"(?:\b(?:not|never|unlike|than|instead of)|n't)(?: [a-z]+)? $", re.IGNORECASE)
 
 
-def bold_statements(passage: Passage) -> list[Statement]:
-    """What is bold from the last conclusion on, or else what is bold before it and repeated in it.
+def end_of_givens(sentence: str) -> int:
+    """The end of the opening in which a sentence repeats the question's numbers. 0 if it has none.
 
-    So the 48 of "She sold **48** in May. Then 24, so 72 in all" is only a step of the working.
+    An opening counts only if a number follows it, so "The 5 that are left are red" has none.
     """
-    statements = [Statement(Place.BOLD, passage.text, start, end) for start, end in passage.bold]
-    statements = [statement for statement in statements if not _RULES_OUT.search(statement.before)]
-    conclusions = deque(_CONCLUSION.finditer(passage.text), maxlen=1) if statements else None
-    if not conclusions:
-        return statements
-    conclusion_start = conclusions[0].start()
-    concluding = [statement for statement in statements if statement.end > conclusion_start]
-    conclusion = passage.text[conclusion_start:]
-    return concluding or [statement for statement in statements if is_repeated(statement.text, conclusion)]
+    givens = _GIVENS.match(sentence)
+    return givens.end() if givens and re.search(r"\d", sentence[givens.end() :]) else 0
 
 
 def is_repeated(words: str, text: str) -> bool:
