@@ -113,7 +113,7 @@ def test_an_item_that_two_models_lose_alike_is_listed_and_stays(tmp_path, capsys
 
 def test_items_that_are_never_told_apart_are_counted_and_stay():
     data = audit(*(run_of(model, says={"7": str(900 + n)}) for n, model in enumerate(MODELS)))
-    assert (len(data["always_right"]), data["always_wrong"], data["exclude"]) == (44, ["7"], [])
+    assert (len(data["never_told_apart"]), data["always_wrong"], data["exclude"]) == (45, ["7"], [])
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def test_each_keyword_of_the_manual_reaches_its_trait():
 
 @pytest.mark.parametrize(
     ("keyword", "advice"),
-    [("per_tokens", "Did you mean 'per_token'"), ("logprobs", "Known: allows, blocks, continuation_kind")],
+    [("per_tokens", "Did you mean 'per_token'"), ("logprobs", "Known: allows, blocks, bounds")],
 )
 def test_an_unknown_keyword_is_refused_by_name(keyword, advice):
     with pytest.raises(TypeError, match=f"@scorer has no keyword '{keyword}'. {advice}"):

@@ -37,9 +37,9 @@ class Contradiction(NamedTuple):
 class NeverToldApart:
     """The ids of the items that have the same scores in every run and trial."""
 
-    right: list[str]
+    ids: list[str]
     wrong: list[str]
-    """In some metric."""
+    """Those that are wrong in some metric. The others need not be right: a mark of 2 in 5 is neither."""
 
 
 def contradictions(evidence: Evidence, models: list[Model]) -> list[Contradiction]:
@@ -125,12 +125,13 @@ def has_bad_outcome(evidence: Evidence, id_: str, metric: str) -> bool:
 
 def never_told_apart(evidence: Evidence) -> NeverToldApart:
     """Of the items that two or more runs have a say on."""
-    found = NeverToldApart([], [])
+    same = NeverToldApart([], [])
     metrics = evidence.metrics
     for id_ in evidence.items:
         if not metrics or sum(id_ in keys for keys in evidence.keys) < 2:
             continue
         if not any(is_told_apart(evidence, id_, metric) for metric in metrics):
-            is_ever_wrong = any(has_bad_outcome(evidence, id_, metric) for metric in metrics)
-            (found.wrong if is_ever_wrong else found.right).append(id_)
-    return found
+            same.ids.append(id_)
+            if any(has_bad_outcome(evidence, id_, metric) for metric in metrics):
+                same.wrong.append(id_)
+    return same

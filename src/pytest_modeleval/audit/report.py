@@ -91,10 +91,11 @@ def _suite_lines(suite: SuiteAudit, limit: int) -> Iterator[str]:
             yield from _section("Other keys that no run gives", never_given, limit, NEVER_GIVEN)
 
     same = suite.never_told_apart
-    if same.right or same.wrong:
-        yield f"  Never told apart: {len(same.right)} right in every run, and {len(same.wrong)} wrong."
+    if same.ids:
+        yield f"  Never told apart: {len(same.ids)}"
     if same.wrong:
-        yield f"    Always wrong: {_some_ids(same.wrong, MOST_IDS if limit else len(same.wrong))}"
+        wrong_ids = _some_ids(same.wrong, MOST_IDS if limit else len(same.wrong))
+        yield f"    Of these, always wrong: {wrong_ids}"
 
 
 def _section(
@@ -245,7 +246,7 @@ def _suite_data(suite: SuiteAudit) -> dict[str, Any]:
             {"id": item.id, "key": item.answer, "answers": _other_answers(item, evidence)}
             for item in suite.never_given
         ],
-        "always_right": suite.never_told_apart.right,
+        "never_told_apart": suite.never_told_apart.ids,
         "always_wrong": suite.never_told_apart.wrong,
         "exclude": [*_excluded_already(evidence), *suite.exclusions.ids],
     }
