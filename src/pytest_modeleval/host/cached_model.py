@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from pytest_modeleval.cache import Cache
 from pytest_modeleval.errors import RunStopped
-from pytest_modeleval.models.backend import Model, backend_of
+from pytest_modeleval.models.backend import Model, backend_of, logprobs_key
 from pytest_modeleval.records import Reply, Request, digest
 from pytest_modeleval.runs.rows import stored_fields
 
@@ -127,8 +127,8 @@ class CachedModel:
         scoring_options = [request.per_token, request.top, request.at_ids, request.window, request.verbatim]
         if any(scoring_options):
             key += scoring_options
-        if request.continuations and self._model.logprobs_key:
-            key.append(self._model.logprobs_key)
+        if request.continuations and (further_key := logprobs_key(self._model)):
+            key.append(further_key)
         return digest(key)
 
     def _reuse(self, key: str) -> Reply | None:

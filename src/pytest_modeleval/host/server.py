@@ -31,7 +31,15 @@ from pytest_modeleval.host.jobs import Ask, Job, Trace
 from pytest_modeleval.host.multi_call import check_job, first_request, pipeline_remembers, run_job
 from pytest_modeleval.host.protocol import STATUS, Answer, Call, Status
 from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
-from pytest_modeleval.models.backend import Checked, Model, ModelOptions, check_requests, open_model
+from pytest_modeleval.models.backend import (
+    Checked,
+    Model,
+    ModelOptions,
+    StartsServer,
+    check_requests,
+    keeps_conversations,
+    open_model,
+)
 from pytest_modeleval.records import Identity, Reply, Request
 
 JOBS_AT_ONCE = 128
@@ -71,7 +79,7 @@ class Server:
         return self._model.identity
 
     def keeps_conversations(self) -> bool:
-        return self._model.keeps_conversations
+        return keeps_conversations(self._model)
 
     def open_user(self, options: ModelOptions, samples: Sequence[Job]) -> Identity:
         self._user = Host(show_output=True)
@@ -99,10 +107,11 @@ class Server:
         return first_request(job).tools
 
     def unload(self) -> None:
-        self._model.unload()
+        if isinstance(self._model, StartsServer):
+            self._model.unload()
 
     def has_failed(self) -> bool:
-        return self._model.has_failed()
+        return isinstance(self._model, StartsServer) and self._model.has_failed()
 
     def forget(self) -> None:
         forget(self._model, self._cache)
@@ -114,7 +123,7 @@ class Server:
     def run(self, jobs: dict[int, Job]) -> None:
         """Start the jobs. Each is answered under its own number, when it ends."""
         single_calls = {number: job.request for number, job in jobs.items() if job.is_single_call}
-        if self._model.keeps_conversations:
+        if keeps_conversations(self._model):
             single_calls = {}
         futures = dict(zip(single_calls, self._submit(list(single_calls.values())), strict=True))
         for number, job in jobs.items():
@@ -144,11 +153,11 @@ class Server:
         return self._submit([request])[0].result()
 
     def _pool_for(self, job: Job) -> ThreadPoolExecutor:
-        is_remembered = self._model.keeps_conversations or pipeline_remembers(job)
+        is_remembered = keeps_conversations(self._model) or pipeline_remembers(job)
         return self._narrow_pool if job.request.timed or is_remembered else self._pool
 
     def _run_job(self, job: Job) -> Reply:
-        if self._model.keeps_conversations:
+        if keeps_conversations(self._model):
             assert self._cached_model
             return converse(self._cached_model, job, self._play)
         return self._play(with_new_id(job) if pipeline_remembers(job) else job, self._ask)

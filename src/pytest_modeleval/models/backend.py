@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from pytest_modeleval.extensions import BACKENDS
 from pytest_modeleval.records import Identity, LogprobMethod, Reply, Request, digest
@@ -69,8 +69,6 @@ class Model(Protocol):
     """
 
     identity: Identity
-    keeps_conversations: bool = False
-    """It remembers earlier calls by `Request.conversation`, so it must get all of a job's, each just once."""
 
     @cached_property
     def cache_key(self) -> str | None:
@@ -84,11 +82,6 @@ class Model(Protocol):
             return digest(identity.model_dump(exclude={"unsent"}))
         return None
 
-    @property
-    def logprobs_key(self) -> str | None:
-        """A digest of whatever else can change the reply to a log-probability request."""
-        return None
-
     def check(self, requests: Sequence[Request]) -> Checked:
         """Refuse what this model cannot serve. `check_requests` adds what its backend cannot."""
         return Checked()
@@ -99,17 +92,31 @@ class Model(Protocol):
         A future fails with `ModelError` or `RunStopped`.
         """
 
-    def unload(self) -> None:
-        """Free the memory that `check` took, since another model runs first."""
-        return
-
-    def has_failed(self) -> bool:
-        """Whether a server that it started has died, or could not be used."""
-        return False
-
     def close(self) -> None:
         """Drop unfinished work, without waiting for it."""
         return
+
+
+# What only some models have. It is no part of `Model`, which other packages may implement without inheriting.
+
+
+@runtime_checkable
+class StartsServer(Protocol):
+    def unload(self) -> None:
+        """Free the memory that `check` took, since another model runs first."""
+
+    def has_failed(self) -> bool:
+        """Whether the server has died, or could not be used."""
+
+
+def keeps_conversations(model: Model) -> bool:
+    """Whether it remembers calls by `Request.conversation`, and so must get all of a job's, each once."""
+    return getattr(model, "keeps_conversations", False)
+
+
+def logprobs_key(model: Model) -> str | None:
+    """A digest of what else, beside its `cache_key`, can change the reply to a log-probability request."""
+    return getattr(model, "logprobs_key", None)
 
 
 @dataclass(frozen=True)
