@@ -185,7 +185,11 @@ def test_a_users_scorer_gets_the_baselines_reply_and_no_stale_score(project):
         (BOTH, {"prompt": "Hi", "answer": "x", "text": " "}, "the text is empty"),
         (BOTH, {"prompt": "Hi"}, "neither a text nor an answer"),
         (MOVED, {"text": "Hi"}, "a text and no prompt"),
-        ('[metrics]\nc = "perplexity"\nd = "drift"', {"turns": ["a", "b"], "answer": "x"}, "turns or tools"),
+        (
+            '[metrics]\nc = "perplexity"\nd = "drift"',
+            {"turns": ["a", "b"], "answer": "x"},
+            "turns, a user or",
+        ),
         (
             '[metrics]\np = {scorer = "perplexity", window = 8}\nd = {scorer = "drift", window = 9}',
             {"text": "Hi"},
