@@ -21,6 +21,8 @@ DELAY, CAP, ITEMS = 0.2, 64, 6400
 
 def evaluate(suites, model, out, *options, **variables):
     command = [sys.executable, "-m", "pytest", "-q", *suites, f"--model={model}", f"--modeleval-out={out}"]
+    # pytest's cache lists every test that it has ever seen, so a shared one grows with each measurement.
+    command += ["-o", f"cache_dir={out.with_name('pytest-cache')}"]
     environment = os.environ | {"MODELEVAL_CACHE": str(out.with_name("cache"))} | variables
     done = subprocess.run([*command, *options], env=environment, capture_output=True, text=True)
     # A failed gate gives 1, and still a finished run.
