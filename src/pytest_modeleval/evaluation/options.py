@@ -110,6 +110,8 @@ class Options:
     fresh: bool = False
     resume: bool = False
     early_stop: bool = False
+    quick: float | None = None
+    """The margin of a quick gate. 0 asks for a full run, as None does."""
     looks: int | None = None
     shard: str | None = None
     judge: str | None = None
@@ -150,6 +152,30 @@ class Options:
             raise Misuse(
                 "--modeleval-early-stop needs --baseline and a whole run, not a shard. Leave it out."
             )
+        self._check_quick()
+
+    def _check_quick(self) -> None:
+        if not self.quick:
+            return
+        if not 0 < self.quick < 1:
+            raise Misuse(
+                f"--modeleval-quick {self.quick:g}: give a margin from 0 to below 1. "
+                "For 2 points, write 0.02."
+            )
+        if not self.baseline:
+            raise Misuse(
+                "--modeleval-quick needs --baseline: it passes a model once a sample shows that it is close "
+                "to one. Name a baseline, or leave the option out."
+            )
+        if self.shard:
+            raise Misuse(
+                "--modeleval-quick cannot run in shards: which items it needs next depends on the scores of "
+                "the whole run so far. Leave out one option or the other."
+            )
+
+    @property
+    def may_end_early(self) -> bool:
+        return self.early_stop or bool(self.quick)
 
     def _check_serving(self) -> None:
         if self.serve not in (None, *SERVERS):

@@ -63,6 +63,9 @@ OPTIONS = {
     "fresh": Option(None, bool, "drop the models' cached replies"),
     "resume": Option(None, bool, "complete an unfinished run: its endpoint or function has not changed"),
     "early-stop": Option(None, bool, "fail as soon as a regression is certain"),
+    "quick": Option(
+        "MARGIN", float, "also pass as soon as a drop of MARGIN is ruled out: 0.02, or 0 for a full run"
+    ),
     "looks": Option(
         "N", int, "this is one of N runs, such as checkpoints, that share one budget of false alarms"
     ),

@@ -64,7 +64,7 @@ class ProjectDefaults:
         options = without_none(defaults | self._typed)
         dropped = set(self._typed)
         if "baseline" not in options or "shard" in options:
-            dropped.add("early_stop")
+            dropped |= {"early_stop", "quick"}
         if is_stored(options.get("model", OFF)):
             # The replies are made already.
             dropped |= {"system", "pipeline"}
