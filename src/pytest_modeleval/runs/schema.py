@@ -137,6 +137,28 @@ class Speed(Schema):
     high: float
 
 
+class QuickPass(Schema):
+    """What a sample showed, in a run that passed before all of its items had run."""
+
+    margin: float
+    seed: str
+    """The order of the items follows from it."""
+    counted: int
+    """How many items the pass rests on. The run may hold a few more, which were under way."""
+    items: int
+    """How many the full run has."""
+    sampled: dict[str, int]
+    """The suites of which only some items were counted, and how many."""
+    in_full: dict[str, str] = {}
+    """The suites that a sample cannot vouch for, and why. They were gated as in any run."""
+    moved: dict[str, dict[str, tuple[int, int]]] = {}
+    """How many counted replies were lost and won, for each sampled `suite::metric` in which any was.
+
+    There is one table for each baseline, under a digest of it and of the scorers and tolerances. The pass
+    holds for no others.
+    """
+
+
 class Manifest(Schema):
     format: int = FORMAT
     status: Literal["running", "incomplete", "partial", "shard", "finished"]
@@ -159,6 +181,7 @@ class Manifest(Schema):
     """The reason that `modeleval promote` was given for accepting the run although it failed."""
     stopped_early: str | None = None
     """The name of the gate whose failure stopped the run."""
+    passed_early: QuickPass | None = None
     environment: dict[str, str] = {}
     tokens_per_second: Speed | None = None
     peak_memory_bytes: int | None = None
@@ -167,6 +190,10 @@ class Manifest(Schema):
     def is_shard(self) -> bool:
         """Whether the run is one part of a whole, finished or not."""
         return self.status == "shard" or self.shard is not None
+
+    def is_sampled(self, suite: str) -> bool:
+        """Whether the run passed early without some of the suite's items."""
+        return self.passed_early is not None and suite in self.passed_early.sampled
 
     def metrics(self) -> Iterator[tuple[str, str, MetricRecord]]:
         """Every metric of the run: its suite, its name and its record."""
