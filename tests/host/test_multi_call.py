@@ -230,3 +230,21 @@ def test_the_reasoning_before_a_call_is_stored_and_never_sent():
     assert [message["output"] for message in reply.transcript if "output" in message] == [output]
     assert len(ask.requests) == 3
     assert "pondering" not in str(ask.requests)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_pipeline_that_repeats_a_step_of_its_model_shows_both(write_module, copies):
+    call = {"id": "1", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
+    steps = [
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "done"},
+    ]
+    write_module(f"""
+        from dataclasses import replace
+
+        def run(question, model):
+            reply = model(question.prompt)
+            return replace(reply, messages=reply.messages * {copies})
+    """)
+    reply = run_job(job(pipeline="mine:run"), Script(Reply("Refunded.", messages=steps)))
+    assert [call["name"] for call in reply.all_tool_calls] == ["refund"] * copies

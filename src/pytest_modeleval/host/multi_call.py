@@ -270,7 +270,7 @@ class _JobRun:
         returned = self._call_pipeline(job.pipeline, question)
         reply = as_reply(returned, job.pipeline, messages).tagged(self._request.decoding)
         # The steps of its calls are kept whatever it returns. It may pass those on, and add its own.
-        self._tool_messages += [step for step in reply.messages or () if step not in self._tool_messages]
+        self._tool_messages += _less(reply.messages or [], self._tool_messages)
         reply = replace(reply, template_tags=self._template_tags)
         if job.opens_reasoning and not calls:
             # It may have a client of its own. Stop strings are not applied to what it returns.
@@ -405,6 +405,15 @@ class _JobRun:
             return self._request.seed
         # Eight hexadecimal digits are 32 bits, and a seed has 31.
         return int(digest([self._request.seed, prompt_number, step])[:8], 16) >> 1
+
+
+def _less(steps: list[Message], passed_on: list[Message]) -> list[Message]:
+    """The steps, less one copy of each of `passed_on`. A second copy is a call that was made again."""
+    remaining = list(steps)
+    for step in passed_on:
+        if step in remaining:
+            remaining.remove(step)
+    return remaining
 
 
 def _is_message(value: object) -> bool:
