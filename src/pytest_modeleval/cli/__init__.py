@@ -14,7 +14,6 @@ features keep their subcommands in their own packages.
 """
 
 import argparse
-import gc
 import io
 import json
 import sys
@@ -24,6 +23,7 @@ from typing import Any, NoReturn
 
 from pytest_modeleval.errors import Misuse, RunStopped, describe
 from pytest_modeleval.extensions import COMMANDS
+from pytest_modeleval.garbage import collect_rarely
 from pytest_modeleval.reports.escape import plain
 
 # The exit statuses, which are those of pytest.
@@ -68,8 +68,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
-    # A large run is millions of objects that all stay. Frequent collections took a third of the time.
-    gc.set_threshold(100_000)
+    collect_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A reply may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

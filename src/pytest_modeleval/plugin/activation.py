@@ -16,6 +16,7 @@ import pytest
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.options import OFF, Options, without_none
 from pytest_modeleval.evaluation.sources import is_stored
+from pytest_modeleval.garbage import collect_rarely
 from pytest_modeleval.plugin.arguments import PREFIX, SHORT_NAMES, asks_for_evaluation, typed_options
 from pytest_modeleval.plugin.collection import Collection
 from pytest_modeleval.plugin.defaults import ProjectDefaults
@@ -27,8 +28,6 @@ from pytest_modeleval.suites.load import SUFFIX
 
 _RUNS_NO_TEST = ("collectonly", "setuponly", "setupplan", "showfixtures")
 """pytest's names for `--collect-only`, `--setup-only`, `--setup-plan` and `--fixtures`."""
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-"""Nearly all that a run makes lives to its end. At Python's 700, looking for garbage takes a tenth of it."""
 
 
 class _Settings(NamedTuple):
@@ -50,7 +49,7 @@ def activate(config: pytest.Config) -> None:
         return
 
     config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_rarely()
     # `--lf` skips collecting some files. A run sees that a suite was left out only if it is collected.
     config.pluginmanager.set_blocked("lfplugin-collskip")
     collection = Collection(config, options, defaults, runs_items=True)
