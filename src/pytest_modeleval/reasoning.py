@@ -57,6 +57,8 @@ KNOWN = (
 
 def markups(*tags: Tags) -> tuple[Markup, ...]:
     """The given markups, and then the known ones."""
+    if not any(tags):
+        return KNOWN
     given = []
     for opens, closes, *frames in filter(None, tags):
         given.append(Markup(opens, closes, frame="|".join(map(re.escape, frames))))
@@ -70,7 +72,7 @@ def answer_spans(output: str, *tags: Tags) -> list[tuple[int, int]]:
 
 def without_reasoning(output: str, *tags: Tags) -> str:
     """The answer alone. If anything was removed, so is the space at its start."""
-    answer = "".join(output[start:end] for start, end in answer_spans(output, *tags))
+    answer = "".join([output[start:end] for start, end in _parsed(output, tags).answer_spans])
     return output if len(answer) == len(output) else answer.lstrip()
 
 
@@ -93,6 +95,8 @@ def reasoning_in(output: str, *tags: Tags) -> str:
         outside_answer.append(output[position:start])
         position = end
     outside_answer.append(output[position:])
+    if not any(outside_answer):
+        return ""
 
     tag_patterns = []
     for markup in _possible_markups(output, tags):
@@ -146,15 +150,15 @@ Scoring, the verdict and the reports each go through all of a run's replies, so 
 
 
 def _parsed(output: str, tags: Sequence[Tags]) -> _Parsed:
-    key = hash(output), len(output), markups(*tags)
+    # The known markups are left out of the key, since hashing them would take most of a look-up's time.
+    key = hash(output), len(output), markups(*tags)[: -len(KNOWN)]
     parsed = _remembered.get(key)
     if parsed is None:
-        possible = _possible_markups(output, tags)
-        if not possible:
-            return _Parsed(((0, len(output)),), first_tag=None)
         if len(_remembered) >= _MAX_REMEMBERED:
             _remembered.clear()
-        parsed = _remembered[key] = _parse(output, possible)
+        possible = _possible_markups(output, tags)
+        parsed = _parse(output, possible) if possible else _Parsed(((0, len(output)),), first_tag=None)
+        _remembered[key] = parsed
     return parsed
 
 
