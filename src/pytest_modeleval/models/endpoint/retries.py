@@ -71,6 +71,9 @@ class Caller:
         self._silent_since = -math.inf
         """When the server last answered or refused. If it has asked for a wait, when that wait ends."""
         self._last_success = -math.inf
+        self._began_by_limit: dict[asyncio.Timeout, float] = {}
+        """For each call under way, what ends it and when it began."""
+        self._next_check: asyncio.TimerHandle | None = None
         self._nudge_task: asyncio.Task[None] | None = None
         self._checking_alive = asyncio.Lock()
         self.short_request: Post | None = None
@@ -80,16 +83,20 @@ class Caller:
         self, path: str, body: dict[str, Any] | None, read: Callable[[Any], T], tries: int = TRIES
     ) -> Timed[T]:
         """What `read` makes of the server's JSON. If `read` raises `Transient`, the call is tried again."""
-        began = _now()
-        trying = asyncio.ensure_future(self._call_with_retries(path, body, read, tries))
+        self._plan_check()
         try:
-            while True:
-                done, _ = await asyncio.wait([trying], timeout=SILENCE_CHECK_SECONDS)
-                if done:
-                    return trying.result()
-                self._act_on_silence(_now() - max(began, self._silent_since))
-        finally:
-            trying.cancel()
+            # It has no time set. `_check_for_silence` lets it expire if the server is hung.
+            async with asyncio.timeout(None) as limit:
+                self._began_by_limit[limit] = _now()
+                try:
+                    return await self._call_with_retries(path, body, read, tries)
+                finally:
+                    del self._began_by_limit[limit]
+        except TimeoutError:
+            raise RunStopped(
+                f"{self._connection.url} has answered nothing for {self._longest_silence:.0f} s, not even "
+                "a short prompt. If it is only slow, allow it longer with --modeleval-timeout."
+            ) from None
 
     async def check_alive(self, failure: ModelError) -> None:
         """After a request has failed, raise `RunStopped` if even a short one does."""
@@ -107,14 +114,26 @@ class Caller:
             except ModelError as error:
                 raise RunStopped(f"{self._connection.url} has stopped answering: {error}.") from None
 
-    def _act_on_silence(self, seconds: float) -> None:
+    def _check_for_silence(self) -> None:
+        """Runs every few seconds, for as long as any call is under way."""
+        self._next_check = None
+        for limit, began in self._began_by_limit.items():
+            self._act_on_silence(limit, seconds=_now() - max(began, self._silent_since))
+        if self._began_by_limit:
+            self._plan_check()
+
+    def _plan_check(self) -> None:
+        if self._next_check is None:
+            loop = asyncio.get_running_loop()
+            self._next_check = loop.call_later(SILENCE_CHECK_SECONDS, self._check_for_silence)
+
+    def _act_on_silence(self, limit: asyncio.Timeout, seconds: float) -> None:
         if seconds >= self._longest_silence:
             if self._nudge_task:
                 self._nudge_task.cancel()
-            raise RunStopped(
-                f"{self._connection.url} has answered nothing for {self._longest_silence:.0f} s, not even "
-                "a short prompt. If it is only slow, allow it longer with --modeleval-timeout."
-            )
+            if not limit.expired():
+                limit.reschedule(_now())
+            return
         is_nudging = self._nudge_task is not None and not self._nudge_task.done()
         if seconds >= NUDGE_SECONDS and not is_nudging:
             self._nudge_task = asyncio.ensure_future(self._nudge())
