@@ -23,8 +23,7 @@ def prompts(request, project, monkeypatch, tmp_path):
 
     def load(**keys):
         write_yaml(project.path / "tasks/quiz.yaml", TASK | metrics("exact_match") | keys)
-        entries = TaskManager(include_defaults=False, include_path=project.path / "tasks").task_index
-        monkeypatch.setattr(index, "builtin_index", lambda: entries)
+        monkeypatch.setattr(index, "builtin_folder", lambda: project.path / "tasks")
         source = "quiz" if request.param == "by name" else "tasks/quiz.yaml"
         return [
             item.prompt for item in load_suite(project.write("quiz.eval.toml", f'lm_eval = "{source}"')).items

@@ -8,8 +8,9 @@ document is an item, and the tasks of a group are its categories.
 From a suite file to a suite:
 
 1. `suite` reads a file that has the key `lm_eval`, and makes a `Suite` of what `loading` gives.
-2. `loading` has lm-eval build every request. Before that, `index` finds the task, and `refusals` checks that
-   it can run here. `examples` keeps each document out of its own prompt.
+2. `loading` has lm-eval build every request. Before that, `index` finds the task, among the user's files or
+   the `builtin` ones, and `refusals` checks that it can run here. `examples` keeps each document out of its
+   own prompt.
 3. `documents` makes an item of each document, and `metrics` learns which metrics the task has.
 
 From a reply to a figure:

@@ -5,8 +5,10 @@ made it. So each one begins with a stamp of lm-eval's files and ours, and is ign
 """
 
 import glob
+import os
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -73,11 +75,28 @@ def stamp(patterns: Iterable[str]) -> str:
     """
     files = []
     for pattern in patterns:
-        for match in map(Path, glob.glob(pattern, recursive=True)):  # noqa: PTH207
-            for path in (match, *match.rglob("*")):
-                if path.suffix != ".pyc" and path.is_file():
-                    status = path.stat()
-                    files.append(
-                        (str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                    )
+        for match in glob.glob(pattern, recursive=True):  # noqa: PTH207
+            for path in _files_at(os.path.realpath(match)):
+                # It may have been removed meanwhile.
+                with suppress(OSError):
+                    status = os.stat(path)  # noqa: PTH116
+                    files.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return digest(sorted(files))
+
+
+def _files_at(path: str) -> Iterator[str]:
+    """The real path of a file, or of each file under a folder. Compiled Python is left out.
+
+    lm-eval has 16,000 files, and every run looks at them. With `pathlib` that takes eight times as long.
+    """
+    try:
+        entries = list(os.scandir(path))
+    except OSError:
+        if os.path.isfile(path) and not path.endswith(".pyc"):  # noqa: PTH113
+            yield path
+        return
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_at(entry.path)
+        elif entry.is_file() and not entry.name.endswith(".pyc"):
+            yield os.path.realpath(entry) if entry.is_symlink() else entry.path

@@ -10,7 +10,8 @@ from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import shown, write_text
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.suites.load import SUFFIX
-from pytest_modeleval.tasks.index import builtin_index, find, is_path
+from pytest_modeleval.tasks.builtin import builtin_index
+from pytest_modeleval.tasks.index import find, is_path
 from pytest_modeleval.tasks.needs import TOKENIZER_LINE, needs_of
 
 SUITE_TEMPLATE = """\

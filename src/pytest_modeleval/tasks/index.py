@@ -1,7 +1,6 @@
 """Finds a task, group or tag by its name or by its YAML file's path, without importing any of its code.
 
-lm-eval finds a task through an index that it builds by reading thousands of YAML files. That takes seconds,
-so the index is cached, and is not loaded at all for a user's file that needs none of lm-eval's own tasks.
+lm-eval's own tasks (`builtin`) are not searched at all for a user's file that needs none of them.
 """
 
 from collections.abc import Mapping
@@ -11,13 +10,11 @@ from typing import Any, NamedTuple
 
 from pytest_modeleval.errors import Misuse, describe
 from pytest_modeleval.files import read_bytes, shown
-from pytest_modeleval.tasks.cache import cached, installed
+from pytest_modeleval.tasks.builtin import Search, builtin_folder, builtin_index
+from pytest_modeleval.tasks.cache import installed
 from pytest_modeleval.tasks.code import replaced_files
 from pytest_modeleval.tasks.needs import names_tokenizer
-from pytest_modeleval.tasks.refusals import CHECKED_KEYS, check_task
-
-INDEXED_KEYS = ("task", "group", *CHECKED_KEYS)
-"""What the cached index keeps of each YAML file. lm-eval reads the file again to load the task."""
+from pytest_modeleval.tasks.refusals import check_task
 
 
 class Definition(NamedTuple):
@@ -43,21 +40,6 @@ def is_path(source: str) -> bool:
     return source.endswith((".yaml", ".yml"))
 
 
-def builtin_index() -> dict[str, Any]:
-    """lm-eval's index entry for each of its own tasks, groups and tags, by name."""
-    return cached(["index", CHECKED_KEYS], _build_index)
-
-
-def _build_index() -> dict[str, Any]:
-    from lm_eval.tasks import TaskManager
-
-    entries: dict[str, Any] = TaskManager().task_index
-    for entry in entries.values():
-        if entry.cfg:
-            entry.cfg = {key: entry.cfg[key] for key in INDEXED_KEYS if key in entry.cfg}
-    return entries
-
-
 def find(source: str, folder: Path, metadata: dict[str, Any] | None = None) -> Definition:
     """`source` is a name, or a YAML file's path from `folder`. Raises `Misuse` if it cannot run here.
 
@@ -78,10 +60,9 @@ def find(source: str, folder: Path, metadata: dict[str, Any] | None = None) -> D
     )
     entries = manager.task_index
     if not is_task_file and _Members(config, entries).names - entries.keys():
-        # The user's tasks come before lm-eval's of the same name.
-        entries.update(builtin_index() | entries)
+        entries.update(_with_builtin(config, entries))
         if name not in entries:
-            raise _no_such_task(name, entries)
+            raise _no_such_task(name, builtin_index() | entries)
 
     members = _Members(config, entries)
     modules = set()
@@ -99,6 +80,14 @@ def find(source: str, folder: Path, metadata: dict[str, Any] | None = None) -> D
         runs_code=any(replaced_files(member) for member in members.configs),
         has_tokenizer=any(map(names_tokenizer, all_metadata)),
     )
+
+
+def _with_builtin(config: dict[str, Any], users_entries: dict[str, Any]) -> dict[str, Any]:
+    """The user's entries, and lm-eval's for the other names that `config` holds, at any depth."""
+    search, entries = Search(builtin_folder()), users_entries
+    while names := _Members(config, entries).names - users_entries.keys() - search.names:
+        entries = search.entries_with(names) | users_entries
+    return entries
 
 
 def _no_such_task(name: str, entries: Mapping[str, Any]) -> Misuse:
