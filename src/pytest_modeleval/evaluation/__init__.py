@@ -8,6 +8,7 @@ drives it all, so start there.
 
 1. **Plan.** The plugin collects the suites. `scoring` makes and checks each one's metrics, and the result is
    a `plan.Plan`. `options` is what the user asked for, on the command line or in the `project`'s defaults.
+   Meanwhile `early_hosts` has checkpoints hashed, and their libraries imported.
 2. **Checks.** `preflight` opens a source of replies for the model and for each baseline: `live` for a model
    that replies now, `sources` for replies that were stored. It pairs the items with each baseline's, and
    refuses what cannot work, before any weights load.

@@ -68,7 +68,8 @@ class Preflight:
     options: Options
     command: str
     """What the user typed, for a refusal to quote."""
-    new_host: Callable[[], Host]
+    host_for: Callable[[str], Host]
+    """Gives a host, which no other model has, for the model of that name."""
     wait: Wait
 
     def check(self) -> ReadyRun:
@@ -157,7 +158,8 @@ class Preflight:
             serve_args=options.serve_args,
         )
         subject = {"system_prompt": options.system_prompt(), "pipeline": options.pipeline}
-        return Live(self.new_host(), self._run_like(model, stored_baselines), self.plan, self.wait, **subject)
+        model = self._run_like(model, stored_baselines)
+        return Live(self.host_for(name), model, self.plan, self.wait, **subject)
 
     def _live_baseline(self, name: str, candidate: Live | Stored, terms: Terms) -> Live:
         """It gets the candidate's device and dtype, and its tokenizer or base model if it has none.
@@ -178,7 +180,7 @@ class Preflight:
             # A server that has another tokenizer is refused, and not sent its ids.
             model = self._run_like(replace(model, tokenizer=self.options.tokenizer), [])
         with _opening(name):
-            baseline = Live(self.new_host(), model, self.plan, self.wait)
+            baseline = Live(self.host_for(name), model, self.plan, self.wait)
         if model.serve or model.serve_args:
             self._refuse_to_serve_one_model_twice(name, baseline.run, candidate.run)
         return baseline
@@ -391,7 +393,7 @@ class Preflight:
             concurrency=options.concurrency,
             timeout=options.timeout,
         )
-        host = self.new_host()
+        host = self.host_for(options.judge)
         judge = self.wait(host.open(model))
 
         # Only the requests of the built-in judge's prompt are known beforehand, and can be tried.

@@ -10,6 +10,7 @@ from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.errors import Misuse, RunStopped, some
 from pytest_modeleval.evaluation import saving
 from pytest_modeleval.evaluation.draft import DraftBaseline
+from pytest_modeleval.evaluation.early_hosts import start_early_hosts
 from pytest_modeleval.evaluation.judging import Judging, with_reversals
 from pytest_modeleval.evaluation.live import Live
 from pytest_modeleval.evaluation.options import Options
@@ -66,6 +67,8 @@ class Evaluation:
         self._progress = Progress(say)
         self._closing = ExitStack()
         self._hosts: list[Host] = []
+        self._early_hosts: dict[str, Host] = {}
+        """Those that have no model yet, by the name of the one that each was started for."""
         self._untrusted: dict[Host, Identity] = {}
         """The models, in any role, that may have changed unseen.
 
@@ -82,10 +85,14 @@ class Evaluation:
         self.stopped: str | None = None
         """Why no further reply is delivered."""
 
+    def start_hosts_early(self) -> None:
+        """Optional, before `start`. It does not wait."""
+        self._early_hosts = start_early_hosts(self._options, self._new_host)
+
     def start(self, plan: Plan, registry: Registry) -> None:
         """Check the plan, claim the folder, and set the models to work. Raises `Misuse`."""
         self.problems += plan.problems
-        preflight = Preflight(plan, self._options, self._command, self._new_host, self._progress.wait)
+        preflight = Preflight(plan, self._options, self._command, self._host_for, self._progress.wait)
         ready = self._ready = preflight.check()
         judging = Judging(ready.judge, ready.draft.run_so_far(), registry) if ready.judge else None
         self._untrusted = self._untrusted_models()
@@ -173,6 +180,12 @@ class Evaluation:
     def _new_host(self) -> Host:
         host = Host(self._show_output)
         self._closing.callback(host.close)
+        return host
+
+    def _host_for(self, name: str) -> Host:
+        host = self._early_hosts.pop(name, None)
+        if host is None or not host.catch_up():
+            host = self._new_host()
         self._hosts.append(host)
         return host
 

@@ -13,6 +13,8 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import IO, Any, cast
 
 from pytest_modeleval.errors import RunStopped
@@ -27,6 +29,23 @@ KILLED = -9
 """The status of a process that got SIGKILL, which is what Linux sends when memory runs out."""
 LOG_TAIL_BYTES = 400
 
+_SET_BY_IMPORTS = (
+    "HF_XET_HIGH_PERFORMANCE",
+    "HF_HUB_ENABLE_HF_TRANSFER",
+    "KMP_DUPLICATE_LIB_OK",
+    "KMP_INIT_AT_FORK",
+)
+"""Variables that lm-eval and scikit-learn set for themselves as they are imported. A host does without."""
+_IMPORTED_EARLY = (
+    "torch",
+    "transformers",
+    "tokenizers",
+    "safetensors",
+    "accelerate",
+    "huggingface_hub",
+    "peft",
+)
+
 
 class Host:
     """A child process that holds the only copy of a model. If it dies, every call fails with `RunStopped`.
@@ -36,6 +55,8 @@ class Host:
     """
 
     def __init__(self, show_output: bool = False) -> None:
+        self._started_in = _surroundings()
+        self._started_with_path = _import_path()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "pytest_modeleval.host.server"],
@@ -43,7 +64,7 @@ class Host:
             stdout=subprocess.PIPE,
             stderr=None if show_output else self._log,
             # The host must find the user's modules wherever pytest does.
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(self._started_with_path)},
             # In a process group of its own, it can be killed with all that it starts.
             start_new_session=True,
         )
@@ -70,6 +91,25 @@ class Host:
         ]
         for thread in self._threads:
             thread.start()
+
+    def open_early(self, options: ModelOptions, will_generate: bool) -> None:
+        """See `Backend.open_early`. Call `catch_up` before `open`."""
+        self._call("open_early", options, will_generate)
+
+    def catch_up(self) -> bool:
+        """Make the host like one that was started only now, or else close it and return False.
+
+        Collecting tests runs the user's code, which may set variables such as `CUDA_VISIBLE_DEVICES`, and it
+        adds folders to `sys.path`. Only the folders can be passed on, unless they replace a library.
+        """
+        path = _import_path()
+        new_folders = [folder for folder in path if folder not in self._started_with_path]
+        replaces_library = any(PathFinder.find_spec(name, new_folders) for name in _IMPORTED_EARLY)
+        if replaces_library or _surroundings() != self._started_in:
+            self.close()
+            return False
+        self._call("use_path", path)
+        return True
 
     def open(self, options: ModelOptions) -> Future[Identity]:
         """Find the model, without loading its weights."""
@@ -232,3 +272,12 @@ class Host:
             unanswered, self._unanswered = self._unanswered, {}
         for future in unanswered.values():
             future.set_exception(self._failure)
+
+
+def _import_path() -> list[str]:
+    return [folder for folder in sys.path if folder]
+
+
+def _surroundings() -> tuple[Path, dict[str, str]]:
+    """The working directory and the variables that a child would get."""
+    return Path.cwd(), {name: value for name, value in os.environ.items() if name not in _SET_BY_IMPORTS}

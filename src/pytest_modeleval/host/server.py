@@ -16,6 +16,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
@@ -36,6 +37,7 @@ from pytest_modeleval.models.backend import (
     Model,
     ModelOptions,
     StartsServer,
+    backend_for,
     check_requests,
     keeps_conversations,
     open_model,
@@ -67,6 +69,17 @@ class Server:
         except BaseException as error:
             traceback.print_exc()
             self._send(call.number, RunStopped(f"the model host failed: {describe(error)}"))
+
+    def open_early(self, options: ModelOptions, will_generate: bool) -> None:
+        open_early = backend_for(options.name).open_early
+        assert open_early
+        # `open` will meet the same fault, and report it.
+        with suppress(Exception):
+            open_early(options, self._cache.memo, will_generate)
+
+    def use_path(self, folders: Sequence[str]) -> None:
+        sys.path[:] = dict.fromkeys([*folders, *sys.path])
+        os.environ["PYTHONPATH"] = os.pathsep.join(folders)
 
     def open(self, options: ModelOptions) -> Identity:
         self._model = open_model(options, self._cache.memo)

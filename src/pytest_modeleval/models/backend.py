@@ -145,6 +145,11 @@ class Backend:
     """Its hash is of code or of a file of replies, which a user may mend in order to complete a run."""
     settings_known: bool = True
     """Whether we know how its replies were made."""
+    open_early: Callable[[ModelOptions, Memo, bool], None] | None = None
+    """Does the slow parts of `open` ahead of it, while pytest collects. Any error that it raises is dropped.
+
+    The options may lack a device and a dtype. The last argument says that no reply will come from the cache.
+    """
 
 
 REPLAY = Backend("replay", weights_change_unseen=False, hashes_source=True, settings_known=False)

@@ -4,6 +4,7 @@ The work is done by an `Evaluation`. The `Controller` ties each of its steps to 
 
 | when | through | the evaluation's step |
 |---|---|---|
+| before collection | the constructor | `start_hosts_early` |
 | collection has ended | `begin` | `start` |
 | before each eval item | `deliver` | `deliver` |
 | after each eval item | `pytest_runtest_logreport` | `receive` |
@@ -61,6 +62,9 @@ class Controller:
         self._evaluation = Evaluation(options, defaulted, command, self._say, show_output)
         # For a session that never reaches its loop over the tests.
         config.add_cleanup(self._evaluation.close)
+        # A model from `[tool.modeleval]` may not be wanted: the session may be of ordinary tests alone.
+        if config.option.modeleval_model:
+            self._evaluation.start_hosts_early()
 
         self._lock = threading.Lock()
         self._has_collected = False

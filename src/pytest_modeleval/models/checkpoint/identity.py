@@ -1,13 +1,18 @@
 """Identifies a checkpoint by the content of its files, wherever it lies and whatever it is called.
 
 Hashing gigabytes of weights takes seconds, so each file's hash is cached under its path and its stamp.
+A file's SHA-256 cannot be split among cores. So several files are hashed at once, and while one block of a
+file is hashed, the next is read.
 """
 
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from io import RawIOBase
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.files import shown
@@ -20,6 +25,15 @@ if TYPE_CHECKING:
 
 _CLOCK_TICK_NS = 2 * 10**9
 """Some file systems keep times only to this precision."""
+
+_FILES_AT_ONCE = 8
+
+_BLOCK_BYTES = 64 * 2**20
+"""After each block, a thread waits some milliseconds for the interpreter if another is importing. With the
+usual blocks of 256 KiB, those waits would take thirty times as long as the hashing."""
+
+_LARGE_BYTES = 2**30
+"""Hashing so much takes about a second."""
 
 
 class Hashes(NamedTuple):
@@ -40,24 +54,88 @@ def hash_files(
     files: Mapping[str, Path], stamps: Mapping[str, Stamp | None], memo: Memo
 ) -> dict[str, str | None]:
     """By name, each file's hash, or None if it is absent. Raises `RunStopped` if one changes meanwhile."""
-    hashes: dict[str, str | None] = {}
-    for name, path in files.items():
+
+    def hash_of(name: str) -> str | None:
         stamp = stamps[name]
-        hashes[name] = None if stamp is None else _cached_hash(path, stamp, memo)
+        return None if stamp is None else _cached_hash(files[name], stamp, memo)
+
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        hashes = dict(zip(files, pool.map(hash_of, files), strict=True))
     require_unchanged(files, stamps)
     return hashes
 
 
+def hash_large_files(checkpoint: "Checkpoint", memo: Memo, meanwhile: Callable[[], None]) -> None:
+    """If much is still to be hashed, do so for `hash_checkpoint` to find, and call `meanwhile` too."""
+    unknown = []
+    for name, stamp in checkpoint.stamps.items():
+        if stamp and not _is_cached(checkpoint.files[name], stamp, memo):
+            unknown.append(stamp)
+    if sum(stamp.size for stamp in unknown) < _LARGE_BYTES:
+        return
+
+    def hash_for_keeps() -> None:
+        # A trainer may have saved them just now, and only the hashes of files that have settled are kept.
+        time.sleep(max(map(_seconds_until_settled, unknown)))
+        hash_checkpoint(checkpoint, memo)
+
+    with ThreadPoolExecutor(1) as pool:
+        hashing = pool.submit(hash_for_keeps)
+        meanwhile()
+        hashing.result()
+
+
+def _seconds_until_settled(stamp: Stamp) -> float:
+    """A file that was written this very moment could be written again under the same stamp."""
+    age = time.time_ns() - stamp.changed_ns
+    return (_CLOCK_TICK_NS - age) / 10**9 if abs(age) < _CLOCK_TICK_NS else 0
+
+
+def _key(path: Path, stamp: Stamp) -> list[str | int]:
+    return ["file hash", str(path), *stamp]
+
+
 def _cached_hash(path: Path, stamp: Stamp, memo: Memo) -> str:
-    # A file that was written this very moment could be written again under the same stamp.
-    if abs(time.time_ns() - stamp.changed_ns) < _CLOCK_TICK_NS:
-        return _hash_file(path)
-    return str(memo(["file hash", str(path), *stamp], lambda: _hash_file(path)))
+    if _seconds_until_settled(stamp):
+        return _hash_file(path, stamp)
+    return str(memo(_key(path, stamp), lambda: _hash_settled_file(path, stamp)))
 
 
-def _hash_file(path: Path) -> str:
+def _is_cached(path: Path, stamp: Stamp, memo: Memo) -> bool:
+    def give_up() -> NoReturn:
+        raise LookupError
+
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        memo(_key(path, stamp), give_up)
+    except LookupError:
+        return False
+    return True
+
+
+@cache
+def _hash_settled_file(path: Path, stamp: Stamp) -> str:
+    """Once in a process, even if the cache on disk cannot be written."""
+    return _hash_file(path, stamp)
+
+
+def _hash_file(path: Path, stamp: Stamp) -> str:
+    try:
+        with path.open("rb", buffering=0) as file:
+            if stamp.size <= _BLOCK_BYTES:
+                return hashlib.sha256(file.readall()).hexdigest()
+            return _hash_in_blocks(file)
     except OSError as error:
         raise Misuse(f"{shown(path)}: cannot be read: {error.strerror}. Check the file.") from None
+
+
+def _hash_in_blocks(file: RawIOBase) -> str:
+    hashed = hashlib.sha256()
+    block, next_block = (memoryview(bytearray(_BLOCK_BYTES)) for _ in range(2))
+    with ThreadPoolExecutor(1) as reader:
+        length = file.readinto(block)
+        while length:
+            reading = reader.submit(file.readinto, next_block)
+            hashed.update(block[:length])
+            length = reading.result()
+            block, next_block = next_block, block
+    return hashed.hexdigest()

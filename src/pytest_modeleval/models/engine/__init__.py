@@ -43,6 +43,12 @@ def _open(options: ModelOptions, memo: Memo) -> Model:
     return LocalModel(options, memo)
 
 
+def _open_early(options: ModelOptions, memo: Memo, will_generate: bool) -> None:
+    from pytest_modeleval.models.engine.model import open_early
+
+    open_early(options, memo, will_generate)
+
+
 BACKEND = Backend(
     "transformers",
     _open,
@@ -52,4 +58,5 @@ BACKEND = Backend(
     extra_fields=True,
     runs_here=True,
     greedy_ignores_seed=True,
+    open_early=_open_early,
 )

@@ -4,18 +4,23 @@ Importing torch takes seconds, and loading weights takes more. A run whose repli
 neither. So a `LocalModel` loads the weights at its first request, and takes what it can from the *memo*, a
 cache on disk for small facts: `memo(key, compute)` returns the JSON value that an earlier run stored under
 `key`, or else calls `compute` and stores its result.
+
+A large checkpoint that was not seen before must be hashed first. The libraries are imported meanwhile.
 """
 
 import atexit
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
 from pytest_modeleval.models.backend import Checked, Memo, Model, ModelOptions
+from pytest_modeleval.models.checkpoint.identity import hash_large_files
 from pytest_modeleval.models.checkpoint.reader import CheckpointReader, gc_paused_to_import
 from pytest_modeleval.models.engine.hub_code import hide_hub_kernels
 from pytest_modeleval.models.engine.job import Engine, EngineJob, fail_future
@@ -43,6 +48,9 @@ _LIBRARIES = ("torch", "transformers", "tokenizers", "peft")
 _SECONDS_TO_EXIT = 10
 """How long the process waits, as it ends, for the worker to finish its step."""
 
+_early_readers: list[CheckpointReader] = []
+"""What `open_early` has read, which may hold a loaded tokenizer."""
+
 
 class LocalModel(Model):
     """A transformers checkpoint or a LoRA adapter, from a folder or the hub, run in this process."""
@@ -54,6 +62,7 @@ class LocalModel(Model):
 
         hide_hub_kernels()
         self._checkpoint = checkpoint = find_checkpoint(options)
+        hash_large_files(checkpoint, memo, meanwhile=_import_engine)
         with gc_paused_to_import("torch"):
             self._device, self._dtype = choose_device(options, memo)
         self._spread = memory_to_spread_over(self._device, checkpoint.weight_bytes(self._dtype), memo)
@@ -61,7 +70,7 @@ class LocalModel(Model):
         if self._quantization:
             # Whether it can run at all depends on these, and that answer is cached.
             versions += [self._device, quantizer_versions()]
-        self._reader = CheckpointReader(checkpoint, versions, memo)
+        self._reader = _early_one_if_alike(CheckpointReader(checkpoint, versions, memo))
         self._worker = _Worker(self._load)
 
         facts = memo(["local model", self._reader.key], self._read_facts)
@@ -110,11 +119,34 @@ class LocalModel(Model):
 
     def _load(self) -> tuple["Prompter", Engine]:
         prompter = self._reader.prompter()
-        with gc_paused_to_import(f"{__package__}.weights"):
-            from pytest_modeleval.models.engine.weights import load_engine
+        _import_engine()
+        from pytest_modeleval.models.engine.weights import load_engine
 
         engine = load_engine(self._checkpoint, prompter.architecture, self._device, self._dtype, self._spread)
         return prompter, engine
+
+
+def open_early(options: ModelOptions, memo: Memo, will_generate: bool) -> None:
+    """Hash the checkpoint and, if its replies cannot all be cached, import what will run it."""
+    _early_readers.append(LocalModel(options, memo)._reader)
+    # It took transformers only if the cache knew nothing of this checkpoint.
+    if will_generate or "transformers" in sys.modules:
+        _import_engine()
+
+
+def _early_one_if_alike(reader: CheckpointReader) -> CheckpointReader:
+    """The reader from `open_early`, if that found the same files, with the same stamps and hashes."""
+    for early in _early_readers:
+        if (early.checkpoint, early.key) == (reader.checkpoint, reader.key):
+            return early
+    return reader
+
+
+def _import_engine() -> None:
+    """torch, and transformers' code for models. These take most of the time that a run needs to start."""
+    module = f"{__package__}.weights"
+    with gc_paused_to_import(module):
+        import_module(module)
 
 
 def _code_versions(model_name: str) -> list[Any]:
