@@ -20,6 +20,7 @@ target, a passage may also ask for the `top` likeliest tokens, and for the log-p
 """
 
 import math
+import threading
 import time
 from collections.abc import Callable, Container
 from concurrent.futures import Future, InvalidStateError
@@ -64,14 +65,19 @@ class EngineJob:
     """
     scored: list[PassageScores] = field(default_factory=list)
     """The scores of the first passages, in their order."""
+    _ended: threading.Event = field(init=False, default_factory=threading.Event)
+    """Engines ask at every step, and to ask the future itself would take its lock each time."""
 
     def __post_init__(self) -> None:
         self.passages = self.encoded.passages()
+        # The callback must not hold the job, whose tokens would then live as long as the future.
+        ended = self._ended
+        self.future.add_done_callback(lambda _: ended.set())
 
     @property
     def done(self) -> bool:
         """Whether it was answered, failed or was cancelled."""
-        return self.future.done()
+        return self._ended.is_set()
 
     @property
     def unscored_passages(self) -> list[TokenPassage]:
@@ -83,7 +89,12 @@ class EngineJob:
             self.started = time.perf_counter()
 
     def add_token(self, token: int | None) -> None:
-        """Take the next token, and reply if it is the last. None stands for logits that are not numbers."""
+        """Take the next token, and reply if it is the last. None stands for logits that are not numbers.
+
+        A job that is done ignores it, so an engine may begin a step before it knows the last one's tokens.
+        """
+        if self._ended.is_set():
+            return
         if token is None:
             self._fail(_NOT_A_NUMBER)
             return
@@ -129,6 +140,7 @@ class EngineJob:
             )
 
     def _fail(self, reason: str) -> None:
+        self._ended.set()
         fail_future(self.future, ModelError(reason))
 
     def _reply(self, **fields: Any) -> None:
@@ -138,6 +150,7 @@ class EngineJob:
             output_tokens=len(self.generated),
             **fields,
         )
+        self._ended.set()
         # Another thread may have cancelled or failed it meanwhile.
         with suppress(InvalidStateError):
             self.future.set_result(reply)
