@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 from tokenizers import Tokenizer, processors
+from transformers import PreTrainedTokenizerFast
 
 from pytest_modeleval.errors import ModelError
 from pytest_modeleval.models.backend import ModelOptions
@@ -52,6 +53,57 @@ def test_a_tokenizer_saved_for_training_neither_cuts_pads_nor_ends_a_prompt(tiny
 
     for request in (plain("the capital of France " * 9), chat("the capital of France " * 9)):
         assert prompter(tmp_path).encode(request) == prompter(tiny).encode(request)
+
+
+VARIED = [
+    chat("Hi"),
+    plain("Hi \ud83d"),
+    plain("Answer: ", continuations=("Paris", "日本")),
+    plain("Hi", thinking=True),
+    replace(plain("Answer:\n", continuations=(" two", "é four")), verbatim=True, per_token=True),
+    plain("Hi", max_new_tokens=9999),
+    replace(plain("", continuations=("The capital of France",)), verbatim=True, window=2, per_token=True),
+    replace(chat("Hi", continuations=("yes", "no")), per_token=True),
+]
+
+
+def told(results):
+    return [str(result) if isinstance(result, ModelError) else result for result in results]
+
+
+@pytest.mark.parametrize("characters", [1, 40, 10**6])
+def test_requests_are_encoded_together_as_transformers_encodes_each(tiny, monkeypatch, characters):
+    one_by_one = prompter(tiny)
+    one_by_one.tokenizer.backend = None
+    expected = told(one_by_one.encode_all([request])[0] for request in VARIED)
+    monkeypatch.setattr("pytest_modeleval.models.checkpoint.prompter._CHARACTERS_AT_ONCE", characters)
+
+    assert told(prompter(tiny).encode_all(VARIED)) == expected
+    assert prompter(tiny).check(VARIED) == one_by_one.check(VARIED)
+    assert list(one_by_one.check(VARIED).refused) == [1, 3, 5]
+
+
+@pytest.mark.parametrize(("room", "made_again"), [(10**6, [0, 2, 4, 6]), (1, [0, 2, 3, 4, 5, 6, 7])])
+def test_the_run_encodes_only_what_the_check_has_not_kept(tiny, monkeypatch, room, made_again):
+    expected = told(prompter(tiny).encode_all(VARIED))
+    monkeypatch.setattr("pytest_modeleval.models.checkpoint.prompter._MOST_KEPT_BYTES", room)
+    checked, rendered = prompter(tiny), []
+    checked.check([replace(request, seed=7) for request in VARIED[1::2]])
+    render = checked._prompt_text
+    monkeypatch.setattr(checked, "_prompt_text", lambda request: rendered.append(request) or render(request))
+
+    assert told(checked.encode_all(VARIED)) == expected
+    assert rendered == [VARIED[position] for position in made_again]
+
+
+def test_a_tokenizer_class_with_rules_of_its_own_keeps_them(tiny, monkeypatch):
+    class Shouting(PreTrainedTokenizerFast):
+        def _encode_plus(self, text, **settings):
+            return super()._encode_plus(text.upper(), **settings)
+
+    expected = prompter(tiny).encode(plain("PARIS"))
+    monkeypatch.setattr("pytest_modeleval.models.checkpoint.tokenizer.AutoTokenizer", Shouting)
+    assert prompter(tiny).encode(plain("Paris")) == expected
 
 
 def test_the_template_gets_a_fixed_date(tmp_path):

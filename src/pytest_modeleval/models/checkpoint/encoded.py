@@ -13,10 +13,11 @@ into windows, and each window is a passage.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
+from pytest_modeleval.records import Request, digest
 from pytest_modeleval.tokens import ID, LOGPROB, TokenScores, pack
 
 if TYPE_CHECKING:
@@ -80,6 +81,13 @@ class Encoded:
                 wanted_ids = None if at_ids is None else at_ids[predicted]
                 passages.append(TokenPassage(number, inputs[read], tokens[predicted], self.top, wanted_ids))
         return passages
+
+
+def request_digest(request: Request) -> str:
+    """The same for requests that differ only in their seeds, and so are encoded alike."""
+    unseeded = replace(request, seed=0, decoding=request.decoding.model_copy(update={"seed": 0}))
+    # `repr` keeps the order of keys, which matters: a template shows tools and arguments in that order.
+    return digest(repr(unseeded))
 
 
 def _windows(length: int, window: int) -> Iterator[tuple[slice, slice]]:

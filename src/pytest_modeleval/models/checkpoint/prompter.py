@@ -6,22 +6,26 @@ There are three kinds of request:
 - A log-probability request with an empty prompt. Its continuations are documents, of any length.
 
 Nothing is ever truncated: a request that does not fit the model's context is refused.
+
+Tokenizing is most of the work, since each choice is tokenized with its whole prompt, examples and all. So the
+texts of many requests go to the tokenizer together, and what `check` has encoded is kept for the run.
 """
 
+import pickle
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_modeleval.errors import ModelError, brief
 from pytest_modeleval.models.backend import Checked
 from pytest_modeleval.models.checkpoint.architecture import Architecture
-from pytest_modeleval.models.checkpoint.encoded import Encoded, common_length
+from pytest_modeleval.models.checkpoint.encoded import Encoded, common_length, request_digest
 from pytest_modeleval.models.checkpoint.output import Output
 from pytest_modeleval.models.checkpoint.source import ModelSource
 from pytest_modeleval.models.checkpoint.template import ChatTemplate
-from pytest_modeleval.models.checkpoint.tokenizer import CheckpointTokenizer
+from pytest_modeleval.models.checkpoint.tokenizer import CheckpointTokenizer, TokenizedTexts
 from pytest_modeleval.reasoning import markups, opening
 from pytest_modeleval.records import Decoding, Message, Request, digest
 from pytest_modeleval.tokens import ID, unpack
@@ -37,6 +41,20 @@ _TOKENS_BEFORE_OUTPUT = 4
 _TOKENS_SEARCHED_FOR_TAG = 48
 """So many of a prompt's last tokens are searched for a tag that opens reasoning."""
 
+_CHARACTERS_AT_ONCE = 2**20
+"""Texts are tokenized together up to this length in all, which keeps many cores busy in little memory."""
+
+_MOST_KEPT_BYTES = 2**28
+"""A kept token takes 3 to 5 bytes. Requests beyond this limit are encoded again for the run."""
+
+
+class _Attempt(NamedTuple):
+    """What came of encoding a request."""
+
+    prompt_ids: list[int] | None
+    """Of the whole prompt. One that has tokens has them here, even if its request was then refused."""
+    result: Encoded | ModelError
+
 
 class Prompter:
     """Stands between requests and a model: `encode` gives its input, and `output` takes what it writes."""
@@ -47,26 +65,29 @@ class Prompter:
         self.tokenizer = CheckpointTokenizer(source, architecture)
         self.template = ChatTemplate(self.tokenizer.pretrained, source.name, self.tokenizer.end_tokens())
         self.end_ids = self.tokenizer.end_ids | self.template.end_ids
+        self._kept: dict[str, bytes] = {}
+        """By `request_digest`, the attempts that `check` has made. Pickles take a tenth of the room."""
+        self._kept_bytes = 0
 
     def encode(self, request: Request) -> Encoded:
         """A request's token ids. Raises `ModelError` if it cannot be served."""
-        prompt = self._prompt_text(request)
-        return self._encode(request, prompt, self._prompt_ids(request, prompt))
+        [result] = self.encode_all([request])
+        if isinstance(result, ModelError):
+            raise result
+        return result
+
+    def encode_all(self, requests: Sequence[Request]) -> list[Encoded | ModelError]:
+        """Each request's token ids, or why it cannot be served."""
+        return [attempt.result for attempt in self._attempts(requests, keep=False)]
 
     def check(self, requests: Sequence[Request]) -> Checked:
         """Encode every request, and return a digest of the prompts' tokens and the reason of each refusal."""
         digests = []
         refused = {}
-        for position, request in enumerate(requests):
-            # A prompt that has tokens counts in the digest, even if its request is then refused.
-            prompt_ids = None
-            try:
-                prompt = self._prompt_text(request)
-                prompt_ids = self._prompt_ids(request, prompt)
-                self._encode(request, prompt, prompt_ids)
-            except ModelError as error:
-                refused[position] = str(error)
+        for position, (prompt_ids, result) in enumerate(self._attempts(requests, keep=True)):
             digests.append(digest(prompt_ids))
+            if isinstance(result, ModelError):
+                refused[position] = str(result)
         return Checked(digest(digests), refused)
 
     def probe(self) -> str:
@@ -96,10 +117,10 @@ class Prompter:
 
         prompt_end = ""
         if not request.continuations:
-            prompt_end = self.tokenizer.decode(list(encoded.prompt[-_TOKENS_SEARCHED_FOR_TAG:]))
+            prompt_end = self.tokenizer.decode(encoded.prompt[-_TOKENS_SEARCHED_FOR_TAG:])
         opening_tag = opening(prompt_end, decoding.reasoning_tags, reasoning.tags)
         return Output(
-            self.tokenizer.decode,
+            self.tokenizer.decode_few,
             hidden,
             decoding.stop,
             before,
@@ -107,6 +128,61 @@ class Prompter:
             markup=markup,
             in_tool_loop=bool(request.tools),
         )
+
+    # Many requests at once
+
+    def _attempts(self, requests: Sequence[Request], *, keep: bool) -> Iterator[_Attempt]:
+        """The attempt for each request, which is made unless it was kept."""
+        keys = [request_digest(request) for request in requests]
+        kept = [self._kept.get(key) for key in keys]
+        made = self._make_attempts([request for request, old in zip(requests, kept, strict=True) if not old])
+        for key, old in zip(keys, kept, strict=True):
+            if old:
+                yield pickle.loads(old)
+                continue
+            attempt = next(made)
+            if keep and self._kept_bytes < _MOST_KEPT_BYTES:
+                self._kept[key] = pickle.dumps(attempt)
+                self._kept_bytes += len(self._kept[key])
+            yield attempt
+
+    def _make_attempts(self, requests: Sequence[Request]) -> Iterator[_Attempt]:
+        rendered: list[tuple[Request, str | ModelError]] = []
+        texts: list[str] = []
+        characters = 0
+        for count, request in enumerate(requests, 1):
+            try:
+                prompt = self._prompt_text(request)
+            except ModelError as error:
+                rendered.append((request, _without_frames(error)))
+            else:
+                rendered.append((request, prompt))
+                for text in self._texts_with_prompt(request, prompt):
+                    texts.append(text)
+                    characters += len(text)
+            if characters >= _CHARACTERS_AT_ONCE or count == len(requests):
+                tokenized = TokenizedTexts(self.tokenizer, texts)
+                yield from (self._attempt(*pair, tokenized) for pair in rendered)
+                rendered, texts, characters = [], [], 0
+
+    def _texts_with_prompt(self, request: Request, prompt: str) -> list[str]:
+        """What to tokenize ahead of time. Any other text is tokenized by itself, when it is needed."""
+        if self.architecture.is_encoder_decoder:
+            return []
+        texts = [prompt, *(_join(request, prompt, text) for text in request.continuations)]
+        if request.continuations and request.verbatim:
+            texts.append(prompt.rstrip())
+        return texts
+
+    def _attempt(self, request: Request, prompt: str | ModelError, tokenized: TokenizedTexts) -> _Attempt:
+        if isinstance(prompt, ModelError):
+            return _Attempt(None, prompt)
+        prompt_ids = None
+        try:
+            prompt_ids = self._prompt_ids(request, prompt, tokenized)
+            return _Attempt(prompt_ids, self._encode(request, prompt, prompt_ids, tokenized))
+        except ModelError as error:
+            return _Attempt(prompt_ids, _without_frames(error))
 
     # The prompt
 
@@ -138,31 +214,33 @@ class Prompter:
             return prompt.rpartition(opening_tag.rstrip())[0]
         return prompt
 
-    def _prompt_ids(self, request: Request, text: str) -> list[int]:
+    def _prompt_ids(self, request: Request, text: str, tokenized: TokenizedTexts) -> list[int]:
         """Tokenize a text that begins with the request's prompt, so that it has its start token just once."""
         if not isinstance(request.prompt, str):
             # The chat template has written whatever start token the model needs.
-            return self.tokenizer.encode(text)
+            return tokenized.encode(text)
         if self.architecture.is_encoder_decoder:
-            return self.tokenizer.encode(text, add_special_tokens=True)
-        ids, start_ids = self.tokenizer.encode(text), self.tokenizer.start_ids
+            return tokenized.encode(text, add_special_tokens=True)
+        ids, start_ids = tokenized.encode(text), self.tokenizer.start_ids
         if ids[: len(start_ids)] == start_ids:
             return ids
         return start_ids + ids
 
     # The whole request
 
-    def _encode(self, request: Request, prompt: str, prompt_ids: list[int]) -> Encoded:
+    def _encode(
+        self, request: Request, prompt: str, prompt_ids: list[int], tokenized: TokenizedTexts
+    ) -> Encoded:
         if request.continuations and request.prompt == "":
-            encoded = self._encode_documents(request)
+            encoded = self._encode_documents(request, tokenized)
         else:
             continuations: list[list[int]] = []
             if request.continuations:
-                prompt_ids, continuations = self._encode_continuations(request, prompt, prompt_ids)
+                prompt_ids, continuations = self._encode_continuations(request, prompt, prompt_ids, tokenized)
             encoded = Encoded(tuple(prompt_ids), tuple(map(tuple, continuations)))
             self._require_fit(request, encoded)
         if request.per_token or request.top or request.at_ids:
-            return self._with_token_details(encoded, request, prompt)
+            return self._with_token_details(encoded, request, prompt, tokenized)
         return encoded
 
     def _require_fit(self, request: Request, encoded: Encoded) -> None:
@@ -198,7 +276,7 @@ class Prompter:
     # Log-probability requests
 
     def _encode_continuations(
-        self, request: Request, prompt: str, prompt_ids: list[int]
+        self, request: Request, prompt: str, prompt_ids: list[int], tokenized: TokenizedTexts
     ) -> tuple[list[int], list[list[int]]]:
         """The tokens that all continuations follow, and the tokens of each.
 
@@ -210,11 +288,12 @@ class Prompter:
             continuations = [self.tokenizer.encode(text) for text in request.continuations]
         else:
             wholes = [
-                self._prompt_ids(request, _join(request, prompt, text)) for text in request.continuations
+                self._prompt_ids(request, _join(request, prompt, text), tokenized)
+                for text in request.continuations
             ]
             if request.verbatim:
                 # lm-eval's rule: the prompt's trailing whitespace is scored with each continuation.
-                prompt_ids = self._prompt_ids(request, prompt.rstrip())
+                prompt_ids = self._prompt_ids(request, prompt.rstrip(), tokenized)
             else:
                 prompt_ids = prompt_ids[: min(common_length(prompt_ids, whole) for whole in wholes)]
             continuations = [whole[len(prompt_ids) :] for whole in wholes]
@@ -224,7 +303,7 @@ class Prompter:
             raise ModelError("one of the choices is empty, so it has no likelihood. Give each some text.")
         return prompt_ids, continuations
 
-    def _encode_documents(self, request: Request) -> Encoded:
+    def _encode_documents(self, request: Request, tokenized: TokenizedTexts) -> Encoded:
         """As in lm-eval, a document follows one token: the start token or, failing that, the end token."""
         pretrained, vocabulary = self.tokenizer.pretrained, self.architecture.vocabulary
         first_id = pretrained.eos_token_id if pretrained.bos_token_id is None else pretrained.bos_token_id
@@ -237,7 +316,7 @@ class Prompter:
         documents = []
         for text in request.continuations:
             add_special_tokens = as_in_lm_eval and not text.startswith(first_token)
-            documents.append(tuple(self.tokenizer.encode(text, add_special_tokens=add_special_tokens)))
+            documents.append(tuple(tokenized.encode(text, add_special_tokens=add_special_tokens)))
 
         if not all(documents):
             raise ModelError("the text is empty, so it has no likelihood. Fill it in, or remove the row.")
@@ -252,7 +331,9 @@ class Prompter:
             window = min(window, self.architecture.context)
         return Encoded((first_id,), tuple(documents), window=window)
 
-    def _with_token_details(self, encoded: Encoded, request: Request, prompt: str) -> Encoded:
+    def _with_token_details(
+        self, encoded: Encoded, request: Request, prompt: str, tokenized: TokenizedTexts
+    ) -> Encoded:
         """Add what is needed to score each continuation token by token, for `Reply.tokens`."""
         top = min(request.top, self.architecture.vocabulary)
         token_ends = []
@@ -261,14 +342,14 @@ class Prompter:
             request.continuations, encoded.continuations, request.at_ids
         ):
             whole = text if self.architecture.is_encoder_decoder else _join(request, prompt, text)
-            token_ends.append(self._token_ends(whole, text, len(ids)))
+            token_ends.append(self._token_ends(whole, text, len(ids), tokenized))
             at_ids.append(self._unpack_at_ids(packed_ids, len(ids), top) if packed_ids else None)
         return replace(encoded, token_ends=tuple(token_ends), top=top, at_ids=tuple(at_ids))
 
-    def _token_ends(self, whole: str, text: str, count: int) -> tuple[int, ...]:
+    def _token_ends(self, whole: str, text: str, count: int, tokenized: TokenizedTexts) -> tuple[int, ...]:
         """Where in `text` each of the last `count` tokens of `whole` ends. `whole` ends with `text`."""
         # The zeros stand for special tokens that were put before a document, and have no text.
-        ends_in_whole = ([0] * count + self.tokenizer.token_ends(whole))[-count:]
+        ends_in_whole = ([0] * count + tokenized.token_ends(whole))[-count:]
         text_start = len(whole) - len(text)
         ends = []
         furthest = 0
@@ -290,6 +371,11 @@ class Prompter:
             "the baseline's likeliest tokens do not fit this model's tokens of the text. "
             "Compare models that have the same tokenizer."
         )
+
+
+def _without_frames(error: ModelError) -> ModelError:
+    """An error's traceback would keep the tokens of all the requests beside it alive."""
+    return ModelError(str(error))
 
 
 def _join(request: Request, prompt: str, continuation: str) -> str:

@@ -9,10 +9,10 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pytest_modeleval.models.backend import Checked, Memo
+from pytest_modeleval.models.checkpoint.encoded import request_digest
 from pytest_modeleval.models.checkpoint.identity import hash_checkpoint
 from pytest_modeleval.records import Request, digest
 
@@ -57,8 +57,7 @@ class CheckpointReader:
             checked = self.prompter().check(requests)
             return [checked.tokens, list(checked.refused.items())]
 
-        # `repr` keeps the order of keys, which matters: a template shows tools and arguments in that order.
-        request_digests = [digest(repr(_without_seeds(request))) for request in requests]
+        request_digests = [request_digest(request) for request in requests]
         # Refusals quote the tokenizer's name.
         key = ["check", self.key, self.checkpoint.tokenizer.name, digest(request_digests)]
         tokens, refused = self._memo(key, compute)
@@ -74,10 +73,6 @@ class CheckpointReader:
         finally:
             # After a failure too, since a file that is being written is then the likely cause.
             self.checkpoint.require_unchanged()
-
-
-def _without_seeds(request: Request) -> Request:
-    return replace(request, seed=0, decoding=request.decoding.model_copy(update={"seed": 0}))
 
 
 @contextmanager

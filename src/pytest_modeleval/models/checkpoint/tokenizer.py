@@ -5,11 +5,12 @@ at random. Any of those would make two checkpoints of one model see different pr
 """
 
 import re
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from pytest_modeleval.errors import Misuse, ModelError, describe
 from pytest_modeleval.models.checkpoint.architecture import Architecture
@@ -19,11 +20,17 @@ from pytest_modeleval.models.checkpoint.source import ModelSource
 # Special tokens with such names mark reasoning or tool calls, so an output always keeps them.
 _MEANINGFUL_TAG = re.compile(r"think|channel|tool|function|python_tag|\[ARGS\]", re.IGNORECASE)
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+_REMEMBERED_TEXTS = 2**16
+"""The texts of so many short runs of tokens are kept. That holds a language's common tokens and pairs."""
+
 
 class CheckpointTokenizer:
     def __init__(self, source: ModelSource, architecture: Architecture) -> None:
         self.pretrained = _load(source, architecture)
         """transformers' own object."""
+        self.backend = _bare_backend(self.pretrained)
         self.start_ids = self._find_start_ids()
         """What the tokenizer puts before a plain text: usually one start token, or nothing."""
         self.end_ids = architecture.end_ids
@@ -36,24 +43,28 @@ class CheckpointTokenizer:
             if token.special and not _MEANINGFUL_TAG.search(token.content):
                 self._droppable[token_id] = token.content
         self.hidden_ids = lru_cache(self._hidden_ids)
+        self.decode_few = lru_cache(_REMEMBERED_TEXTS)(self.decode)
+        """`decode`, for the tuples of one token or a few by which a reply is decoded."""
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         """Raises `ModelError` for a text that is not valid Unicode."""
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
+        if surrogate := _SURROGATE.search(text):
             raise ModelError(
-                f"the prompt has half a character ({text[error.start]!r}), which has no token. Remove it."
-            ) from None
+                f"the prompt has half a character ({surrogate[0]!r}), which has no token. Remove it."
+            )
         return list(
             self.pretrained.encode(
                 text, add_special_tokens=add_special_tokens, truncation=False, verbose=False
             )
         )
 
-    def decode(self, ids: list[int]) -> str:
+    def decode(self, ids: Sequence[int]) -> str:
         """The text of every token, with no tidying up."""
-        return str(self.pretrained.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+        if self.backend is not None:
+            return str(self.backend.decode(ids, skip_special_tokens=False))
+        return str(
+            self.pretrained.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
+        )
 
     def token_ends(self, text: str) -> list[int]:
         """The offset in `text` at which each of its tokens ends."""
@@ -82,6 +93,47 @@ class CheckpointTokenizer:
         # What comes after the text is left out: a tokenizer saved for training may append an end token.
         with_special_tokens = self.encode("a", add_special_tokens=True)
         return with_special_tokens[: with_special_tokens.index(bare[0])]
+
+
+class TokenizedTexts:
+    """Many texts, tokenized in one call, which uses all cores and lets Python's other threads run meanwhile.
+
+    It answers as the tokenizer itself does, and asks that about any text that was not given.
+    """
+
+    def __init__(self, tokenizer: CheckpointTokenizer, texts: Iterable[str]) -> None:
+        self._tokenizer = tokenizer
+        self._encodings: dict[str, Any] = {}
+        if tokenizer.backend is not None:
+            valid = [text for text in dict.fromkeys(texts) if not _SURROGATE.search(text)]
+            encodings = tokenizer.backend.encode_batch(valid, add_special_tokens=False)
+            self._encodings = dict(zip(valid, encodings, strict=True))
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        if text in self._encodings and not add_special_tokens:
+            ids: list[int] = self._encodings[text].ids
+            return ids
+        return self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
+
+    def token_ends(self, text: str) -> list[int]:
+        if text in self._encodings:
+            return [end for _, end in self._encodings[text].offsets]
+        return self._tokenizer.token_ends(text)
+
+
+def _bare_backend(tokenizer: Any) -> Any:
+    """The `tokenizers` object that does a tokenizer's work, which decodes many times faster when called bare.
+
+    None if there is none, or if the tokenizer's class adds rules of its own, as Code Llama's does.
+    """
+    for method in ("encode", "_encode_plus", "decode", "_decode"):
+        if getattr(type(tokenizer), method, None) is not getattr(PreTrainedTokenizerFast, method):
+            return None
+    backend = tokenizer.backend_tokenizer
+    backend.no_truncation()
+    backend.no_padding()
+    backend.encode_special_tokens = False
+    return backend
 
 
 def _load(source: ModelSource, architecture: Architecture) -> Any:
