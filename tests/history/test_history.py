@@ -66,7 +66,7 @@ def refused(capsys, *words):
         (
             44,
             False,
-            "is outside the seed-to-seed band and inside the step-to-step band. It may be noise: earlier",
+            "is outside the seed-to-seed band and inside the step-to-step band. The paired test confirms",
         ),
     ],
 )
@@ -117,7 +117,8 @@ def test_trials_give_a_seed_band_and_lower_can_be_better(capsys):
 @pytest.mark.parametrize(
     ("runs", "words"),
     [
-        (steps(50, 20), "cannot be held against noise"),
+        (steps(50, 48), "cannot be held against noise"),
+        (steps(50, 20), "is confirmed by the paired test. There is no band"),
         (steps(50, 20), "No seed-to-seed band: it needs trials"),
         (steps(50, 51, 20), "No step-to-step band: it needs 4 checkpoints"),
         (steps(50, 50, 50, 20), "the earlier checkpoints all have one score"),

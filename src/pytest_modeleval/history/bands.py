@@ -49,7 +49,7 @@ class ScoredCheckpoint:
     estimate: Estimate | None
     """None if the metric never applied."""
     draws: int
-    """Replies to each item, over all seeds and trials."""
+    """Replies to each item, over all seeds and trials. 0 if it was run before these items were added."""
 
     @property
     def name(self) -> str:
@@ -63,11 +63,16 @@ class _Spread(NamedTuple):
     degrees_of_freedom: float
 
 
-def seed_band(checkpoints: Sequence[ScoredCheckpoint], columns: Sequence[Column], is_greedy: bool) -> Band:
-    """For the move between the last two checkpoints. `columns` have each one's scores, by item and draw."""
+def seed_band(
+    checkpoints: Sequence[ScoredCheckpoint], columns: Sequence[Column | None], why_one_draw: str
+) -> Band:
+    """For the move between the last two checkpoints. `columns` have each one's scores, by item and draw.
+
+    `why_one_draw` is the reason to give if no checkpoint has more.
+    """
     spreads = {}
     for position, (checkpoint, column) in enumerate(zip(checkpoints, columns, strict=True)):
-        if checkpoint.estimate and checkpoint.draws > 1:
+        if column and checkpoint.estimate and checkpoint.draws > 1:
             spreads[position] = _spread(column, checkpoint.estimate.value)
 
     # The move's variance is the sum of its two ends'. An end that has only one draw borrows the spread of
@@ -77,16 +82,12 @@ def seed_band(checkpoints: Sequence[ScoredCheckpoint], columns: Sequence[Column]
     if spreads:
         for end in (max(0, last - 1), last):
             source = _nearest(list(spreads), end)
-            variance += spreads[source].variance / checkpoints[end].draws
+            variance += spreads[source].variance / max(1, checkpoints[end].draws)
             if source not in sources:
                 sources.append(source)
 
     if not variance:
-        if is_greedy:
-            return Band(None, "decoding is greedy, so the seed changes nothing")
-        if spreads:
-            return Band(None, "no score changed between seeds")
-        return Band(None, "it needs trials, or a checkpoint run again with another --modeleval-seed")
+        return Band(None, "no score changed between seeds" if spreads else why_one_draw)
     freedom = min(spreads[source].degrees_of_freedom for source in sources if spreads[source].variance)
     bases = [f"{checkpoints[source].draws} draws of {checkpoints[source].name}" for source in sources]
     return Band(_reach(sqrt(variance), freedom), f"from {' and '.join(bases)}")

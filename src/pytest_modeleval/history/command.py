@@ -1,7 +1,8 @@
-"""Plot checkpoints, and say whether the latest move is larger than noise."""
+"""Plot checkpoints, and test for a decline and for the largest single drop."""
 
 import argparse
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,14 +11,16 @@ from pytest_modeleval.comparison.compare import Folders, scored_alike
 from pytest_modeleval.comparison.pairing import Pairing
 from pytest_modeleval.comparison.schema import ComparedRun, Terms
 from pytest_modeleval.comparison.stale_scores import Side, check_scored_alike, with_one_judges_verdicts
-from pytest_modeleval.comparison.store import load_finished_compared_run
-from pytest_modeleval.errors import Misuse
+from pytest_modeleval.comparison.store import load_compared_run
+from pytest_modeleval.errors import Misuse, some
 from pytest_modeleval.files import read_bytes, shown, write_text
 from pytest_modeleval.history import report
 from pytest_modeleval.history.series import check_run, history
+from pytest_modeleval.history.trends import trends
 from pytest_modeleval.reports.outcome import Outcome
-from pytest_modeleval.runs.rows import id_order
+from pytest_modeleval.runs.order import check_oldest_first
 from pytest_modeleval.runs.schema import Run
+from pytest_modeleval.runs.store import check_finished
 
 DEFAULT_PAGE = Path("history.html")
 PAGE_TITLE = b"<title>modeleval history</title>"
@@ -41,18 +44,19 @@ def run(args: argparse.Namespace) -> Outcome:
     names = [shown(path) for path in args.runs]
     terms = Terms(vary=parse_vary(args.vary, "--vary"))
     _check_page_may_be_written(args.out)
-    _check_order(names, args.keep_order)
+    check_oldest_first(names, "run", args.keep_order, lambda ordered: _command(ordered, args))
 
-    stored = {name: load_finished_compared_run(Path(name)) for name in names}
-    runs = _comparable_runs(stored, terms, _command_up_to_vary(names, args))
+    stored, left_out = _whole_runs(names)
+    runs = _comparable_runs(stored, terms, shlex.join([*_command(names, args, with_vary=False), "--vary"]))
     all_series = history(runs)
 
     # The last run that is named may be an earlier checkpoint with another seed.
-    latest = runs[all_series[0].checkpoints[-1].name if all_series else names[-1]]
+    latest = runs[all_series[0].checkpoints[-1].name if all_series else list(runs)[-1]]
+    found = report.History(latest, all_series, trends(all_series), terms.vary, left_out)
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    write_text(args.out, report.page(latest, all_series, terms.vary))
-    text = "\n".join([*report.lines(latest, all_series, terms.vary), f"plot: {shown(args.out)}"])
-    return Outcome(text, {"metrics": [report.data(series) for series in all_series], "plot": shown(args.out)})
+    write_text(args.out, report.page(found))
+    text = "\n".join([*report.lines(found), f"plot: {shown(args.out)}"])
+    return Outcome(text, report.data(found) | {"plot": shown(args.out)})
 
 
 def _check_page_may_be_written(path: Path) -> None:
@@ -60,21 +64,8 @@ def _check_page_may_be_written(path: Path) -> None:
         raise Misuse(f"{shown(path)}: is not a history, and is left as it is. Name another file with --out.")
 
 
-def _check_order(names: list[str], keep_order: bool) -> None:
-    for name in names:
-        if names.count(name) > 1:
-            raise Misuse(f"{name} is named twice. Name each run once, oldest first.")
-    # A shell expands `runs/step-*` in the order of the alphabet, which puts step-1000 before step-200.
-    by_number = sorted(names, key=id_order)
-    if names == sorted(names) and names != by_number and not keep_order:
-        raise Misuse(
-            "the runs are in a shell's order, not by number, which may not be oldest first. "
-            f"Add --keep-order if it is, or run: {shlex.join(['modeleval', 'history', *by_number])}"
-        )
-
-
-def _command_up_to_vary(names: list[str], args: argparse.Namespace) -> str:
-    """The user's command. A refusal ends it with the settings that differ."""
+def _command(names: Sequence[str], args: argparse.Namespace, *, with_vary: bool = True) -> list[str]:
+    """The user's command, for a refusal to suggest."""
     words = ["modeleval", "history", *names]
     if args.keep_order:
         words.append("--keep-order")
@@ -82,7 +73,32 @@ def _command_up_to_vary(names: list[str], args: argparse.Namespace) -> str:
         words.append("--json")
     if args.out != DEFAULT_PAGE:
         words += ["--out", str(args.out)]
-    return shlex.join([*words, "--vary"])
+    if args.vary and with_vary:
+        words += ["--vary", args.vary]
+    return words
+
+
+def _whole_runs(names: Sequence[str]) -> tuple[dict[str, ComparedRun], dict[str, str]]:
+    """The runs that scored every item and, apart, why each of those that ended early did.
+
+    Such a run ended because of how its items came out, so they are no fair sample: its score would be biased,
+    and so would a test. Raises `Misuse` for a run that is unfinished for any other reason.
+    """
+    whole, left_out = {}, {}
+    for name in names:
+        compared = load_compared_run(Path(name))
+        manifest = compared.run.manifest
+        if manifest.stopped_early is not None:
+            left_out[name] = f"failed {manifest.stopped_early} early"
+        else:
+            check_finished(Path(name), manifest)
+            whole[name] = compared
+    if left_out and len(whole) < 2:
+        raise Misuse(
+            f"{some(left_out)} ended early, and a history needs two runs that hold every item. Make them "
+            "again without --modeleval-quick and --modeleval-early-stop, which reuses their cached replies."
+        )
+    return whole, left_out
 
 
 def _comparable_runs(stored: dict[str, ComparedRun], terms: Terms, command: str) -> dict[str, Run]:
@@ -95,7 +111,10 @@ def _comparable_runs(stored: dict[str, ComparedRun], terms: Terms, command: str)
         record = check_run(runs[name], runs[last], last, Circumstances(name, terms, command))
         edited_suites[name] = record.edited
     for name in earlier:
-        runs[name] = Pairing(runs[name], runs[last]).as_today()
+        pairing = Pairing(runs[name], runs[last])
+        if "items" in terms.vary and "prompt" not in terms.vary:
+            pairing.leave_out_rewritten()
+        runs[name] = pairing.as_today()
 
     for name in earlier:
         folders = Folders(name, last)

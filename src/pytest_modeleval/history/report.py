@@ -1,19 +1,23 @@
-"""What `modeleval history` prints, as text and as JSON, and its page.
-
-`latest` is a run of the last checkpoint, whose settings are shown. `vary` has those that may differ.
-"""
+"""What `modeleval history` prints, as text and as JSON, and its page."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
 from pytest_modeleval.comparison.schema import Comparison, Terms
+from pytest_modeleval.errors import some
+from pytest_modeleval.gates.report import WHOLE_RUN
+from pytest_modeleval.history import findings
 from pytest_modeleval.history.bands import Band
+from pytest_modeleval.history.labels import axis_labels
 from pytest_modeleval.history.series import Series
-from pytest_modeleval.reports.data import JSON, estimate_data
+from pytest_modeleval.history.trends import APPLYING, Leg, Trend
+from pytest_modeleval.reports.data import JSON, estimate_data, interval_data
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.html.page import fill
 from pytest_modeleval.reports.html.plots import Chart, Shade, extent, point, scale_of
@@ -23,21 +27,62 @@ from pytest_modeleval.runs.schema import Run
 
 MOST_LABELS = 8
 """On the axis of checkpoints."""
-LONGEST_LABEL = 16
 
 
-def lines(latest: Run, all_series: Sequence[Series], vary: Sequence[str]) -> list[str]:
+@dataclass(frozen=True)
+class History:
+    latest: Run
+    """A run of the last checkpoint, whose settings are shown."""
+    all_series: Sequence[Series]
+    trends: Mapping[str, Trend]
+    vary: Sequence[str]
+    """The settings that may differ."""
+    left_out: Mapping[str, str]
+    """The runs that ended early, with why."""
+
+
+class _Finding(NamedTuple):
+    name: str
+    sentences: list[str]
+    is_bad: bool
+    """It has a real decline or a real drop."""
+
+
+def lines(history: History) -> list[str]:
     """Escaped, for a terminal."""
-    output = [setting.line for setting in _settings(latest, vary)]
-    for series in all_series:
+    output = [setting.line for setting in _settings(history)]
+    for series in history.all_series:
         output += ["", *aligned(_table(series, heading=series.name), right=(2,))]
-        output += [_band_line(name, band, series.share) for name, band in _bands(series).items()]
-        output.append(_finding(series))
-    output += ["", *_notes(latest, all_series)]
+        output += [findings.of_band(*named, series.share) for named in findings.bands_of(series).items()]
+        output += _sentences(series, history)
+        output += _under_own_name(series.name + APPLYING, history)
+    output += [*_under_own_name(WHOLE_RUN, history), "", *_left_out(history), *_notes(history)]
     return [plain(line) for line in output]
 
 
-def data(series: Series) -> JSON:
+def _under_own_name(name: str, history: History) -> list[str]:
+    """The lines of a trend that has no table, if there is one by this name."""
+    trend = history.trends.get(name)
+    return ["", name, *findings.of_trend(trend)] if trend else []
+
+
+def _sentences(series: Series, history: History) -> list[str]:
+    trend = history.trends.get(series.name)
+    sentences = findings.of_trend(trend) if trend else []
+    if series.is_timed:
+        sentences.append("Times are not tested, since the load on a machine moves them all together.")
+    return [*sentences, findings.of_latest_move(series, trend)]
+
+
+def data(history: History) -> JSON:
+    return {
+        "metrics": [_series_data(series, history.trends) for series in history.all_series],
+        "whole_run": _trend_data(history.trends.get(WHOLE_RUN)),
+        "left_out": [{"run": name, "why": why} for name, why in history.left_out.items()],
+    }
+
+
+def _series_data(series: Series, trends: Mapping[str, Trend]) -> JSON:
     def band_data(band: Band) -> JSON:
         return {"half_width": band.reach, "outside": band.outside(series.move), "basis": band.basis}
 
@@ -49,6 +94,9 @@ def data(series: Series) -> JSON:
             {"runs": list(checkpoint.runs), **estimate_data(checkpoint.estimate, series.kind)}
             for checkpoint in series.checkpoints
         ],
+        "items_left_out": series.items_left_out,
+        "trend": _trend_data(trends.get(series.name)),
+        "applies": _trend_data(trends.get(series.name + APPLYING)),
         "move": series.move,
         "seed_band": band_data(series.seed_band),
         "step_band": band_data(series.step_band),
@@ -56,73 +104,65 @@ def data(series: Series) -> JSON:
     }
 
 
-def page(latest: Run, all_series: Sequence[Series], vary: Sequence[str]) -> str:
+def _trend_data(trend: Trend | None) -> JSON | None:
+    if trend is None:
+        return None
+    largest = trend.largest_drop
+    return {
+        "overall": _leg_data(trend.overall),
+        "largest_drop": _leg_data(largest) if largest else None,
+        "steps": [_leg_data(step) for step in trend.steps],
+    }
+
+
+def _leg_data(leg: Leg) -> JSON:
+    change = leg.change
+    return {
+        "from": leg.before,
+        "to": leg.after,
+        "verdict": change.verdict,
+        "delta": change.delta,
+        **interval_data(change.interval),
+        "lost": change.lost,
+        "won": change.won,
+        "n": change.n,
+        "p": change.p,
+        "adjusted_p": change.adjusted_p,
+        "tests": change.tests,
+        "alpha": change.alpha,
+    }
+
+
+def page(history: History) -> str:
+    all_series = history.all_series
     return fill(
         Path(__file__).with_name("history.html"),
         size=figures.count(len(all_series[0].checkpoints), "checkpoint") if all_series else "",
-        findings=[(series.name, _finding(series)) for series in all_series],
-        settings=_settings(latest, vary),
-        charts=[_chart(series) for series in all_series],
-        notes=_notes(latest, all_series),
+        left_out=_left_out(history),
+        findings=_findings(history),
+        settings=_settings(history),
+        charts=[_chart(series, history.trends.get(series.name)) for series in all_series],
+        notes=_notes(history),
     )
 
 
-def _bands(series: Series) -> dict[str, Band]:
-    """By their names, which are also their classes in page.css."""
-    return {"seed-to-seed": series.seed_band, "step-to-step": series.step_band}
+def _findings(history: History) -> list[_Finding]:
+    """Those with a real decline or drop come first."""
+    sentences = {name: findings.of_trend(trend) for name, trend in history.trends.items()}
+    sentences |= {series.name: _sentences(series, history) for series in history.all_series}
+    bad = {name for name, trend in history.trends.items() if trend.overall.is_real_drop or trend.real_drops}
+    listed = [_Finding(name, sentences[name], name in bad) for name in sentences]
+    return sorted(listed, key=lambda finding: not finding.is_bad)
 
 
-def _finding(series: Series) -> str:
-    """Whether the latest move is larger than noise."""
-    move = series.move
-    if move is None and len(series.checkpoints) == 1:
-        return "There is no latest move: these are runs of one checkpoint."
-    if move is None:
-        return "There is no latest move: it never applied in one."
-    if move == 0:
-        return "The latest checkpoint did not move."
-
-    has_improved = move < 0 if series.lower_is_better else move > 0
-    direction = "better" if has_improved else "worse"
-    subject = f"The latest move, {figures.amount(abs(move), series.share)} for the {direction},"
-    if series.seed_band.reach is None and series.step_band.reach is None:
-        return f"{subject} cannot be held against noise: there is neither band."
-    return f"{subject} is {_place_among_bands(series)}. {_conclusion(series, direction)}"
-
-
-def _place_among_bands(series: Series) -> str:
-    """For example, `inside the seed-to-seed band; there is no step-to-step band`."""
-    sides, missing = {}, ""
-    for name, band in _bands(series).items():
-        if band.reach is None:
-            missing += f"; there is no {name} band"
-        else:
-            sides[name] = "outside" if band.outside(series.move) else "inside"
-    distinct_sides = set(sides.values())
-    if not missing and len(distinct_sides) == 1:
-        return f"{distinct_sides.pop()} both bands"
-    return " and ".join(f"{side} the {name} band" for name, side in sides.items()) + missing
-
-
-def _conclusion(series: Series, direction: str) -> str:
-    # Each is None if its band is missing.
-    outside_seeds = series.seed_band.outside(series.move)
-    outside_steps = series.step_band.outside(series.move)
-    if outside_seeds is False:
-        return "It may be noise: sampling the same weights again moves the score as far."
-    if outside_steps is False:
-        return "It may be noise: earlier checkpoints moved as far from one to the next."
-    if outside_seeds and outside_steps:
-        return f"The checkpoint is {direction} by more than noise."
-    if outside_seeds:
-        return "It is more than sampling would explain."
-    return "It is more than the earlier moves would explain."
-
-
-def _band_line(name: str, band: Band, share: bool) -> str:
-    if band.reach is None:
-        return f"No {name} band: {band.basis}."
-    return f"{name.capitalize()} band: ±{figures.amount(band.reach, share)}, {band.basis}."
+def _left_out(history: History) -> list[str]:
+    names_by_reason: dict[str, list[str]] = {}
+    for name, why in history.left_out.items():
+        names_by_reason.setdefault(why, []).append(name)
+    return [
+        f"Left out, with only a sample of the items: {some(names, MOST_LABELS)}, which {why}."
+        for why, names in names_by_reason.items()
+    ]
 
 
 def _table(series: Series, heading: str) -> Table:
@@ -134,38 +174,56 @@ def _table(series: Series, heading: str) -> Table:
         if estimate:
             table.append([label, phrases.rate(estimate, series.share), phrases.size(estimate, series.share)])
         else:
-            table.append([label, "never applied", "0"])
+            table.append([label, "never applied" if checkpoint.draws else "not run", "0"])
     return table
 
 
-def _settings(latest: Run, vary: Sequence[str]) -> list[Setting]:
+def _settings(history: History) -> list[Setting]:
     """A run's usual settings, with its model labelled as the latest of several."""
-    usual = settings(Comparison(latest, terms=Terms(vary=tuple(vary))))
+    usual = settings(Comparison(history.latest, terms=Terms(vary=tuple(history.vary))))
     return [Setting("latest" if label == "model" else label, text) for label, text in usual]
 
 
-def _notes(latest: Run, all_series: Sequence[Series]) -> list[str]:
+def _notes(history: History) -> list[str]:
     notes = []
-    for suite, metric, record in latest.manifest.metrics():
+    for suite, metric, record in history.latest.manifest.metrics():
         if doubt := record.unchecked or record.trusted:
             notes.append(f"{suite}::{metric}: {doubt}")
-    if len(all_series) > 1:
+    for suite, count in {series.suite: series.items_left_out for series in history.all_series}.items():
+        if count:
+            notes.append(
+                f"{suite}: the scores leave out {figures.count(count, 'item')} that an earlier run lacks. "
+                "Each test has all the items of its two runs."
+            )
+    if len(history.all_series) > 1:
         notes.append(
-            "Each metric stands by itself: the more there are, the likelier one leaves a band by chance."
+            "The paired tests allow for the number of metrics. The bands do not: the more metrics there are, "
+            "the likelier one leaves a band by chance."
         )
-    if all_series and len(all_series[0].checkpoints) > 1:
-        previous, last = all_series[0].checkpoints[-2:]
-        command = shlex.join(["modeleval", "compare", previous.name, last.name])
-        notes.append(f"Nothing was gated. For the paired test: {command}")
+    if leg := _leg_to_look_into(history):
+        command = shlex.join(["modeleval", "compare", leg.before, leg.after])
+        notes.append(f"Nothing was gated. For the gates, and what was lost: {command}")
     return notes
 
 
-def _chart(series: Series) -> Chart:
+def _leg_to_look_into(history: History) -> Leg | None:
+    """The surest drop in one step, else the surest decline, else the latest step."""
+    trends = list(history.trends.values())
+    drops = [step for trend in trends for step in trend.real_drops]
+    declines = [trend.overall for trend in trends if trend.overall.is_real_drop]
+    if drops or declines:
+        return min(drops or declines, key=lambda leg: leg.change.p_worse)
+    return max((step for trend in trends for step in trend.steps), key=lambda leg: leg.span, default=None)
+
+
+def _chart(series: Series, trend: Trend | None) -> Chart:
     checkpoints, band_edges = series.checkpoints, _band_edges(series)
     values = extent(checkpoint.estimate for checkpoint in checkpoints)
     for edges in band_edges.values():
         values += edges
     scale = scale_of(values or [0, 1], series.share)
+    labels = axis_labels([checkpoint.name for checkpoint in checkpoints])
+    real_drops = {step.after for step in trend.real_drops} if trend else set()
 
     # Counting back from the latest checkpoint, which so always has a label.
     label_stride = ceil(len(checkpoints) / MOST_LABELS)
@@ -173,13 +231,16 @@ def _chart(series: Series) -> Chart:
     for position, checkpoint in enumerate(checkpoints):
         x = 100 * (position + 0.5) / len(checkpoints)
         if checkpoint.estimate:
-            points.append(point(x, checkpoint.estimate, scale, checkpoint.name))
+            plotted = point(x, checkpoint.estimate, scale, checkpoint.name)
+            points.append(replace(plotted, is_drop=checkpoint.name in real_drops))
         if (len(checkpoints) - 1 - position) % label_stride == 0:
-            x_ticks.append((x, _axis_label(checkpoint.name)))
+            x_ticks.append((x, labels[position]))
 
     shades, notes = [], []
-    for name, band in _bands(series).items():
-        line = _band_line(name, band, series.share)
+    if real_drops:
+        notes.append("A red step is a drop that the paired test confirms.")
+    for name, band in findings.bands_of(series).items():
+        line = findings.of_band(name, band, series.share)
         if name in band_edges:
             low, high = band_edges[name]
             shades.append(Shade(name, line, scale.at(low), scale.at(high)))
@@ -204,19 +265,10 @@ def _band_edges(series: Series) -> dict[str, tuple[float, float]]:
     checkpoints = series.checkpoints
     start = checkpoints[-2] if len(checkpoints) > 1 else checkpoints[0]
     edges = {}
-    for name, band in _bands(series).items():
+    for name, band in findings.bands_of(series).items():
         if start.estimate and band.reach:
             low, high = start.estimate.value - band.reach, start.estimate.value + band.reach
             if series.share:
                 low, high = max(0.0, low), min(1.0, high)
             edges[name] = (low, high)
     return edges
-
-
-def _axis_label(folder: str) -> str:
-    """A long name keeps its end, where checkpoints' names differ."""
-    name = folder.removeprefix("runs/")
-    if len(name) <= LONGEST_LABEL:
-        return name
-    kept = LONGEST_LABEL - len("...")
-    return "..." + name[-kept:]

@@ -2,27 +2,41 @@
 
 A *checkpoint* is one model with one set of settings. Runs that differ only in their seed are of the same
 checkpoint, and their replies are put together as if they were trials.
+
+Suites grow, and a score on other items would show a change where the model has none. So the scores of a
+series are of the items that all its runs have. A run that has none of them has no score.
 """
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from pytest_modeleval.analysis.estimates import estimate
+from pytest_modeleval.comparison.allowances import allowance
 from pytest_modeleval.comparison.comparability import Circumstances, check_alike, differences
 from pytest_modeleval.comparison.pairing import Pairing
 from pytest_modeleval.comparison.schema import BaselineRecord, Terms
-from pytest_modeleval.errors import Misuse, some
+from pytest_modeleval.errors import Misuse
 from pytest_modeleval.history.bands import Band, ScoredCheckpoint, seed_band, step_band
-from pytest_modeleval.metrics.columns import Column, Kind, Sheet
+from pytest_modeleval.metrics.columns import Column, Kind, Rows, Sheet
 from pytest_modeleval.metrics.counts import comparable
+from pytest_modeleval.metrics.records import is_timed, is_usage
 from pytest_modeleval.models.backend import backend_of, may_have_changed
-from pytest_modeleval.runs.schema import Run, gated_metrics
+from pytest_modeleval.runs.schema import Results, Run, SuiteRecord, gated_metrics
 
 RunsByName = Mapping[str, Run]
 """By folder, oldest first."""
+
+
+class RunScores(NamedTuple):
+    """One run's scores on a metric. The rows are the latest run's items, unscored where it lacks one."""
+
+    column: Column
+    results: Results
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +46,15 @@ class Series:
     kind: Kind
     share: bool
     lower_is_better: bool
+    is_timed: bool
+    is_pooled: bool
+    """It counts toward the whole run, which usage and advisory metrics do not."""
     checkpoints: list[ScoredCheckpoint]
+    scores: list[list[RunScores]]
+    """For each checkpoint, those of each of its seeds."""
+    items_left_out: int
+    """Of the latest run's, how many are in no checkpoint's estimate, since an earlier run lacks them."""
+    earlier_moves: list[float]
     move: float | None
     """From the last checkpoint but one to the last. None unless both have a score."""
     seed_band: Band
@@ -54,40 +76,52 @@ class Series:
 
 
 def check_run(run: Run, latest: Run, latest_name: str, circumstances: Circumstances) -> BaselineRecord:
-    """Raises `Misuse` unless `run` has the items of `latest`, and differs only in model, seed and `vary`."""
-    pairing = _pairing_without_seeds(run, latest)
-    not_in_both = []
-    for difference in differences(pairing, circumstances):
-        if difference.setting == "items":
-            not_in_both.append(difference.what)
-    for suite in latest.items:
-        if ids := pairing.unpaired(suite):
-            not_in_both.append(f"{suite}: items {some(ids)}")
-    if not_in_both:
+    """Raises `Misuse` unless `run` differs from `latest` only in model, seed, added items and `vary`."""
+    pairing, vary = _pairing_without_seeds(run, latest), circumstances.terms.vary
+    gone = [one.what for one in differences(pairing, circumstances) if one.setting == "items"]
+    if gone and "items" not in vary:
         raise Misuse(
-            f"{not_in_both[0]}: not in both {circumstances.baseline_name} and {latest_name}. "
-            "A history needs the same items throughout. Leave a run out, or make it again."
+            f"{gone[0]}: not in both {circumstances.baseline_name} and {latest_name}. A history needs the "
+            "same items throughout, apart from added ones. Leave a run out or, to go without what is gone, "
+            f"run: {circumstances.command} {shlex.quote(','.join([*vary, 'items']))}"
         )
-
-    vary = tuple(setting for setting in circumstances.terms.vary if setting != "items")
     try:
-        return check_alike(pairing, replace(circumstances, terms=Terms(vary=vary)))
+        record = check_alike(pairing, circumstances)
     except Misuse as error:
         raise Misuse(f"{latest_name}: {error}") from None
+    if not any(pairing.pairs.values()):
+        raise Misuse(f"{circumstances.baseline_name} has no item of {latest_name}'s. Leave it out.")
+    return record
 
 
 def history(runs: RunsByName) -> list[Series]:
-    """One series for each gated metric. The runs must have been scored alike."""
+    """One series for each gated metric. The runs must have been scored alike, and have the last one's ids."""
     checkpoints = _group_by_checkpoint(runs)
     latest = list(runs.values())[-1]
     all_series = []
     for name, suite in sorted(latest.manifest.suites.items()):
+        sheet = Sheet(latest, name)
         for metric in gated_metrics(suite):
-            record = suite.metrics[metric]
             # Each run measured such a metric against a baseline of its own.
-            if not record.needs_baseline:
-                all_series.append(_series(runs, checkpoints, name, metric, record.lower_is_better))
+            if not suite.metrics[metric].needs_baseline:
+                all_series.append(_series(runs, checkpoints, sheet, metric))
     return all_series
+
+
+def side_by_side(scores: Sequence[RunScores]) -> Column:
+    """The scores of one checkpoint's seeds, as if they were trials."""
+    columns = [of_one_run.column for of_one_run in scores]
+    counts = [column.counts for column in columns if column.counts is not None]
+    return replace(
+        columns[0],
+        values=np.hstack([column.values for column in columns]),
+        sizes=np.hstack([column.sizes for column in columns]),
+        scored=np.hstack([column.scored for column in columns]),
+        broken=np.hstack([column.broken for column in columns]),
+        unread=np.hstack([column.unread for column in columns]),
+        kinds=frozenset(kind for column in columns for kind in column.kinds),
+        counts=np.hstack(counts) if counts else None,
+    )
 
 
 def _pairing_without_seeds(earlier: Run, later: Run) -> Pairing:
@@ -138,67 +172,94 @@ def _group_by_checkpoint(runs: RunsByName) -> list[list[str]]:
     return checkpoints
 
 
-def _draws(runs: Sequence[Run], suite: str, metric: str) -> Column:
-    """The scores of one checkpoint's runs side by side, as if they were trials.
+def _scores_by_seed(runs: RunsByName, sheet: Sheet, metric: str) -> list[RunScores]:
+    """Of one checkpoint's runs. Those that lack the suite give none.
 
     Of the runs that are not known to have sampled, only the first counts, since their seeds changed nothing.
     """
-    runs_by_seed: dict[int | None, Run] = {}
-    for run in runs:
-        decoding = run.manifest.suites[suite].decoding
-        has_sampled = decoding.temperature and backend_of(run.manifest.subject.model).settings_known
-        runs_by_seed.setdefault(decoding.seed if has_sampled else None, run)
-    columns = [
-        Sheet(run, suite).column(run.results, metric, allow_gaps=False) for run in runs_by_seed.values()
-    ]
-
-    counts = [column.counts for column in columns if column.counts is not None]
-    return replace(
-        columns[0],
-        values=np.hstack([column.values for column in columns]),
-        sizes=np.hstack([column.sizes for column in columns]),
-        scored=np.hstack([column.scored for column in columns]),
-        broken=np.hstack([column.broken for column in columns]),
-        unread=np.hstack([column.unread for column in columns]),
-        kinds=frozenset(kind for column in columns for kind in column.kinds),
-        errors=tuple(error for column in columns for error in column.errors),
-        counts=np.hstack(counts) if counts else None,
-    )
-
-
-def _series(
-    runs: RunsByName, checkpoints: list[list[str]], suite: str, metric: str, lower_is_better: bool
-) -> Series:
-    columns = []
-    for names in checkpoints:
-        column = _draws([runs[name] for name in names], suite, metric)
+    by_seed: dict[int | None, RunScores] = {}
+    for name, run in runs.items():
+        items = run.items.get(sheet.suite)
+        if not items:
+            continue
+        lacking = [id_ for id_ in sheet.ids if id_ not in items]
+        column = sheet.column(run.results, metric, allow_gaps=False, skip=lacking)
         if column.errors:
-            raise Misuse(f"{names[0]}: {suite}::{metric}, {column.errors[0]}. Leave the run out.")
-        columns.append(column)
-    columns = comparable(*columns)
-    kind = _only_kind(columns, f"{suite}::{metric}")
-    is_share = all(column.is_share for column in columns)
+            raise Misuse(f"{name}: {sheet.suite}::{metric}, {column.errors[0]}. Leave the run out.")
+        decoding = run.manifest.suites[sheet.suite].decoding
+        has_sampled = decoding.temperature and backend_of(run.manifest.subject.model).settings_known
+        by_seed.setdefault(decoding.seed if has_sampled else None, RunScores(column, run.results))
+    return list(by_seed.values())
 
+
+def _comparable(scores: list[list[RunScores]]) -> list[list[RunScores]]:
+    """The same scores, under a formula that means the same in every run."""
+    columns = iter(comparable(*(one.column for of_checkpoint in scores for one in of_checkpoint)))
+    return [[one._replace(column=next(columns)) for one in of_checkpoint] for of_checkpoint in scores]
+
+
+def _on_shared_items(scores: list[list[RunScores]], size: int) -> tuple[list[Column | None], Rows]:
+    """Each checkpoint's scores on the items that all share, and those items' rows.
+
+    Where a suite was replaced whole, the checkpoints before that are the ones to go without.
+    """
+    shared = np.ones(size, bool)
+    columns: dict[int, Column] = {}
+    for position in reversed(range(len(scores))):
+        if scores[position]:
+            column = side_by_side(scores[position])
+            also_here = shared & column.scored.all(axis=1)
+            if also_here.any():
+                shared, columns[position] = also_here, column
+    rows = np.flatnonzero(shared)
+    return [columns[at][rows] if at in columns else None for at in range(len(scores))], rows
+
+
+def _series(runs: RunsByName, checkpoints: list[list[str]], sheet: Sheet, metric: str) -> Series:
+    scores = [_scores_by_seed({name: runs[name] for name in names}, sheet, metric) for names in checkpoints]
+    scores = _comparable(scores)
+    whole_columns = [one.column for of_checkpoint in scores for one in of_checkpoint]
+    kind = _only_kind(whole_columns, f"{sheet.suite}::{metric}")
+    is_share = all(column.is_share for column in whole_columns)
+
+    columns, shared_rows = _on_shared_items(scores, len(sheet.ids))
     scored = []
     for names, column in zip(checkpoints, columns, strict=True):
-        scored.append(
-            ScoredCheckpoint(tuple(names), estimate(column, is_share), draws=column.values.shape[1])
-        )
+        if column is None:
+            scored.append(ScoredCheckpoint(tuple(names), None, draws=0))
+        else:
+            scored.append(ScoredCheckpoint(tuple(names), estimate(column, is_share), column.values.shape[1]))
     moves = [_move(before, after) for before, after in pairwise(scored)]
-    latest = runs[scored[-1].name]
+    earlier_moves = [move for move in moves[:-1] if move is not None]
+    record = sheet.record.metrics[metric]
+    is_advisory = allowance(Terms(), sheet.record, metric, rate=is_share).advisory
     return Series(
-        suite=suite,
+        suite=sheet.suite,
         metric=metric,
         kind=kind,
         share=is_share and kind != "numeric",
-        lower_is_better=lower_is_better,
+        lower_is_better=record.lower_is_better,
+        is_timed=is_timed(record),
+        is_pooled=not (is_advisory or is_usage(record)),
         checkpoints=scored,
+        scores=scores,
+        items_left_out=len(sheet.ids) - len(shared_rows),
+        earlier_moves=earlier_moves,
         move=moves[-1] if moves else None,
-        seed_band=seed_band(
-            scored, columns, is_greedy=not latest.manifest.suites[suite].decoding.temperature
-        ),
-        step_band=step_band([move for move in moves[:-1] if move is not None]),
+        seed_band=seed_band(scored, columns, _why_one_draw(runs[scored[-1].name], sheet.record)),
+        step_band=step_band(earlier_moves),
     )
+
+
+def _why_one_draw(run: Run, suite: SuiteRecord) -> str:
+    """Why there is no seed band, where no checkpoint has two replies to an item."""
+    backend = backend_of(run.manifest.subject.model)
+    if suite.decoding.temperature and backend.settings_known:
+        return "it needs trials, or a checkpoint run again with another --modeleval-seed"
+    if backend.greedy_ignores_seed:
+        return "decoding is greedy, so the seed changes nothing"
+    # A file or a log may not say how it was made, and a server or a function may sample whatever it is asked.
+    return "it needs trials, as it is not known whether the replies were sampled"
 
 
 def _only_kind(columns: list[Column], metric_name: str) -> Kind:

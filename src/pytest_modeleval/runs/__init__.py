@@ -7,5 +7,6 @@ Nothing here compares one run with another. `comparison` does that, and stores w
 - `conversation`: the whole conversation behind a reply, as judges, raters and reports read it.
 - `rows` turns a run into JSON lines, and `store` writes and reads its folder.
 - `folder` gives one run sole use of a folder, and `replacing` swaps the run in one without risk of loss.
+- `order`: whether the runs or checkpoints that a command is given seem to be oldest first.
 - `environment`: the versions and hardware that a run was made on.
 """

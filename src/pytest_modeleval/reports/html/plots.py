@@ -90,6 +90,8 @@ class Point:
     y: Mark
     title: str
     """Shown under the pointer."""
+    is_drop: bool = False
+    """The line that leads to it is marked as a real drop."""
 
 
 def point(x: float, estimate: Estimate, scale: Scale, label: str) -> Point:
