@@ -138,6 +138,7 @@ COMMANDS = Table(
         "add": "tasks.command",
         "api-index": "rust.api.command",
         "audit": "audit.command",
+        "bisect": "training.bisect.command",
         "check-data": "rust.training_data.command",
         "compare": "cli.compare",
         "freeze": "cli.freeze",

@@ -6,6 +6,9 @@ Each subcommand is a module that is listed in `extensions.COMMANDS`. It has:
 - `arguments(parser)`, which adds its arguments;
 - `run(args)`, which returns an `Outcome` or raises `Misuse`.
 
+One that passes words on to another program sets a default for `further_words`. It then gets there the words
+that it does not know, which are otherwise refused.
+
 A subcommand leaves its result to `main`, which prints it as text or as JSON, and sets the exit status.
 
 The modules here are those of the core, and each can be read alone. `init` and `freeze` work on suite files.
@@ -73,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A reply may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = _parser(words).parse_args(words)
+        args = _parsed(words)
         outcome = args.command.run(args)
         print(json.dumps(outcome.data, indent=1) if args.json else _escaped(outcome.text))
     except KeyboardInterrupt:
@@ -94,6 +97,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _escaped(text: str) -> str:
     """The text, made safe for a terminal and for a CI log."""
     return "\n".join(plain(line) for line in text.expandtabs(4).split("\n"))
+
+
+def _parsed(words: Sequence[str]) -> argparse.Namespace:
+    parser = _parser(words)
+    args, unknown = parser.parse_known_args(words)
+    if "further_words" in args:
+        args.further_words = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return args
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:

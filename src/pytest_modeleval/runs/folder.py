@@ -17,13 +17,17 @@ from pytest_modeleval.runs.store import MANIFEST, read_manifest
 LOCK = ".lock"
 
 
-def new_folder(model: str) -> Path:
-    """Make `runs/<time>-<model>`."""
+def short_name(model: str) -> str:
+    """A model's name, as a part of a folder's."""
     without_revision = model.partition("@")[0].rstrip("/\\")
     # What follows the last separator of a path, a hub id, `URL#name` or `py:module:function`.
     last_part = re.split(r"[/\\#:]", without_revision)[-1]
-    name = re.sub(r"[^\w.]+", "-", last_part).strip("-.")
-    stem = f"{datetime.now():%Y-%m-%d-%H%M%S}-{name[:60] or 'model'}"
+    return re.sub(r"[^\w.]+", "-", last_part).strip("-.")[:60] or "model"
+
+
+def new_folder(model: str) -> Path:
+    """Make `runs/<time>-<model>`."""
+    stem = f"{datetime.now():%Y-%m-%d-%H%M%S}-{short_name(model)}"
     for number in itertools.count(1):
         folder = Path("runs", stem if number == 1 else f"{stem}-{number}").absolute()
         with writing(folder), suppress(FileExistsError):

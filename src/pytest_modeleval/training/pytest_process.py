@@ -33,11 +33,14 @@ class Ended(NamedTuple):
 
 
 def run_pytest(
-    paths: Name | Iterable[Name], options: Mapping[str, Any], args: Sequence[str], quiet: bool
+    paths: Name | Iterable[Name] | None, options: Mapping[str, Any], args: Sequence[str], quiet: bool
 ) -> Ended:
-    """`options` are by the fields of `Options`, and `args` are pytest's own. A refusal raises `Misuse`."""
-    path_names = _as_list(paths)
-    if not path_names or isinstance(args, str):
+    """`options` are by the fields of `Options`, and `args` are pytest's own. A refusal raises `Misuse`.
+
+    With None for `paths`, pytest takes them from `args` or from its settings.
+    """
+    path_names = [] if paths is None else _as_list(paths)
+    if (paths is not None and not path_names) or isinstance(args, str):
         raise Misuse('paths takes one path or more, and args a list of words, such as ["-n", "4"].')
     # -P keeps the working directory off `sys.path`, as the `pytest` command does. -u gives each line as it is
     # printed. -p loads our plugin even where plugins are not loaded by themselves.
