@@ -12,10 +12,10 @@ from unittest import mock
 
 import numpy as np
 
-from pytest_modeleval.gates.early_stop import EarlyStop, unit_order
 from pytest_modeleval.gates.verdict import decide_run
-from pytest_modeleval.records import ORDER_CHANGED, Key, Score
+from pytest_modeleval.records import ORDER_CHANGED, Score
 from pytest_modeleval.stats import resampling
+from tests.early_runs import Driven
 from tests.made_runs import (
     GRADE,
     MACRO_F1,
@@ -325,17 +325,6 @@ def simulate(design, runs, seed=0):
     return {outcome: times / runs for outcome, times in seen.items()}
 
 
-def share_run_before_stop(run):
-    """1 if the run was not stopped early."""
-    items = unit_order(run.items["quiz"].values())
-    stop, trials = EarlyStop(run.comparison(), items), run.manifest.suites["quiz"].trials
-    keys = [Key("quiz", item.id, trial) for item in items for trial in range(trials)]
-    for done, key in enumerate(keys):
-        if stop.add(key, run.results.scores[key], run.baseline.scores[key]):
-            return done / len(keys)
-    return 1.0
-
-
 def gate_table(runs, values):
     seeds = [seed for seed, design in enumerate(DESIGNS) if not values or design.values in values]
     designs = [DESIGNS[seed] for seed in seeds]
@@ -353,9 +342,8 @@ def early_stop_table(runs):
     yield ["true drop", "items", "stopped", "replies saved"]
     for seed, drop in enumerate((0, 0.05, 0.1, 0.15)):
         rng = np.random.default_rng(seed)
-        shares = np.array(
-            [share_run_before_stop(simulated_run(Design(1, 1, 1319, drop=drop), rng)) for _ in range(runs)]
-        )
+        made = (simulated_run(Design(1, 1, 1319, drop=drop), rng) for _ in range(runs))
+        shares = np.array([Driven(run, margin=None).share for run in made])
         yield [f"{100 * drop:g}", "1319", f"{np.mean(shares < 1):.1%}", f"{1 - shares.mean():.0%}"]
 
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from pytest_modeleval.gates.early_stop import EarlyStop, unit_order
 from pytest_modeleval.records import Key, Reply, Score
 from pytest_modeleval.reports.terminal import summary
+from tests.early_runs import stopped
 from tests.made_runs import (
     MACRO_F1,
     PERPLEXITY,
@@ -400,14 +400,6 @@ def test_early_stop_leaves_alone_a_macro_f1_that_is_better_while_accuracy_is_wor
         assert report_of(run).metrics[0].change.delta > 0.15
         assert stopped(run) is None
     assert stopped(made_run(before, [classified(each, each, 2) for each in true], metric=MACRO_F1))
-
-
-def stopped(run):
-    items = unit_order(run.items["quiz"].values())
-    stop = EarlyStop(run.comparison(), items)
-    for key in (Key("quiz", item.id, 0) for item in items):
-        stop.add(key, run.results.scores[key], run.baseline.scores[key])
-    return stop.stopped
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from pytest_modeleval.analysis.measure import analyse
 from pytest_modeleval.cli import main
 from pytest_modeleval.evaluation.saving import save_new_run
-from pytest_modeleval.gates.early_stop import EarlyStop, unit_order
-from pytest_modeleval.records import Key, Score
+from pytest_modeleval.records import Score
 from pytest_modeleval.runs.schema import Results
+from tests.early_runs import Driven
 from tests.gates.drawn_runs import KINDS, run_of, several, suites
 from tests.made_runs import joined, report_of, with_manifest, with_terms
 
@@ -122,19 +122,11 @@ def test_early_stop_never_names_a_metric_whose_moves_so_far_are_gains(suite, ran
     # Copies of the drawn items, under other names, give the bets enough to win on.
     suite = replace(suite, after=suite.after * 4, before=suite.before * 4, fields={})
     run = with_terms(suite.run(f"s{random.randrange(100)}"), relative_tolerance=0.0)
-    [(name, items)] = run.items.items()
-    stop, done = EarlyStop(run.comparison(), items.values()), []
-    for item in unit_order(items.values()):
-        for trial in range(run.manifest.suites[name].trials):
-            done.append(key := Key(name, item.id, trial))
-            stop.add(key, run.results.scores[key], run.baseline.scores[key])
-        if stop.stopped:
-            so_far = Results(run.results.replies, {key: run.results.scores[key] for key in done})
-            partial = {name: run.manifest.suites[name].model_copy(update={"partial": True})}
-            change = (
-                analyse(with_manifest(replace(run, results=so_far), suites=partial).comparison())
-                .rows[0]
-                .change
-            )
-            assert change.moves.values.sum() < 0 < change.drop
-            break
+    [name], driven = run.items, Driven(run, margin=None)
+    if driven.stopped:
+        so_far = Results(run.results.replies, {key: run.results.scores[key] for key in driven.keys})
+        partial = {name: run.manifest.suites[name].model_copy(update={"partial": True})}
+        change = (
+            analyse(with_manifest(replace(run, results=so_far), suites=partial).comparison()).rows[0].change
+        )
+        assert change.moves.values.sum() < 0 < change.drop

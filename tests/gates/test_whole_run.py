@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_modeleval.comparison.store import write_compared_run
-from pytest_modeleval.gates.early_stop import EarlyStop
 from pytest_modeleval.records import Key, Reply, Score
+from tests.early_runs import stopped
 from tests.made_runs import flips, joined, loaded, made_run, report_of, with_terms
 
 LOWER = {"lower_is_better": True}
@@ -108,11 +108,7 @@ def test_an_advisory_metric_never_fails_and_is_not_pooled():
 
 @pytest.mark.parametrize("gate", [{"tolerance": 0.5}, {"advisory": True}])
 def test_early_stop_leaves_an_allowed_drop_alone(gate):
-    run = made_run(*flips(40, 0, 60), gates=[gate])
-    stop = EarlyStop(run.comparison(), run.items["quiz"].values())
-    assert not any(
-        stop.add(key, scores, run.baseline.scores[key]) for key, scores in run.results.scores.items()
-    )
+    assert stopped(made_run(*flips(40, 0, 60), gates=[gate])) is None
 
 
 @pytest.mark.parametrize("gate", [{"max_drop": 0.5}, {"margin": 0.5}, {"tolerance": 0.5}, {"above": 0.0}])

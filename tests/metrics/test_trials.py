@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from pytest_modeleval.gates.early_stop import EarlyStop
 from pytest_modeleval.metrics.trials import item_score
 from pytest_modeleval.records import Key, Reply, Score
+from tests.early_runs import stopped
 from tests.made_runs import ABSENT, decision_of, made_run, report_of
 
 T, F = True, False
@@ -93,10 +93,7 @@ def test_silence_in_one_trial_is_no_gain_in_a_pool():
 def test_early_stop_watches_the_items_and_not_their_trials():
     def stops(after, before, metric):
         run = made_run(after, before, metric=metric)
-        watch = EarlyStop(run.comparison(), run.items["quiz"].values())
-        keys = list(run.results.scores)
-        random.Random(0).shuffle(keys)
-        return any(watch.add(key, run.results.scores[key], run.baseline.scores[key]) for key in keys)
+        return bool(stopped(run, wave=100, arrange=lambda keys: random.Random(0).sample(keys, len(keys))))
 
     less_steady = [[T, F]] * 100, [[T, T]] * 50 + [[F, F]] * 50
     assert (stops(*less_steady, ALL), stops(*less_steady, {})) == (True, False)

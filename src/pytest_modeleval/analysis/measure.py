@@ -2,7 +2,8 @@
 
 Each `Measurement` is one row of a report. A figure is withheld wherever it could mislead: a metric with any
 error has no value, since the replies that broke may be the bad ones, and neither has one that was cut short.
-A shard has values and no changes, as it holds only a part of the items.
+Nor has one that a quick run only sampled: the sample leans to the categories that lost most. A shard has
+values and no changes, as it holds only a part of the items.
 """
 
 from collections.abc import Iterator, Mapping
@@ -79,6 +80,8 @@ class Measurement(Generic[C]):
     bad_ids: tuple[str, ...] = ()
     partial: bool = False
     """Only some of the suite's items were selected."""
+    sampled: bool = False
+    """The run passed early, without some of the suite's items."""
     budget: int | None = None
     """Set in a row of the same replies, cut to so many tokens."""
     change: C | None = None
@@ -162,6 +165,18 @@ def analyse(comparison: Comparison) -> Analysis:
     return analysis
 
 
+def members_of(comparison: Comparison) -> list[Member]:
+    """What `analyse` gives as `members`, without the cost of its categories and slices."""
+    members: list[Member] = []
+    for suite, record in comparison.run.manifest.suites.items():
+        sheet = Sheet(comparison.run, suite)
+        metrics = [ScoredMetric(comparison, sheet, name) for name in gated_metrics(record)]
+        silent_in_one_run = _silent_in_one_run(metrics)
+        for metric in metrics:
+            members += _pool_members(metric, metric.row(), silent_in_one_run)
+    return members
+
+
 def gains_of(comparison: Comparison) -> dict[tuple[str, str], Gains]:
     """What `analyse` gives as `gains`, without the cost of its intervals."""
     gains = {}
@@ -223,7 +238,8 @@ class ScoredMetric:
             self._gains = reply_gains(self.pair)
 
         lacks_items = len(sheet.ids) < sheet.record.size and not (sheet.record.partial or self._is_shard)
-        is_cut_short = lacks_items or run.manifest.stopped_early is not None
+        self._is_sampled = run.manifest.is_sampled(sheet.suite)
+        is_cut_short = lacks_items or self._is_sampled or run.manifest.stopped_early is not None
         self._has_value = not (is_cut_short or self.after.broken.any())
         baseline_is_sound = self.before is not None and not self.before.broken.any()
         self._has_change = self._has_value and baseline_is_sound and not self._is_shard
@@ -289,6 +305,7 @@ class ScoredMetric:
             bad=None if bad is None else int(bad.sum()),
             bad_ids=() if bad is None else tuple(after.ids[bad.any(axis=1)]),
             partial=self.sheet.record.partial,
+            sampled=self._is_sampled,
             budget=self.budget,
             change=value_change,
             applies=applying_change,
@@ -316,7 +333,8 @@ class ScoredMetric:
 
 def _expects_gaps(run: Run, sheet: Sheet) -> bool:
     """Whether some replies were left unscored on purpose, so that a missing score is no error."""
-    return sheet.record.partial or run.manifest.stopped_early is not None
+    manifest = run.manifest
+    return sheet.record.partial or manifest.is_sampled(sheet.suite) or manifest.stopped_early is not None
 
 
 def _baselines_column(comparison: Comparison, sheet: Sheet, metric: str) -> Column | None:

@@ -1,7 +1,7 @@
 """How much worse each metric may get before its default gate fails."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pytest_modeleval.comparison.schema import Terms
 from pytest_modeleval.metrics.records import is_timed
@@ -18,6 +18,8 @@ class Allowance:
     """Any drop passes."""
     needs_tolerance: bool = False
     """It is advisory only because it measures time and was given no tolerance."""
+    is_declared: bool = field(default=False, compare=False)
+    """A tolerance was given. One of 0 is the same as none, except that a quick run must keep within it."""
 
     def tolerance(self, baseline_value: float) -> float:
         """The largest drop that passes, in the metric's unit."""
@@ -43,10 +45,12 @@ def allowance(terms: Terms, suite: SuiteRecord, metric: str, *, rate: bool) -> A
     from_scorer = record.allows if record else {}
 
     absolute = relative = 0.0
+    is_declared = False
     sources: list[Mapping[str, float | None]] = [from_suite, from_command, from_scorer]
     for source in sources:
         if source.get("tolerance") is not None or source.get("relative_tolerance") is not None:
             absolute, relative = source.get("tolerance") or 0.0, source.get("relative_tolerance") or 0.0
+            is_declared = True
             break
     # `advisory` is kept beside the tolerances, as 1 or 0. A suite that gives a metric any tolerance thereby
     # gates it, even if its scorer would only report.
@@ -55,9 +59,10 @@ def allowance(terms: Terms, suite: SuiteRecord, metric: str, *, rate: bool) -> A
         # The load on a machine moves all replies' times together, which any paired test would confirm.
         # So a tolerance of 0 counts as none: it would fail on that alone.
         return Allowance(advisory=True, needs_tolerance=True)
-    return Allowance(absolute, relative, advisory)
+    return Allowance(absolute, relative, advisory, is_declared=is_declared)
 
 
 def default_allowance(terms: Terms) -> Allowance:
     """What the command line allows a rate that no suite and no scorer speaks for."""
-    return Allowance(terms.tolerance or 0.0, terms.relative_tolerance or 0.0)
+    is_declared = terms.tolerance is not None or terms.relative_tolerance is not None
+    return Allowance(terms.tolerance or 0.0, terms.relative_tolerance or 0.0, is_declared=is_declared)

@@ -52,7 +52,7 @@ def with_answered(comparison: Comparison) -> Comparison:
     with_silence = {key.suite for key, score in (*before.items(), *after.items()) if score.value is False}
     metric_names = {}
     for name, suite in run.manifest.suites.items():
-        metric = _metric_name(suite)
+        metric = metric_name(suite)
         is_gated = any(gate.metric == metric for gate in suite.gates)
         if "reply" in suite.asks and (is_gated or name in with_silence):
             metric_names[name] = metric
@@ -72,6 +72,6 @@ def _answered_in(run: Run) -> dict[Key, Score]:
     return {key: answered(reply) for key, reply in run.results.replies.items() if reply.error is None}
 
 
-def _metric_name(suite: SuiteRecord) -> str:
+def metric_name(suite: SuiteRecord) -> str:
     """A suite may have a metric of its own by this name."""
     return f"{ANSWERED}_at_all" if ANSWERED in suite.metrics else ANSWERED

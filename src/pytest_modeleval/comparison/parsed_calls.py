@@ -52,12 +52,12 @@ def _scores(results: Results, suites: set[str], is_known: bool = True) -> Scores
     scores = {}
     for key, reply in results.replies.items():
         if key.suite in suites and reply.error is None:
-            score = _calls_parsed(reply) if is_known else Score(None, why="that release did not record it")
+            score = calls_parsed(reply) if is_known else Score(None, why="that release did not record it")
             scores[key] = {CALLS_PARSED: score}
     return scores
 
 
-def _calls_parsed(reply: Reply) -> Score:
+def calls_parsed(reply: Reply) -> Score:
     if reply.meta.get(UNPARSED_CALLS):
         return Score(False, why="the server left a tool call in the text")
     return Score(True)

@@ -16,8 +16,8 @@ Start with `verdict`, which calls the rest in this order:
    results, and `limits` decides the suite's own. `trusted_judges` withholds a pass that rests on a judge
    which told no replies apart.
 
-The results are the types in `report`. `early_stop` ends a run that has already lost, and `ranking` orders
-several runs against one baseline.
+The results are the types in `report`. `early` passes or fails a run before all of its items have run, and
+`quick_gates` has the gates of one that passed so. `ranking` orders several runs against one baseline.
 
 Some words:
 

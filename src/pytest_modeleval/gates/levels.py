@@ -20,6 +20,7 @@ from pytest_modeleval.gates.collapses import Rule
 from pytest_modeleval.gates.correction import Level
 from pytest_modeleval.gates.default_gates import tested_rows
 from pytest_modeleval.gates.limits import is_paired
+from pytest_modeleval.gates.quick_gates import moved_in_sample
 from pytest_modeleval.gates.regressions import Budget, Test
 from pytest_modeleval.gates.report import MetricResult, PoolResult, TestedChange
 from pytest_modeleval.runs.schema import SuiteRecord
@@ -44,12 +45,16 @@ class Tested(NamedTuple):
 def with_verdicts(comparison: Comparison, analysis: Analysis) -> Tested:
     """The analysis's pools, rows and slices, with a verdict on each change."""
     all_pools = pools_of(analysis.members)
+    not_made = _tests_not_made(comparison, analysis)
+    if not_made:
+        # The pools lack metrics that moved, so they are not the whole run. A quick run's claims cover that.
+        all_pools = []
     row_tests = _row_tests(comparison, analysis, all_pools)
     # A pool of one metric would be that metric's test over again.
     pools = [pool for pool in all_pools if len(pool.members) > 1]
     pool_tests = [_pool_test(pool) for pool in pools]
     repeats = comparison.terms.looks * comparison.budget_shares
-    budget = Budget([*pool_tests, *row_tests.values()], repeats)
+    budget = Budget([*pool_tests, *row_tests.values()], repeats, not_made)
 
     decided = {place: budget.decide(test) for place, test in row_tests.items()}
     pool_results = []
@@ -62,6 +67,17 @@ def with_verdicts(comparison: Comparison, analysis: Analysis) -> Tested:
 
 
 # Listing the tests.
+
+
+def _tests_not_made(comparison: Comparison, analysis: Analysis) -> list[Level]:
+    """The level of each test that a quick run's sampled metrics would have had, if they moved."""
+    moved = moved_in_sample(comparison) or {}
+    levels: list[Level] = ["whole"] if moved else []
+    for rows in by_metric(analysis.rows).values():
+        if rows[0].name in moved:
+            for row in tested_rows(rows):
+                levels.append("metric" if row.category is None else "category")
+    return levels
 
 
 def _pool_test(pool: Pool) -> Test:

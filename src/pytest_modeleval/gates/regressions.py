@@ -63,19 +63,23 @@ class Test:
 class Budget:
     """One run's budget of false alarms. It is made from all of the run's tests, and then decides each."""
 
-    def __init__(self, tests: Sequence[Test], repeats: int) -> None:
-        """`repeats` is how many times such a set of tests is made: the looks times the baselines."""
+    def __init__(self, tests: Sequence[Test], repeats: int, not_made: Sequence[Level] = ()) -> None:
+        """`repeats` is how many times such a set of tests is made: the looks times the baselines.
+
+        `not_made` has the level of each further test that the full run would pay for, where this is a quick
+        one. Each is allowed any p, so that no test is easier to fail than it would have been.
+        """
         self._repeats = repeats
-        self._all_levels = {test.level for test in tests if test.level}
+        self._all_levels = {test.level for test in tests if test.level} | set(not_made)
         # A test in which nothing moved counts for nothing, so adding one cannot excuse another.
         moved = [test for test in tests if test.level and test.change.moved]
-        self._levels_that_moved = {test.level for test in moved if test.level}
+        self._levels_that_moved = {test.level for test in moved if test.level} | set(not_made)
         self._possible = {test.name: test.possible() for test in moved}
         # The correction for the level None has no tests, and so leaves a p as it is.
-        self._corrections = {
-            level: Correction([self._possible[test.name] for test in moved if test.level == level])
-            for level in (*self._all_levels, None)
-        }
+        self._corrections: dict[Level | None, Correction] = {}
+        for level in (*self._all_levels, None):
+            made = [self._possible[test.name] for test in moved if test.level == level]
+            self._corrections[level] = Correction(made + [Possible(0.0)] * not_made.count(level))
 
     def decide(self, test: Test, whole_pool: Change | None = None) -> TestedChange:
         """A pool is tested on the members that moved. `whole_pool` has all, for what might have happened."""

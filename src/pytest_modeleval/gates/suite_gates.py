@@ -16,6 +16,7 @@ from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.errors import nearest
 from pytest_modeleval.gates.default_gates import metric_gate, wrong_scope
 from pytest_modeleval.gates.limits import fault_for_a_rate, gate_name, is_paired, limit_gate, limit_of
+from pytest_modeleval.gates.quick_gates import pairs_any_item, sampled_gate
 from pytest_modeleval.gates.report import GateOutcome, GateResult, MetricResult, SkippedGate
 from pytest_modeleval.gates.trusted_judges import FEWEST_TO_FAIL, told_nothing_apart
 from pytest_modeleval.runs.schema import SuiteRecord, gated_metrics
@@ -94,11 +95,14 @@ def _default_gate(comparison: Comparison, suite: SuiteRecord, rows: list[MetricR
     if silence := _too_few_answers(comparison, suite, overall):
         return silence
     has_errors = overall.coverage.errors or overall.coverage.baseline_errors
-    if comparison.baseline is None or not (overall.change or overall.applies or has_errors):
+    is_sample = overall.sampled and pairs_any_item(comparison, overall.suite)
+    if comparison.baseline is None or not (overall.change or overall.applies or has_errors or is_sample):
         return None
     if overall.advisory:
         return SkippedGate(overall.name, _why_advisory(comparison, suite, overall))
-    return _undecidable(overall.name, suite, overall, paired=True) or metric_gate(rows)
+    if failed := _undecidable(overall.name, suite, overall, paired=True):
+        return failed
+    return sampled_gate(comparison, rows) if is_sample else metric_gate(rows)
 
 
 def _why_advisory(comparison: Comparison, suite: SuiteRecord, row: MetricResult) -> str:
@@ -169,14 +173,15 @@ def _fault(suite: SuiteRecord, gate: Gate, rows: list[MetricResult] | None) -> s
     overall = rows[0]
     # A count of harms out of a size may have stayed under 1 only in this run.
     is_rate = overall.kind == "rate" or (overall.share and not overall.lower_is_better)
-    return fault_for_a_rate(gate) if is_rate and overall.estimate else None
+    return fault_for_a_rate(gate) if is_rate and (overall.estimate or overall.sampled) else None
 
 
 def _undecidable(title: str, suite: SuiteRecord, row: MetricResult, *, paired: bool) -> GateResult | None:
     """A failed gate, if the metric's scores are not all there or cannot be trusted."""
     coverage, unchecked_judge = row.coverage, suite.metrics[row.metric].unchecked
-    if coverage.scored < coverage.expected:
-        text = f"Cannot be decided: {coverage.scored} of {coverage.expected} replies were scored."
+    expected = coverage.scored + coverage.errors if row.sampled else coverage.expected
+    if coverage.scored < expected:
+        text = f"Cannot be decided: {coverage.scored} of {expected} replies were scored."
     elif paired and coverage.baseline_errors:
         text = f"Cannot be decided: the baseline has {figures.count(coverage.baseline_errors, 'error')}."
     elif row.head_to_head and row.head_to_head.learnt_nothing:

@@ -20,7 +20,9 @@ from pytest_modeleval.comparison.schema import BaselineRecord, ComparedRun, Comp
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates.default_gates import whole_run_gate
 from pytest_modeleval.gates.levels import with_verdicts
+from pytest_modeleval.gates.quick_gates import pairs_any_item, summary, why_the_sample_is_void
 from pytest_modeleval.gates.report import (
+    WHOLE_RUN,
     Decision,
     GateOutcome,
     GateResult,
@@ -84,13 +86,17 @@ def decide(comparison: Comparison) -> Report:
     if manifest.stopped_early is not None:
         outcomes.append(_stopped_early(manifest.stopped_early, comparison, analysis))
     else:
+        void = why_the_sample_is_void(comparison, analysis.gains)
         outcomes += _incomplete(comparison, rows, analysis.errors)
+        if void and not outcomes:
+            text = f"The run cannot pass: {void}. Run it again, or in full."
+            outcomes.append(GateResult(INCOMPLETE, False, text))
         is_incomplete = bool(outcomes)
         if is_incomplete:
             # A pool that lacks some of its metrics would not be the whole run.
             pools = []
-        if not manifest.is_shard:
-            outcomes += _gates(comparison, pools, rows)
+        if not (manifest.is_shard or void):
+            outcomes += _gates(comparison, pools, rows, is_incomplete)
         if not (manifest.is_shard or is_incomplete):
             outcomes += _compared_too_little(comparison, rows)
     gates = [outcome for outcome in outcomes if isinstance(outcome, GateResult)]
@@ -121,6 +127,13 @@ def decide(comparison: Comparison) -> Report:
 def _stopped_early(name: str, comparison: Comparison, analysis: Analysis) -> GateResult:
     """`name` is the gate that stopped the run, with its baseline's name if there are several."""
     progress, scope = "", None
+    if name == WHOLE_RUN or name.startswith(f"{WHOLE_RUN} vs "):
+        manifest = comparison.run.manifest
+        expected = sum(suite.size * suite.trials for suite in manifest.suites.values())
+        progress = f" after {len(comparison.run.results.scores)} of {expected} replies"
+        if name == WHOLE_RUN + comparison.suffix:
+            metric = _lost_most(analysis)
+            scope = Scope((metric,), MovedSoFar.of(analysis.gains[metric]))
     for row in analysis.rows:
         if row.category is None and (name == row.name or name.startswith(f"{row.name} vs ")):
             progress = f" after {row.coverage.scored} of {row.coverage.expected} replies"
@@ -130,6 +143,12 @@ def _stopped_early(name: str, comparison: Comparison, analysis: Analysis) -> Gat
                 )
     text = f"Stopped early{progress}: far more was lost than won. Run without early stop for the rates."
     return GateResult(name, False, text, scope=scope, reads_baseline=False)
+
+
+def _lost_most(analysis: Analysis) -> tuple[str, str]:
+    """The suite and name of the gated metric in which the most replies were lost."""
+    gated = [(row.suite, row.metric) for row in analysis.rows if row.budget is None and not row.advisory]
+    return max(dict.fromkeys(gated), key=lambda metric: len(MovedSoFar.of(analysis.gains[metric]).lost_keys))
 
 
 def _incomplete(comparison: Comparison, rows: list[MetricResult], errors: list[str]) -> list[GateResult]:
@@ -162,7 +181,9 @@ def _incomplete(comparison: Comparison, rows: list[MetricResult], errors: list[s
     return gates
 
 
-def _gates(comparison: Comparison, pools: list[PoolResult], rows: list[MetricResult]) -> list[GateOutcome]:
+def _gates(
+    comparison: Comparison, pools: list[PoolResult], rows: list[MetricResult], is_incomplete: bool
+) -> list[GateOutcome]:
     manifest, metrics = comparison.run.manifest, by_metric(rows)
     # A pool must not pass in place of its metrics, if their judges told no replies apart.
     untold = {
@@ -172,6 +193,8 @@ def _gates(comparison: Comparison, pools: list[PoolResult], rows: list[MetricRes
     }
     pools = [pool for pool in pools if pool.change.fails or not untold.issuperset(pool.metrics)]
     gates = [whole_run_gate(pools)] if pools else []
+    if manifest.passed_early and not (is_incomplete or any(pool.change.fails for pool in pools)):
+        gates = [GateResult(WHOLE_RUN, True, summary(manifest.passed_early))]
     for name, suite in sorted(manifest.suites.items()):
         if not suite.partial:
             gates += suite_gates(comparison, name, metrics)
@@ -189,6 +212,8 @@ def _compared_too_little(comparison: Comparison, rows: list[MetricResult]) -> li
     compared_anything = any(
         row.change or (row.applies and row.applies.lost + row.applies.won) for row in rows
     )
+    if quick := comparison.run.manifest.passed_early:
+        compared_anything |= any(pairs_any_item(comparison, suite) for suite in quick.sampled)
     if not (compared_anything or comparison.left_to_others >= comparison.run.manifest.suites.keys()):
         text = "No metric has a score for the same item in this run and its baseline."
         return [GateResult("nothing was compared", False, text)]

@@ -161,7 +161,7 @@ class QuickPass(Schema):
 
 class Manifest(Schema):
     format: int = FORMAT
-    status: Literal["running", "incomplete", "partial", "shard", "finished"]
+    status: Literal["running", "incomplete", "partial", "shard", "quick", "finished"]
     id: str
     created: str
     subject: Subject

@@ -9,6 +9,7 @@ The gate rests on these, which are best read in this order:
     intervals    closed-form intervals for a rate, and for the difference of two
     resampling   bootstrap intervals, for means, ratios and any function of summed counts
     paired       the sign-flip test, which decides whether a model got worse
+    bets         tests that may be looked at after every unit, which end a run early
     sizing       the drop that a number of items can detect, and the items that a question needs
 
 Each of the others stands alone:

@@ -1,0 +1,159 @@
+"""What one item's scores say of each thing that its suite is gated on.
+
+These are the verdict's moves (see `comparison.moves`), for the metrics in which an item's move needs no other
+item: true or false, and numbers within declared bounds. No item can then move by more than 1, which is what
+lets a sample vouch for the rest.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pytest_modeleval.comparison import answered, parsed_calls
+from pytest_modeleval.comparison.allowances import Allowance, allowance, default_allowance
+from pytest_modeleval.comparison.schema import Terms
+from pytest_modeleval.metrics.trials import item_score
+from pytest_modeleval.records import Reply, Score
+from pytest_modeleval.runs.schema import MetricRecord, SuiteRecord, gated_metrics
+from pytest_modeleval.suites.schema import CALLS_PARSED
+
+PoolName = Literal["scores", "presence"]
+"""As in the verdict, checks that there is something to score are pooled apart from the scores."""
+
+
+class Pair(NamedTuple):
+    """One trial of one item, beside one baseline's. A baseline that lacks the item has None and no scores."""
+
+    reply: Reply | None
+    scores: Mapping[str, Score]
+    baseline_reply: Reply | None
+    baseline_scores: Mapping[str, Score]
+
+
+class Reading(NamedTuple):
+    """Of one item, or summed over several. The trials of an item share its size of 1."""
+
+    move: float = 0.0
+    """As a share of the metric's scale, and above zero for a gain."""
+    size: float = 0.0
+    """How much was compared. A metric need not apply to every reply."""
+    before: float = 0.0
+    """The baseline's value, as a share of the scale."""
+
+    def plus(self, other: "Reading") -> "Reading":
+        return Reading(self.move + other.move, self.size + other.size, self.before + other.before)
+
+
+NOTHING = Reading()
+WORST = Reading(move=-1.0, size=1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """One thing that a suite is gated on: a metric's value, or how often the metric applies."""
+
+    suite: str
+    metric: str
+    record: MetricRecord
+    allowed: Allowance
+    pool: PoolName | None
+    is_applying: bool = False
+
+    @property
+    def scale(self) -> float:
+        if self.record.bounds is None or self.is_applying:
+            return 1.0
+        lowest, highest = self.record.bounds
+        return highest - lowest
+
+    def read(self, trials: Sequence[Pair]) -> Reading:
+        """The reading of one item."""
+        scores = self._scores(trials)
+        if len(scores) == 1:
+            return self._read(*scores[0])
+        total = NOTHING
+        for before, after in scores:
+            total = total.plus(self._read(before, after))
+        return Reading(*(amount / len(scores) for amount in total))
+
+    def _scores(self, trials: Sequence[Pair]) -> list[tuple[Score | None, Score | None]]:
+        """The baseline's score and ours: for each trial, or just once if the metric joins its trials."""
+        if self.record is answered.RECORD:
+            return [(_answered(pair.baseline_reply), _answered(pair.reply)) for pair in trials]
+        if self.record is parsed_calls.RECORD:
+            return [(_calls_parsed(pair.baseline_reply), _calls_parsed(pair.reply)) for pair in trials]
+        scores = [(pair.baseline_scores.get(self.metric), pair.scores.get(self.metric)) for pair in trials]
+        if not self.record.trials:
+            return scores
+        rule, lower_is_better = self.record.trials, self.record.lower_is_better
+        before, after = (item_score(side, rule, lower_is_better).score for side in zip(*scores, strict=True))
+        return [(before, after)]
+
+    def _read(self, before: Score | None, after: Score | None) -> Reading:
+        if before is None or after is None:
+            return NOTHING
+        if before.error is not None or after.error is not None:
+            # The run will be incomplete, unless a rater's label stands in. That may be a loss.
+            return WORST
+        was, now = before.value, after.value
+        if self.is_applying:
+            was, now = was is not None, now is not None
+        elif was is None and now is None:
+            # This shows nothing, not even what kind of values the metric has.
+            return NOTHING
+        elif self.record is answered.RECORD and not (was or now):
+            # A suite with no answer at all fails, so silence in both runs must not help it to pass.
+            return NOTHING
+        elif self.record.lower_is_better:
+            # As in `paired`, a reply with nothing to score does no harm.
+            was, now = now or 0.0, was or 0.0
+            return Reading(max(-1.0, (now - was) / self.scale), 1.0, now / self.scale)
+        if was is None or now is None:
+            return NOTHING
+        return Reading((now - was) / self.scale, 1.0, was / self.scale)
+
+
+def measures_of(name: str, suite: SuiteRecord, terms: Terms) -> list[Measure]:
+    """All that the default gates of a sampled suite would test. Advisory metrics are left out."""
+    measures = []
+
+    def add(metric: str, record: MetricRecord, pool: PoolName | None) -> bool:
+        allowed = allowance(terms, suite, metric, rate=record.bounds is None)
+        if not allowed.advisory:
+            measures.append(Measure(name, metric, record, allowed, pool))
+        return not allowed.advisory
+
+    for metric in gated_metrics(suite):
+        record = suite.metrics[metric]
+        # As in `paired_applying`, a harm that is true or false may come to apply less often.
+        if add(metric, record, "scores") and (record.bounds or not record.lower_is_better):
+            measures.append(Measure(name, metric, record, default_allowance(terms), "presence", True))
+    if "reply" in suite.asks:
+        add(answered.metric_name(suite), answered.RECORD, "presence")
+        if CALLS_PARSED not in suite.metrics:
+            add(CALLS_PARSED, parsed_calls.RECORD, None)
+    return measures
+
+
+def is_bounded(score: Score | None, record: MetricRecord) -> bool:
+    """Whether a score is of a kind whose moves have a limit. A plain 0 or 1 is not: the next may be 1,000."""
+    if score is None or score.value is None:
+        return True
+    return score.out_of is None and (isinstance(score.value, bool) or record.bounds is not None)
+
+
+def is_silent_in_one_run(trials: Sequence[Pair]) -> bool:
+    """Whether any trial of an item holds an answer in only one of the two runs."""
+    for pair in trials:
+        before, after = _answered(pair.baseline_reply), _answered(pair.reply)
+        if before is not None and after is not None and before.value != after.value:
+            return True
+    return False
+
+
+def _answered(reply: Reply | None) -> Score | None:
+    return None if reply is None or reply.error is not None else answered.answered(reply)
+
+
+def _calls_parsed(reply: Reply | None) -> Score | None:
+    return None if reply is None or reply.error is not None else parsed_calls.calls_parsed(reply)
