@@ -5,8 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers
+from transformers import PreTrainedTokenizerFast
 
+from pytest_modeleval.models.checkpoint.architecture import served_architecture
 from pytest_modeleval.models.checkpoint.output import Output
+from pytest_modeleval.models.checkpoint.source import ModelSource
+from pytest_modeleval.models.checkpoint.tokenizer import CheckpointTokenizer
 from pytest_modeleval.reasoning import find_stop, markups
 from tests.tiny_models import tiny_tokenizer
 
@@ -127,24 +131,37 @@ PHRASES = [
     *("日本", "語", "é", "🙂", "<think>", "</think>", "<think>\n", "\n</think>\n\n", "<pad>", "<|start|>"),
 ]
 STOPS = ["Question:", "\n", "\n\n", "本語", "🙂", " the", "e 4", "<|start|>", "é."]
+SPACES = decoders.Replace("▁", " ")
+DECODERS = {
+    "gemma": decoders.Sequence([SPACES, decoders.ByteFallback(), decoders.Fuse()]),
+    "llama 2": decoders.Sequence([SPACES, decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]),
+    "t5": decoders.Metaspace(),
+    # In these, a token's text depends on the tokens before it.
+    "suffix": decoders.BPEDecoder(suffix="▁"),
+    "three spaces": decoders.Sequence(
+        [SPACES, decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 3)]
+    ),
+}
 
 
-@cache
-def sentencepiece():
-    """Like Llama 2's: it drops a text's first space, and spells rare characters in bytes."""
-    names = [f"<0x{byte:02X}>" for byte in range(256)] + [*"▁theanswr4.:", "th", "the", "▁the", "▁▁"]
-    merges = [("t", "h"), ("th", "e"), ("▁", "the"), ("▁", "▁")]
-    vocabulary = {name: id for id, name in enumerate(dict.fromkeys(names))}
-    pieces = Tokenizer(models.BPE(vocabulary, merges, byte_fallback=True))
-    pieces.normalizer = normalizers.Replace(" ", "▁")
-    pieces.decoder = decoders.Sequence(
-        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
-    )
-    pieces.add_special_tokens(["<pad>", "<|start|>", "<think>", "</think>"])
-    return pieces
+def load(kind, folder):
+    """A tokenizer that spells rare characters in bytes: byte-level BPE, or else like SentencePiece's."""
+    if kind == "byte level":
+        saved = tokenizer()
+    else:
+        names = [f"<0x{byte:02X}>" for byte in range(256)] + [*"▁theanswr4.:", "th", "the", "▁the", "▁▁"]
+        merges = [("t", "h"), ("th", "e"), ("▁", "the"), ("▁", "▁")]
+        vocabulary = {name: id for id, name in enumerate(names)}
+        pieces = Tokenizer(models.BPE(vocabulary, merges, byte_fallback=True))
+        pieces.normalizer = normalizers.Replace(" ", "▁")
+        pieces.decoder = DECODERS[kind]
+        pieces.add_special_tokens(["<pad>", "<|start|>", "<think>", "</think>"])
+        saved = PreTrainedTokenizerFast(tokenizer_object=pieces)
+    saved.save_pretrained(folder)
+    return CheckpointTokenizer(ModelSource(kind, folder), served_architecture())
 
 
-def plainly(decode, ids, hidden, stop, before, opening):
+def plainly(ids, decode, hidden, stop, before, opening):
     """The text, the end of each token in it, and whether it stopped."""
     ends = []
     for count in range(1, len(ids) + 1):
@@ -162,27 +179,50 @@ def plainly(decode, ids, hidden, stop, before, opening):
     return text, [min(end, len(text)) for end in ends], offset is not None
 
 
-@pytest.mark.parametrize("make", [lambda: tokenizer().backend_tokenizer, sentencepiece])
-def test_replies_are_those_of_decoding_and_searching_everything(make):
-    pieces, draw = make(), random.Random(0)
+def finished(ids, *arguments, **options):
+    output = Output(*arguments, **options)
+    for id in ids:
+        if output.add(id):
+            break
+    return output.finish()
 
-    def encode(text):
-        return pieces.encode(text, add_special_tokens=False).ids
+
+@pytest.mark.parametrize("kind", ["byte level", "gemma", "llama 2"])
+def test_replies_are_those_of_decoding_and_searching_everything(kind, tmp_path):
+    loaded, draw = load(kind, tmp_path), random.Random(0)
+    outcomes = set()
+    for _ in range(500):
+        ids = loaded.encode("".join(draw.choices(PHRASES, k=draw.randint(1, 30))))
+        stop = draw.sample(STOPS, draw.randrange(3))
+        before, opening = loaded.encode(draw.choice(["", "the", "4 é"])), draw.choice(["", "", "<think>"])
+        arguments = loaded.decode, loaded.hidden_ids("\n".join(stop)), stop, before
+
+        reply = finished(ids, *arguments, opening=opening, plain_text=loaded.plain_text)
+
+        assert reply == plainly(ids, *arguments, opening), (loaded.decode(ids), stop)
+        outcomes.add((reply.stopped, "</think>" in reply.text))
+    assert len(outcomes) == 4
+
+
+@pytest.mark.parametrize("kind", ["byte level", *DECODERS])
+def test_looking_tokens_up_changes_no_reply_even_of_broken_bytes_and_unknown_ids(kind, tmp_path):
+    loaded, draw = load(kind, tmp_path), random.Random(0)
+    known = loaded.encode("".join(PHRASES))
+    for _ in range(500):
+        some = draw.sample([*known, *[99_999] * 9, *loaded.encode(" ") * 9], draw.randint(1, 8))
+        ids, stop = draw.choices(some, k=draw.choice([5, 20, 80])), draw.sample(STOPS, draw.randrange(3))
+        arguments = loaded.decode, loaded.hidden_ids(""), stop, draw.choices(some, k=draw.randrange(3))
+        assert finished(ids, *arguments, plain_text=loaded.plain_text) == finished(ids, *arguments)
+
+
+@pytest.mark.parametrize("kind", ["byte level", "gemma", "llama 2", "t5"])
+def test_common_tokenizers_decode_no_plain_token_after_the_first(kind, tmp_path):
+    loaded, decoded = load(kind, tmp_path), set()
+    first, *rest = loaded.encode("4 the answer: the answer.")
 
     def decode(ids):
-        return pieces.decode(ids, skip_special_tokens=False)
+        decoded.update(ids)
+        return loaded.decode(ids)
 
-    outcomes = set()
-    for _ in range(600):
-        ids = encode("".join(draw.choices(PHRASES, k=draw.randint(1, 30))))
-        stop = draw.sample(STOPS, draw.randrange(3))
-        hidden = {pieces.token_to_id(name) for name in ("<pad>", "<|start|>") if name not in stop}
-        before, opening = encode(draw.choice(["", "the", "4 é"])), draw.choice(["", "", "<think>"])
-
-        output = Output(decode, hidden, stop, before, opening=opening)
-        any(output.add(id) for id in ids)
-        finished = output.finish()
-
-        assert finished == plainly(decode, ids, hidden, stop, before, opening), (decode(ids), stop)
-        outcomes.add((finished.stopped, "</think>" in finished.text))
-    assert len(outcomes) == 4
+    reply = finished([first, *rest], decode, (), ["Question:"], plain_text=loaded.plain_text)
+    assert (reply.text, decoded) == ("4 the answer: the answer.", {first})

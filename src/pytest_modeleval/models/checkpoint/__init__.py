@@ -10,7 +10,7 @@ be installed for `architecture`, since transformers' tables of models need it. R
 4. `tokenizer` loads the tokenizer. `template` renders messages with the chat template, and `markup` learns
    from that template how the model writes reasoning and tool calls, and `turn_ends` how it ends a reply.
 5. `prompter` uses all of those to turn a request into token ids, which `encoded` describes.
-6. `output` turns the tokens that the model writes back into text, and finds stop strings in it.
+6. `growing_text` turns the tokens that the model writes back into text, and `output` finds stop strings.
 7. `reader` ties these together for a backend, and answers from the cache where it can.
 
 Importing transformers takes seconds. Only `architecture`, `tokenizer` and `prompter` import it, and `reader`

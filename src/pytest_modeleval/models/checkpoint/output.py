@@ -1,28 +1,23 @@
-"""Turns the tokens of a reply into text as they come, and notices when a stop string is complete.
+"""Turns the tokens of a reply into text, and notices as soon as a stop string is complete.
 
-Decoding and searching the whole reply after every token would take quadratic time, so `Output` does both on
-the last few tokens only. A reply that has no stop strings is not decoded until it ends.
+A GPU writes a token every few microseconds, and a reply may have tens of thousands. So each of these stages
+passes on only the little that it cannot decide:
 
-Decoding. A token cannot be decoded alone: tokenizers treat the start of a text specially, and one character
-may span several tokens. So new tokens are *pending* until their text ends in a whole character. They are
-decoded after the tokens that were settled last, whose own text is then cut off the front.
-
-Stop strings. One inside reasoning does not count, and only `find_stop`, on the whole text, can tell for
-sure. That search runs only when a stop string shows in the recent text, and the reply is not already known to
-be inside reasoning, or in the blank lines that follow it.
+1. A token that cannot complete a stop string or a reasoning tag just *waits*, and is decoded later with
+   others. Where there are no stop strings, all tokens wait until the reply ends.
+2. Any other token is decoded, and the *tail*, the last few characters of the text, is searched.
+3. A stop string inside reasoning does not count, and only `find_stop`, on the whole text, can tell for sure.
+   That search runs when a stop string shows in the tail, unless the reply is already known to be inside
+   reasoning, or in the blank lines that follow it.
 """
 
 import re
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from pytest_modeleval.reasoning import Tags, find_stop, is_unclosed, markups, reasoning_in
-
-_HALF_A_CHARACTER = "\ufffd"
-"""What a tokenizer decodes the bytes of an incomplete character to."""
-
-_MOST_PENDING = 64
-"""A model may write bytes that never make a character. After so many tokens, they are settled anyway."""
+from pytest_modeleval.models.checkpoint.growing_text import HALF_A_CHARACTER, Decode, GrowingText, PlainText
+from pytest_modeleval.reasoning import Markup, Tags, find_stop, is_unclosed, markups, reasoning_in
 
 _CHARACTERS_AFTER_TAG = 2
 """It takes so many characters after a reasoning tag to tell whether the tag is only mentioned."""
@@ -37,16 +32,49 @@ class FinishedOutput(NamedTuple):
     """Whether there was a stop string."""
 
 
+class _Signs:
+    """What is looked for in a reply's tail: stop strings, and reasoning tags."""
+
+    def __init__(self, stop: tuple[str, ...], all_markups: tuple[Markup, ...], plain_text: PlainText) -> None:
+        self.opening_tags = tuple(markup.open for markup in all_markups)
+        self.closing_tags = tuple(markup.close for markup in all_markups)
+        tags = self.opening_tags + self.closing_tags
+        self.any_tag = re.compile("|".join(map(re.escape, tags)))
+        self.any_stop = re.compile("|".join(map(re.escape, stop)))
+        self.reach = max(map(len, stop + tags)) + _CHARACTERS_AFTER_TAG
+        """The length of the tail."""
+        endings = tuple({sign[start:] for sign in stop + tags for start in range(len(sign))})
+
+        @cache
+        def completes_none(token: int) -> bool:
+            """Whether the token is plain, and no sign can end in it, whatever comes before."""
+            text = plain_text(token)
+            if not text or text.startswith(endings):
+                return False
+            return not any(sign in text for sign in stop + tags)
+
+        self.completes_none = completes_none
+
+
+_signs = lru_cache(maxsize=32)(_Signs)
+"""The replies of a suite share one, and with it what is known of each token."""
+
+
+def _none_is_plain(token: int) -> str:
+    return ""
+
+
 class Output:
     """The text of one reply, as it grows."""
 
     def __init__(
         self,
-        decode: Callable[[tuple[int, ...]], str],
+        decode: Decode,
         hidden: Container[int],
         stop: Sequence[str],
         before: Sequence[int] = (),
         *,
+        plain_text: PlainText = _none_is_plain,
         opening: str = "",
         markup: Mapping[str, Any] | None = None,
         in_tool_loop: bool = False,
@@ -58,38 +86,21 @@ class Output:
         """
         self._markup = markup or {}
         self._in_tool_loop = in_tool_loop
-        self._decode = decode
         self._hidden = hidden
         self._stop = stop
-
-        # Decoding
-        self._undecoded: list[int | None] = []
-        """Where there are no stop strings, the tokens wait here. None is one that adds no text."""
-        self._settled_pieces = [opening]
-        self._settled_length = len(opening)
-        self._token_ends: list[int] = []
-        self._pending: tuple[int, ...] = ()
-        self._pending_text = ""
-        self._context = tuple(token for token in before if token not in hidden)
-        """The tokens after which the pending ones are decoded."""
-        while _HALF_A_CHARACTER in decode(self._context):
-            # Half a character would spoil the bytes that follow it.
-            self._context = self._context[1:]
-        self._context_length = len(decode(self._context))
-
-        # Stop strings
         self._given_tags: list[Tags] = [self._markup.get("reasoning_tags"), self._markup.get("template_tags")]
-        all_markups = markups(*self._given_tags)
-        self._opening_tags = tuple(markup.open for markup in all_markups)
-        self._closing_tags = tuple(markup.close for markup in all_markups)
-        all_tags = self._opening_tags + self._closing_tags
-        self._any_tag = _any_of(all_tags)
-        self._any_stop = _any_of(stop)
-        self._reach = max(map(len, (*stop, *all_tags))) + _CHARACTERS_AFTER_TAG
+        self._signs = _signs(tuple(stop), markups(*self._given_tags), plain_text)
+
+        self._text = GrowingText(decode, plain_text, hidden, before, opening)
+        self._waiting: list[int | None] = []
+        """The tokens that are not in `_text` yet. None is one that adds no text."""
+        self._is_calm = False
+        """Nothing in the tail is undecided, so only a token that completes a sign can change anything."""
+
         self._head = opening
-        """The first `_reach` characters of the settled text, after any leading whitespace."""
+        """The first `reach` characters of the settled text, after any leading whitespace."""
         self._tail = ""
-        """The last `_reach` characters that were settled."""
+        """The last `reach` characters that were settled."""
         self._in_reasoning = bool(opening)
         """The text was inside reasoning when it was last searched, and no tag has come since."""
         self._in_blank_lines = False
@@ -106,98 +117,74 @@ class Output:
 
     def add(self, token: int) -> bool:
         """Take the next token, and say whether it completes a stop string."""
-        if token in self._hidden:
-            self.skip()
-            return False
-        if not self._stop:
-            self._undecoded.append(token)
+        if (self._is_calm and self._signs.completes_none(token)) or not self._stop or token in self._hidden:
+            self._waiting.append(token)
             return False
 
-        new_text = self._decode_next(token)
+        self._decode_waiting()
+        settled = self._text.extend((token,))
+        new_text = (settled + self._text.pending_text).rstrip(HALF_A_CHARACTER)
         head, tail = self._head + new_text, self._tail + new_text
-        if not self._pending:
-            piece = self._settled_pieces[-1]
-            self._tail = (self._tail + piece)[-self._reach :]
-            if len(self._head) < self._reach:
-                self._head = (self._head + piece).lstrip()[: self._reach]
-
-        if self._in_blank_lines and tail.isspace():
-            return False
-        self._in_blank_lines = False
-        near_a_tag = self._any_tag.search(tail) is not None
-        if near_a_tag:
-            self._in_reasoning = False
-            self._has_closing_tag = self._has_closing_tag or any(tag in tail for tag in self._closing_tags)
-        if not self._in_reasoning and self._any_stop.search(tail):
-            self._search_due = True
-        return self._search_due and self._search(head.lstrip(), tail, near_a_tag)
+        self._note_settled(settled)
+        return self._look_at_tail(head, tail)
 
     def skip(self) -> None:
         """Count a token that adds no text."""
-        if self._stop:
-            self._repeat_token_end()
-        else:
-            self._undecoded.append(None)
+        self._waiting.append(None)
 
     def finish(self) -> FinishedOutput:
-        for token in self._undecoded:
-            if token is None:
-                self._repeat_token_end()
-            else:
-                self._decode_next(token)
-        self._undecoded.clear()
-
-        text = self._text()
+        self._decode_waiting()
+        text = str(self._text)
         stop_offset = find_stop(text, self._stop, *self._given_tags)
         text = text[:stop_offset]
         length = len(text)
-        token_ends = [end if end < length else length for end in self._token_ends[:-1]]
+        token_ends = [end if end < length else length for end in self._text.token_ends[:-1]]
         # The last token takes whatever is left, even half a character.
         token_ends.append(length)
         return FinishedOutput(text, token_ends, stopped=stop_offset is not None)
 
-    def _decode_next(self, token: int) -> str:
-        """Add a token to the pending ones, and return their text as far as it is whole characters."""
-        pending = (*self._pending, token)
-        text = self._decode(self._context + pending)[self._context_length :]
-        whole_text = text.rstrip(_HALF_A_CHARACTER)
-        self._token_ends.append(self._settled_length + len(whole_text))
-        if whole_text != text and len(pending) < _MOST_PENDING:
-            self._pending, self._pending_text = pending, text
-            return whole_text
+    def _decode_waiting(self) -> None:
+        if self._waiting:
+            self._note_settled(self._text.extend(self._waiting))
+            self._waiting.clear()
 
-        # Their text is final, and they become the context for the next.
-        self._settled_pieces.append(text)
-        self._settled_length += len(text)
-        self._context = pending
-        self._context_length = len(self._decode(pending))
-        self._pending, self._pending_text = (), ""
-        return whole_text
+    def _note_settled(self, text: str) -> None:
+        reach = self._signs.reach
+        self._tail = (self._tail + text)[-reach:]
+        if len(self._head) < reach:
+            self._head = (self._head + text).lstrip()[:reach]
 
-    def _repeat_token_end(self) -> None:
-        self._token_ends.append(self._token_ends[-1] if self._token_ends else self._settled_length)
+    def _look_at_tail(self, head: str, tail: str) -> bool:
+        """Whether the reply stops here. Both texts include the newest token's."""
+        if self._in_blank_lines and tail.isspace():
+            return False
+        self._in_blank_lines = False
 
-    def _text(self) -> str:
-        return "".join(self._settled_pieces) + self._pending_text
+        signs = self._signs
+        near_a_tag = signs.any_tag.search(tail) is not None
+        if near_a_tag:
+            self._in_reasoning = False
+            self._has_closing_tag = self._has_closing_tag or any(tag in tail for tag in signs.closing_tags)
+        if not self._in_reasoning and signs.any_stop.search(tail):
+            self._search_due = True
+        self._is_calm = self._text.ends_whole and not (near_a_tag or self._search_due)
+        return self._search_due and self._search(head.lstrip(), tail, near_a_tag)
 
     def _search(self, head: str, tail: str, near_a_tag: bool) -> bool:
-        """Whether a stop string that has shown in the tail counts. `head` is how the text begins."""
+        """Whether a stop string that has shown in the tail counts."""
+        opening_tags = self._signs.opening_tags
         # Blank lines before reasoning are no stop. So wait while the text may yet become an opening tag.
-        if any(tag != head and tag.startswith(head) for tag in self._opening_tags):
+        if any(tag != head and tag.startswith(head) for tag in opening_tags):
             return False
         self._search_due = False
-        if head.startswith(self._opening_tags) and not self._has_closing_tag:
+        if head.startswith(opening_tags) and not self._has_closing_tag:
             # A tag at the very start cannot be quoted or only mentioned, so all of the text is reasoning.
             self._in_reasoning = not near_a_tag
             return False
 
-        text = self._text()
+        text = str(self._text)
         if find_stop(text, self._stop, *self._given_tags) is not None:
             return True
         self._in_reasoning = not near_a_tag and is_unclosed(text, *self._given_tags)
         self._in_blank_lines = tail.isspace()
         return False
-
-
-def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, texts)))

@@ -124,6 +124,7 @@ class Prompter:
             hidden,
             decoding.stop,
             before,
+            plain_text=self.tokenizer.plain_text,
             opening=opening_tag,
             markup=markup,
             in_tool_loop=bool(request.tools),

@@ -4,9 +4,10 @@ A tokenizer saved during training may truncate, pad, append an end token, split 
 at random. Any of those would make two checkpoints of one model see different prompts.
 """
 
+import json
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -15,6 +16,7 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from pytest_modeleval.errors import Misuse, ModelError, describe
 from pytest_modeleval.models.checkpoint.architecture import Architecture
 from pytest_modeleval.models.checkpoint.files import CONFIG, PROCESSOR_TEMPLATE, read_settings
+from pytest_modeleval.models.checkpoint.growing_text import HALF_A_CHARACTER
 from pytest_modeleval.models.checkpoint.source import ModelSource
 
 # Special tokens with such names mark reasoning or tool calls, so an output always keeps them.
@@ -23,7 +25,15 @@ _MEANINGFUL_TAG = re.compile(r"think|channel|tool|function|python_tag|\[ARGS\]",
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 _REMEMBERED_TEXTS = 2**16
-"""The texts of so many short runs of tokens are kept. That holds a language's common tokens and pairs."""
+"""The texts of so many short runs of tokens are kept. That holds the characters of several languages."""
+
+_TOKEN_BY_TOKEN_DECODERS = (
+    ["ByteLevel"],  # GPT-2, Llama 3, Qwen
+    ["Metaspace"],  # T5
+    ["Replace", "ByteFallback", "Fuse"],  # Gemma
+    ["Replace", "ByteFallback", "Fuse", "Strip"],  # Llama 2, Mistral
+)
+"""The steps of the decoders that join tokens' texts, and treat only the start of the whole specially."""
 
 
 class CheckpointTokenizer:
@@ -45,6 +55,8 @@ class CheckpointTokenizer:
         self.hidden_ids = lru_cache(self._hidden_ids)
         self.decode_few = lru_cache(_REMEMBERED_TEXTS)(self.decode)
         """`decode`, for the tuples of one token or a few by which a reply is decoded."""
+        self._decodes_token_by_token = _decodes_token_by_token(self.backend)
+        self.plain_text = cache(self._plain_text)
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         """Raises `ModelError` for a text that is not valid Unicode."""
@@ -81,6 +93,16 @@ class CheckpointTokenizer:
         known_ids = [token_id for token_id in self.end_ids if 0 <= token_id < len(self.pretrained)]
         texts = [self.decode([token_id]) for token_id in known_ids]
         return [text for text in texts if text]
+
+    def _plain_text(self, token: int) -> str:
+        """The text that a token adds after any whole character. Empty if that may depend on which."""
+        if not self._decodes_token_by_token:
+            return ""
+        alone = self.decode([token])
+        if HALF_A_CHARACTER in alone:
+            return ""
+        # At the start of a text it may lose a space, which it keeps after another token, such as itself.
+        return self.decode([token, token])[len(alone) :]
 
     def _hidden_ids(self, needed: str) -> set[int]:
         """The special tokens to leave out of an output. Any that occurs in the text `needed` is kept."""
@@ -134,6 +156,17 @@ def _bare_backend(tokenizer: Any) -> Any:
     backend.no_padding()
     backend.encode_special_tokens = False
     return backend
+
+
+def _decodes_token_by_token(backend: Any) -> bool:
+    if backend is None or backend.decoder is None:
+        return False
+    decoder = json.loads(backend.decoder.__getstate__())
+    steps = decoder.get("decoders", [decoder])
+    if [step["type"] for step in steps] not in _TOKEN_BY_TOKEN_DECODERS:
+        return False
+    # `Strip` must take one character from the start of the text, and none from its end.
+    return all((step["start"], step["stop"]) == (1, 0) for step in steps if step["type"] == "Strip")
 
 
 def _load(source: ModelSource, architecture: Architecture) -> Any:

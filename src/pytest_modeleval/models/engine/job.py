@@ -20,8 +20,8 @@ target, a passage may also ask for the `top` likeliest tokens, and for the log-p
 """
 
 import math
-import threading
 import time
+import weakref
 from collections.abc import Callable, Container
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -42,7 +42,7 @@ _NOT_A_NUMBER = (
 )
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class EngineJob:
     request: Request
     encoded: Encoded
@@ -65,19 +65,19 @@ class EngineJob:
     """
     scored: list[PassageScores] = field(default_factory=list)
     """The scores of the first passages, in their order."""
-    _ended: threading.Event = field(init=False, default_factory=threading.Event)
-    """Engines ask at every step, and to ask the future itself would take its lock each time."""
+    done: bool = field(init=False, default=False)
+    """Whether it was answered, failed or was cancelled. To ask the future would take its lock every time."""
 
     def __post_init__(self) -> None:
         self.passages = self.encoded.passages()
-        # The callback must not hold the job, whose tokens would then live as long as the future.
-        ended = self._ended
-        self.future.add_done_callback(lambda _: ended.set())
+        # A future keeps its callbacks for good, and must not keep the job's tokens with them.
+        reference = weakref.ref(self)
 
-    @property
-    def done(self) -> bool:
-        """Whether it was answered, failed or was cancelled."""
-        return self._ended.is_set()
+        def note_done(_: Future[Reply]) -> None:
+            if job := reference():
+                job.done = True
+
+        self.future.add_done_callback(note_done)
 
     @property
     def unscored_passages(self) -> list[TokenPassage]:
@@ -93,7 +93,7 @@ class EngineJob:
 
         A job that is done ignores it, so an engine may begin a step before it knows the last one's tokens.
         """
-        if self._ended.is_set():
+        if self.done:
             return
         if token is None:
             self._fail(_NOT_A_NUMBER)
@@ -140,7 +140,7 @@ class EngineJob:
             )
 
     def _fail(self, reason: str) -> None:
-        self._ended.set()
+        self.done = True
         fail_future(self.future, ModelError(reason))
 
     def _reply(self, **fields: Any) -> None:
@@ -150,7 +150,7 @@ class EngineJob:
             output_tokens=len(self.generated),
             **fields,
         )
-        self._ended.set()
+        self.done = True
         # Another thread may have cancelled or failed it meanwhile.
         with suppress(InvalidStateError):
             self.future.set_result(reply)
