@@ -14,7 +14,7 @@ drives it all, so start there.
    refuses what cannot work, before any weights load.
 3. **Generation.** `jobs` turns an item into requests, and `live` sends them. `probing` first finds out what
    a chat template that we cannot see does, and `trust` what may be reused from earlier runs. `progress`
-   reports.
+   reports. In a run that may end early, `waves` sends a few at a time, as `pacing` allows.
 4. **Scoring.** A test gets a `trials.Delivery`, scores the model's reply and each baseline's by the same
    code, and sends back a `trials.Scored`. Metrics that need a judge are scored ahead of the tests, by
    `judging`.

@@ -19,7 +19,7 @@ from pytest_modeleval.evaluation.trials import Scored
 from pytest_modeleval.metrics.records import add_recorded
 from pytest_modeleval.records import Identity, Key
 from pytest_modeleval.runs.rows import content_digest
-from pytest_modeleval.runs.schema import MetricRecord, Results, Run, Scores, with_manifest
+from pytest_modeleval.runs.schema import MetricRecord, QuickPass, Results, Run, Scores, with_manifest
 from pytest_modeleval.scorers.fingerprint import unimported_fingerprint
 
 
@@ -54,7 +54,7 @@ class Draft:
     def __init__(self, plan: Plan, candidate: Run, terms: Terms, shard: tuple[int, int] | None) -> None:
         """`candidate` says how the replies under test are made."""
         self._plan, self._manifest, self._shard = plan, candidate.manifest, shard
-        self._behind_names = _behind_names(plan, candidate) if shard else {}
+        self._behind_names = behind_names(plan, candidate) if shard else {}
         self.terms = terms
         self.id = candidate.manifest.id
         self.suites = dict(candidate.manifest.suites)
@@ -68,6 +68,7 @@ class Draft:
         self.awaited: dict[Case, None] = dict.fromkeys(plan.cases)
         """The cases whose scores have not come yet, as an ordered set."""
         self._problems: list[str] = []
+        self._passed_early: QuickPass | None = None
         self._recorded: dict[str, dict[str, MetricRecord]] = {}
         """By suite, the metrics that Python tests have recorded."""
 
@@ -80,6 +81,7 @@ class Draft:
             "suites": dict(self.suites),
             "shard": self._shard,
             "behind_names": self._behind_names,
+            "passed_early": self._passed_early,
             "not_run": tuple(dict.fromkeys(self.not_run)),
             "problems": tuple(dict.fromkeys(self._problems)),
         }
@@ -106,6 +108,11 @@ class Draft:
                 baseline.relative_scores.setdefault(key, {}).update(relative)
         for metric, lower_is_better in scored.recorded.items():
             self._note_recorded(key.suite, metric, str(scored.case.test), lower_is_better)
+
+    def pass_early(self, shown: QuickPass) -> None:
+        """The cases that are still awaited are not needed."""
+        self._passed_early = shown
+        self.awaited.clear()
 
     def finish(self, problems: Collection[str], cut_short: bool, **facts: Any) -> ComparedRun:
         """The finished run. `facts` are further fields of its manifest.
@@ -164,8 +171,8 @@ class Draft:
             )
 
 
-def _behind_names(plan: Plan, candidate: Run) -> dict[str, str]:
-    """Digests of what a candidate's manifest only names, for `merge` to compare between shards."""
+def behind_names(plan: Plan, candidate: Run) -> dict[str, str]:
+    """Digests of what a candidate's manifest only names. `merge` compares them between shards."""
     if candidate.manifest.subject.replayed_from:
         # A replay runs no pipeline and no tool.
         return {"replayed run": content_digest(candidate.results)}

@@ -41,7 +41,7 @@ from pytest_modeleval.host.spending import having_spent, spent_on, total
 from pytest_modeleval.metrics.logprobs import TextsToScore, joined_token_scores
 from pytest_modeleval.models.backend import ModelOptions, backend_of
 from pytest_modeleval.models.opened_reasoning import template_opens
-from pytest_modeleval.records import Item, Key, Reply, Request
+from pytest_modeleval.records import Identity, Item, Key, Reply, Request
 from pytest_modeleval.runs.schema import Confidence, Run, Subject, with_manifest, with_suites
 from pytest_modeleval.scorers.read_back import as_read
 from pytest_modeleval.tokens import TokenScores
@@ -76,6 +76,10 @@ class Live:
         self._has_tokenizer = run.manifest.subject.model.tokenizer is not None
         self.run = with_suites(run, {name: self._as_sent(run, name, options) for name in run.manifest.suites})
         """Its settings and items. It never has results."""
+
+    @property
+    def model(self) -> Identity:
+        return self.run.manifest.subject.model
 
     def _as_sent(self, run: Run, suite: str, options: ModelOptions) -> dict[str, Any]:
         """The fields of a suite's record that depend on the model."""

@@ -40,6 +40,8 @@ class PlannedSuite:
     """Those that a pipeline may not read."""
     not_run: list[str]
     """The suite file's own metrics, where only its Python tests were collected."""
+    may_record: bool
+    """A Python test takes the `record` fixture, and so may give metrics that are not yet known."""
 
 
 @dataclass(frozen=True)

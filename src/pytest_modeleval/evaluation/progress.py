@@ -30,15 +30,17 @@ class Progress:
         self._due = time.monotonic() + FIRST_SECONDS
         self._name = ""
         self._source: Live | None = None
+        self._at_most: int | None = None
         self._start: _Mark | None = None
         """When the model was first seen working.
 
         Cached replies come before that, and say nothing of its pace.
         """
 
-    def watch(self, name: str, source: Live) -> None:
-        """Report on this model from now on."""
+    def watch(self, name: str, source: Live, at_most: int | None = None) -> None:
+        """Report on this model from now on. If it is asked in waves, give the trials of a full run."""
         self._name, self._source, self._start = name, source, None
+        self._at_most = at_most
 
     def wait(self, future: futures.Future[T]) -> T:
         """The future's result. Several threads may be waiting at once."""
@@ -61,12 +63,13 @@ class Progress:
         if not self._source:
             return "fetching and checking the model"
         done, total = self._source.finished()
-        line = f"{self._name}: {done} of {total} replies"
+        total = self._at_most or total
+        line = f"{self._name}: {done} of {'at most ' if self._at_most else ''}{total} replies"
         if self._start and done < total:
             line += f", {fmean(self._source.host.speeds[-RECENT_SPEEDS:]):.0f} tokens/s"
             made = done - self._start.replies
             # The first few replies say little about the pace.
             if made > total / 20:
                 minutes, seconds = divmod(round((total - done) * (now - self._start.time) / made), 60)
-                line += f", about {minutes}:{seconds:02} left"
+                line += f", {'at most' if self._at_most else 'about'} {minutes}:{seconds:02} left"
         return line

@@ -1,11 +1,13 @@
 """Drives one run, from its plan to its stored verdict."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from pytest_modeleval import figures
 from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.errors import Misuse, RunStopped, some
 from pytest_modeleval.evaluation import saving
@@ -14,23 +16,29 @@ from pytest_modeleval.evaluation.early_hosts import start_early_hosts
 from pytest_modeleval.evaluation.judging import Judging, with_reversals
 from pytest_modeleval.evaluation.live import Live
 from pytest_modeleval.evaluation.options import Options
-from pytest_modeleval.evaluation.plan import Plan
+from pytest_modeleval.evaluation.pacing import baselines_that_fit, pace_for
+from pytest_modeleval.evaluation.plan import Case, Plan
 from pytest_modeleval.evaluation.preflight import Preflight, ReadyRun
 from pytest_modeleval.evaluation.progress import Progress
 from pytest_modeleval.evaluation.sources import Stored
 from pytest_modeleval.evaluation.trials import ByMetric, Delivery, Scored, TrialScores
 from pytest_modeleval.evaluation.trust import may_reuse_replies, may_reuse_verdicts
+from pytest_modeleval.evaluation.waves import Waves, seed_of
 from pytest_modeleval.files import shown
-from pytest_modeleval.gates.early_stop import EarlyStop
+from pytest_modeleval.gates.early.rule import EarlyRule
 from pytest_modeleval.gates.report import Decision
 from pytest_modeleval.host.client import Host
 from pytest_modeleval.metrics.logprobs import without_top_tokens
 from pytest_modeleval.models.backend import backend_of, may_have_changed
 from pytest_modeleval.records import Identity, Key, Reply
+from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.runs.folder import claimed, new_folder, writing
 from pytest_modeleval.runs.schema import Results, Subject, with_manifest
 from pytest_modeleval.runs.store import MANIFEST, begin_run
 from pytest_modeleval.scorers.registry import Registry
+
+MOST_ERRORS = 10
+"""How many errors in items that were not needed are stored."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,8 @@ class FinishedRun:
 class Evaluation:
     """`start` it, `deliver` each trial's replies, `receive` each case's scores, `finish`, and always `close`.
 
-    Under xdist, `deliver` is called from one thread for each worker.
+    If the run may end early, `draw` says which case comes next. Under xdist, `draw` and `deliver` are called
+    from one thread for each worker.
     """
 
     folder: Path
@@ -64,7 +73,7 @@ class Evaluation:
         """`defaulted` names the options that came from the project's defaults. `command` is for messages."""
         self._options, self._defaulted = options, defaulted
         self._command, self._show_output = command, show_output
-        self._progress = Progress(say)
+        self._say, self._progress = say, Progress(say)
         self._closing = ExitStack()
         self._hosts: list[Host] = []
         self._early_hosts: dict[str, Host] = {}
@@ -75,9 +84,10 @@ class Evaluation:
         Nothing of theirs is reused from earlier runs.
         """
         self._verdicts: dict[Key, Future[TrialScores]] = {}
-        self._early_stops: dict[str, EarlyStop] = {}
-        """By the baseline's name."""
-        self._stopped_early: str | None = None
+        self._judging: Judging | None = None
+        self._waves: Waves | None = None
+        """None unless the run may end early."""
+        self._baselines_in_waves: list[Live] = []
 
         self.failed_tests: set[str] = set()
         self.problems: list[str] = []
@@ -94,25 +104,41 @@ class Evaluation:
         self.problems += plan.problems
         preflight = Preflight(plan, self._options, self._command, self._host_for, self._progress.wait)
         ready = self._ready = preflight.check()
-        judging = Judging(ready.judge, ready.draft.run_so_far(), registry) if ready.judge else None
+        if ready.judge:
+            self._judging = Judging(ready.judge, ready.draft.run_so_far(), registry)
         self._untrusted = self._untrusted_models()
         self._claim_folder()
         self.claimed = True
 
-        if self._options.early_stop:
-            items = [item for suite in plan.suites.values() for item in suite.items.values()]
-            for name, comparison in zip(
-                ready.draft.baselines, ready.draft.so_far().comparisons(), strict=True
-            ):
-                self._early_stops[name] = EarlyStop(comparison, items)
         try:
             self._forget_untrusted_replies()
-            self._run_baselines()
+            self._start_baselines()
             self._start_candidate()
-            if judging:
-                self._start_judge(judging)
+            self._start_judge()
+            if self._options.may_end_early:
+                self._waves = self._new_waves(plan)
+                self._waves.ask_for_more()
+            else:
+                self._ask(ready.keys)
         except RunStopped as error:
-            self._stop(str(error))
+            self.stop(str(error))
+
+    def keep_together(self, groups: Mapping[Case, str]) -> None:
+        if self._waves:
+            self._waves.keep_together(groups)
+
+    def draw(self, runner: str) -> Case | None:
+        """Wait for the next case that this runner is to score. None if no more are needed."""
+        if self._waves is None:
+            # The run stopped as it started.
+            return None
+        try:
+            return self._waves.draw(runner)
+        except RunStopped as error:
+            # A baseline that was answering a wave also stops when the run is decided.
+            if not self._waves.is_over:
+                self.stop(str(error))
+            return None
 
     def deliver(self, key: Key) -> Delivery | None:
         """Wait for one trial's replies and verdicts, and keep the replies. None once the run has stopped."""
@@ -125,7 +151,7 @@ class Evaluation:
             if key in self._verdicts:
                 delivery = self._with_verdicts(delivery, self._progress.wait(self._verdicts[key]))
         except RunStopped as error:
-            self._stop(str(error))
+            self.stop(str(error))
             return None
         return delivery
 
@@ -134,12 +160,22 @@ class Evaluation:
         if scored.case not in self._ready.draft.awaited:
             return
         self._ready.draft.add(scored)
-        for name, early_stop in self._early_stops.items():
-            if self.stopped:
-                break
-            ours, theirs = scored.scores.against(name), scored.scores.baselines.get(name, {})
-            if gate := early_stop.add(scored.case.key, ours, theirs):
-                self._stopped_early, self.stopped = gate, f"stopped early: {gate} is worse"
+        if self._waves:
+            was_decided = self._waves.rule.is_decided
+            self._waves.add(scored)
+            if self._waves.rule.is_decided and not was_decided:
+                self._end_early(self._waves)
+
+    def end_drawing(self) -> None:
+        if self._waves:
+            self._waves.end()
+
+    def stop(self, why: str) -> None:
+        """End the run as incomplete. The first reason stands."""
+        if not self.stopped:
+            self.stopped = why
+            self.problems.append(why)
+        self.end_drawing()
 
     def withdraw_if_server_failed(self) -> str | None:
         """If a server of ours stopped the run before its first item, store nothing and return why.
@@ -162,6 +198,7 @@ class Evaluation:
     def finish(self, cut_short: bool) -> FinishedRun:
         """Decide the run, and store it. `cut_short` says that the user told pytest to stop at a failure."""
         self.stopped = self.stopped or "the run is over"
+        self.end_drawing()
         decision = saving.conclude(self._finished_run(cut_short))
         try:
             saving.save(self.folder, decision)
@@ -253,26 +290,30 @@ class Evaluation:
         # Every model's user shares one cache, so it says the same to each until their answers differ.
         self._progress.wait(host.start_user(f"{self._ready.draft.id} user", self._options.fresh))
 
-    def _run_baselines(self) -> None:
-        """Get every baseline's replies.
+    def _start_baselines(self) -> None:
+        """Get every baseline's replies, apart from those that are asked for in waves.
 
         Each live one ends before the next model loads, so it needs no memory beside the
         candidate. The judge does: it runs while the candidate generates.
         """
         draft, keys = self._ready.draft, self._ready.keys
+        if self._options.may_end_early:
+            self._baselines_in_waves = baselines_that_fit(self._ready, self._options, self._progress.wait)
         for name, baseline in draft.baselines.items():
-            source = baseline.source
-            if isinstance(source, Stored):
-                source.read_as_today(draft.suites, None)
-                continue
+            if isinstance(baseline.source, Stored):
+                baseline.source.read_as_today(draft.suites, None)
+            elif baseline.source not in self._baselines_in_waves:
+                source = baseline.source
+                if self._options.quick:
+                    self._say("a baseline may not fit in memory beside the model, so it answers every item")
+                self._start_host(source.host, f"{draft.id} baseline")
+                source.prepare(keys, None)
+                self._progress.watch(f"baseline {name}" if len(draft.baselines) > 1 else "baseline", source)
+                self._get_replies(source, keys)
+                source.host.close()
+        for source in self._baselines_in_waves:
             self._start_host(source.host, f"{draft.id} baseline")
             source.prepare(keys, None)
-            source.start(keys, {})
-            self._progress.watch(f"baseline {name}" if len(draft.baselines) > 1 else "baseline", source)
-            for key in keys:
-                for future in source.pending(key):
-                    self._progress.wait(future)
-            source.host.close()
 
     def _start_candidate(self) -> None:
         draft, keys, candidate = self._ready.draft, self._ready.keys, self._ready.candidate
@@ -284,17 +325,56 @@ class Evaluation:
         else:
             self._start_host(candidate.host, draft.id)
             candidate.prepare(keys, first_baseline)
-            candidate.start(keys, {key: list(self._baselines_replies(key).values()) for key in keys})
-            self._progress.watch("model", candidate)
+            self._progress.watch("model", candidate, len(keys) if self._options.may_end_early else None)
         for name, suite in candidate.run.manifest.suites.items():
             draft.change_suite(name, opens_reasoning=suite.opens_reasoning)
 
-    def _start_judge(self, judging: Judging) -> None:
-        self._closing.callback(judging.close)
-        self._start_host(judging.host, f"{self._ready.draft.id} judge")
-        for key in self._ready.keys:
-            if future := judging.submit(key, self._replies):
-                self._verdicts[key] = future
+    def _start_judge(self) -> None:
+        if self._judging:
+            self._closing.callback(self._judging.close)
+            self._start_host(self._judging.host, f"{self._ready.draft.id} judge")
+
+    def _new_waves(self, plan: Plan) -> Waves:
+        draft, margin = self._ready.draft, self._options.quick or None
+        partial = [name for name, suite in draft.suites.items() if suite.partial]
+        if margin and partial:
+            self._say(plain(f"only part of {some(partial)} is selected, so the run cannot pass early"))
+        selected = dict.fromkeys((key.suite, key.id) for key in self._ready.keys)
+        self._say(f"{figures.count(len(selected), 'item')} to draw from, until the run is decided")
+        rule = EarlyRule(
+            draft.so_far().comparisons(),
+            [draft.items[suite][id_] for suite, id_ in selected],
+            margin=margin,
+            seed=seed_of(plan, self._ready.candidate.run, draft.id),
+            in_full=[name for name, suite in plan.suites.items() if suite.may_record],
+        )
+        pace = pace_for(self._ready, self._baselines_in_waves, self._options, self._progress.wait)
+        return Waves(rule, draft, pace, self._ask, self._progress.wait)
+
+    # Asking.
+
+    def _ask(self, keys: Sequence[Key]) -> dict[Key, list[Future[Any]]]:
+        """Set the candidate and the judge to work on these trials, and give each one's futures."""
+        for source in self._baselines_in_waves:
+            self._get_replies(source, keys)
+        candidate = self._ready.candidate
+        if isinstance(candidate, Live):
+            candidate.start(keys, {key: list(self._baselines_replies(key).values()) for key in keys})
+
+        futures: dict[Key, list[Future[Any]]] = {}
+        for key in keys:
+            futures[key] = [future for source in self._baselines_in_waves for future in source.pending(key)]
+            futures[key] += candidate.pending(key)
+            if self._judging and (verdicts := self._judging.submit(key, self._replies)):
+                self._verdicts[key] = verdicts
+                futures[key].append(verdicts)
+        return futures
+
+    def _get_replies(self, baseline: Live, keys: Sequence[Key]) -> None:
+        baseline.start(keys, {})
+        for key in keys:
+            for future in baseline.pending(key):
+                self._progress.wait(future)
 
     # Delivering.
 
@@ -364,10 +444,25 @@ class Evaluation:
 
     # Ending.
 
-    def _stop(self, why: str) -> None:
-        if not self.stopped:
-            self.stopped = why
-            self.problems.append(why)
+    def _end_early(self, waves: Waves) -> None:
+        """Cancel all that is under way, by ending the models' processes. Finished replies are cached."""
+        if waves.rule.passed:
+            for key, error in sorted(self._errors_in_unscored_trials(waves).items())[:MOST_ERRORS]:
+                self.problems.append(f"{key.suite}::{key.id}, which was not needed, had an error: {error}")
+        for host in self._hosts:
+            host.close()
+
+    def _errors_in_unscored_trials(self, waves: Waves) -> dict[Key, str]:
+        """An error that is known keeps a run from passing, whether or not its item was drawn in time."""
+        errors, draft = waves.unscored_errors(), self._ready.draft
+        sources = [self._ready.candidate, *(baseline.source for baseline in draft.baselines.values())]
+        for key in dict.fromkeys(case.key for case in draft.awaited):
+            for source in sources:
+                # Only stored replies are among a source's results.
+                reply = source.run.results.replies.get(key)
+                if reply and reply.error:
+                    errors[key] = reply.error
+        return errors
 
     def _finished_run(self, cut_short: bool) -> ComparedRun:
         candidate, draft = self._ready.candidate, self._ready.draft
@@ -378,13 +473,16 @@ class Evaluation:
         speed = peak_memory = None
         if isinstance(candidate, Live):
             speed, peak_memory = candidate.host.speed(), candidate.host.peak_memory or None
+        stopped_early = self._waves.rule.stopped if self._waves else None
+        if self._waves and self._waves.rule.passed:
+            draft.pass_early(self._waves.rule.passed)
         return draft.finish(
             self.problems,
-            cut_short or self._stopped_early is not None,
+            cut_short or stopped_early is not None,
             reused=max(reused, 0),
             # In a whole run pytest's own exit status covers these. A shard's must reach its merge.
             failed_tests=tuple(sorted(self.failed_tests)) if self._options.shard else (),
-            stopped_early=self._stopped_early,
+            stopped_early=stopped_early,
             tokens_per_second=speed,
             peak_memory_bytes=peak_memory,
         )

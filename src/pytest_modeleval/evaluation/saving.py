@@ -60,6 +60,8 @@ def status_of(compared: ComparedRun) -> str:
         return "incomplete"
     if any(suite.partial for suite in manifest.suites.values()):
         return "partial"
+    if manifest.passed_early:
+        return "quick"
     return "shard" if manifest.shard else "finished"
 
 

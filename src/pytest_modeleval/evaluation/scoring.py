@@ -86,11 +86,6 @@ class SuiteScoring:
     def keys(self) -> list[Key]:
         """The trials of this shard, or of the whole suite, in running order."""
         items = self.suite.items
-        if self.options and self.options.early_stop:
-            # It brings numpy and scipy, which xdist's workers otherwise do without.
-            from pytest_modeleval.gates.early_stop import unit_order
-
-            items = unit_order(items)
         if self.options and self.options.shard_numbers:
             number, shards = self.options.shard_numbers
             items = [item for item in items if shard_of(item, shards) == number]
@@ -144,6 +139,7 @@ class SuiteScoring:
             columns=columns,
             hidden_columns=hidden_columns(self.suite, chain(*columns.values())),
             not_run=[name for name in self.specs if name not in self.metrics],
+            may_record=self._a_test_records,
             rates={*self.tests, *(name for name, metric in self.metrics.items() if metric.is_rate)},
         )
 

@@ -118,6 +118,14 @@ class Host:
     def keeps_conversations(self) -> Future[bool]:
         return self._call("keeps_conversations")
 
+    def concurrency(self) -> Future[int | None]:
+        """How many calls the model takes at once. None for our own engine, which makes its own batches."""
+        return self._call("concurrency")
+
+    def memory_share(self) -> Future[float]:
+        """How much of the device's free memory the weights would take. 1 for a server, which takes all."""
+        return self._call("memory_share")
+
     def open_user(self, options: ModelOptions, samples: Sequence[Job]) -> Future[Identity]:
         """Find the model that plays the user, and refuse it if it cannot serve the `samples` of its calls."""
         return self._call("open_user", options, samples)

@@ -38,6 +38,7 @@ from pytest_modeleval.models.backend import (
     ModelOptions,
     StartsServer,
     backend_for,
+    backend_of,
     check_requests,
     keeps_conversations,
     open_model,
@@ -93,6 +94,14 @@ class Server:
 
     def keeps_conversations(self) -> bool:
         return keeps_conversations(self._model)
+
+    def concurrency(self) -> int | None:
+        if backend_of(self._model.identity).runs_here:
+            return None
+        return getattr(self._model, "concurrency", self._concurrency)
+
+    def memory_share(self) -> float:
+        return self._model.memory_share() if hasattr(self._model, "memory_share") else 1.0
 
     def open_user(self, options: ModelOptions, samples: Sequence[Job]) -> Identity:
         self._user = Host(show_output=True)

@@ -9,13 +9,14 @@ so does a Python test with the marker `modeleval`. A wrong answer is a score, an
 a *gate*: after the last eval item, each gate is reported as one more test.
 
 Every pytest run loads this module, with `arguments` and `private`, so these three import almost nothing. The
-other hooks are methods of four objects, which are registered only when they are needed:
+other hooks are methods of five objects, which are registered only when they are needed:
 
 | object | registered | in | job |
 |---|---|---|---|
 | `collection.Collection` | with a model, or at the first suite | every process | loads suites, plans |
 | `runner.Runner` | with a model | every process | gets each reply, and has it scored |
 | `python_tests.Fixtures` | with a model | every process | `item`, `reply` and `record` |
+| `drawing.DrawingLoop` | if the run may end early | every process | runs eval items as they are drawn |
 | `controller.Controller` | with a model | the main process | holds the run, reports its gates |
 
 A session goes like this, which is also the order to read in:
@@ -32,6 +33,9 @@ With xdist, the main process collects nothing and runs no test. Each worker coll
 share of the eval items. Its runner reaches the controller through a `link`, and xdist itself carries the test
 reports back. So there is one run and one copy of the model, however many workers there are. Only the
 controller needs numpy and scipy: keep them out of whatever else is imported here.
+
+In a run that may end early, the scores so far decide which eval items run. `drawing` then takes the place of
+pytest's loop for them, and the model is set to work a wave at a time.
 
 `rescoring` stands apart. It is a second plugin, which runs a project's tests on stored replies.
 """

@@ -20,7 +20,8 @@ from pytest_modeleval.garbage import collect_rarely
 from pytest_modeleval.plugin.arguments import PREFIX, SHORT_NAMES, asks_for_evaluation, typed_options
 from pytest_modeleval.plugin.collection import Collection
 from pytest_modeleval.plugin.defaults import ProjectDefaults
-from pytest_modeleval.plugin.link import WorkerLink, is_worker
+from pytest_modeleval.plugin.drawing import DrawingLoop
+from pytest_modeleval.plugin.link import DrawingLink, WorkerLink, is_worker
 from pytest_modeleval.plugin.repeats import settle_repeats
 from pytest_modeleval.plugin.runner import register_runner
 from pytest_modeleval.runs.store import is_run
@@ -54,15 +55,18 @@ def activate(config: pytest.Config) -> None:
     config.pluginmanager.set_blocked("lfplugin-collskip")
     collection = Collection(config, options, defaults, runs_items=True)
     collection.register()
+    link: DrawingLink
     if is_worker(config):
-        register_runner(config, collection, WorkerLink(config))
+        link = WorkerLink(config)
     else:
         # It brings numpy and scipy, which workers do without.
         from pytest_modeleval.plugin.controller import Controller
 
-        controller = Controller(config, options, list(defaults.values) if defaults else [], fault)
-        config.pluginmanager.register(controller, "modeleval-controller")
-        register_runner(config, collection, controller)
+        link = Controller(config, options, list(defaults.values) if defaults else [], fault)
+        config.pluginmanager.register(link, "modeleval-controller")
+    register_runner(config, collection, link)
+    if options.may_end_early:
+        config.pluginmanager.register(DrawingLoop(link), "modeleval-drawing")
 
 
 def _settings(config: pytest.Config) -> _Settings:

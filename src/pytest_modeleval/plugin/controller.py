@@ -6,6 +6,7 @@ The work is done by an `Evaluation`. The `Controller` ties each of its steps to 
 |---|---|---|
 | before collection | the constructor | `start_hosts_early` |
 | collection has ended | `begin` | `start` |
+| a runner is free, in a run that may end early | `draw` | `draw` |
 | before each eval item | `deliver` | `deliver` |
 | after each eval item | `pytest_runtest_logreport` | `receive` |
 | after the tests, however they ended | `pytest_runtestloop` | `finish`, `close` |
@@ -18,7 +19,7 @@ import shlex
 import shutil
 import threading
 import traceback
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -29,14 +30,15 @@ import pytest
 from pytest_modeleval.comparison.schema import ComparedRun
 from pytest_modeleval.errors import Misuse, RunStopped, describe, some
 from pytest_modeleval.evaluation.options import Options
-from pytest_modeleval.evaluation.plan import Plan
+from pytest_modeleval.evaluation.plan import Case, Plan
 from pytest_modeleval.evaluation.running import Evaluation, FinishedRun
 from pytest_modeleval.evaluation.saving import REPORT
 from pytest_modeleval.evaluation.trials import Delivery
 from pytest_modeleval.files import shown
+from pytest_modeleval.gates import quick_gates
 from pytest_modeleval.plugin.collection import SKIPPED_EVAL_TESTS, conftests
 from pytest_modeleval.plugin.link import serve_worker
-from pytest_modeleval.plugin.private import TerminalReporter, write_own_line
+from pytest_modeleval.plugin.private import TerminalReporter, add_junit_property, write_own_line
 from pytest_modeleval.plugin.reporting import escaped_lines, report_gate, shown_status, take_scores
 from pytest_modeleval.records import Key
 from pytest_modeleval.reports.escape import plain
@@ -74,6 +76,8 @@ class Controller:
         self._started: Plan | None = None
         """The plan, once the evaluation has started on it."""
         self._finished: FinishedRun | None = None
+        self._session: pytest.Session | None = None
+        self._drawn_items_are_uncounted = options.may_end_early
 
     # The `Link`, which runners call.
 
@@ -95,8 +99,22 @@ class Controller:
             return self._evaluation.deliver(key) or RunStopped(self._evaluation.stopped)
         except Exception as error:
             # A worker would wait for ever if its thread died here.
-            self._evaluation.problems.append(f"a reply could not be delivered: {describe(error)}")
+            self._evaluation.stop(f"a reply could not be delivered: {describe(error)}")
             return RunStopped(describe(error))
+
+    def keep_together(self, groups: Mapping[Case, str]) -> None:
+        self._evaluation.keep_together(groups)
+
+    def draw(self, runner: str) -> Case | None:
+        try:
+            return self._evaluation.draw(runner)
+        except Exception as error:
+            # A worker would wait for ever if its thread died here.
+            self._evaluation.stop(f"no item could be drawn: {describe(error)}")
+            return None
+
+    def break_off(self, why: str) -> None:
+        self._evaluation.stop(why)
 
     # Starting the run.
 
@@ -157,14 +175,25 @@ class Controller:
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error:
             self._evaluation.problems.append(f"the worker {node.gateway.id} crashed")
+        # Unless all is drawn, it has crashed or stopped at a failure, and the others may be waiting for it.
+        self._evaluation.end_drawing()
 
     # While the tests run. The main process gets every report, whichever worker made it.
+
+    def pytest_runtest_logstart(self) -> None:
+        if self._session and self._started and self._drawn_items_are_uncounted:
+            # They are off pytest's list, from whose length it works out the percentage in its row of dots.
+            self._session.testscollected += len(self._started.cases)
+            self._drawn_items_are_uncounted = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if scored := take_scores(report):
             self._evaluation.receive(scored)
         if report.failed:
             self._evaluation.failed_tests.add(report.nodeid)
+        if self._session and (self._session.shouldfail or self._session.shouldstop):
+            # As with `--maxfail`, which counts the failures of all workers together.
+            self._evaluation.end_drawing()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport | pytest.CollectReport) -> Any:
@@ -179,6 +208,7 @@ class Controller:
         A later hook would be too late: the gates must be reported before pytest works out its exit status
         and writes its JUnit file.
         """
+        self._session = session
         cut_short = False
         try:
             return (yield)
@@ -214,6 +244,9 @@ class Controller:
             report_gate(self._config, gate.name, "passed" if gate.passed else "failed", gate.reason)
         for skipped in decision.skipped:
             report_gate(self._config, skipped.name, "skipped", skipped.why)
+        if decision.verdict == "pass" and (quick := decision.compared.run.manifest.passed_early):
+            # JUnit has no place for the reason that a test passed.
+            add_junit_property(self._config, "modeleval_quick", quick_gates.summary(quick))
 
     def _is_look_at_one_item(self, plan: Plan, compared: ComparedRun) -> bool:
         """Whether the user picked a single item out of a suite, and named no folder to keep it in."""

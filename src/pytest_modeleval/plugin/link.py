@@ -11,19 +11,21 @@ machines. It carries only built-in types, which is why arguments and results are
 
 import pickle
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
 import pytest
 
 from pytest_modeleval.errors import RunStopped
-from pytest_modeleval.evaluation.plan import Plan
+from pytest_modeleval.evaluation.plan import Case, Plan
 from pytest_modeleval.evaluation.trials import Delivery
 from pytest_modeleval.records import Key
 
 _CHANNEL = "modeleval_channel"
 """The channel's key in `workerinput`, the dict that xdist sends to a worker as it starts."""
+DIST_MODE = "modeleval_dist"
+"""The key there of `--dist`, which xdist resets in a worker's own options."""
 
 
 class Link(Protocol):
@@ -37,6 +39,19 @@ class Link(Protocol):
 
     def deliver(self, key: Key) -> Delivery | RunStopped:
         """Wait for one trial's replies. The error is returned, and not raised, so that it can be sent."""
+
+
+class DrawingLink(Link, Protocol):
+    """In a run that may end early, a runner also calls `draw` before each eval item."""
+
+    def keep_together(self, groups: Mapping[Case, str]) -> None:
+        """Name the group of each case that has one. A group's cases all go to one runner."""
+
+    def draw(self, runner: str) -> Case | None:
+        """Wait for the next case that this runner is to score. None if no more are needed."""
+
+    def break_off(self, why: str) -> None:
+        """End the run as incomplete."""
 
 
 class Channel(Protocol):
@@ -70,6 +85,16 @@ class WorkerLink:
         delivery: Delivery | RunStopped = self._call("deliver", key)
         return delivery
 
+    def keep_together(self, groups: Mapping[Case, str]) -> None:
+        self._call("keep_together", groups)
+
+    def draw(self, runner: str) -> Case | None:
+        case: Case | None = self._call("draw", runner)
+        return case
+
+    def break_off(self, why: str) -> None:
+        self._call("break_off", why)
+
     def _call(self, method: str, argument: object) -> Any:
         self._call_number += 1
         self._channel.send((self._call_number, method, pickle.dumps(argument)))
@@ -87,6 +112,7 @@ def serve_worker(worker: Any, link: Link) -> None:
     """
     channel = worker.gateway.newchannel()
     worker.workerinput[_CHANNEL] = channel
+    worker.workerinput[DIST_MODE] = worker.config.getoption("dist")
     threading.Thread(target=_answer_calls, args=(channel, link), daemon=True).start()
 
 

@@ -1,10 +1,28 @@
-"""Every use of pytest's private names, so that a new pytest can break only this file."""
+"""Every use of pytest's and xdist's private names, so that a new version can break only this file."""
+
+from typing import Any
 
 import pytest
+from _pytest.junitxml import xml_key
 from _pytest.runner import runtestprotocol
 from _pytest.terminal import TerminalReporter
 
-__all__ = ["TerminalReporter", "option_names", "parameter_ids", "run_unreported", "write_own_line"]
+__all__ = [
+    "TerminalReporter",
+    "add_junit_property",
+    "option_names",
+    "parameter_ids",
+    "run_unreported",
+    "tear_down_for",
+    "write_own_line",
+    "xdist_worker",
+]
+
+
+def add_junit_property(config: pytest.Config, name: str, value: str) -> None:
+    """Add a property to the JUnit file's test suite, if there is such a file."""
+    if junit := config.stash.get(xml_key, None):
+        junit.add_global_property(name, value)
 
 
 def option_names(parser: pytest.Parser) -> set[str]:
@@ -31,6 +49,23 @@ def run_unreported(item: pytest.Item, nextitem: pytest.Item | None) -> None:
     runtestprotocol(item, log=False, nextitem=nextitem)
     item._report_sections.clear()
     item.user_properties.clear()
+
+
+def tear_down_for(session: pytest.Session, item: pytest.Item | None) -> None:
+    """End the fixtures of the classes and modules that `item` is not in. With None, end all."""
+    session._setupstate.teardown_exact(item)
+
+
+def xdist_worker(config: pytest.Config) -> Any:
+    """The plugin that sends a worker's reports to the main process. None outside a worker.
+
+    It takes each report to be of `session.items[its item_index]`. xdist sends its source to the worker, so
+    its class cannot be imported.
+    """
+    for plugin in config.pluginmanager.get_plugins():
+        if type(plugin).__name__ == "WorkerInteractor":
+            return plugin
+    return None
 
 
 def write_own_line(terminal: TerminalReporter, line: str) -> None:

@@ -31,6 +31,10 @@ def attach_scores(report: pytest.TestReport, scored: Scored) -> None:
     setattr(report, _SCORES, scored.to_json())
 
 
+def has_scores(report: pytest.TestReport) -> bool:
+    return hasattr(report, _SCORES)
+
+
 def take_scores(report: pytest.TestReport) -> Scored | None:
     """The scores on a report. They are taken off it, since pytest keeps reports until the session ends."""
     as_json = vars(report).pop(_SCORES, None)

@@ -6,6 +6,7 @@ from typing import Any
 from pytest_modeleval.analysis.changes import resampled_rises
 from pytest_modeleval.analysis.estimates import Calibration, Estimate, Trials
 from pytest_modeleval.comparison.schema import Comparison
+from pytest_modeleval.gates.quick_gates import summary
 from pytest_modeleval.gates.report import (
     Decision,
     GateResult,
@@ -41,6 +42,8 @@ def report_data(decision: Decision) -> JSON:
     data["gates"] = _gates(decision.gates, failing_first(decision))
     data["unjudged"] = _skipped_gates(decision.skipped)
     data["errors"] = decision.errors
+    if quick := decision.compared.run.manifest.passed_early:
+        data["passed_early"] = {"summary": summary(quick), **quick.model_dump(mode="json", exclude={"moved"})}
     if len(by_baseline) > 1:
         data["baselines"] = [
             {"name": baseline.name, **figures}

@@ -15,6 +15,7 @@ from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.estimates import Calibration
 from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.errors import excerpt, some
+from pytest_modeleval.gates.quick_gates import summary
 from pytest_modeleval.gates.report import Decision, GateResult, MetricResult, Report
 from pytest_modeleval.records import Key
 from pytest_modeleval.reports import causes
@@ -40,6 +41,8 @@ LONGEST_REASON = 300
 def render(decision: Decision, *, item_text: bool = True) -> str:
     """Without `item_text` there is no prompt, reply, item id or error message, nor a topic from them."""
     blocks = [f"# modeleval: {decision.verdict}"]
+    if decision.verdict == "pass" and (quick := decision.compared.run.manifest.passed_early):
+        blocks.append(inline(summary(quick), starts_line=True))
     if len(decision.reports) == 1:
         blocks += _against_one(decision, item_text)
     else:

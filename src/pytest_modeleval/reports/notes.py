@@ -19,7 +19,7 @@ from pytest_modeleval.gates.report import WANTED_DROP, MetricResult, Report, Ski
 from pytest_modeleval.records import UNREAD_CALLS, Reply
 from pytest_modeleval.reports.settings import signature
 from pytest_modeleval.reports.tables import pool_line
-from pytest_modeleval.runs.schema import Manifest, MetricRecord, Results
+from pytest_modeleval.runs.schema import Manifest, MetricRecord, QuickPass, Results
 
 NOT_GATED = "not gated: "
 """Starts the kind of each note on gates that were skipped."""
@@ -70,6 +70,8 @@ def _run_notes(report: Report, item_text: bool) -> Iterator[Note]:
     manifest, baseline = report.comparison.run.manifest, report.comparison.baseline
     if report.verdict == "shard":
         yield Note("shard", "This is one shard: no gate is decided until `modeleval merge` joins them all.")
+    if manifest.passed_early:
+        yield from _quick_notes(manifest.passed_early)
     for pool in report.pools:
         if 0 < pool.moved < len(pool.metrics):
             name, movers = pool_line(pool, report).label, f"{pool.moved} of {len(pool.metrics)}"
@@ -87,6 +89,16 @@ def _run_notes(report: Report, item_text: bool) -> Iterator[Note]:
         yield Note("new", f"Not in the baseline, so not compared: {some(report.unpaired, MOST_NAMES)}.")
     if baseline:
         yield from _unpaired_item_notes(baseline.record, item_text)
+
+
+def _quick_notes(quick: QuickPass) -> Iterator[Note]:
+    yield Note(
+        "quick",
+        f"Sampled, so without rates: {some(sorted(quick.sampled), MOST_NAMES)}. This run cannot be a "
+        "baseline. For rates or a baseline, run with --modeleval-quick 0.",
+    )
+    for suite, why in sorted(quick.in_full.items()):
+        yield Note("in full", f"{suite} ran in full: {why}.")
 
 
 def _skipped_gate_notes(skipped: list[SkippedGate]) -> Iterator[Note]:

@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from pytest_modeleval import figures
 from pytest_modeleval.errors import some
+from pytest_modeleval.gates.quick_gates import summary
 from pytest_modeleval.gates.report import Decision, GateOutcome, GateResult, Report
 from pytest_modeleval.runs.schema import Run
 
@@ -27,6 +28,8 @@ def verdict_lines(decision: Decision) -> list[str]:
         line = f"PASSED {figures.count(len(decision.gates), 'gate')}."
         if decision.skipped:
             line += f" {len(decision.skipped)} more not gated."
+        if quick := decision.compared.run.manifest.passed_early:
+            line += f" {summary(quick)}"
         if trusted := trusted_judges(decision.compared.run):
             line += f" The judge of {some(trusted)} is trusted, not checked."
         return [line]

@@ -25,6 +25,9 @@ MANIFEST = "manifest.json"
 REPORT_DATA = "report.json"
 PROMOTED = ".promoted"
 _RESTORE = "Restore the run from version control, or make it again."
+_RUN_IN_FULL = (
+    "Make it again with --modeleval-quick 0 and without early stop, which reuses its cached replies."
+)
 
 
 @dataclass(frozen=True)
@@ -131,7 +134,10 @@ def check_finished(folder: Path, manifest: Manifest) -> None:
         "incomplete": f"Repeat its command with --modeleval-out {shown(folder)} --modeleval-resume.",
         "partial": "Make it again without -k, -x, --lf or any other selection.",
         "shard": "Join the shards with modeleval merge.",
+        "quick": f"It passed on a sample of its items. {_RUN_IN_FULL}",
     }
+    if manifest.stopped_early:
+        ways_out["partial"] = f"It stopped early, as {manifest.stopped_early} was worse. {_RUN_IN_FULL}"
     if manifest.status in ways_out:
         why = f" ({manifest.problems[0].rstrip('.')})" if manifest.problems else ""
         raise Misuse(

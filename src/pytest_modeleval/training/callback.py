@@ -134,7 +134,9 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if best := self.best_checkpoint:
-            _say(state, f"the best checkpoint that passed is {shown(best)}")
+            is_blind = any(result.passed_early for result in self.results.values())
+            caveat = ", leaving out the suites that a quick gate only sampled" if is_blind else ""
+            _say(state, f"the best checkpoint that passed is {shown(best)}{caveat}")
         else:
             _say(state, "no kept checkpoint passed")
 
@@ -210,6 +212,12 @@ class ModelevalCallback(TrainerCallback):  # type: ignore[misc]
         return result
 
     def _check_best_by(self, result: EvaluationResult) -> None:
+        sampled = result.report.get("passed_early", {}).get("sampled", {})
+        if self._best_by and self._best_by.partition("::")[0] in sampled:
+            raise Misuse(
+                f"best_by: a quick gate only samples {self._best_by!r}, and gives no figure to rank by. "
+                "Pass quick=0, or leave best_by out."
+            )
         if self._best_by and self._best_by not in result.metrics:
             raise Misuse(f"best_by: no metric is {self._best_by!r}. {nearest(self._best_by, result.metrics)}")
 
@@ -337,7 +345,7 @@ def _verdict_in_words(result: EvaluationResult) -> str:
         return "other tests failed"
     if failed := [gate.name for gate in result.gates if not gate.passed]:
         return f"{result.verdict} ({some(failed)})"
-    return result.verdict
+    return "pass, on a sample" if result.passed_early else result.verdict
 
 
 def _say(state: Any, line: str) -> None:

@@ -38,6 +38,11 @@ class EvaluationResult:
     report: dict[str, Any] = field(repr=False)
     """All of report.json."""
 
+    @property
+    def passed_early(self) -> bool:
+        """Whether a quick gate passed on a sample. The sampled suites then have no `metrics`."""
+        return self.verdict == "pass" and "passed_early" in self.report
+
     def __bool__(self) -> bool:
         return self.passed
 

@@ -1,0 +1,88 @@
+"""How far a model may work ahead of the scores, in a run that may end early.
+
+To ask for every reply would waste most of them. To ask for the next only when the last is scored would leave
+the model idle. So the model is kept ahead by a *lead*, which grows with what is counted:
+
+    drawn order:  [ counted ........................ | wave | wave ] not asked for ...
+                                                     |  the lead   |
+
+One slow reply holds the count back, and with it the model. So whenever the run is decided, no more than the
+lead is wasted.
+
+A baseline that is a model answers each wave just before the candidate does. Both must then be loaded at once.
+Where they may not fit, the baseline answers every item first, as it does in any other run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_modeleval.evaluation.live import Live
+from pytest_modeleval.evaluation.options import Options
+from pytest_modeleval.evaluation.preflight import ReadyRun
+from pytest_modeleval.evaluation.sources import Wait
+from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
+from pytest_modeleval.models.backend import backend_for, backend_of
+
+MOST_OF_THE_MEMORY = 0.4
+"""Checkpoints are loaded side by side only if their weights together take no more of what is free."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How far the model may be ahead of what is counted. All sizes are in trials."""
+
+    at_once: int
+    """The lead at the start: enough to keep the model busy."""
+    growth: float
+    """The share of what is counted that is added to the lead."""
+    smallest_wave: int = 1
+    takes_turns: bool = False
+    """A live baseline answers each wave before the candidate does, and the two must not work at once."""
+
+    def next_wave(self, counted: int, ahead: int) -> int:
+        """How many more trials to ask for, when `ahead` are asked for and not counted. 0 means not yet."""
+        lead = self.at_once + int(self.growth * counted)
+        if self.takes_turns:
+            return 0 if ahead else lead
+        # Two fit in the lead, so that the model has the second to work on while the first is scored.
+        wave = max(self.smallest_wave, int(self.growth * counted / 2))
+        return wave if ahead + wave <= lead else 0
+
+
+def pace_for(ready: ReadyRun, baselines: Sequence[Live], options: Options, wait: Wait) -> Pace:
+    """The pace that suits the candidate or, if its replies are stored, the first model that has work to do.
+
+    `baselines` are those that answer in waves.
+    """
+    sources = [source for source in (ready.candidate, *baselines) if isinstance(source, Live)]
+    host = sources[0].host if sources else ready.judge
+    concurrency = wait(host.concurrency()) if host else DEFAULT_CONCURRENCY
+    if concurrency:
+        # Every call may be paid for.
+        return Pace(at_once=concurrency, growth=0.2, takes_turns=bool(baselines))
+    # Our own engine is fast in large batches, and may have to compute a shared prefix again for each wave.
+    device = sources[0].model.device if sources else options.device
+    wave = 512 if device == "cuda" else 64
+    return Pace(at_once=2 * wave, growth=0.5, smallest_wave=wave, takes_turns=bool(baselines))
+
+
+def baselines_that_fit(ready: ReadyRun, options: Options, wait: Wait) -> list[Live]:
+    """The live baselines that can stay loaded beside the candidate."""
+    if options.user and not backend_for(options.user).weights_change_unseen:
+        # Each model loads a simulated user of its own.
+        return []
+    sources = [baseline.source for baseline in ready.draft.baselines.values()]
+    live = [source for source in sources if isinstance(source, Live)]
+    with_weights = [
+        source
+        for source in (ready.candidate, *live)
+        if isinstance(source, Live) and not backend_of(source.model).weights_change_unseen
+    ]
+    has_judge_here = ready.judge and not backend_for(str(options.judge)).weights_change_unseen
+    if not has_judge_here:
+        if len(with_weights) < 2:
+            return live
+        shares = [source.host.memory_share() for source in with_weights]
+        if sum(wait(share) for share in shares) <= MOST_OF_THE_MEMORY:
+            return live
+    return [source for source in live if source not in with_weights]
