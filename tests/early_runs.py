@@ -12,13 +12,14 @@ from tests.made_runs import MadeRun
 class Driven:
     """Asks for `wave` items at a time. `arrange` puts each wave's keys in the order that they finish."""
 
-    def __init__(self, run, margin=0.02, seed="seed", wave=1, arrange=None, recorded=None):
+    def __init__(self, run, margin=0.02, seed="seed", wave=1, arrange=None, recorded=None, to_the_end=True):
+        """Unless it goes `to_the_end`, it gives up once the run cannot pass early."""
         self.full = run.compared() if isinstance(run, MadeRun) else run
         comparisons, suites = self.full.comparisons(), self.full.run.manifest.suites
         items = [item for of_suite in self.full.run.items.values() for item in of_suite.values()]
         self.rule, self.keys = EarlyRule(comparisons, items, margin, seed), []
         sides = [(comparison.run.results, comparison.baseline.results) for comparison in comparisons]
-        while wanted := self.rule.wanted(wave(self.rule.counted) if callable(wave) else wave):
+        while wanted := (to_the_end or self.rule.may_pass) and self.rule.wanted(wave):
             keys = [
                 Key(one.suite, one.id, trial) for one in wanted for trial in range(suites[one.suite].trials)
             ]
@@ -36,7 +37,7 @@ class Driven:
                 self.rule.add(key, pairs, (recorded or {}).get(key.suite))
         self.passed, self.stopped, self.counted = self.rule.passed, self.rule.stopped, self.rule.counted
         self.share = self.counted / len(items)
-        assert self.rule.is_decided or self.share == 1
+        assert self.rule.is_decided or self.share == 1 or not to_the_end
 
     def stored(self):
         """The run as it would be stored, with the replies and scores of only what was asked for."""

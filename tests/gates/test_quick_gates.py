@@ -6,7 +6,7 @@ from pytest_modeleval.comparison.schema import with_terms
 from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.evaluation.saving import save_new_run
 from pytest_modeleval.gates.verdict import decide_run
-from pytest_modeleval.records import Score
+from pytest_modeleval.records import Reply, Score
 from pytest_modeleval.runs.schema import Results, with_metrics, with_scores
 from tests.early_runs import Driven
 from tests.made_runs import decision_of, flips, joined, made_run
@@ -92,6 +92,14 @@ def test_a_sample_that_did_not_move_does_not_excuse_the_pool_of_the_others():
 def test_an_unchecked_judge_still_fails_its_gate():
     driven = Driven(made_run(*flips(0, 0, 2000), metric={"judged": True, "unchecked": "Check the judge."}))
     assert failed(driven.decision()) == ["quiz::correct"]
+
+
+def test_a_trusted_judge_that_told_nothing_apart_shows_nothing():
+    run = made_run(*flips(0, 0, 2000), metric={"judged": True, "trusted": "It is trusted."})
+    reworded = Results(dict.fromkeys(run.results.replies, Reply("other words")), run.results.scores)
+    driven = Driven(replace(run, results=reworded))
+    assert driven.passed
+    assert driven.decision().verdict == "ungated"
 
 
 def test_the_pass_holds_for_nothing_else():

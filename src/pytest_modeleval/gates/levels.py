@@ -143,7 +143,7 @@ def _places_in_pools(pools: list[Pool], terms: Terms) -> tuple[set[_Place], set[
             itself = 1 if member.change.moved else 0
             if movers_in_pool > itself:
                 beside_a_mover.add(_place_of(member))
-            elif _is_main_pool(pool.kind, terms) or movers_in_run == itself:
+            elif is_main_pool(pool.kind, terms) or movers_in_run == itself:
                 standing_for_the_run.add(_place_of(member))
     return beside_a_mover, standing_for_the_run
 
@@ -152,7 +152,7 @@ def _place_of(member: Member) -> _Place:
     return _Place(member.suite, member.metric, None, member.is_applying)
 
 
-def _is_main_pool(kind: PoolKind, terms: Terms) -> bool:
+def is_main_pool(kind: PoolKind, terms: Terms) -> bool:
     """Whether this is the pool of the metrics that have no tolerance of their own."""
     has_default_absolute = kind.absolute in (0, terms.tolerance)
     has_default_relative = kind.relative in (0, terms.relative_tolerance)

@@ -101,11 +101,10 @@ def sampled_gate(comparison: Comparison, rows: list[MetricResult]) -> GateResult
     quick, overall = comparison.run.manifest.passed_early, rows[0]
     assert quick
     suite = comparison.run.manifest.suites[overall.suite]
-    lost, won = (moved_in_sample(comparison) or {}).get(overall.name, (0, 0))
-    text = (
-        f"Shown from {quick.sampled[overall.suite]} of {suite.size} items, with {lost} lost and {won} won: "
-        f"less than {_points(metric_drop(quick.margin))} worse"
-    )
+    text = f"Shown from {quick.sampled[overall.suite]} of {suite.size} items"
+    if moved := (moved_in_sample(comparison) or {}).get(overall.name):
+        text += f", with {moved[0]} lost and {moved[1]} won"
+    text += f": less than {_points(metric_drop(quick.margin))} worse"
     if len(rows) > 2:
         text += f", and each category less than {_points(CATEGORY_DROP)}"
     if allowance(comparison.terms, suite, overall.metric, rate=overall.kind == "rate").is_declared:

@@ -192,12 +192,15 @@ def _gates(
         if told_nothing_apart(comparison, suite, metric, FEWEST_TO_FAIL)
     }
     pools = [pool for pool in pools if pool.change.fails or not untold.issuperset(pool.metrics)]
-    gates = [whole_run_gate(pools)] if pools else []
-    if manifest.passed_early and not (is_incomplete or any(pool.change.fails for pool in pools)):
-        gates = [GateResult(WHOLE_RUN, True, summary(manifest.passed_early))]
+    gates: list[GateOutcome] = []
     for name, suite in sorted(manifest.suites.items()):
         if not suite.partial:
             gates += suite_gates(comparison, name, metrics)
+    if manifest.passed_early and not any(pool.change.fails for pool in pools):
+        if not is_incomplete and any(isinstance(gate, GateResult) for gate in gates):
+            gates.insert(0, GateResult(WHOLE_RUN, True, summary(manifest.passed_early)))
+    elif pools:
+        gates.insert(0, whole_run_gate(pools))
     if manifest.failed_tests:
         text = f"{figures.count(len(manifest.failed_tests), 'ordinary test')} failed beside the shards."
         listed = f"{some(manifest.failed_tests)}."

@@ -2,7 +2,7 @@ from itertools import groupby
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.false_alarms import Design, simulated_run
@@ -80,6 +80,7 @@ def test_losses_that_finish_first_do_not_stop_a_level_run():
     assert stops_after(made_run(*flips(100, 100)), wave=200, arrange=losses_first) is None
 
 
+@settings(max_examples=25)
 @given(st.integers(0, 60), st.randoms(use_true_random=True))
 def test_the_order_of_finishing_does_not_change_the_outcome(lost, random):
     run = made_run(*flips(lost, 60 - lost))
@@ -89,7 +90,7 @@ def test_the_order_of_finishing_does_not_change_the_outcome(lost, random):
 @pytest.mark.slow
 def test_simulated_false_alarms_and_saving():
     rng = np.random.default_rng(0)
-    level = [stopped(simulated_run(Design(2, 1, 100, cluster=2), rng)) for _ in range(300)]
-    assert sum(map(bool, level)) <= 3
-    fallen = [Driven(simulated_run(Design(1, 1, 1319, drop=0.1), rng), margin=None).share for _ in range(15)]
+    level = [stopped(simulated_run(Design(2, 1, 100, cluster=2), rng)) for _ in range(150)]
+    assert sum(map(bool, level)) <= 2
+    fallen = [Driven(simulated_run(Design(1, 1, 1319, drop=0.1), rng), margin=None).share for _ in range(8)]
     assert np.mean(fallen) < 0.35

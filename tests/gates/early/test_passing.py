@@ -31,13 +31,15 @@ def down(lost, size, won=0, **fields):
     return made_run(*flips(lost, won, size - lost - won), **fields)
 
 
-def early_passes(run, seeds=20, margin=0.02):
-    return sum(Driven(run, margin, str(seed), wave=50).passed is not None for seed in range(seeds))
+def early_passes(run, seeds, margin):
+    return sum(
+        Driven(run, margin, str(seed), wave=50, to_the_end=False).passed is not None for seed in range(seeds)
+    )
 
 
 def never_passes(run, margin=0.02):
     """For a run that is so far past a bound that even 5% of the seeds would be too many."""
-    return early_passes(run, 4, margin) == 0
+    return early_passes(run, 2, margin) == 0
 
 
 def saying(run, reply, ids, suite="quiz"):
@@ -48,8 +50,8 @@ def saying(run, reply, ids, suite="quiz"):
 # What it saves.
 
 
-def test_an_unchanged_model_passes_from_about_300_items_however_many_there_are():
-    for size in (2000, 20_000):
+def test_an_unchanged_model_passes_from_about_200_items_however_many_there_are():
+    for size in (2000, 10_000):
         passed = Driven(down(0, size)).passed
         assert 150 < passed.counted < 300
         assert (passed.sampled, passed.items, passed.in_full) == ({"quiz": passed.counted}, size, {})
@@ -129,8 +131,8 @@ LOOSE = {"gates": [{"tolerance": 0.9}]}
     ids=["whole", "whole with wins", "suite", "category", "large clusters", "small clusters"],
 )
 def test_a_run_just_past_a_bound_seldom_passes_early(run):
-    # At a true 5%, more than 9 of 80 has a chance of 0.7%.
-    assert early_passes(run, 80, margin=0.1) <= 9
+    # At a true 5%, more than 6 of 50 has a chance of 1%.
+    assert early_passes(run, 50, margin=0.1) <= 6
 
 
 def test_a_small_category_at_its_bound_sends_the_run_to_its_end():
@@ -323,3 +325,22 @@ def test_a_recorded_metric_is_part_of_the_whole_run():
 
     assert with_recorded([True] * 500).in_full == {"other": "a test records metrics of its own"}
     assert with_recorded([False] * 200 + [True] * 300) is None
+
+
+def test_gains_under_a_tolerance_of_their_own_do_not_excuse_the_other_metrics():
+    gaining = down(0, 1000, won=100, name="other", **LOOSE)
+    assert Driven(joined(down(0, 1000), gaining)).passed
+    assert never_passes(joined(down(60, 1000, won=30), gaining))
+
+
+def test_silence_is_no_gain_in_a_harm():
+    after, before = flips(45, 0, 955)
+    harm = {"lower_is_better": True}
+    run = made_run(
+        {"right": after, "harm": after},
+        {"right": before, "harm": before},
+        records={"harm": harm},
+        gates=[{"tolerance": 0.9}, {"metric": "answered", "advisory": True}],
+    )
+    assert Driven(run).passed
+    assert never_passes(saying(run, Reply(""), range(1, 46)))

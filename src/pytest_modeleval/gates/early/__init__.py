@@ -8,6 +8,7 @@ Start with `rule`, which says what to run next and when to stop. It calls the re
     order      the drawn order
     readings   what one item's scores say of each thing that is gated
     in_full    the suites that a sample cannot vouch for, and their part in the whole run
+    bounds     one claim: that some items are down by less than a bound
     claims     all that must be shown before a run passes early
     failing    what fails a run early
 

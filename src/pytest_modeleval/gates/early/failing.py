@@ -14,7 +14,7 @@ from pytest_modeleval.comparison.allowances import Allowance, allowance
 from pytest_modeleval.comparison.moves import CountTables
 from pytest_modeleval.comparison.paired_scores import paired
 from pytest_modeleval.comparison.schema import Comparison
-from pytest_modeleval.gates.early.readings import Pair, is_bounded
+from pytest_modeleval.gates.early.readings import Scored, is_bounded
 from pytest_modeleval.gates.report import WHOLE_RUN
 from pytest_modeleval.metrics.columns import Column, column_of
 from pytest_modeleval.metrics.counts import comparable, function_of, sums, table_of
@@ -55,9 +55,7 @@ class Losses:
             watch = _Watch(name, suites[name], metric, false_alarms / len(watched))
             self._watches.setdefault(name, []).append(watch)
 
-    def count(
-        self, parts: Mapping[str, Sequence[tuple[Item, Sequence[Pair]]]], *, pooled: bool
-    ) -> str | None:
+    def count(self, parts: Mapping[str, Scored], *, pooled: bool) -> str | None:
         """Counts a unit's items, by suite. Gives the name of the gate that fails, if one does.
 
         A unit is one toss of the coin, so the pool must get only one lot of its items.

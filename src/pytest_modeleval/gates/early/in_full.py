@@ -62,15 +62,13 @@ def exact_members(
     pairs: Mapping[Key, Pair],
     recorded: Mapping[str, Mapping[str, bool]],
 ) -> list[Member]:
-    """The pooled metrics of these `suites`, as the verdict will measure them.
+    """The pooled metrics of these `suites`, as the verdict will measure them from all their `pairs`.
 
     `recorded` says, for each suite and each metric that its tests recorded, whether lower is better.
     """
     assert comparison.baseline
     ours, theirs = Results(), Results()
     for key, pair in pairs.items():
-        if key.suite not in suites:
-            continue
         blanks = dict.fromkeys(recorded.get(key.suite, ()), _NOT_RECORDED)
         sides = (ours, pair.reply, pair.scores), (theirs, pair.baseline_reply, pair.baseline_scores)
         for results, reply, scores in sides:

@@ -7,18 +7,16 @@ lets a sample vouch for the rest.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from pytest_modeleval.analysis.pools import PoolKind
 from pytest_modeleval.comparison import answered, parsed_calls
 from pytest_modeleval.comparison.allowances import Allowance, allowance, default_allowance
 from pytest_modeleval.comparison.schema import Terms
 from pytest_modeleval.metrics.trials import item_score
-from pytest_modeleval.records import Reply, Score
+from pytest_modeleval.records import Item, Reply, Score
 from pytest_modeleval.runs.schema import MetricRecord, SuiteRecord, gated_metrics
 from pytest_modeleval.suites.schema import CALLS_PARSED
-
-PoolName = Literal["scores", "presence"]
-"""As in the verdict, checks that there is something to score are pooled apart from the scores."""
 
 
 class Pair(NamedTuple):
@@ -28,6 +26,10 @@ class Pair(NamedTuple):
     scores: Mapping[str, Score]
     baseline_reply: Reply | None
     baseline_scores: Mapping[str, Score]
+
+
+Scored = Sequence[tuple[Item, Sequence[Pair]]]
+"""Some items, each with its trials."""
 
 
 class Reading(NamedTuple):
@@ -52,11 +54,11 @@ WORST = Reading(move=-1.0, size=1.0)
 class Measure:
     """One thing that a suite is gated on: a metric's value, or how often the metric applies."""
 
-    suite: str
     metric: str
     record: MetricRecord
     allowed: Allowance
-    pool: PoolName | None
+    pool: PoolKind | None
+    """None if it is in no pool."""
     is_applying: bool = False
 
     @property
@@ -106,32 +108,36 @@ class Measure:
             return NOTHING
         elif self.record.lower_is_better:
             # As in `paired`, a reply with nothing to score does no harm.
-            was, now = now or 0.0, was or 0.0
-            return Reading(max(-1.0, (now - was) / self.scale), 1.0, now / self.scale)
+            was, now = was or 0.0, now or 0.0
+            return Reading(max(-1.0, (was - now) / self.scale), 1.0, was / self.scale)
         if was is None or now is None:
             return NOTHING
         return Reading((now - was) / self.scale, 1.0, was / self.scale)
 
 
-def measures_of(name: str, suite: SuiteRecord, terms: Terms) -> list[Measure]:
+def measures_of(suite: SuiteRecord, terms: Terms) -> list[Measure]:
     """All that the default gates of a sampled suite would test. Advisory metrics are left out."""
-    measures = []
-
-    def add(metric: str, record: MetricRecord, pool: PoolName | None) -> bool:
-        allowed = allowance(terms, suite, metric, rate=record.bounds is None)
-        if not allowed.advisory:
-            measures.append(Measure(name, metric, record, allowed, pool))
-        return not allowed.advisory
-
-    for metric in gated_metrics(suite):
-        record = suite.metrics[metric]
-        # As in `paired_applying`, a harm that is true or false may come to apply less often.
-        if add(metric, record, "scores") and (record.bounds or not record.lower_is_better):
-            measures.append(Measure(name, metric, record, default_allowance(terms), "presence", True))
+    records = {metric: suite.metrics[metric] for metric in gated_metrics(suite)}
     if "reply" in suite.asks:
-        add(answered.metric_name(suite), answered.RECORD, "presence")
-        if CALLS_PARSED not in suite.metrics:
-            add(CALLS_PARSED, parsed_calls.RECORD, None)
+        records[answered.metric_name(suite)] = answered.RECORD
+        records.setdefault(CALLS_PARSED, parsed_calls.RECORD)
+
+    measures = []
+    for metric, record in records.items():
+        allowed = allowance(terms, suite, metric, rate=record.bounds is None)
+        if allowed.advisory:
+            continue
+        if record is parsed_calls.RECORD:
+            measures.append(Measure(metric, record, allowed, pool=None))
+            continue
+        of_presence = record is answered.RECORD
+        pool = PoolKind(of_presence, allowed.absolute, allowed.relative)
+        measures.append(Measure(metric, record, allowed, pool))
+        # As in `paired_applying`, a harm that is true or false may come to apply less often.
+        if not of_presence and (record.bounds or not record.lower_is_better):
+            allowed = default_allowance(terms)
+            pool = PoolKind(True, allowed.absolute, allowed.relative)
+            measures.append(Measure(metric, record, allowed, pool, is_applying=True))
     return measures
 
 

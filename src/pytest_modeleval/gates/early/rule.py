@@ -17,7 +17,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_modeleval.comparison.schema import Comparison
-from pytest_modeleval.gates.early.claims import Claims, Scored
+from pytest_modeleval.gates.early.claims import Claims
 from pytest_modeleval.gates.early.failing import Losses
 from pytest_modeleval.gates.early.in_full import (
     RECORDS_METRICS,
@@ -27,7 +27,7 @@ from pytest_modeleval.gates.early.in_full import (
     why_not_bounded,
 )
 from pytest_modeleval.gates.early.order import drawn_units
-from pytest_modeleval.gates.early.readings import Pair, is_bounded
+from pytest_modeleval.gates.early.readings import Pair, Scored, is_bounded
 from pytest_modeleval.gates.quick_gates import basis_of
 from pytest_modeleval.records import Item, Key
 from pytest_modeleval.runs.schema import QuickPass
@@ -111,6 +111,11 @@ class EarlyRule:
     def is_decided(self) -> bool:
         return self.stopped is not None or self.passed is not None
 
+    @property
+    def may_pass(self) -> bool:
+        """False once only a failure could end the run early."""
+        return self._margin is not None
+
     def wanted(self, items: int) -> list[Item]:
         """The next units that have not been handed out, until they hold so many `items`.
 
@@ -127,17 +132,6 @@ class EarlyRule:
                         self._handed_out.add((item.suite, item.id))
                         wanted.append(item)
         return wanted
-
-    def needs(self, item: Item) -> bool:
-        """Whether an item that was handed out still matters. One that does not may matter again later."""
-        if self.is_decided:
-            return False
-        return self._claims is None or self._needs(self._unit_of(item))
-
-    def give_back(self, items: Iterable[Item]) -> None:
-        """These were handed out, and will not be run unless they are wanted again."""
-        self._handed_out.difference_update((item.suite, item.id) for item in items)
-        self._next_to_ask = self._next
 
     def add(self, key: Key, pairs: Sequence[Pair], recorded: Mapping[str, bool] | None = None) -> None:
         """Takes all the scores of one reply, with a pair for each comparison. The first ones stand.
@@ -180,15 +174,6 @@ class EarlyRule:
 
     def _needs(self, unit: Sequence[Item]) -> bool:
         return self._claims is None or any(claims.needs(unit) for claims in self._claims)
-
-    def _unit_of(self, item: Item) -> Sequence[Item]:
-        if self._units_by_item is None:
-            self._units_by_item = {
-                (one.suite, one.id): draw.items for draw in self._order for one in draw.items
-            }
-        return [one for one in self._units_by_item[item.suite, item.id] if one.suite in self._watched]
-
-    _units_by_item: dict[tuple[str, str], Sequence[Item]] | None = None
 
     def _keys(self, item: Item) -> list[Key]:
         return [Key(item.suite, item.id, trial) for trial in range(self._suites[item.suite].trials)]
@@ -235,12 +220,12 @@ class EarlyRule:
             self._start_sampling()
             return
         first, drawn = self._queue[: self._first], [draw.items for draw in self._queue[self._first :]]
-        large = [draw.items for draw in first if draw.items[0].suite in self._watched]
+        large = [item for draw in first for item in draw.items if item.suite in self._watched]
         self._claims = []
         for baseline, comparison in enumerate(self._comparisons):
-            pairs = {key: pairs[baseline] for key, pairs in self._pairs.items()}
+            pairs = {key: pairs[baseline] for key, pairs in self._pairs.items() if key.suite in self._in_full}
             exact = exact_members(comparison, self._in_full, pairs, self._recorded)
-            known = [self._scored(unit, baseline) for unit in large]
+            known = self._scored(large, baseline)
             self._claims.append(Claims(comparison, margin, exact, known, drawn))
         self._conclude(margin, self._claims)
 
