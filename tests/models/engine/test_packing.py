@@ -54,3 +54,24 @@ def test_a_weight_that_is_no_number_stays_so(broken):
     weight = torch.ones(16, 16)
     weight[3, 3] = broken
     assert not packing.PackedLinear(weight, None)(torch.ones(1, 16))[0, 3].isfinite()
+
+
+@pytest.mark.parametrize("is_intel", [True, False])
+def test_a_layer_that_only_scored_is_packed_for_writing_once_steps_stay_small(is_intel, monkeypatch):
+    halved, in_16_bits = [], packing._in_16_bits
+    monkeypatch.setattr(packing, "_in_16_bits", lambda *args: halved.append(args) or in_16_bits(*args))
+    monkeypatch.setattr(packing, "_is_intel", lambda: is_intel)
+    saved = torch.randn(150, 37, generator=torch.Generator().manual_seed(0)).bfloat16().float()
+    weight, bias = saved.clone(), torch.ones(150)
+    layer = packing.PackedLinear(weight, bias, only_scores=True)
+    # As if a trainer wrote to the file from which they are mapped.
+    weight.zero_(), bias.zero_()
+
+    small, large = torch.eye(37)[None], torch.eye(37).repeat(4, 1)[None]
+    with torch.inference_mode():
+        for inputs in [*[small] * 20, large] * 3:
+            assert torch.equal(layer(inputs)[0, :37], saved.T + 1)
+        assert not halved
+        for inputs in [*[small] * 50, large]:
+            assert torch.equal(layer(inputs)[0, :37], saved.T + 1)
+    assert len(halved) == 1

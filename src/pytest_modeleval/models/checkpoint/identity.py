@@ -30,7 +30,7 @@ _FILES_AT_ONCE = 8
 
 _BLOCK_BYTES = 64 * 2**20
 """After each block, a thread waits some milliseconds for the interpreter if another is importing. With the
-usual blocks of 256 KiB, those waits would take thirty times as long as the hashing."""
+usual blocks of 256 KiB, those waits would take far longer than the hashing."""
 
 _LARGE_BYTES = 2**30
 """Hashing so much takes about a second."""

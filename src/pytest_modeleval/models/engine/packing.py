@@ -2,7 +2,10 @@
 
 - Each linear layer's weights are *packed*: laid out once as their kernel wants them, and not at every call.
 - Weights that float16 holds exactly, as it does those of most checkpoints saved in 16 bits, are packed as
-  float16. Each step then reads half the memory.
+  float16. A step of a few tokens, as in writing, then waits for half as much memory.
+- A run that only scores keeps its weights in float32. Its steps have hundreds of tokens, for which that
+  kernel is a fifth faster, and packing in float16 would take seconds. If small steps do come, each layer
+  changes over by itself.
 - Layers that read the same input, such as the projections for queries, keys and values, become one product.
 - RMS norms make fewer passes over their input.
 """
@@ -11,11 +14,14 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 from pytest_modeleval.models.engine.hardware import return_freed_memory
@@ -27,6 +33,9 @@ _LAYERS_WITH_ONE_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj
 
 _USUAL_TOKENS = 64
 """The size of batch that the float32 layout is chosen for. It serves any other size too."""
+
+_SMALL_STEPS_BEFORE_CHANGING = 32
+"""So many steps in a row of at most `_USUAL_TOKENS` show that a model which only scored is now writing."""
 
 _MOST_THREADS = 4
 """Packing a layer takes one core, and a second copy of its weights."""
@@ -43,8 +52,11 @@ _FLOAT16_TOP_EXPONENT = 15
 _OUTPUTS_CHECKED_AT_ONCE = 1024
 
 
-def pack_linear_layers(model: Any) -> None:
-    """Swap the layers of a float32 model in place. It does nothing on a CPU without AVX2 or AVX-512."""
+def pack_linear_layers(model: Any, only_scores: bool = False) -> None:
+    """Swap the layers of a float32 model in place. It does nothing on a CPU without AVX2 or AVX-512.
+
+    `only_scores` says that no text is expected to be written. It changes only speed and rounding.
+    """
     if not torch.backends.mkldnn.is_available():
         return
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
@@ -56,15 +68,16 @@ def pack_linear_layers(model: Any) -> None:
     parents = [module for module in model.modules() if list(module.children())]
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
         for start in range(0, len(parents), _MODULES_BETWEEN_RETURNS):
-            list(pool.map(_pack_children, parents[start : start + _MODULES_BETWEEN_RETURNS]))
+            some_parents = parents[start : start + _MODULES_BETWEEN_RETURNS]
+            list(pool.map(partial(_pack_children, only_scores=only_scores), some_parents))
             return_freed_memory()
 
 
-def _pack_children(parent: Any) -> None:
+def _pack_children(parent: Any, only_scores: bool) -> None:
     for names in _LAYERS_WITH_ONE_INPUT:
         layers: list[Any] = [getattr(parent, name, None) for name in names]
         if all(type(layer) is nn.Linear for layer in layers):
-            joint = _JointLinear(layers)
+            joint = _JointLinear(layers, only_scores)
             for number, name in enumerate(names):
                 # torch lets a function take a module's place only once the module is deleted.
                 delattr(parent, name)
@@ -72,10 +85,10 @@ def _pack_children(parent: Any) -> None:
 
     for name, child in list(parent.named_children()):
         if type(child) is nn.Linear:
-            setattr(parent, name, PackedLinear(child.weight, child.bias))
+            setattr(parent, name, PackedLinear(child.weight, child.bias, only_scores))
         elif type(child) is Conv1D:
             # GPT-2's linear layer, which keeps its weights transposed.
-            setattr(parent, name, PackedLinear(child.weight.T, child.bias))
+            setattr(parent, name, PackedLinear(child.weight.T, child.bias, only_scores))
         else:
             _fuse_if_rms_norm(child)
 
@@ -83,23 +96,53 @@ def _pack_children(parent: Any) -> None:
 class PackedLinear(nn.Module):
     """A linear layer with packed weights. `weight` is [output, input]."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, only_scores: bool = False) -> None:
         super().__init__()
-        weight = weight.contiguous()
-        if bias is not None:
-            # It may still be mapped from the checkpoint's file.
-            bias = bias.clone()
-        self._product = _in_16_bits(weight, bias) or _in_32_bits(weight, bias)
+        # They may still be mapped from the checkpoint's file, so only copies are kept.
+        weight = weight.detach().contiguous()
+        self._bias = None if bias is None else bias.detach().clone()
         self._outputs = len(weight)
+        self._small_steps = 0
+        self._weight_to_pack: Tensor | None = None
+        """While the layer only scores, its weights in the layout that their kernel reads."""
+        if not only_scores:
+            self._pack_for_writing(weight)
+        elif _is_intel():
+            # There torch's usual kernel, MKL's, is the fastest for large steps. Elsewhere it is far slower.
+            self._weight_to_pack = weight.clone()
+            self._product: Product = partial(functional.linear, weight=self._weight_to_pack, bias=self._bias)
+        else:
+            self._weight_to_pack = _in_onednn_layout(weight)
+            self._product = _in_32_bits(self._weight_to_pack, self._bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not inputs.numel():
             return inputs.new_empty(*inputs.shape[:-1], self._outputs)
+        if self._weight_to_pack is not None:
+            is_small = inputs.numel() <= _USUAL_TOKENS * inputs.shape[-1]
+            self._small_steps = self._small_steps + 1 if is_small else 0
+            if self._small_steps >= _SMALL_STEPS_BEFORE_CHANGING:
+                self._pack_for_writing(self._weight_to_pack.to_dense())
         return self._product(inputs)
 
+    def _pack_for_writing(self, weight: Tensor) -> None:
+        self._product = _in_16_bits(weight, self._bias) or _in_32_bits(_in_onednn_layout(weight), self._bias)
+        self._weight_to_pack = None
 
-def _in_32_bits(weight: Tensor, bias: Tensor | None) -> Product:
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_TOKENS)
+
+@cache
+def _is_intel() -> bool:
+    with suppress(OSError):
+        return b"GenuineIntel" in Path("/proc/cpuinfo").read_bytes()
+    return False
+
+
+def _in_onednn_layout(weight: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_TOKENS)
+    return packed
+
+
+def _in_32_bits(packed: Tensor, bias: Tensor | None) -> Product:
     # The last three arguments say that no activation follows.
     return lambda inputs: torch.ops.mkldnn._linear_pointwise.default(inputs, packed, bias, "none", [], "")
 
@@ -133,7 +176,7 @@ class _JointLinear:
     The model still calls them one by one. The first call computes for all, and the others take their share.
     """
 
-    def __init__(self, layers: list[Any]) -> None:
+    def __init__(self, layers: list[Any], only_scores: bool) -> None:
         self._widths = [len(layer.weight) for layer in layers]
         bias = None
         if any(layer.bias is not None for layer in layers):
@@ -141,7 +184,7 @@ class _JointLinear:
                 torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias for layer in layers
             ]
             bias = torch.cat(biases)
-        self._joint = PackedLinear(torch.cat([layer.weight for layer in layers]), bias)
+        self._joint = PackedLinear(torch.cat([layer.weight for layer in layers]), bias, only_scores)
         self._inputs: Tensor | None = None
         self._unclaimed: dict[int, Tensor] = {}
         """The outputs for `_inputs` that no call has picked up yet, by the number of their layer."""
