@@ -19,9 +19,9 @@ test: .venv/test.installed
 test-quick: .venv/packages.installed
 	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 python -m pytest -p tests.quick -n 2 --dist worksteal $(ARGS)
 
-# On a machine with a GPU: the engine's speed beside batched `generate`, then its tests on that device.
+# On a machine with a GPU: whole commands beside their targets, then the engine's tests on that device.
 gpu: .venv/gpu.installed
-	$(BIN)/python benchmarks/gpu.py $(ARGS)
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 	MODELEVAL_TEST_DEVICE=cuda $(BIN)/pytest $(addprefix tests/models/engine/test_,engines.py sampling.py head.py)
 
 lint: .venv/test.installed

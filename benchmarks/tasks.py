@@ -1,10 +1,11 @@
 """Times five of lm-eval's tasks as suites and in lm-eval itself, and checks each document's result.
 
     python benchmarks/tasks.py                   # a few documents of each
+    python benchmarks/tasks.py mmlu              # one subject of MMLU, 5-shot
     python benchmarks/tasks.py --full mmlu       # all that the data folder holds; for mmlu, the whole group
     python benchmarks/tasks.py --batch-sizes 1 8 32 arc_easy
 
-Both run as whole commands on the same files, in float32 on the CPU, with no reply or data set cached.
+Both run as whole commands on the same files, in float32 on the CPU, each with empty caches.
 """
 
 import argparse
@@ -34,7 +35,7 @@ class Workload:
     file: str
     documents: int
     batch_size: int
-    """For lm-eval. --batch-sizes tries others."""
+    """For lm-eval. --batch-sizes tries others. For mmlu, 1 is faster than 2, 4 and 8."""
     num_fewshot: int | None = None
     most: int | None = None
     """The number of documents under --full, if not all."""
@@ -61,8 +62,8 @@ def prepare(name, folder, count, full):
     return name
 
 
-def timed(folder, cache, *command):
-    caches = {"MODELEVAL_CACHE": str(cache), "HF_DATASETS_CACHE": tempfile.mkdtemp(dir=folder)}
+def timed(folder, *command):
+    caches = {name: tempfile.mkdtemp(dir=folder) for name in ("MODELEVAL_CACHE", "HF_DATASETS_CACHE")}
     environment = os.environ | caches | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
     started = time.perf_counter()
     done = subprocess.run(
@@ -110,7 +111,7 @@ def disagreements(ours, theirs, top):
     return len(replies), gap, found
 
 
-def compare(name, model, folder, cache, args):
+def compare(name, model, folder, args):
     workload = WORKLOADS[name]
     for file in filter(Path.is_file, args.hub.rglob("*")):
         (copy := folder / file.relative_to(args.hub)).parent.mkdir(parents=True, exist_ok=True)
@@ -123,12 +124,12 @@ def compare(name, model, folder, cache, args):
         suite += f"num_fewshot = {workload.num_fewshot}\n"
         shots = ["--num_fewshot", workload.num_fewshot]
     (folder / "bench.eval.toml").write_text(suite)
-    options = ["--modeleval-out", "ours", "--modeleval-fresh", "--modeleval-device", "cpu"]
-    ours = timed(folder, cache, sys.executable, "-m", "pytest", "bench.eval.toml", "--model", model, *options)
+    options = ["--modeleval-out", "ours", "--modeleval-device", "cpu"]
+    ours = timed(folder, sys.executable, "-m", "pytest", "bench.eval.toml", "--model", model, *options)
     command = [sys.executable, "-m", "lm_eval", "--model", "hf", "--device", "cpu", "--tasks", task, *shots]
     command += ["--model_args", f"pretrained={model},dtype=float32", "--log_samples"]
     times = {
-        size: timed(folder, cache, *command, "--batch_size", size, "--output_path", f"theirs-{size}")
+        size: timed(folder, *command, "--batch_size", size, "--output_path", f"theirs-{size}")
         for size in args.batch_sizes or [workload.batch_size]
     }
     best = min(times, key=times.get)
@@ -154,13 +155,7 @@ def main():
     args = parser.parse_args()
     model = snapshot_download(MODEL, revision=COMMIT, allow_patterns=["*.json", "*.safetensors", "*.txt"])
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        modeleval = Path(sys.executable).with_name("modeleval")
-        seconds = timed(folder, folder / "cache", modeleval, "add", "--list", "mmlu")
-        print(
-            f"Indexing lm-eval's tasks, which we do once and it does in each run: {seconds:.1f} s", flush=True
-        )
-        agreed = [compare(task, model, folder / task, folder / "cache", args) for task in args.tasks]
+        agreed = [compare(task, model, Path(name, task), args) for task in args.tasks]
     sys.exit(not all(agreed))
 
 
