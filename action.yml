@@ -17,6 +17,9 @@ inputs:
   args:
     description: More arguments for pytest, split like paths.
     default: ""
+  quick:
+    description: A margin, such as 0.02, to pass as soon as a sample rules out a drop of that size. 0 asks for a full run.
+    default: ""
   shard:
     description: I/N, to run one part of the items.
     default: ""
@@ -60,6 +63,7 @@ runs:
         INPUT_MODEL: ${{ inputs.model }}
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_ARGS: ${{ inputs.args }}
+        INPUT_QUICK: ${{ inputs.quick }}
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_MERGE: ${{ inputs.merge }}
         INPUT_CACHE: ${{ inputs.cache }}
@@ -71,8 +75,8 @@ runs:
         refuse() { echo "::error title=modeleval::$1"; exit 4; }
         # With no model, pytest would skip every eval item and pass.
         [[ -n $INPUT_MODEL$INPUT_MERGE ]] || refuse "The input model is empty. Name a model, or shards in merge."
-        [[ -z $INPUT_MERGE || -z $INPUT_MODEL$INPUT_BASELINE$INPUT_ARGS$INPUT_SHARD ]] ||
-          refuse "merge takes no model, baseline, args or shard. Give those to the jobs that run the shards."
+        [[ -z $INPUT_MERGE || -z $INPUT_MODEL$INPUT_BASELINE$INPUT_ARGS$INPUT_QUICK$INPUT_SHARD ]] ||
+          refuse "merge takes no model, baseline, args, quick or shard. Give those to the jobs that run the shards."
         # Lines that all came out blank must not quietly turn the gate off.
         [[ -z $INPUT_BASELINE || $INPUT_BASELINE =~ [^[:space:]] ]] || refuse "The input baseline is blank. Name one, or leave it out."
         [[ $INPUT_SHARD =~ ^([0-9]+/[0-9]+)?$ ]] || refuse "The input shard must be I/N, such as 2/4."
@@ -140,6 +144,7 @@ runs:
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_PATHS: ${{ inputs.paths }}
         INPUT_ARGS: ${{ inputs.args }}
+        INPUT_QUICK: ${{ inputs.quick }}
         INPUT_SHARD: ${{ inputs.shard }}
         INPUT_MERGE: ${{ inputs.merge }}
         WORK: ${{ steps.prepare.outputs.work }}
@@ -160,6 +165,7 @@ runs:
           while read -r baseline; do
             command+=(${baseline:+"--modeleval-baseline=$baseline"})
           done <<< "${INPUT_BASELINE//$'\r'/}"
+          command+=(${INPUT_QUICK:+"--modeleval-quick=$INPUT_QUICK"})
           command+=(${INPUT_SHARD:+"--modeleval-shard=$INPUT_SHARD"})
         fi
 

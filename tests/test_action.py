@@ -234,7 +234,7 @@ def test_actionlint_accepts_the_workflows_and_the_actions_steps(tmp_path):
         ["actionlint", "-verbose"], cwd=tmp_path, capture_output=True, text=True, check=False
     )
     assert (done.returncode, done.stdout) == (0, "")
-    assert "Found 0 errors in 4 files" in done.stderr
+    assert "Found 0 errors in 5 files" in done.stderr
 
 
 @pytest.mark.parametrize("heading", ["A Slurm array", "One shard for each GPU"])
@@ -277,3 +277,11 @@ def test_it_takes_a_baseline_on_each_line(runner):
     assert "Results vs runs/last checkpoint" in job.summary
     assert "SECRET" not in job.summary + annotation
     assert "The input baseline is blank" in runner.job(model=GOOD, baseline=" \n").log
+
+
+def test_a_quick_gate_says_in_the_summary_what_it_showed(runner):
+    rows = [{"id": n, "prompt": f"say {n}", "answer": "4", "output": "4"} for n in range(300)]
+    (runner.workspace / "evals/quiz.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    job = runner.job(model="evals/quiz.jsonl", baseline="evals/quiz.jsonl", quick="0.1")
+    assert (job.status, job.output("verdict")) == (0, "pass"), job.log
+    assert "of 300 items" in job.summary
