@@ -369,3 +369,27 @@ def test_misuse(project, options, said):
 def test_evaluate(team):
     result = evaluate("evals", model="a.jsonl", baseline="a.jsonl", quick=0.1, quiet=True)
     assert (result.passed, result.passed_early, result.metrics) == (True, True, {})
+
+
+def test_an_agent_and_its_simulated_user_hold_only_the_conversations_that_are_drawn(project):
+    project.write(
+        "parts.py",
+        """
+        import pathlib
+
+        opened = {}
+
+        def agent(messages, conversation):
+            return opened.setdefault(conversation, messages[-1]["content"].split()[-1])
+
+        def user(messages):
+            with pathlib.Path("user.txt").open("a") as calls:
+                print("call", file=calls)
+            return "Are you sure?"
+        """,
+    )
+    project.suite('user = { goal = "Hear {{ id }} again.", max_turns = 2 }', n=N)
+    project.run(
+        "py:parts:agent", QUICK, "--modeleval-user=py:parts:user", baseline="py:parts:agent", out="new"
+    )
+    assert counted(project) <= len(lines(project, "user.txt")) < N / 3

@@ -184,3 +184,15 @@ def test_a_judge_marks_and_compares_each_checkpoint_and_is_missed_before_the_fir
     assert [logs[f"modeleval/{name}"] for name in ("quiz/clear", "quiz/better", "passed")] == [2, -1, 0]
     [result] = gate.results.values()
     assert {"quiz::clear", "quiz::better"} <= {gate.name for gate in result.gates if not gate.passed}
+
+
+def test_quick_gates_rank_no_checkpoint_by_a_sample(project, wrong_at, capsys):
+    wrong_at.update({1: 4, 2: 4})
+    gate = ModelevalCallback("evals", baseline="base", quick=0.4)
+    heard = train(gate, steps=2)
+    assert [result.passed_early for result in gate.results.values()] == [True, True]
+    assert [name for name in heard[2] if name.startswith("modeleval")] == ["modeleval/passed"]
+    assert gate.best_checkpoint.name == "checkpoint-2"
+    assert "only sampled" in capsys.readouterr().out
+    with pytest.raises(Misuse, match="quick=0"):
+        train(ModelevalCallback("evals", baseline="base", quick=0.4, best_by="quiz::correct"), steps=1)

@@ -284,3 +284,13 @@ def test_a_server_s_flags_are_held_against_our_own_engine_token_by_token(project
     run_suggested(project, project.refused("ckpt", *serve, baseline="base", out="run"))
     assert project.metric("run", "drift")["mean"] > 0.01
     assert model_of(project, "run")["hash"] == model_of(project, "base")["hash"]
+
+
+def test_a_quick_gate_stops_its_server_and_never_starts_it_beside_the_baselines(project, servers):
+    project.suite(n=100)
+    old, new = servers.checkpoint("old"), servers.checkpoint("new", weight=1.0)
+    options = ("--modeleval-quick=0.2", "--modeleval-concurrency=4")
+    result = project.run(new, *VLLM, *options, baseline=old, out="run")
+    assert (result.ret, project.read("run/manifest.json")["status"]) == (0, "quick")
+    assert "answers every item" in result.stdout.str()
+    assert not any(start["beside"] for start in servers.starts())
