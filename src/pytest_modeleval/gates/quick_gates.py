@@ -5,15 +5,15 @@ categories that looked worst, so neither would be valid on it. The suites that r
 gates, and can fail the run.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from pytest_modeleval import figures
-from pytest_modeleval.analysis.measure import Gains
 from pytest_modeleval.comparison.allowances import allowance
 from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.gates.collapses import HUGE_DROP
 from pytest_modeleval.gates.report import GateResult, MetricResult
-from pytest_modeleval.records import digest
+from pytest_modeleval.records import Score, digest
+from pytest_modeleval.runs.identity import judge_identity
 from pytest_modeleval.runs.schema import QuickPass
 
 METRIC_MARGINS = 5
@@ -34,22 +34,23 @@ def pairs_any_item(comparison: Comparison, suite: str) -> bool:
     return not comparison.run.items[suite].keys() <= set(comparison.baseline.record.unpaired.get(suite, ()))
 
 
-def basis_of(comparison: Comparison, sampled: Iterable[str]) -> str:
-    """A digest of all that a sample was judged by: the baseline, the scorers and the tolerances."""
+def basis_of(comparison: Comparison) -> str:
+    """A digest of all that a sample's pass rests on: the baseline, the scorers and the tolerances."""
     assert comparison.baseline
     baseline, terms = comparison.baseline.record, comparison.terms
     suites = {}
-    for name in sampled:
-        suite = comparison.run.manifest.suites.get(name)
-        if suite:
-            # A metric without a fingerprint, such as `answered`, is added whenever a run is read.
-            metrics = {
-                metric: [record.fingerprint, record.lower_is_better, record.trials, record.allows]
-                for metric, record in suite.metrics.items()
-                if record.fingerprint and not record.test
-            }
-            suites[name] = [metrics, [[gate.metric, gate.kind, gate.limit] for gate in suite.gates]]
-    return digest([baseline.content or baseline.name, terms.tolerance, terms.relative_tolerance, suites])
+    for name, suite in comparison.run.manifest.suites.items():
+        metrics = {}
+        for metric, record in suite.metrics.items():
+            # The others are not there from the start: `answered`, and those that a test records.
+            if record.fingerprint and not record.test:
+                judge = judge_identity(record.judge) if record.judge else None
+                metrics[metric] = [record.fingerprint, record.lower_is_better, record.trials, judge]
+        suites[name] = [metrics, [[gate.metric, gate.kind, gate.limit] for gate in suite.gates]]
+    # A live baseline has no replies yet when its `content` is taken.
+    model = baseline.subject.model
+    baselines_identity = [baseline.content or baseline.name, model.hash or model.name, model.revision]
+    return digest([baselines_identity, terms.tolerance, terms.relative_tolerance, suites])
 
 
 def moved_in_sample(comparison: Comparison) -> Moved | None:
@@ -57,10 +58,10 @@ def moved_in_sample(comparison: Comparison) -> Moved | None:
     quick = comparison.run.manifest.passed_early
     if quick is None or comparison.baseline is None:
         return None
-    return quick.moved.get(basis_of(comparison, quick.sampled))
+    return quick.moved.get(basis_of(comparison))
 
 
-def why_the_sample_is_void(comparison: Comparison, gains: Mapping[tuple[str, str], Gains]) -> str | None:
+def why_the_sample_is_void(comparison: Comparison) -> str | None:
     """Why a run that passed early does not pass as it is read now, if it does not."""
     run, quick = comparison.run, comparison.run.manifest.passed_early
     if quick is None:
@@ -72,19 +73,26 @@ def why_the_sample_is_void(comparison: Comparison, gains: Mapping[tuple[str, str
     for key in run.results.scores:
         held.setdefault(key.suite, set()).add(key.id)
     for suite, counted in quick.sampled.items():
-        if len(held.get(suite, ())) < counted:
-            return (
-                f"it holds the scores of {len(held.get(suite, ()))} of the {counted} items counted in {suite}"
-            )
+        if (scored := len(held.get(suite, ()))) < counted:
+            return f"it holds the scores of {scored} of the {counted} items counted in {suite}"
 
-    for (suite, metric), of_metric in gains.items():
-        lost = [key for key, gain in of_metric.value.items() if gain < 0] if suite in quick.sampled else []
-        for key in lost:
-            scores = [side.scores[key][metric] for side in (run.results, comparison.baseline.results)]
-            # Where the judge gave no verdict, the item was counted as lost already.
-            if any(one.labelled and one.verdict not in (None, one.value) for one in scores):
-                return f"a rater's label makes a loss of {suite}::{metric} that its sample did not count"
+    for key, scores in run.results.scores.items():
+        theirs = comparison.baseline.results.scores.get(key, {})
+        for metric, after in scores.items():
+            if after.labelled and metric in theirs and key.suite in quick.sampled:
+                lower_is_better = run.manifest.suites[key.suite].metrics[metric].lower_is_better
+                if _is_worse_by_its_labels(theirs[metric], after, lower_is_better):
+                    return f"it was sampled by its judge, and raters' labels make {key.suite}::{metric} worse"
     return None
+
+
+def _is_worse_by_its_labels(before: Score, after: Score, lower_is_better: bool) -> bool:
+    """Where the judge gave no verdict, the item was counted as lost already."""
+    was, now = before.unlabelled().value, after.unlabelled().value
+    if was is None or now is None or before.value is None or after.value is None:
+        return False
+    further_rise = (after.value - before.value) - (now - was)
+    return further_rise > 0 if lower_is_better else further_rise < 0
 
 
 def summary(quick: QuickPass) -> str:

@@ -86,7 +86,7 @@ def decide(comparison: Comparison) -> Report:
     if manifest.stopped_early is not None:
         outcomes.append(_stopped_early(manifest.stopped_early, comparison, analysis))
     else:
-        void = why_the_sample_is_void(comparison, analysis.gains)
+        void = why_the_sample_is_void(comparison)
         outcomes += _incomplete(comparison, rows, analysis.errors)
         if void and not outcomes:
             text = f"The run cannot pass: {void}. Run it again, or in full."

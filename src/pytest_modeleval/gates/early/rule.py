@@ -312,7 +312,7 @@ class EarlyRule:
             return None
         moved = {}
         for comparison, claims in zip(self._comparisons, all_claims, strict=True):
-            moved[basis_of(comparison, sampled)] = {
+            moved[basis_of(comparison)] = {
                 f"{suite}::{metric}": (claims.lost[suite, metric], claims.won[suite, metric])
                 for suite, metric in sorted(claims.lost.keys() | claims.won.keys())
                 if suite in sampled
