@@ -41,6 +41,8 @@ class ModelOptions:
     """Its flags, as a shell would take them."""
     api_key: str | None = field(default=None, repr=False)
     """What an endpoint is sent in place of the key from the environment."""
+    alone: bool = False
+    """No other model will need memory on its device while it runs."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,8 +36,13 @@ def open_model(name, memo=forgetful, **options):
 
 def ask(name, requests, **options):
     """The engine's replies."""
+    return ask_and_see_how(name, requests, **options)[0]
+
+
+def ask_and_see_how(name, requests, **options):
+    """The engine's replies, and how its decode steps ran."""
     with closing(open_model(name, **options)) as model:
-        return [future.result(timeout=120) for future in model.submit(requests)]
+        return [future.result(timeout=120) for future in model.submit(requests)], model.decode_steps
 
 
 def plain(text, seed=0, continuations=(), **decoding):

@@ -17,7 +17,7 @@ from pytest_modeleval.models.engine.hardware import TUNINGS
 from pytest_modeleval.models.engine.support import ENGINE_FAMILIES
 from tests.models.checkpoint.editing import edit_weights
 from tests.models.engine.cuda_path import as_if_on_cuda
-from tests.models.engine.reference import Reference, ask, chat, open_model, plain, written
+from tests.models.engine.reference import Reference, ask, ask_and_see_how, chat, open_model, plain, written
 from tests.tiny_models import GEMMA4_INPUTS, GEMMA4_LAYERS, save_tiny_model, tiny_tokenizer
 
 
@@ -61,6 +61,7 @@ SETTINGS = {
     "olmoe": EXPERTS | {"num_experts": 4},
     "glm4_moe": EXPERTS | {"n_routed_experts": 4},
 }
+NO_SOFT_CAP = "plain: NotImplementedError: torch's flash operator cannot cap scores"
 # For each case: the family, its settings, and the engine that must serve it.
 CASES = {
     **{family: (family, SETTINGS.get(family, {}), "shared-prefix") for family in ENGINE_FAMILIES},
@@ -88,10 +89,17 @@ def test_replies_and_likelihoods_equal_transformers(tmp_path, family, config, en
     options = ("Paris", "Paris is", "Paris is the capital", "two and two")
     scored = plain(words(1, 150) + " Answer:", continuations=options)
 
+    expected_replies = [reference.reply(request) for request in requests]
+
     *replies, likelihoods = ask(folder, [*requests, scored])
 
     assert open_model(folder).identity.engine == engine
-    assert written(replies) == [reference.reply(request) for request in requests]
+    assert written(replies) == expected_replies
+    if engine == "shared-prefix":
+        with as_if_on_cuda(page=32, node_overhead=64):
+            recorded_replies, decode_steps = ask_and_see_how(folder, requests[:-1], device="cpu")
+        assert written(recorded_replies) == expected_replies[:-1]
+        assert decode_steps == (NO_SOFT_CAP if family == "gemma2" else "recorded")
     assert len({reply.output for reply in replies}) > 3
     assert [reply.prompt_tokens for reply in replies] == [len(reference.ids(r.prompt)) for r in requests]
     for option in options:
@@ -279,6 +287,7 @@ def test_a_prompt_that_fits_only_in_small_steps_is_answered(tmp_path, monkeypatc
     assert written(ask(folder, [request])) == expected
 
 
+@pytest.mark.parametrize("each_path", ["shared-prefix", "generate"], indirect=True)
 def test_batches_grow_again_after_memory_ran_out_once(tmp_path, each_path, monkeypatch):
     folder, sizes = save_tiny_model(tmp_path, "mistral"), []
     forward = MistralMLP.forward
@@ -304,7 +313,7 @@ def test_batches_grow_again_after_memory_ran_out_once(tmp_path, each_path, monke
 
 def test_a_small_budget_changes_no_reply(tiny, monkeypatch):
     expected = written(ask(tiny, mixed_requests()))
-    monkeypatch.setattr("pytest_modeleval.models.engine.shared_prefix.memory_budget", lambda device: 100_000)
+    monkeypatch.setattr("pytest_modeleval.models.engine.shared_prefix.cache_budget", lambda *_: 200_000)
     assert written(ask(tiny, mixed_requests())) == expected
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pytest_modeleval.models.engine.hardware import cgroup_headroom, ran_out_of_memory
+from pytest_modeleval.models.engine.hardware import cgroup_headroom, gpu_budget, ran_out_of_memory
 
 
 @pytest.mark.parametrize(
@@ -36,3 +36,18 @@ def test_a_failed_allocation_is_told_from_other_errors():
     assert not ran_out_of_memory(lambda: torch.empty(1))
     with pytest.raises(RuntimeError, match="size"):
         ran_out_of_memory(lambda: torch.ones(2) @ torch.ones(3))
+
+
+def test_a_model_that_is_alone_takes_most_of_a_gpu_and_small_changes_do_not_move_its_budget():
+    gib = 2**30
+    assert gpu_budget(64 * gib, 80 * gib, alone=True) > 55 * gib
+    assert gpu_budget(2 * gib, 16 * gib, alone=True) == gib
+    assert gpu_budget(64 * gib + 2**20, 80 * gib, alone=True) == gpu_budget(64 * gib, 80 * gib, alone=True)
+
+
+def test_a_model_that_shares_a_gpu_has_one_budget_whether_or_not_the_other_has_loaded():
+    gib = 2**30
+    assert (
+        gpu_budget(64 * gib, 80 * gib, alone=False) == gpu_budget(48 * gib, 80 * gib, alone=False) == 20 * gib
+    )
+    assert gpu_budget(8 * gib, 80 * gib, alone=False) == 4 * gib

@@ -1,4 +1,7 @@
-"""On a GPU, each operation costs a launch and each look at a value a wait, so both are counted."""
+"""On a GPU, each operation costs a launch and each look at a value a wait, so both are counted.
+
+These are of the plain path, which runs every prefill. `test_graphs` has those of recorded steps.
+"""
 
 from concurrent.futures import Future
 
@@ -28,9 +31,13 @@ def prompts(count, length):
     return [(0, 1, 2, 3, 8 + row, *[9] * (length - 5)) for row in range(count)]
 
 
+def no_flash(*_, **__):
+    raise RuntimeError("FlashAttention only supports Ampere GPUs or newer.")
+
+
 def steps(model, prompts, count, options=(), kernel=efficient_attention, **decoding):
     """The counts of an engine's first steps."""
-    with as_if_on_cuda(kernel), torch.inference_mode():
+    with as_if_on_cuda(kernel, no_flash), torch.inference_mode():
         engine, counts_by_step = SharedPrefixEngine(model), []
         for seed, prompt in enumerate(prompts):
             request = Request("", Decoding(**decoding), seed, continuations=tuple(map(str, options)))
@@ -54,7 +61,7 @@ def test_a_prefill_of_short_prompts_takes_few_more_operations_than_a_batched_for
 @pytest.mark.parametrize("options", [(), ((5, 6), (5, 7, 8), (9,))], ids=["writing", "scoring"])
 def test_operations_do_not_grow_with_rows_and_a_step_waits_once(load, options):
     few, many = (steps(load(), prompts(rows, 14), 3, options, **SAMPLED) for rows in (180, 250))
-    assert [counts["waits"] for counts in many] == [0, 1, 0 if options else 1]
+    assert [counts["waits"] for counts in many] == [0, 0, 1]
     for small, large in zip(few, many, strict=True):
         assert large["operations"] <= small["operations"] + 8
     assert 0 < many[1][KERNEL] <= 2 * 4
@@ -80,5 +87,5 @@ def test_a_kernel_that_fails_its_trial_is_not_used(load, fault):
         output, weight, *rest = efficient_attention(*args, **kwargs)
         return output, weight / 0.693, *rest
 
-    last = steps(load(), prompts(2, 10), 2, kernel=kernel)[-1]
+    last = steps(load(), prompts(2, 10), 3, kernel=kernel)[-1]
     assert (last[KERNEL], last["waits"]) == (0, 1)

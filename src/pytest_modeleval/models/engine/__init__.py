@@ -6,22 +6,24 @@ once, while memory allows. A long one is also stored once; a short one is copied
 faster. Models that it cannot serve exactly go to the *fallback*, which is transformers' batched `generate`.
 
 The engine replaces a model's attention and batching, runs its output layer only on the tokens that need it,
-and on an x86 CPU swaps in faster linear layers and norms. None of that changes more than rounding.
+and swaps in faster norms and, on an x86 CPU, linear layers. None of that changes more than rounding.
 
 The life of a request, in the order in which to read the files:
 
 1. `model` takes the request, and its worker thread has it tokenized (by `models/checkpoint/`). It becomes a
    `job`, which collects tokens or log-probabilities until it can give its reply.
-2. `scheduler` puts the prompts in a prefix tree, and decides what each forward pass (a *step*) computes.
-3. `shared_prefix` runs the step: it lays the tokens side by side, with no padding, and calls the model.
+2. `scheduler` puts the prompts in a `prefix_tree`, and decides what each forward pass (a *step*) computes.
+3. `shared_prefix` runs the step. A `batch` lays its tokens side by side, with no padding, for the model.
 4. `kv_cache` holds keys and values: those of the tree in the *store*, and each reply's own in *pages*.
-5. `attention` attends to each of those places apart, with the `kernels`, and joins the results exactly.
-6. `head` turns hidden states into logits and log-probabilities, and `sampling` picks the next tokens.
+5. `attention` attends to each of those places apart, with the `kernels`, and `join` adds up the results.
+6. On CUDA, `graphs` replays the steps in which rows only write. `flash` is their attention, and `capture`
+   records them. Steps 3 to 5 are the *plain path*, against which they are checked.
+7. `head` turns hidden states into logits and log-probabilities, and `sampling` picks the next tokens.
 
-`fallback` takes the place of 2 to 5. The rest is preparation: `support` chooses the device and the engine,
-`weights` loads the model, `hub_code` keeps it from fetching code, `packing` speeds it up on a CPU, `hardware`
-sizes the work for each device, and `backoff` lowers those sizes while memory is short. `embeddings` stands
-apart: it runs a sentence encoder.
+`fallback` takes the place of 2 to 6. The rest is preparation: `support` chooses the device and the engine,
+`weights` loads the model, `hub_code` keeps it from fetching code, `packing` and `norms` speed it up,
+`hardware` sizes the work for each device, and `backoff` lowers those sizes while memory is short.
+`embeddings` stands apart: it runs a sentence encoder.
 
 Tensor shapes are written as the names of their axes:
 

@@ -4,12 +4,7 @@ A token's keys lie in several places: nodes of the prefix tree, its own node or 
 Gathering them for each token would copy a shared prefix once for every row. Instead, all the queries that see
 one place attend to it together, where it lies.
 
-Softmax allows that. Attending to part `p` alone gives an output `o[p]`, and the log of the sum of its
-exponentiated scores, `lse[p]` (the log-sum-exp). Attention over all the parts together is then
-
-    sum over p of  softmax(lse)[p] * o[p]
-
-A part whose keys are all masked has a hugely negative `lse`, and so counts for nothing.
+Softmax allows that, as `join` shows, if each part also gives the log-sum-exp (`lse`) of its scores.
 
 A layer with a sliding window sees only the latest tokens. Its `reach` is the size of that window: a query at
 position `q` sees a key at position `k` only if `q - k < reach`. In other layers the reach is infinite.
@@ -22,35 +17,27 @@ An `AttentionPlan` turns a step's parts into calls of a kernel. There are three 
 
 Each takes the step's queries as [kv head, token, group, feature]. It returns *partial results*: outputs as
 [kv head, result, group, feature], and their `lse` as [kv head, result, group]. Its `owners` give the token
-that each result belongs to, and `_Join` adds up the results of each token.
+that each result belongs to, and `Join` adds up the results of each token.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
-from pytest_modeleval.models.engine.hardware import Tuning, send
+from pytest_modeleval.models.engine.hardware import Integers, Tuning, send
+from pytest_modeleval.models.engine.join import PADDING, Join, join_table
 from pytest_modeleval.models.engine.kernels import Kernel, as_mask, plain
 from pytest_modeleval.models.engine.kv_cache import Pages
-from pytest_modeleval.models.engine.scheduler import PAGE
-
-Integers = NDArray[Any]
 
 # Indices into the first axis of `AttentionPart.visibility`.
 _POSITION = 0
 _FIRST_QUERY = 1
 _END_QUERY = 2
-
-_PADDING = -1
-"""The owner of a partial result that belongs to no token."""
 
 _QUERIES_WORTH_A_CALL = 512
 """On a device where each call costs a launch, parts with fewer queries than this are tiled."""
@@ -171,13 +158,14 @@ class AttentionPlan:
             self._store_calls.append(_TiledCall(kernel, tiles, positions, reach, like))
         owners = [call.owners for call in self._store_calls]
 
-        if len(pages.page_owners):
+        if len(pages.owners):
             # With so few queries to a page, ordinary operations are faster than the CPU's fused kernel.
             is_float32_on_cpu = like.dtype == torch.float32 and not tuning.queued
             page_kernel = plain_kernel if is_float32_on_cpu else kernel
             self._pages_call = _PagesCall(page_kernel, pages, first_writer, reach, like)
             owners.append(self._pages_call.owners)
-        self._join = _Join(np.concatenate(owners), like)
+        all_owners = np.concatenate(owners)
+        self._join = Join(send(join_table(all_owners, like.shape[1]), like.device), len(all_owners), like)
 
     def attend(
         self, queries: Tensor, pool: Tensor, page_pool: Tensor | None, scale: float, sinks: Tensor | None
@@ -228,7 +216,7 @@ class _TiledCall:
     ) -> None:
         height = max(len(tile.queries) for tile in tiles)
         width = max(len(tile.slots) for tile in tiles)
-        owners = np.full((len(tiles), height), _PADDING)
+        owners = np.full((len(tiles), height), PADDING)
         # A padding slot stays at zeros: it is seen by the queries from 0 up to 0, which is by none.
         visibility = np.zeros((3, len(tiles), width), int)
         # A mask does not hide a NaN, so a tile's slots are padded with its own first one.
@@ -237,7 +225,7 @@ class _TiledCall:
             owners[number, : len(tile.queries)] = np.arange(tile.queries.start, tile.queries.stop)
             slots[number, : len(tile.slots)] += np.arange(len(tile.slots))
             visibility[:, number, : len(tile.slots)] = tile.visibility
-        # Token 0 stands in for the padding queries, whose results `_Join` ignores.
+        # Token 0 stands in for the padding queries, whose results `Join` ignores.
         queries = owners.clip(0)
 
         self.owners = owners.ravel()
@@ -264,11 +252,11 @@ class _PagesCall:
     """Attends to all pages in one call. There is one result for each page."""
 
     def __init__(self, kernel: Kernel, pages: Pages, first_writer: int, reach: float, like: Tensor) -> None:
-        self.owners = pages.page_owners + first_writer
+        self.owners = pages.owners + first_writer
         self._kernel = kernel
         self._queries = send(self.owners, like.device)
         # How many tokens before its row's newest each slot lies. For an empty slot that is negative.
-        ages = pages.ages.reshape(-1, 1, 1, 1) - np.arange(PAGE)
+        ages = pages.ages.reshape(-1, 1, 1, 1) - np.arange(pages.page)
         visible = (ages >= 0) & (ages < reach)
         self._mask = as_mask(send(visible, like.device, bool), like.dtype)
         """[page, 1, 1, slot]"""
@@ -296,60 +284,3 @@ def _mask(queries: Integers, visibility: Integers, positions: Integers, reach: f
     if reach != math.inf:
         visible = visible & (key_position > position - int(reach))
     return as_mask(visible, like.dtype)
-
-
-class _Join:
-    """Weighs each token's partial results by the softmax of their `lse`, and adds them up.
-
-    Tokens have different numbers of results. A table lists each token's, and is padded with a *blank* result,
-    whose output is zero and whose `lse` is minus infinity. With `owners` of [0, 1, 2, 1, 2, 2]:
-
-        token 0:    0  blank  blank  sink
-        token 1:    1  3      blank  sink
-        token 2:    2  4      5      sink
-
-    The last column is for an *attention sink*, which some models have: a learnt score for each head, which
-    takes its share of the softmax and adds no value. So it is a result with an output of zero too, and with
-    that score as its `lse`. In other models it stays blank.
-
-    Gathering by a table, unlike scattering into a sum, adds in the same order every time on every device.
-    """
-
-    def __init__(self, owners: Integers, like: Tensor) -> None:
-        heads, token_count, group, features = like.shape
-        blank, sink = len(owners), len(owners) + 1
-        result_count = len(owners) + 2
-
-        # The results in the order of their tokens. Those of padding sort first, and are dropped.
-        results = np.argsort(owners, kind="stable")[np.count_nonzero(owners == _PADDING) :]
-        tokens = owners[results]
-        columns = np.arange(len(results)) - np.searchsorted(tokens, tokens)
-        most_results = columns.max() + 1
-        table = np.full((token_count, most_results + 1), blank)
-        table[tokens, columns] = results
-        table[:, -1] = sink
-
-        # The same table for every head. `__call__` flattens [kv head, result, group], so that the result `r`
-        # of the `g`th query head of kv head `h` lies at
-        #
-        #     (h * result_count + r) * group + g  =  r * group + (h * result_count * group + g)
-        #
-        # The first term comes from the table, and the bracket is that head's offset.
-        head_offsets = np.arange(heads)[:, None] * result_count * group + np.arange(group)
-        index = send(table * group, like.device)[:, None] + send(head_offsets.reshape(-1, 1), like.device)
-        self._index = index.flatten(0, 1)
-        """[token * head, column]"""
-        self._blank_and_sink_outputs = like.new_zeros(heads, 2, group, features)
-        self._blank_and_sink_lse = like.new_full((heads, 2, group), -math.inf, dtype=torch.float32)
-
-    def __call__(self, partials: Sequence[tuple[Tensor, Tensor]], sinks: Tensor | None) -> Tensor:
-        """The whole attention, as [token * head, feature]. `sinks` is [head]."""
-        outputs = torch.cat([*(output for output, _ in partials), self._blank_and_sink_outputs], 1)
-        lse = torch.cat([*(part_lse for _, part_lse in partials), self._blank_and_sink_lse], 1)
-        if sinks is not None:
-            lse[:, -1] = sinks.view(len(lse), -1)
-        shares = lse.view(-1)[self._index].softmax(-1).to(outputs.dtype)
-        # One operation that gathers outputs, weighs them and sums them.
-        return functional.embedding_bag(
-            self._index, outputs.flatten(0, 2), per_sample_weights=shares, mode="sum"
-        )

@@ -11,20 +11,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from pytest_modeleval.models.engine.capture import CudaRecorder, Recorder
 from pytest_modeleval.models.engine.kernels import Kernel, fused_on_cpu, fused_on_cuda
+
+Integers = NDArray[Any]
 
 
 @dataclass(frozen=True, slots=True)
 class Tuning:
-    """The sizes that suit one kind of device. `scheduler.BatchLimits` explains the first three."""
+    """The sizes that suit one kind of device. `scheduler.BatchLimits` explains the first five."""
 
     rows: int
     step_tokens: int
     node_overhead: int
+    page: int
+    admission_pause: int
     logits_at_once: int
-    """The most logits, counted as tokens times vocabulary, that are made at once when scoring."""
+    """The most logits, counted as tokens times vocabulary, that are scored or sampled at once."""
     fused_kernel: Kernel | None
     """Without one, attention runs in ordinary operations."""
     queued: bool
@@ -33,6 +39,8 @@ class Tuning:
     Each operation then costs a launch, and each look at a value a wait. So few large calls beat many small
     ones, even if they compute some padding.
     """
+    recorder: Callable[[], Recorder] | None = None
+    """Where a step can be recorded and replayed. There Python also works one step ahead of the device."""
 
 
 TUNINGS = {
@@ -41,22 +49,30 @@ TUNINGS = {
         rows=128,
         step_tokens=1024,
         node_overhead=512,
+        page=64,
+        admission_pause=0,
         logits_at_once=2**23,
         fused_kernel=fused_on_cpu,
         queued=False,
     ),
     "cuda": Tuning(
-        rows=256,
-        step_tokens=4096,
+        rows=2048,
+        step_tokens=8192,
         node_overhead=1024,
-        logits_at_once=2**27,
+        # Each page has a query to read and a result to join, and flash attention skips its empty slots.
+        page=256,
+        admission_pause=16,
+        logits_at_once=2**26,
         fused_kernel=fused_on_cuda,
         queued=True,
+        recorder=CudaRecorder,
     ),
     "mps": Tuning(
         rows=64,
         step_tokens=512,
         node_overhead=1024,
+        page=64,
+        admission_pause=0,
         logits_at_once=2**25,
         fused_kernel=None,
         queued=True,
@@ -66,13 +82,39 @@ TUNINGS = {
 
 def send(numbers: Any, device: torch.device, dtype: type = np.int64) -> Tensor:
     """Put numbers on the device as a tensor. On CUDA this does not wait for the work that is queued."""
-    return torch.from_numpy(np.asarray(numbers, dtype)).to(device, non_blocking=device.type == "cuda")
+    tensor = torch.from_numpy(np.asarray(numbers, dtype))
+    if device.type == "cuda":
+        # Only a copy from pinned memory never waits.
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def fetch(tensor: Tensor) -> Callable[[], NDArray[Any]]:
+    """Start to bring a tensor back. The function that is returned waits for it, and for no later work."""
+    if not tensor.is_cuda:
+        return lambda: tensor.cpu().numpy()
+    copy = tensor.to("cpu", non_blocking=True)
+    arrival = torch.cuda.current_stream(tensor.device).record_event()
+
+    def wait() -> NDArray[Any]:
+        arrival.synchronize()
+        return copy.numpy()
+
+    return wait
 
 
 # The memory budget
 
 _BUDGET_SHARE = 0.5
 """Of the free memory. The rest is for activations, scorers and a second model."""
+
+_SHARE_WHEN_ALONE = 0.9
+_WORKING_BYTES = 2 * 2**30
+"""A model that has a GPU to itself takes that share of what is free, less this, for keys and values."""
+_SHARE_OF_A_SHARED_CARD = 0.25
+"""Of all its memory. What is free depends on how far the other model has loaded, and must not set batches."""
+_BUDGET_UNIT = 2**28
+"""What is free on an idle GPU varies by a few megabytes, which this rounds away."""
 
 _OUT_OF_MEMORY_MESSAGES = ("out of memory", "allocate memory", "not enough memory")
 
@@ -93,11 +135,30 @@ _CGROUP_LAYOUTS = (
 
 def memory_budget(device: torch.device) -> int:
     """The bytes that keys and values may take. Call it once the weights are loaded."""
+    return int(_BUDGET_SHARE * free_memory(device))
+
+
+def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        free, _total = torch.cuda.mem_get_info(device)
-    else:
-        free = min([psutil.virtual_memory().available, *cgroup_headroom()])
-    return int(_BUDGET_SHARE * free)
+        free: int = torch.cuda.mem_get_info(device)[0]
+        return free
+    return min([psutil.virtual_memory().available, *cgroup_headroom()])
+
+
+def cache_budget(device: torch.device, alone: bool) -> int:
+    """Like `memory_budget`, for an engine that knows what it stores and so can fill a GPU."""
+    if device.type != "cuda":
+        return memory_budget(device)
+    torch.cuda.empty_cache()
+    return gpu_budget(*torch.cuda.mem_get_info(device), alone)
+
+
+def gpu_budget(free: int, total: int, alone: bool) -> int:
+    if free > _BUDGET_UNIT:
+        free -= free % _BUDGET_UNIT
+    if alone:
+        return int(max(_BUDGET_SHARE * free, _SHARE_WHEN_ALONE * free - _WORKING_BYTES))
+    return int(min(_BUDGET_SHARE * free, _SHARE_OF_A_SHARED_CARD * total))
 
 
 def cgroup_headroom(root: Path = Path("/")) -> list[int]:
@@ -158,6 +219,10 @@ def reuse_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Hand freed tensors back to the system. glibc keeps them, which can double a small model's memory."""
+    """Hand freed tensors back to the system. glibc keeps them, which can double a small model's memory.
+
+    So does torch on CUDA, where a small tensor could then settle in an old pool and keep all of it taken.
+    """
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+    torch.cuda.empty_cache()

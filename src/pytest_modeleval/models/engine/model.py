@@ -36,7 +36,7 @@ from pytest_modeleval.records import Identity, Reply, Request, Tokenizer, digest
 if TYPE_CHECKING:
     from pytest_modeleval.models.checkpoint.prompter import Prompter
 
-ENGINE_VERSION = 6
+ENGINE_VERSION = 7
 """Caches are keyed on this. Raise it with any change that can alter a checkpoint's reply or a refusal.
 
 That includes changes to `models/checkpoint/`. Then run `python -m tests.models.engine.recording`.
@@ -71,6 +71,7 @@ class LocalModel(Model):
             # Whether it can run at all depends on these, and that answer is cached.
             versions += [self._device, quantizer_versions()]
         self._reader = _early_one_if_alike(CheckpointReader(checkpoint, versions, memo))
+        self._alone = options.alone
         self._worker = _Worker(self._load)
 
         facts = memo(["local model", self._reader.key], self._read_facts)
@@ -95,6 +96,11 @@ class LocalModel(Model):
     @property
     def tokens_generated(self) -> int:
         return self._worker.tokens_generated
+
+    @property
+    def decode_steps(self) -> str | None:
+        """As `Manifest.decode_steps`."""
+        return self._worker.decode_steps
 
     def check(self, requests: Sequence[Request]) -> Checked:
         return self._reader.check(requests)
@@ -122,7 +128,9 @@ class LocalModel(Model):
         _import_engine()
         from pytest_modeleval.models.engine.weights import load_engine
 
-        engine = load_engine(self._checkpoint, prompter.architecture, self._device, self._dtype, self._spread)
+        engine = load_engine(
+            self._checkpoint, prompter.architecture, self._device, self._dtype, self._spread, self._alone
+        )
         return prompter, engine
 
 
@@ -177,6 +185,7 @@ class _Worker:
 
     def __init__(self, load: Callable[[], tuple["Prompter", Engine]]) -> None:
         self.tokens_generated = 0
+        self.decode_steps: str | None = None
         self._load = load
         self._thread = threading.Thread(target=self._run, name="modeleval-model", daemon=True)
         self._changed = threading.Condition()
@@ -235,6 +244,7 @@ class _Worker:
                         self._add_job(submission, prompter, engine)
                     if self._stop_reason:
                         break
+                    self.decode_steps = getattr(engine, "decode_steps", None)
                     if engine.busy:
                         engine.step()
         except RunStopped as error:

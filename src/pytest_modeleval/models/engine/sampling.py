@@ -40,10 +40,11 @@ _LOWEST_UNIFORM = 1e-20
 _HIGHEST_UNIFORM = 1 - 2**-24
 
 
-def next_tokens(logits: Tensor, jobs: Sequence[EngineJob]) -> Tensor:
+def next_tokens(logits: Tensor, jobs: Sequence[EngineJob], positions: Sequence[int] | None = None) -> Tensor:
     """Pick a token for each job, from logits [row, vocabulary]. The result, [row], is for `deliver_tokens`.
 
     It is in float32, so that it can come back from the device in one tensor with a step's scores.
+    Jobs that may not have been given all their tokens yet need `positions`: of each row's token, in its text.
     """
     if logits.dtype == torch.float32 and not TUNINGS[logits.device.type].queued:
         # Only the CPU has no queue. There NumPy's argmax is several times as fast as torch's.
@@ -54,10 +55,17 @@ def next_tokens(logits: Tensor, jobs: Sequence[EngineJob]) -> Tensor:
     is_finite = logits.gather(1, tokens[:, None])[:, 0].isfinite()
 
     sampled_rows = [row for row, job in enumerate(jobs) if job.request.decoding.temperature]
-    if sampled_rows:
-        decodings = [jobs[row].request.decoding for row in sampled_rows]
-        draws = [(jobs[row].request.seed, len(jobs[row].generated)) for row in sampled_rows]
-        index = send(sampled_rows, logits.device)
+    # Sampling takes some 30 bytes for each logit.
+    rows_at_once = max(1, TUNINGS[logits.device.type].logits_at_once // logits.shape[1])
+    for start in range(0, len(sampled_rows), rows_at_once):
+        rows = sampled_rows[start : start + rows_at_once]
+        decodings, draws = [], []
+        for row in rows:
+            job = jobs[row]
+            written = positions[row] + 1 - len(job.encoded.prompt) if positions else len(job.generated)
+            decodings.append(job.request.decoding)
+            draws.append((job.request.seed, written))
+        index = send(rows, logits.device)
         tokens[index] = sample(logits[index], decodings, draws)
     return torch.where(is_finite, tokens, _NO_TOKEN).float()
 

@@ -1,30 +1,21 @@
-"""Decides what each forward pass computes, within a memory budget. It touches no tensor.
-
-The prefix tree
----------------
-Every prompt, of a running job or of a waiting one, goes into a radix tree of token ids. What several prompts
-share is then one node, whose keys and values (its *state*) are computed and stored once:
-
-    root ── system prompt ─┬─ few-shot examples ─┬─ question 1
-                           │                     └─ question 2
-                           └─ another suite's question
-
-A prompt's last token stays out of the tree, since it must be run for each job anyway: its logits give the
-job's first token or score. Each job *holds* the node at which its prompt ends. A node, and its state, is
-dropped when nothing holds it or anything below it.
+"""Decides what each forward pass computes, within a memory budget. It touches no tensor, and reads no clock.
 
 The life of a row
 -----------------
-A *row* is a job in the scheduler. Rows are served first come, first served. Waiting rows matter only because
-their holds keep the states that they will need.
+A *row* is a job in the scheduler. Its prompt goes into the `prefix_tree`, all but the last token, which must
+be run for each job anyway: its logits give the job's first token or score. Rows are served first come, first
+served. Waiting rows matter only because their holds keep the states that they will need.
 
-1. Admission. A waiting row becomes active when there is room in the batch, and in memory for its whole
-   reply. That is checked at every step, so a row starts as soon as another finishes (continuous batching).
+1. Admission. A waiting row becomes active when there is room in the batch and in memory. So a row starts soon
+   after another finishes (continuous batching).
 2. Prefill. The nodes on its path that have no state are computed, over as many steps as that takes.
 3. Then a row that scores has its passages run, again over as many steps as it takes. A row that writes
    gets one token in every step until it is done.
 
 A step mixes all of these. Rows that are writing always take part, and the rest fill it up to `step_tokens`.
+
+A step may be planned before the jobs have the results of the one before. So a row itself counts what has been
+planned for it. A reply that ends is then noticed one step late, and the token after its end is thrown away.
 
 Tree or pages
 -------------
@@ -32,116 +23,38 @@ The tokens that a row writes go to its own *pages* (see `kv_cache`). One call of
 all rows, whereas each node that rows read in the tree costs work of its own at every step. That pays for a
 long node with many users, and not for a short question with one. So when a row starts to write, its path is
 cut in two. It goes on reading the upper nodes in the tree, and the lower ones are copied to its pages.
+
+Memory
+------
+Most replies end long before `max_new_tokens`, so no row reserves that much. A row is admitted if it and all
+active rows could write `_TOKENS_AHEAD` more tokens. If they go on to outgrow the budget, the youngest rows
+are *preempted*: they give up their pages and wait again, with what they have written as part of their prompt.
+The oldest row is never preempted, so every row finishes in the end.
 """
 
-import math
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
-from pytest_modeleval.models.checkpoint.encoded import TokenPassage, common_length
+from pytest_modeleval.models.checkpoint.encoded import TokenPassage
 from pytest_modeleval.models.engine.backoff import Backoff
 from pytest_modeleval.models.engine.job import BATCHES_AHEAD, EngineJob
+from pytest_modeleval.models.engine.prefix_tree import LONGEST_NODE, Node, PrefixTree
 
-PAGE = 64
-"""A row's own keys and values are stored in pages of this many tokens."""
+STARTING = -1
+"""Stands for the place in the previous step of a row that did not write in it."""
 
-_LONGEST_NODE = 1024
-"""A node is computed in one step, so a long prompt becomes a chain of nodes of at most this many tokens."""
+_TOKENS_AHEAD = 512
+"""Looking further ahead runs fewer rows at once. Looking less far computes more replies twice."""
+
+_MOST_JOBS_BETWEEN_STEPS = 512
+"""Jobs are tokenized as they are taken, and the device should not wait for thousands of them."""
 
 _FEWEST_STEP_TOKENS = 64
 """Steps are halved down to this when memory runs out. Only then is a job that runs alone given up."""
 
 _BATCHES_OF_KEPT_PROMPTS = 2
 """So many batches' worth of prompts are kept in the tree for a next turn that may come."""
-
-State = Any
-"""Stands for a node's keys and values. It has an element for each token, so slicing it splits it.
-
-The engine uses the range of the store's slots that hold them.
-"""
-
-
-@dataclass(eq=False, slots=True)
-class Node:
-    """A run of tokens that every prompt below it has in the same place."""
-
-    tokens: tuple[int, ...]
-    start: int
-    """The position of its first token in those prompts."""
-    parent: "Node | None"
-    children: dict[int, "Node"] = field(default_factory=dict)
-    """By their first token."""
-    users: int = 0
-    """How many holds there are on it or below it."""
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.tokens)
-
-    def path(self) -> list["Node"]:
-        """The nodes from the first token down to this one. The root, which has no tokens, is left out."""
-        nodes, node = [], self
-        while node.parent:
-            nodes.append(node)
-            node = node.parent
-        return nodes[::-1]
-
-
-class PrefixTree:
-    def __init__(self, longest_node: int) -> None:
-        self._longest_node = longest_node
-        self.root = Node((), 0, None)
-        self.states: dict[Node, State] = {}
-        """Of the nodes that have been computed, in the order in which they were added."""
-
-    def insert(self, tokens: tuple[int, ...]) -> Node:
-        """Add whatever is new of `tokens`, and hold the node at which they end."""
-        node = self.root
-        while node.end < len(tokens):
-            next_tokens = tokens[node.end : node.end + self._longest_node]
-            child = node.children.setdefault(next_tokens[0], Node(next_tokens, node.end, node))
-            if next_tokens[: len(child.tokens)] != child.tokens:
-                # The tokens part from this child, or end, in the middle of it.
-                child = self._split(node, child, common_length(child.tokens, next_tokens))
-            node = child
-        return self.hold(node)
-
-    def hold(self, node: Node) -> Node:
-        """Keep a node, and those above it, in the tree until `release`."""
-        for ancestor in node.path():
-            ancestor.users += 1
-        return node
-
-    def release(self, node: Node) -> None:
-        for ancestor in node.path():
-            ancestor.users -= 1
-            if not ancestor.users and ancestor.parent:
-                del ancestor.parent.children[ancestor.tokens[0]]
-                self.states.pop(ancestor, None)
-
-    def cut_into_pieces(self, node: Node, length: int) -> list[Node]:
-        """Make a chain of nodes of at most `length` tokens out of `node`, which stays the last of them."""
-        pieces = []
-        while node.parent and len(node.tokens) > length:
-            pieces.append(self._split(node.parent, node, length))
-        return [*pieces, node]
-
-    def _split(self, parent: Node, node: Node, length: int) -> Node:
-        """Move the first `length` tokens of `node` to a new node above it, and return that.
-
-        `node` still ends where it did, so holds on it still stand for the same prompt.
-        """
-        upper = Node(node.tokens[:length], node.start, parent, {node.tokens[length]: node}, node.users)
-        parent.children[upper.tokens[0]] = upper
-        node.tokens = node.tokens[length:]
-        node.start = upper.end
-        node.parent = upper
-        if node in self.states:
-            state = self.states[node]
-            self.states[upper] = state[:length]
-            self.states[node] = state[length:]
-        return upper
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +67,13 @@ class BatchLimits:
     """The memory budget, as the number of tokens whose keys and values fit."""
     node_overhead: int
     """What it costs to read a node in the tree, as the number of tokens in pages that cost as much."""
+    page: int
+    """A row's own keys and values are stored in pages of this many tokens."""
+    admission_pause: int = 0
+    """For how many steps no row is admitted after some were, as long as rows only write.
+
+    Where a step that only writes is much the faster kind, new rows had better start together.
+    """
 
 
 @dataclass(eq=False, slots=True)
@@ -163,11 +83,41 @@ class BatchRow:
     job: EngineJob
     node: Node
     """The node that it holds: the end of its prompt or, once it is writing, of the shared part."""
+    position: int
+    """In its text, of the next token that it reads in order to write one."""
+    end: int
+    """The `position` at which it has used up `max_new_tokens`."""
+    planned_passages: int
+    """How many of its passages have been in a step."""
     shared_tokens: int = 0
     """How many of its first tokens it reads in the tree as it writes. The rest are copied to its pages."""
-    reserved_tokens: int = 0
-    """The most slots that its pages can come to take. A row that scores has no pages."""
     writing: bool = False
+    place: int = STARTING
+    """Among the writers of the latest step."""
+
+
+class Start(NamedTuple):
+    """How a row begins to write."""
+
+    token: int
+    """The last of its prompt."""
+    nodes: list[Node]
+    """Those whose states are copied to its pages."""
+
+
+@dataclass(slots=True)
+class Writers:
+    """The rows that write a token in a step. A row's *place* is its index in these lists."""
+
+    rows: list[BatchRow] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    """Of the token that each reads, in its text."""
+    previous_places: list[int] = field(default_factory=list)
+    """Where each was in the previous step, whose token it now reads; or `STARTING`."""
+    starts: dict[int, Start] = field(default_factory=dict)
+    """By place, for the rows that are starting."""
+    groups: list[tuple[Node, int]] = field(default_factory=list)
+    """The rows in runs: the last node that they read in the tree, and how many they are."""
 
 
 @dataclass(slots=True)
@@ -178,22 +128,32 @@ class Step:
     """The nodes to compute, parents first."""
     scoring: list[tuple[BatchRow, list[TokenPassage]]] = field(default_factory=list)
     """Rows, each with the passages to score now."""
-    writing: list[BatchRow] = field(default_factory=list)
-    """The rows that write a token."""
-    starting: dict[BatchRow, list[State]] = field(default_factory=dict)
-    """Those of `writing` that have no pages yet, each with the states to copy to its pages."""
+    writers: Writers = field(default_factory=Writers)
+
+    @property
+    def only_writes(self) -> bool:
+        return not (self.nodes or self.scoring)
 
 
 class Scheduler:
-    """Call `plan`, run that step, put the states of its nodes in `tree.states`, and call `retire`."""
+    """Call `plan`, start that step, put the states of its nodes in `tree.states`, and call `retire`.
+
+    Its results must reach the jobs before the next step but one is planned, and before `shrink`. A token goes
+    to a job only if its row is still `writing`.
+    """
 
     def __init__(self, limits: BatchLimits) -> None:
         self._backoff = Backoff(limits)
-        self.tree = PrefixTree(min(limits.step_tokens, _LONGEST_NODE))
+        self.tree = PrefixTree(min(limits.step_tokens, LONGEST_NODE))
         self._waiting: deque[BatchRow] = deque()
         self._active: list[BatchRow] = []
+        """Oldest first."""
+        self._starting: dict[BatchRow, Node] = {}
+        """The rows that start to write in this step. Each holds the end of its prompt until it is copied."""
         self._kept_prompts: deque[Node] = deque()
         """Holds on the prompts of recent jobs that were submitted alone, oldest first."""
+        self._pause = 0
+        """The steps that are left of `admission_pause`."""
 
     @property
     def limits(self) -> BatchLimits:
@@ -201,52 +161,51 @@ class Scheduler:
 
     @property
     def room(self) -> int:
-        return BATCHES_AHEAD * self.limits.rows - len(self._waiting)
+        return min(BATCHES_AHEAD * self.limits.rows - len(self._waiting), _MOST_JOBS_BETWEEN_STEPS)
 
     @property
     def busy(self) -> bool:
         return bool(self._waiting or self._active)
 
-    @property
-    def stored_tokens(self) -> int:
-        """The memory that is spoken for: the tree's states, and all that active rows may put in pages."""
-        in_tree = sum(len(node.tokens) for node in self.tree.states)
-        return in_tree + sum(row.reserved_tokens for row in self._active)
-
     def add(self, job: EngineJob) -> None:
-        self._waiting.append(self._new_row(job))
+        self._waiting.append(self._new_row(job, planned_passages=0))
 
     def plan(self) -> Step:
         """Choose the work of the next forward pass."""
+        self._preempt_until_all_fit()
         step = Step()
         planned: set[Node] = set()  # `step.nodes`, for quick look-up.
-        tokens_left = self.limits.step_tokens - sum(1 for row in self._active if row.writing)
-        for row in self._active:
-            if row.writing:
-                step.writing.append(row)
-            elif tokens_left > 0:
+        preparing = [row for row in self._active if not row.writing]
+        writing_count = len(self._active) - len(preparing)
+        tokens_left = self.limits.step_tokens - writing_count
+        for row in preparing:
+            if tokens_left > 0:
                 tokens_left -= self._advance(row, step, planned, tokens_left)
-        while tokens_left > 0:
-            admitted = self._admit(planned)
-            if admitted is None:
-                break
-            tokens_left -= self._advance(admitted, step, planned, tokens_left)
-        # In the tree's order, the rows under any node are neighbours, and attend to it in one matrix product.
-        step.writing.sort(key=lambda row: [node.tokens[0] for node in row.node.path()])
+        if self._pause and writing_count and step.only_writes:
+            self._pause -= 1
+        else:
+            self._admit_rows(step, planned, tokens_left)
+        step.writers = self._next_writers()
         return step
 
     def retire(self) -> None:
-        """Let go of the active rows whose jobs are done."""
-        for row in [row for row in self._active if row.job.done]:
-            self._active.remove(row)
-            self.tree.release(row.node)
-            # Rows come and go one by one, so each counts as its share of a full batch.
-            self._backoff.count_success(batches=1 / self.limits.rows)
+        """Let go of what the step has copied, and of the active rows whose jobs are done."""
+        for node in self._starting.values():
+            self.tree.release(node)
+        self._starting.clear()
+        still_active = []
+        for row in self._active:
+            if row.job.done:
+                self.tree.release(row.node)
+                # Rows come and go one by one, so each counts as its share of a full batch.
+                self._backoff.count_success(batches=1 / self.limits.rows)
+            else:
+                still_active.append(row)
+        self._active = still_active
 
     def shrink(self) -> None:
-        """After running out of memory: forget every state, halve the limits, and start the active rows anew.
+        """After running out of memory: forget every state, halve the limits, and preempt all active rows.
 
-        Their jobs keep what they have written or scored, so that only keys and values are computed again.
         The limits rise again as jobs finish: see `backoff`.
         """
         self.retire()
@@ -261,46 +220,111 @@ class Scheduler:
                 self.limits,
                 rows=max(1, len(rows) // 2),
                 step_tokens=max(_FEWEST_STEP_TOKENS, self.limits.step_tokens // 2),
-                stored_tokens=min(self.limits.stored_tokens, self.stored_tokens // 2),
+                stored_tokens=min(self.limits.stored_tokens, self.needed_slots(_TOKENS_AHEAD) // 2),
             )
             self._backoff.cut_to(halved)
         self.tree.states.clear()
-        self._active = []
-        for row in reversed(rows):
-            self._waiting.appendleft(self._new_row(row.job))
-            self.tree.release(row.node)
+        for row in rows:
+            row.planned_passages = len(row.job.scored)
+        while self._active:
+            self._preempt_youngest()
 
-    def _new_row(self, job: EngineJob) -> BatchRow:
-        # A job that starts anew has written some tokens already. They now count as its prompt.
+    def _new_row(self, job: EngineJob, planned_passages: int) -> BatchRow:
+        # A job that was preempted has written some tokens already. They now count as its prompt.
         tokens = (*job.encoded.prompt, *job.generated)
-        return BatchRow(job, self.tree.insert(tokens[:-1]))
+        end = len(job.encoded.prompt) - 1 + job.request.decoding.max_new_tokens
+        return BatchRow(job, self.tree.insert(tokens[:-1]), len(tokens) - 1, end, planned_passages)
+
+    # Memory
+
+    def needed_slots(self, ahead: int) -> int:
+        """The memory that is spoken for, if each active row reads its next token and `ahead` more."""
+        states = self.tree.states
+        to_compute: set[Node] = set()
+        for node in {row.node for row in self._active if not row.writing}:
+            to_compute.update(ancestor for ancestor in node.path() if ancestor not in states)
+        in_tree = sum(map(len, states.values())) + sum(len(node.tokens) for node in to_compute)
+        return in_tree + self._slots_in_pages(self._active, ahead)
+
+    def _slots_in_pages(self, rows: list[BatchRow], ahead: int) -> int:
+        # Passages have no pages. They borrow slots for one step only, as activations take memory for one
+        # step, and like those they come out of the memory that the budget leaves free.
+        page, pages = self.limits.page, 0
+        for row in rows:
+            if not row.job.passages:
+                last_position = row.position + ahead
+                if last_position >= row.end:
+                    last_position = row.end - 1
+                pages += (last_position - row.shared_tokens) // page + 1
+        return pages * page
+
+    def _spare_nodes(self, rows: list[BatchRow]) -> list[Node]:
+        """Those with a state that none of `rows` needs. The first added come first, however lately used."""
+        needed: set[Node] = set()
+        for node in {row.node for row in rows}.union(self._starting.values()):
+            needed.update(node.path())
+        return [node for node in self.tree.states if node not in needed]
+
+    def _drop_states(self, nodes: list[Node], slots: int) -> int:
+        """Drop the states of the first nodes, until so many slots are freed. Returns how many were."""
+        freed = 0
+        for node in nodes:
+            if freed >= slots:
+                break
+            freed += len(self.tree.states.pop(node))
+        return freed
+
+    def _preempt_until_all_fit(self) -> None:
+        while (excess := self.needed_slots(ahead=0) - self.limits.stored_tokens) > 0:
+            freed = self._drop_states(self._spare_nodes(self._active), excess)
+            # A row that is alone has nothing to wait for, so it gets its chance even if it is too big.
+            if freed >= excess or len(self._active) <= 1:
+                return
+            self._preempt_youngest()
+
+    def _preempt_youngest(self) -> None:
+        """Its job keeps what it has written, so that only keys and values are computed again.
+
+        A token that is still on its way is thrown away, whereas scores that are will still be delivered.
+        """
+        row = self._active.pop()
+        row.writing = False
+        self._waiting.appendleft(self._new_row(row.job, row.planned_passages))
+        self.tree.release(row.node)
 
     # Admission
 
-    def _admit(self, planned: set[Node]) -> BatchRow | None:
-        """Make the first waiting row active, if there is one and it fits."""
+    def _admit_rows(self, step: Step, planned: set[Node], tokens_left: int) -> None:
+        """Make waiting rows active, in their order, for as long as they fit in the step and in memory."""
+        if tokens_left <= 0 or not self._may_admit():
+            return
+        free = self.limits.stored_tokens - self.needed_slots(_TOKENS_AHEAD)
+        while tokens_left > 0 and self._may_admit():
+            row = self._waiting[0]
+            if not row.job.passages:
+                row.shared_tokens = self._tokens_worth_sharing(row.node)
+            free -= self._slots_in_pages([row], _TOKENS_AHEAD)
+            free -= sum(len(node.tokens) for node in self._missing_nodes(row) if node not in planned)
+            if free < 0:
+                spare = self._spare_nodes([*self._active, row])
+                # With no active row there is nothing to wait for, so even a row that is too big starts.
+                if self._active and free + sum(len(node.tokens) for node in spare) < 0:
+                    break
+                free += self._drop_states(spare, -free)
+
+            self._active.append(self._waiting.popleft())
+            row.job.start()
+            if row.job.submitted_alone:
+                self._keep_for_next_turn(row.node)
+            tokens_left -= self._advance(row, step, planned, tokens_left)
+        self._pause = self.limits.admission_pause if tokens_left > 0 else 0
+
+    def _may_admit(self) -> bool:
+        """Whether a row is waiting, and the batch has a place for it."""
         # A job may be cancelled, or fail, while it waits.
         while self._waiting and self._waiting[0].job.done:
             self.tree.release(self._waiting.popleft().node)
-        if not self._waiting or len(self._active) >= self.limits.rows:
-            return None
-
-        row = self._waiting[0]
-        job = row.job
-        # Passages reserve nothing. They borrow slots for one step only, as activations take memory for one
-        # step, and like those they come out of the memory that the budget leaves free.
-        if not job.passages:
-            row.shared_tokens = self._tokens_worth_sharing(row.node)
-            longest_text = len(job.encoded.prompt) + job.request.decoding.max_new_tokens
-            row.reserved_tokens = math.ceil((longest_text - row.shared_tokens) / PAGE) * PAGE
-        if not self._make_room(row, planned):
-            return None
-
-        self._active.append(self._waiting.popleft())
-        job.start()
-        if job.submitted_alone:
-            self._keep_for_next_turn(row.node)
-        return row
+        return bool(self._waiting) and len(self._active) < self.limits.rows
 
     def _tokens_worth_sharing(self, last_node: Node) -> int:
         """Where to cut a row's path: after the node down to which reading in the tree saves the most.
@@ -315,34 +339,6 @@ class Scheduler:
                 best_saving, best_length = saving, node.end
         return best_length
 
-    def _make_room(self, row: BatchRow, planned: set[Node]) -> bool:
-        """Drop spare states until `row` fits, and say whether it may start. If it may not, none is dropped.
-
-        A state is *spare* if only waiting rows and kept prompts hold it. Those that were added first go
-        first, however lately they were used.
-        """
-        states = self.tree.states
-        to_compute = sum(len(node.tokens) for node in planned.union(row.node.path()) if node not in states)
-        excess = self.stored_tokens + to_compute + row.reserved_tokens - self.limits.stored_tokens
-        if excess <= 0:
-            return True
-
-        needed = set(row.node.path())
-        for active_row in self._active:
-            needed.update(active_row.node.path())
-        spare = [node for node in states if node not in needed]
-        can_fit = sum(len(node.tokens) for node in spare) >= excess
-        # With no active row there is nothing to wait for, so even a row that is too big gets its chance.
-        if not can_fit and self._active:
-            return False
-
-        for node in spare:
-            del states[node]
-            excess -= len(node.tokens)
-            if excess <= 0:
-                break
-        return True
-
     def _keep_for_next_turn(self, node: Node) -> None:
         self._kept_prompts.append(self.tree.hold(node))
         while len(self._kept_prompts) > _BATCHES_OF_KEPT_PROMPTS * self.limits.rows:
@@ -351,12 +347,15 @@ class Scheduler:
     # The work of a row that is not yet writing. Each method returns how many tokens it added to the step.
 
     def _advance(self, row: BatchRow, step: Step, planned: set[Node], tokens_left: int) -> int:
-        missing = [node for node in row.node.path() if node not in self.tree.states]
+        missing = self._missing_nodes(row)
         if missing:
             return self._prefill(missing, step, planned, tokens_left)
-        if row.job.unscored_passages:
+        if row.job.passages:
             return self._score(row, step, tokens_left)
-        return self._start_writing(row, step)
+        return self._start_writing(row)
+
+    def _missing_nodes(self, row: BatchRow) -> list[Node]:
+        return [node for node in row.node.path() if node not in self.tree.states]
 
     def _prefill(self, missing: list[Node], step: Step, planned: set[Node], tokens_left: int) -> int:
         added = 0
@@ -375,28 +374,49 @@ class Scheduler:
     def _score(self, row: BatchRow, step: Step, tokens_left: int) -> int:
         passages = []
         added = 0
-        for passage in row.job.unscored_passages:
+        for passage in row.job.passages[row.planned_passages :]:
             if added >= tokens_left:
                 break
             passages.append(passage)
             added += len(passage.inputs)
-        step.scoring.append((row, passages))
+        if passages:
+            row.planned_passages += len(passages)
+            step.scoring.append((row, passages))
         return added
 
-    def _start_writing(self, row: BatchRow, step: Step) -> int:
+    def _start_writing(self, row: BatchRow) -> int:
         last_shared_node = self.tree.root
-        states_to_copy = []
         for node in row.node.path():
             if node.end <= row.shared_tokens:
                 last_shared_node = node
-            else:
-                states_to_copy.append(self.tree.states[node])
-        step.starting[row] = states_to_copy
-        step.writing.append(row)
+        # Its hold moves up to the cut. The nodes below that are dropped once copied, unless others hold them.
+        self._starting[row] = row.node
+        row.node = self.tree.hold(last_shared_node)
         row.writing = True
-
-        # Move its hold up to the cut. The nodes below that are dropped, unless others hold them.
-        self.tree.hold(last_shared_node)
-        self.tree.release(row.node)
-        row.node = last_shared_node
         return 1
+
+    # The rows that are writing
+
+    def _next_writers(self) -> Writers:
+        """Give every row that is writing, and has not used up its budget, a place in the step."""
+        rows_by_node: dict[Node, list[BatchRow]] = defaultdict(list)
+        for row in self._active:
+            if row.writing and row.position < row.end:
+                rows_by_node[row.node].append(row)
+
+        writers = Writers()
+        # In the tree's order, the rows under any node are neighbours, and attend to it in one matrix product.
+        for node in sorted(rows_by_node, key=lambda node: [above.tokens[0] for above in node.path()]):
+            writers.rows += rows_by_node[node]
+            writers.groups.append((node, len(rows_by_node[node])))
+        writers.positions = [row.position for row in writers.rows]
+        writers.previous_places = [row.place for row in writers.rows]
+        for place, row in enumerate(writers.rows):
+            row.place = place
+            row.position += 1
+
+        for row, prompt_end in self._starting.items():
+            text = row.job.generated or row.job.encoded.prompt
+            own_nodes = [node for node in prompt_end.path() if node.end > row.shared_tokens]
+            writers.starts[row.place] = Start(text[-1], own_nodes)
+        return writers

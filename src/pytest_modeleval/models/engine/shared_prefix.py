@@ -1,46 +1,50 @@
 """The shared-prefix engine: runs each step that the scheduler plans as one forward pass.
 
-The model is transformers' own, and believes that it reads one long text. In truth the step's tokens come from
-many rows, side by side with no padding, each with its own position id:
+A step has two halves. It is *launched*: the `Batch` is laid out, and the model is called, or a recording of
+that call is replayed. Then its tokens and scores are *delivered* to the jobs. A GPU works through a queue, so
+there each step is delivered only after the next has been launched, whose writers take their tokens on the
+device. All that Python does for a step then happens while the device is busy with another:
 
-    | nodes of the tree to compute | passages to score | one token for each row that writes |
+    Python    launch 1    launch 2    deliver 1    launch 3    deliver 2
+    device           |---- step 1 ----|------ step 2 ------|------ step 3 ---
 
-That works because attention is the only layer in which tokens meet, and attention is ours. We register it
-with transformers, and hand each forward pass a callback, `Batch.attend`, which every layer calls with its
-queries, keys and values. The callback stores the new keys and values, and lets each token see its own past.
-
-`Batch` works out that past as a list of `AttentionPart`s. A token sees:
-- every node above it in the tree, whole;
-- if it is in a node or a passage, the tokens up to itself there;
-- if it is a writing row's, that row's pages.
+The lag is always one step, however fast either side is, so timing has no say in what shares a batch.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import groupby
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from pytest_modeleval.models.checkpoint.encoded import TokenPassage, common_length
-from pytest_modeleval.models.engine.attention import AttentionPart, AttentionPlan
-from pytest_modeleval.models.engine.hardware import TUNINGS, Tuning, memory_budget, ran_out_of_memory, send
+from pytest_modeleval.models.engine.batch import Attend, Batch
+from pytest_modeleval.models.engine.graphs import RecordedSteps
+from pytest_modeleval.models.engine.hardware import (
+    TUNINGS,
+    Tuning,
+    cache_budget,
+    fetch,
+    ran_out_of_memory,
+    send,
+)
 from pytest_modeleval.models.engine.head import Head, Scoring, deliver_scores
 from pytest_modeleval.models.engine.job import EngineJob
 from pytest_modeleval.models.engine.kernels import agrees_with_plain
-from pytest_modeleval.models.engine.kv_cache import Pages, Store
+from pytest_modeleval.models.engine.kv_cache import Cache
+from pytest_modeleval.models.engine.norms import use_torch_rms_norm
 from pytest_modeleval.models.engine.sampling import deliver_tokens, next_tokens
-from pytest_modeleval.models.engine.scheduler import BatchLimits, BatchRow, Node, Scheduler, Step
+from pytest_modeleval.models.engine.scheduler import BatchLimits, BatchRow, Scheduler, Step
 
 _ATTENTION_NAME = "modeleval"
 
 _MOST_STORED_TOKENS = 2**21
-"""Whatever the memory. This is 32,768 pages, well within the 65,535 that one CUDA kernel launch can span."""
+"""Whatever the memory. Their pages are then well within the 65,535 that one CUDA kernel launch can span."""
+
+_LAYERS_IN_TRANSIT = 2
+"""While keys and values move, as many as two layers' worth of them exist twice."""
 
 
 def _attention(
@@ -50,7 +54,7 @@ def _attention(
     value: Tensor,
     attention_mask: None = None,
     *,
-    modeleval_attend: Callable[..., Tensor],
+    modeleval_attend: Attend,
     **settings: Any,
 ) -> tuple[Tensor, None]:
     """What each attention layer calls. transformers passes `modeleval_attend` down from the forward call.
@@ -65,37 +69,66 @@ def _attention(
 AttentionInterface.register(_ATTENTION_NAME, _attention)
 
 
+class _Launched(NamedTuple):
+    """A step whose results are on their way."""
+
+    scoring: Scoring
+    writing: list[BatchRow]
+    wait_for_numbers: Callable[[], Any]
+    """Gives the scores and then the tokens, as one array."""
+
+
 class SharedPrefixEngine:
     """An `Engine` for models in which only causal attention mixes positions."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, alone: bool = False) -> None:
+        """`alone` says that no other model will need the device's memory."""
         self._model = model
         self._device = model.device
         model.set_attn_implementation(_ATTENTION_NAME)
+        # GPT-2 looks for padding among its ids, which waits for the device. A batch has none.
+        model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
         tuning = TUNINGS[self._device.type]
+        if self._device.type == "cuda":
+            # For this thread alone. Streams and graphs belong to the current device.
+            torch.cuda.set_device(self._device)
+        if tuning.recorder:
+            use_torch_rms_norm(model)
 
         kv_by_layer: dict[int, Tensor] = {}
+        windows: set[int | None] = set()
 
-        def note_kv(layer: int, query: Tensor, key: Tensor, value: Tensor, **_: Any) -> Tensor:
+        def note_layer(layer: int, query: Tensor, key: Tensor, value: Tensor, **settings: Any) -> Tensor:
             kv_by_layer[layer] = torch.cat([key, value])
+            windows.add(settings.get("sliding_window"))
             return query.transpose(1, 2)  # Anything of the right shape will do.
 
-        def run_one_token() -> Tensor:
-            return self._forward([0], [0], note_kv)
-
+        zero = send([0], self._device)
         # The head calls this now, as a trial, which also shows what each layer has to store. If the model
         # caps or scales its logits, the head calls it again for all later logits, with the layers skipped.
-        self._head = Head(model, run_one_token, tuning.logits_at_once)
+        self._head = Head(model, lambda: self._call_model(zero, zero, note_layer), tuning.logits_at_once)
         self._kv_template = [kv_by_layer[layer] for layer in range(len(kv_by_layer))]
         """For each layer, one token's keys and values, as [kv, kv head, 1, feature]."""
 
-        self.tuning = _without_faulty_kernel(tuning, self._kv_template)
-        self._store = Store(self._kv_template)
-        self._pages = Pages(self._kv_template)
-        bytes_per_token = sum(layer.nbytes for layer in self._kv_template)
-        stored_tokens = min(memory_budget(self._device) // bytes_per_token, _MOST_STORED_TOKENS)
+        self.tuning = tuning = _without_faulty_kernel(tuning, self._kv_template)
+        self._cache = Cache(self._kv_template, tuning)
+        self._recorded = RecordedSteps(self._forward, windows, tuning)
+        self._recorded.try_out(self._kv_template)
+        self._newest_tokens = zero[:0]
+        """On the device: what each writer of the latest step wrote."""
+        self._in_flight: _Launched | None = None
+
+        layer_bytes = [layer.nbytes for layer in self._kv_template]
+        bytes_per_token = sum(layer_bytes) + _LAYERS_IN_TRANSIT * max(layer_bytes)
         self._scheduler = Scheduler(
-            BatchLimits(tuning.rows, tuning.step_tokens, stored_tokens, tuning.node_overhead)
+            BatchLimits(
+                rows=tuning.rows,
+                step_tokens=tuning.step_tokens,
+                stored_tokens=min(cache_budget(self._device, alone) // bytes_per_token, _MOST_STORED_TOKENS),
+                node_overhead=tuning.node_overhead,
+                page=tuning.page,
+                admission_pause=tuning.admission_pause,
+            )
         )
 
     @property
@@ -106,52 +139,78 @@ class SharedPrefixEngine:
     def busy(self) -> bool:
         return self._scheduler.busy
 
+    @property
+    def decode_steps(self) -> str | None:
+        return self._recorded.account
+
     def add(self, job: EngineJob) -> None:
         self._scheduler.add(job)
 
     def step(self) -> None:
-        if ran_out_of_memory(lambda: self._run(self._scheduler.plan())):
+        previous, self._in_flight = self._in_flight, None
+        step = self._scheduler.plan()
+        out_of_memory = ran_out_of_memory(lambda: self._launch(step))
+        if not self.tuning.recorder:
+            # Here nothing would run meanwhile, and a lag would only compute a token too many.
+            previous, self._in_flight = self._in_flight, None
+        if previous:
+            _deliver(previous)
+        if out_of_memory:
             # The step broke off somewhere, so nothing in the cache can be trusted.
-            self._store = Store(self._kv_template)
-            self._pages = Pages(self._kv_template)
+            self._recorded.forget()
+            self._cache = Cache(self._kv_template, self.tuning)
             self._scheduler.shrink()
         self._scheduler.retire()
 
-    def _run(self, step: Step) -> None:
-        batch = Batch(step, self._scheduler.tree.states, self._store, self._pages, self.tuning)
-        if not batch.tokens:
+    def _launch(self, step: Step) -> None:
+        """Queue all the work of a step on the device, and wait for none of it."""
+        scheduler, writers = self._scheduler, step.writers
+        batch = Batch(step, scheduler.tree.states, self._cache, self.tuning, scheduler.limits.stored_tokens)
+        if not len(batch.positions):
             return
-        hidden = self._head.hidden(lambda: self._forward(batch.tokens, batch.positions, batch.attend))
+        ids = batch.ids(self._newest_tokens)
+        hidden = self._recorded.run(batch, ids) if step.only_writes else None
+        if hidden is None:
+            hidden = self._forward(ids, send(batch.positions, self._device), batch.attend)
 
         scoring: Scoring = []
         for row, passages in step.scoring:
             scoring += [(row.job, passage) for passage in passages]
-        writing = [row.job for row in step.writing]
         results = []
         if scoring:
             results.append(self._head.score(hidden[send(batch.predicting, self._device)], scoring).ravel())
-        if writing:
-            results.append(next_tokens(self._head.logits(hidden[batch.first_writer :]), writing))
-        if not results:
-            return
+        if writers.rows:
+            logits = self._head.logits(hidden[batch.first_writer :])
+            tokens = next_tokens(logits, [row.job for row in writers.rows], writers.positions)
+            # A row that got no token has failed, and may read any.
+            self._newest_tokens = tokens.clamp(min=0).long()
+            results.append(tokens)
+        if results:
+            # Scores and tokens come back in one piece, so that a step waits for the device only once.
+            self._in_flight = _Launched(scoring, writers.rows, fetch(torch.cat(results)))
 
-        # Scores and tokens come back in one piece, so that a step waits for the device only once.
-        numbers = torch.cat(results).cpu().numpy()
-        first_token = len(numbers) - len(writing)
-        deliver_scores(numbers[:first_token], scoring)
-        deliver_tokens(numbers[first_token:], writing)
+    def _forward(self, ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        return self._head.hidden(lambda: self._call_model(ids, positions, attend))
 
-    def _forward(self, tokens: list[int], positions: list[int], attend: Callable[..., Tensor]) -> Tensor:
+    def _call_model(self, ids: Tensor, positions: Tensor, attend: Attend) -> Tensor:
         """Run the model, with `attend` as its attention. The logits are [1, token, vocabulary]."""
-        ids, position_ids = send([[tokens], [positions]], self._device)
         logits: Tensor = self._model(
-            input_ids=ids,
-            position_ids=position_ids,
+            input_ids=ids[None],
+            position_ids=positions[None],
             use_cache=False,
             return_dict=True,
             modeleval_attend=attend,
         ).logits
         return logits
+
+
+def _deliver(step: _Launched) -> None:
+    numbers = step.wait_for_numbers()
+    first_token = len(numbers) - len(step.writing)
+    deliver_scores(numbers[:first_token], step.scoring)
+    # Since the launch, a row may have been preempted. If its job has ended, that ignores the token.
+    wanted = [row.writing for row in step.writing]
+    deliver_tokens(numbers[first_token:][wanted], [row.job for row in compress(step.writing, wanted)])
 
 
 def _without_faulty_kernel(tuning: Tuning, kv_template: Sequence[Tensor]) -> Tuning:
@@ -161,169 +220,3 @@ def _without_faulty_kernel(tuning: Tuning, kv_template: Sequence[Tensor]) -> Tun
     if kernel and all(agrees_with_plain(kernel, layer) for layer in one_layer_of_each_size):
         return tuning
     return replace(tuning, fused_kernel=None)
-
-
-class Batch:
-    """The tokens of one step, and what each of them attends to. A token's *index* is its place in the batch.
-
-    Making one also prepares the cache. It arranges the pages, takes slots in the store, and enters the slots
-    of the step's nodes in `states`. The keys and values themselves are written by `attend`.
-    """
-
-    def __init__(
-        self, step: Step, states: dict[Node, range], store: Store, pages: Pages, tuning: Tuning
-    ) -> None:
-        self._store = store
-        self._pages = pages
-        self._tuning = tuning
-        self.tokens: list[int] = []
-        self.positions: list[int] = []
-        """Of each token, in its own text."""
-        self.predicting: list[int] = []
-        """For each target of each passage, the index of the token whose logits predict it."""
-        self._parts: list[AttentionPart] = []
-        self._readers: dict[Node, list[range]] = {}
-        """For each node, the runs of tokens that come after it in their texts, and so see all of it."""
-        self._plans: dict[Any, AttentionPlan] = {}
-
-        # Pages come first: they copy from nodes that may just have been dropped, and that the store could
-        # lose as it makes room.
-        pages.arrange(step.writing, step.starting, store)
-        node_tokens = sum(len(node.tokens) for node in step.nodes)
-        passage_tokens = 0
-        for _, passages in step.scoring:
-            passage_tokens += sum(len(passage.inputs) for passage in passages)
-        self._first_slot = store.allocate(states, keep=node_tokens, borrow=passage_tokens)
-        """The tokens of nodes and passages go to the store in the batch's order, from this slot on."""
-
-        for node in step.nodes:
-            states[node] = self._add_node(node)
-        for row, passages in step.scoring:
-            self._add_passages(row, passages)
-        self.first_writer = len(self.tokens)
-        """The index from which on each token is a writing row's."""
-        for row in step.writing:
-            prompt, generated = row.job.encoded.prompt, row.job.generated
-            newest_token = generated[-1] if generated else prompt[-1]
-            self._append([newest_token], [len(prompt) + len(generated) - 1], row.node.path())
-
-        for node, runs in self._readers.items():
-            for queries in runs:
-                self._parts.append(AttentionPart.for_prefix(queries, states[node], node.start))
-
-    def attend(
-        self,
-        layer: int,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        *,
-        scaling: float,
-        sliding_window: int | None = None,
-        softcap: float | None = None,
-        s_aux: Tensor | None = None,
-        **_: Any,
-    ) -> Tensor:
-        """One layer's attention. The arguments are transformers', and `s_aux` is its name for sinks.
-
-        `query` is [1, head, token, feature], and `key` and `value` are [1, kv head, token, feature].
-        The result is [1, token, head, feature].
-
-        The other keywords are ignored: `dropout`, which is zero outside training, and the arguments of the
-        forward call that transformers hands down. The tests compare each family with its own attention.
-        """
-        # [kv head, token, group, feature]
-        queries = query[0].unflatten(0, (key.shape[1], -1)).transpose(1, 2).contiguous()
-        # A window that no token has outgrown hides nothing.
-        reach = sliding_window if sliding_window and sliding_window <= self._last_position else math.inf
-        # All layers of one kind share a plan, so its masks and indices are made once in a step.
-        kind = (reach, softcap, queries.shape)
-        if kind not in self._plans:
-            self._plans[kind] = AttentionPlan(
-                self._parts,
-                self._pages,
-                first_writer=self.first_writer,
-                positions=np.array(self.positions),
-                reach=reach,
-                softcap=softcap,
-                tuning=self._tuning,
-                like=queries,
-            )
-
-        # The new keys and values go to the cache first, so that attention finds every key there.
-        new = torch.cat([key, value])  # [kv, kv head, token, feature]
-        pool, first_writer = self._store.pools[layer], self.first_writer
-        if first_writer > 0:
-            pool[:, :, self._first_slot : self._first_slot + first_writer] = new[:, :, :first_writer]
-        page_pool = None
-        if first_writer < len(self.tokens):
-            page_pool = self._pages.write(layer, new[:, :, first_writer:])
-
-        output = self._plans[kind].attend(queries, pool, page_pool, scaling, sinks=s_aux)
-        return output.view(1, len(self.tokens), -1, query.shape[3])
-
-    @cached_property
-    def _last_position(self) -> int:
-        return max(self.positions)
-
-    def _add_node(self, node: Node) -> range:
-        """Returns its slots in the store."""
-        seen_until = [len(node.tokens)] * len(node.tokens)
-        return self._add_block(node.tokens, range(node.start, node.end), seen_until, node.path()[:-1])
-
-    def _add_passages(self, row: BatchRow, passages: Sequence[TokenPassage]) -> None:
-        """Add a row's passages, so that whatever they begin with alike is computed once.
-
-        Passages with the same first token form a small tree of their own, which is laid out depth first. The
-        tokens that see a token are then the run from itself to the end of its subtree. For the passages
-        `A B C`, `A B D` and `A E`:
-
-            index         0  1  2  3  4
-            token         A  B  C  D  E
-            seen until    5  4  3  4  5
-        """
-        indices_of: dict[tuple[int, ...], list[int]] = {}
-        # Sorted order is depth-first order.
-        distinct_inputs = sorted({passage.inputs for passage in passages})
-        for _, branches in groupby(distinct_inputs, key=lambda inputs: inputs[0]):
-            block_start = len(self.tokens)
-            tokens: list[int] = []
-            positions: list[int] = []
-            seen_until: list[int] = []
-            path: list[int] = []  # Where in `tokens` the latest branch lies.
-            for inputs in branches:
-                shared = common_length([tokens[index] for index in path], inputs)
-                new_tokens = inputs[shared:]
-                path[shared:] = range(len(tokens), len(tokens) + len(new_tokens))
-                tokens += new_tokens
-                positions += range(row.node.end + shared, row.node.end + len(inputs))
-                seen_until += [0] * len(new_tokens)
-                for index in path:
-                    seen_until[index] = len(tokens)
-                indices_of[inputs] = [block_start + index for index in path]
-            self._add_block(tokens, positions, seen_until, row.node.path())
-
-        for passage in passages:
-            self.predicting += indices_of[passage.inputs][-len(passage.targets) :]
-
-    def _add_block(
-        self, tokens: Sequence[int], positions: Sequence[int], seen_until: Sequence[int], above: list[Node]
-    ) -> range:
-        """Add tokens that go to the store and attend to one another. Returns their slots."""
-        queries = self._append(tokens, positions, above)
-        slots = range(self._first_slot + queries.start, self._first_slot + queries.stop)
-        self._parts.append(AttentionPart.for_block(queries, slots, positions, seen_until))
-        return slots
-
-    def _append(self, tokens: Sequence[int], positions: Sequence[int], above: list[Node]) -> range:
-        """Add tokens that see all of the nodes `above`. Returns their indices."""
-        indices = range(len(self.tokens), len(self.tokens) + len(tokens))
-        self.tokens += tokens
-        self.positions += positions
-        for node in above:
-            runs = self._readers.setdefault(node, [])
-            if runs and runs[-1].stop == indices.start:
-                runs[-1] = range(runs[-1].start, indices.stop)
-            else:
-                runs.append(indices)
-        return indices

@@ -43,7 +43,12 @@ _LONGEST_QUOTED_ERROR = 300
 
 
 def load_engine(
-    checkpoint: Checkpoint, architecture: Architecture, device: str, dtype: str, spread: MemoryShares | None
+    checkpoint: Checkpoint,
+    architecture: Architecture,
+    device: str,
+    dtype: str,
+    spread: MemoryShares | None,
+    alone: bool,
 ) -> Engine:
     """Raises `RunStopped` if the weights do not fit the configuration, or are not those that were hashed."""
     checkpoint.require_unchanged()
@@ -77,7 +82,7 @@ def load_engine(
 
     with torch.inference_mode():
         if shares_prefixes:
-            return SharedPrefixEngine(model)
+            return SharedPrefixEngine(model, alone)
         return GenerateEngine(model, architecture)
 
 
