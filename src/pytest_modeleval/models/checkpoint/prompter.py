@@ -51,8 +51,8 @@ _MOST_KEPT_BYTES = 2**28
 class _Attempt(NamedTuple):
     """What came of encoding a request."""
 
-    prompt_ids: list[int] | None
-    """Of the whole prompt. One that has tokens has them here, even if its request was then refused."""
+    prompt_digest: str
+    """Of the whole prompt's tokens, if it has any, even where its request was then refused."""
     result: Encoded | ModelError
 
 
@@ -84,8 +84,8 @@ class Prompter:
         """Encode every request, and return a digest of the prompts' tokens and the reason of each refusal."""
         digests = []
         refused = {}
-        for position, (prompt_ids, result) in enumerate(self._attempts(requests, keep=True)):
-            digests.append(digest(prompt_ids))
+        for position, (prompt_digest, result) in enumerate(self._attempts(requests, keep=True)):
+            digests.append(prompt_digest)
             if isinstance(result, ModelError):
                 refused[position] = str(result)
         return Checked(digest(digests), refused)
@@ -177,13 +177,14 @@ class Prompter:
 
     def _attempt(self, request: Request, prompt: str | ModelError, tokenized: TokenizedTexts) -> _Attempt:
         if isinstance(prompt, ModelError):
-            return _Attempt(None, prompt)
+            return _Attempt(digest(None), prompt)
         prompt_ids = None
         try:
             prompt_ids = self._prompt_ids(request, prompt, tokenized)
-            return _Attempt(prompt_ids, self._encode(request, prompt, prompt_ids, tokenized))
+            encoded = self._encode(request, prompt, prompt_ids, tokenized)
         except ModelError as error:
-            return _Attempt(prompt_ids, _without_frames(error))
+            return _Attempt(digest(prompt_ids), _without_frames(error))
+        return _Attempt(digest(prompt_ids), encoded)
 
     # The prompt
 
