@@ -22,7 +22,7 @@ test-quick: .venv/packages.installed
 # On a machine with a GPU: whole commands beside their targets, then the engine's tests on that device.
 gpu: .venv/gpu.installed
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
-	MODELEVAL_TEST_DEVICE=cuda $(BIN)/pytest $(addprefix tests/models/engine/test_,engines.py sampling.py head.py)
+	MODELEVAL_TEST_DEVICE=cuda $(BIN)/pytest $(addprefix tests/models/engine/test_,graphs.py engines.py sampling.py head.py)
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

@@ -22,7 +22,7 @@ from pytest_modeleval.runs.store import new_manifest
 
 _OWN_TO_A_SHARD = {
     *("status", "id", "created", "shard", "reused", "failed_tests"),
-    *("environment", "tokens_per_second", "peak_memory_bytes"),
+    *("environment", "tokens_per_second", "peak_memory_bytes", "decode_steps"),
 }
 _OWN_TO_A_SHARDS_BASELINE = {"rescored", "floor_counts"}
 _INCIDENTAL = ("name", "base", "replayed_from", "path", "note", "trusted", "unchecked")
@@ -168,6 +168,7 @@ def _check_scores(shards: Mapping[str, ComparedRun], whole: Run) -> None:
 
 def _joined_manifest(first: Manifest, runs: Sequence[Run]) -> Manifest:
     manifests, fresh = [run.manifest for run in runs], new_manifest(first.subject)
+    decode_steps = {manifest.decode_steps for manifest in manifests if manifest.decode_steps}
     changes: dict[str, Any] = {
         "id": fresh.id,
         "created": fresh.created,
@@ -176,6 +177,7 @@ def _joined_manifest(first: Manifest, runs: Sequence[Run]) -> Manifest:
         "reused": sum(manifest.reused for manifest in manifests),
         "failed_tests": tuple(sorted({test for manifest in manifests for test in manifest.failed_tests})),
         "peak_memory_bytes": max(manifest.peak_memory_bytes or 0 for manifest in manifests) or None,
+        "decode_steps": "; ".join(sorted(decode_steps)) or None,
     }
     return first.model_copy(update=changes)
 

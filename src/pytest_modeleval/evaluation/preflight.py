@@ -215,7 +215,24 @@ class Preflight:
             dtype=options.dtype or dtype,
             concurrency=options.concurrency,
             timeout=options.timeout,
+            alone=not self._may_share_the_device(),
         )
+
+    def _may_share_the_device(self) -> bool:
+        """Whether a second model may load while the model or a baseline runs. An endpoint has its memory."""
+        options, suites = self.options, [suite.record for suite in self.plan.suites.values()]
+        # A pipeline may well load a retriever.
+        if options.pipeline or any(suite.pipeline for suite in suites):
+            return True
+        others: list[str | None] = []
+        if any(metric.judged for suite in suites for metric in suite.metrics.values()):
+            others.append(options.judge)
+        if any(suite.user for suite in suites):
+            others.append(options.user)
+        # Only in a quick gate does a baseline take turns with the model.
+        if options.quick:
+            others += [name for name in options.baseline if not sources.is_stored(name)]
+        return any(name and backend_for(name).name != "endpoint" for name in others)
 
     def _check_backends(
         self, candidate: Live | Stored, baselines: Mapping[str, Live | Stored], terms: Terms

@@ -470,9 +470,10 @@ class Evaluation:
         for source in (candidate, *(baseline.source for baseline in draft.baselines.values())):
             if isinstance(source, Live):
                 reused -= source.reused_elsewhere
-        speed = peak_memory = None
+        speed = peak_memory = decode_steps = None
         if isinstance(candidate, Live):
             speed, peak_memory = candidate.host.speed(), candidate.host.peak_memory or None
+            decode_steps = candidate.host.decode_steps
         stopped_early = self._waves.rule.stopped if self._waves else None
         if self._waves and self._waves.rule.passed:
             draft.pass_early(self._waves.rule.passed)
@@ -485,6 +486,7 @@ class Evaluation:
             stopped_early=stopped_early,
             tokens_per_second=speed,
             peak_memory_bytes=peak_memory,
+            decode_steps=decode_steps,
         )
 
 

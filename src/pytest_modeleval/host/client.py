@@ -84,6 +84,7 @@ class Host:
         self.peak_memory = 0
         self.reused = 0
         """How many replies have come from the cache."""
+        self.decode_steps: str | None = None
 
         self._threads = [
             threading.Thread(target=self._read_answers, daemon=True),
@@ -227,6 +228,7 @@ class Host:
     def _receive(self, answer: Answer) -> None:
         # Several threads send answers, so an older count may arrive later.
         self.reused = max(self.reused, answer.reused)
+        self.decode_steps = answer.decode_steps or self.decode_steps
         if answer.number == STATUS:
             self._record_status(answer.value)
             return

@@ -30,6 +30,8 @@ class Answer(NamedTuple):
     """The result, or else the exception that the client is to raise."""
     reused: int
     """How many replies have come from the cache. Every answer says, so the count never lags the replies."""
+    decode_steps: str | None
+    """As `Manifest.decode_steps`, so far."""
 
 
 class Status(NamedTuple):

@@ -232,7 +232,8 @@ class Server:
 
     def _send(self, number: int, value: Any) -> None:
         reused = self._cached_model.reused if self._cached_model else 0
-        data = pickle.dumps(Answer(number, value, reused))
+        decode_steps = getattr(self._model, "decode_steps", None) if self._cached_model else None
+        data = pickle.dumps(Answer(number, value, reused, decode_steps))
         with self._write_lock:
             self._answers.write(data)
             self._answers.flush()

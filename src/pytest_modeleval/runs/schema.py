@@ -185,6 +185,8 @@ class Manifest(Schema):
     environment: dict[str, str] = {}
     tokens_per_second: Speed | None = None
     peak_memory_bytes: int | None = None
+    decode_steps: str | None = None
+    """How our engine wrote tokens on CUDA: `recorded`, or `plain: ` and why it could not or gave that up."""
 
     @property
     def is_shard(self) -> bool:
