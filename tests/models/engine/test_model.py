@@ -2,14 +2,18 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import wait
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import torch
 
 from pytest_modeleval.errors import RunStopped
-from pytest_modeleval.models.engine import weights
+from pytest_modeleval.models.checkpoint.prompter import Prompter
+from pytest_modeleval.models.engine import shared_prefix, weights
+from pytest_modeleval.models.engine.hardware import TUNINGS
 from tests.models.engine.reference import Remembering, chat, open_model, plain
 from tests.tiny_models import save_tiny_model
 
@@ -82,3 +86,30 @@ def test_a_crash_in_the_model_stops_the_run(tiny, monkeypatch):
     for future in open_model(tiny).submit([chat("a"), chat("b")]):
         with pytest.raises(RunStopped, match="The model failed: ZeroDivisionError"):
             future.result(60)
+
+
+def test_batches_are_the_same_however_long_tokenizing_takes(tiny, monkeypatch):
+    requests = [chat("a " * seed, seed, max_new_tokens=1 + seed % 5) for seed in range(30)]
+    deliver, render, batches, rendered = shared_prefix.deliver_tokens, Prompter._prompt_text, [], []
+
+    def deliver_and_note(tokens, jobs):
+        batches[-1].append([job.request.seed for job in jobs])
+        deliver(tokens, jobs)
+
+    def render_slowly(prompter, request):
+        rendered.append(request)
+        time.sleep(0.005)
+        return render(prompter, request)
+
+    monkeypatch.setitem(TUNINGS, "cpu", replace(TUNINGS["cpu"], rows=3))
+    monkeypatch.setattr(shared_prefix, "deliver_tokens", deliver_and_note)
+    monkeypatch.setattr(Prompter, "_prompt_text", render_slowly)
+    for checked, left_to_render in ((requests, []), ([], requests)):
+        with closing(open_model(tiny)) as model:
+            model.check(checked)
+            batches.append([])
+            rendered.clear()
+            assert not wait(model.submit(requests), 60).not_done
+        assert rendered == left_to_render
+    assert batches[0] == batches[1]
+    assert max(map(len, batches[0])) >= 3

@@ -240,8 +240,7 @@ class _Worker:
 
             with torch.inference_mode():
                 while True:
-                    for submission in self._wait_for_work(engine):
-                        self._add_job(submission, prompter, engine)
+                    self._add_jobs(self._wait_for_work(engine), prompter, engine)
                     if self._stop_reason:
                         break
                     self.decode_steps = getattr(engine, "decode_steps", None)
@@ -260,17 +259,17 @@ class _Worker:
             self._changed.wait_for(lambda: self._queue or engine.busy or self._stop_reason)
             return [self._queue.popleft() for _ in range(min(engine.room, len(self._queue)))]
 
-    def _add_job(self, submission: _Submission, prompter: "Prompter", engine: Engine) -> None:
-        request, future, alone = submission
-        if future.done():
-            return
-        try:
-            encoded = prompter.encode(request)
-        except ModelError as error:
-            fail_future(future, error)
-            return
-        output = prompter.output(request, encoded)
-        engine.add(EngineJob(request, encoded, future, output, prompter.end_ids, self._count_token, alone))
+    def _add_jobs(self, submissions: list[_Submission], prompter: "Prompter", engine: Engine) -> None:
+        """Encode on this thread, between steps, so that no race decides which jobs share a batch."""
+        wanted = [submission for submission in submissions if not submission.future.done()]
+        results = prompter.encode_all([submission.request for submission in wanted])
+        for (request, future, alone), encoded in zip(wanted, results, strict=True):
+            if isinstance(encoded, ModelError):
+                fail_future(future, encoded)
+                continue
+            output = prompter.output(request, encoded)
+            job = EngineJob(request, encoded, future, output, prompter.end_ids, self._count_token, alone)
+            engine.add(job)
 
     def _count_token(self) -> None:
         self.tokens_generated += 1
