@@ -57,13 +57,13 @@ def test_a_weight_that_is_no_number_stays_so(broken):
 
 
 @pytest.mark.parametrize("is_intel", [True, False])
-def test_a_layer_that_only_scored_is_packed_for_writing_once_steps_stay_small(is_intel, monkeypatch):
+def test_a_layer_for_large_steps_is_packed_for_writing_once_steps_stay_small(is_intel, monkeypatch):
     halved, in_16_bits = [], packing._in_16_bits
     monkeypatch.setattr(packing, "_in_16_bits", lambda *args: halved.append(args) or in_16_bits(*args))
     monkeypatch.setattr(packing, "_is_intel", lambda: is_intel)
     saved = torch.randn(150, 37, generator=torch.Generator().manual_seed(0)).bfloat16().float()
     weight, bias = saved.clone(), torch.ones(150)
-    layer = packing.PackedLinear(weight, bias, only_scores=True)
+    layer = packing.PackedLinear(weight, bias, large_steps=True)
     # As if a trainer wrote to the file from which they are mapped.
     weight.zero_(), bias.zero_()
 

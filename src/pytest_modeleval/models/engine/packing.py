@@ -3,9 +3,9 @@
 - Each linear layer's weights are *packed*: laid out once as their kernel wants them, and not at every call.
 - Weights that float16 holds exactly, as it does those of most checkpoints saved in 16 bits, are packed as
   float16. A step of a few tokens, as in writing, then waits for half as much memory.
-- A run that only scores keeps its weights in float32. Its steps have hundreds of tokens, for which that
-  kernel is a fifth faster, and packing in float16 would take seconds. If small steps do come, each layer
-  changes over by itself.
+- A run that writes little or nothing keeps its weights in float32. Its steps have hundreds of tokens, for
+  which that kernel is a fifth faster, and packing in float16 would take seconds. If small steps do come,
+  each layer changes over by itself.
 - Layers that read the same input, such as the projections for queries, keys and values, become one product.
 - RMS norms make fewer passes over their input.
 """
@@ -25,6 +25,7 @@ from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 from pytest_modeleval.models.engine.hardware import return_freed_memory
+from pytest_modeleval.models.engine.norms import Norm, replace_if_rms_norm
 
 Product = Callable[[Tensor], Tensor]
 """A linear layer as a function, from [..., input] to [..., output]."""
@@ -35,7 +36,7 @@ _USUAL_TOKENS = 64
 """The size of batch that the float32 layout is chosen for. It serves any other size too."""
 
 _SMALL_STEPS_BEFORE_CHANGING = 32
-"""So many steps in a row of at most `_USUAL_TOKENS` show that a model which only scored is now writing."""
+"""So many steps in a row of at most `_USUAL_TOKENS` show that the model is writing at length after all."""
 
 _MOST_THREADS = 4
 """Packing a layer takes one core, and a second copy of its weights."""
@@ -52,10 +53,10 @@ _FLOAT16_TOP_EXPONENT = 15
 _OUTPUTS_CHECKED_AT_ONCE = 1024
 
 
-def pack_linear_layers(model: Any, only_scores: bool = False) -> None:
+def pack_linear_layers(model: Any, large_steps: bool = False) -> None:
     """Swap the layers of a float32 model in place. It does nothing on a CPU without AVX2 or AVX-512.
 
-    `only_scores` says that no text is expected to be written. It changes only speed and rounding.
+    `large_steps` says that few tokens are expected to be written. It changes only speed and rounding.
     """
     if not torch.backends.mkldnn.is_available():
         return
@@ -69,15 +70,15 @@ def pack_linear_layers(model: Any, only_scores: bool = False) -> None:
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as pool:
         for start in range(0, len(parents), _MODULES_BETWEEN_RETURNS):
             some_parents = parents[start : start + _MODULES_BETWEEN_RETURNS]
-            list(pool.map(partial(_pack_children, only_scores=only_scores), some_parents))
+            list(pool.map(partial(_pack_children, large_steps=large_steps), some_parents))
             return_freed_memory()
 
 
-def _pack_children(parent: Any, only_scores: bool) -> None:
+def _pack_children(parent: Any, large_steps: bool) -> None:
     for names in _LAYERS_WITH_ONE_INPUT:
         layers: list[Any] = [getattr(parent, name, None) for name in names]
         if all(type(layer) is nn.Linear for layer in layers):
-            joint = _JointLinear(layers, only_scores)
+            joint = _JointLinear(layers, large_steps)
             for number, name in enumerate(names):
                 # torch lets a function take a module's place only once the module is deleted.
                 delattr(parent, name)
@@ -85,18 +86,18 @@ def _pack_children(parent: Any, only_scores: bool) -> None:
 
     for name, child in list(parent.named_children()):
         if type(child) is nn.Linear:
-            setattr(parent, name, PackedLinear(child.weight, child.bias, only_scores))
+            setattr(parent, name, PackedLinear(child.weight, child.bias, large_steps))
         elif type(child) is Conv1D:
             # GPT-2's linear layer, which keeps its weights transposed.
-            setattr(parent, name, PackedLinear(child.weight.T, child.bias, only_scores))
+            setattr(parent, name, PackedLinear(child.weight.T, child.bias, large_steps))
         else:
-            _fuse_if_rms_norm(child)
+            replace_if_rms_norm(child, _fused_rms_norm)
 
 
 class PackedLinear(nn.Module):
     """A linear layer with packed weights. `weight` is [output, input]."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, only_scores: bool = False) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, large_steps: bool = False) -> None:
         super().__init__()
         # They may still be mapped from the checkpoint's file, so only copies are kept.
         weight = weight.detach().contiguous()
@@ -104,8 +105,8 @@ class PackedLinear(nn.Module):
         self._outputs = len(weight)
         self._small_steps = 0
         self._weight_to_pack: Tensor | None = None
-        """While the layer only scores, its weights in the layout that their kernel reads."""
-        if not only_scores:
+        """While it expects large steps, its weights in the layout that their kernel reads."""
+        if not large_steps:
             self._pack_for_writing(weight)
         elif _is_intel():
             # There torch's usual kernel, MKL's, is the fastest for large steps. Elsewhere it is far slower.
@@ -176,7 +177,7 @@ class _JointLinear:
     The model still calls them one by one. The first call computes for all, and the others take their share.
     """
 
-    def __init__(self, layers: list[Any], only_scores: bool) -> None:
+    def __init__(self, layers: list[Any], large_steps: bool) -> None:
         self._widths = [len(layer.weight) for layer in layers]
         bias = None
         if any(layer.bias is not None for layer in layers):
@@ -184,7 +185,7 @@ class _JointLinear:
                 torch.zeros(len(layer.weight)) if layer.bias is None else layer.bias for layer in layers
             ]
             bias = torch.cat(biases)
-        self._joint = PackedLinear(torch.cat([layer.weight for layer in layers]), bias, only_scores)
+        self._joint = PackedLinear(torch.cat([layer.weight for layer in layers]), bias, large_steps)
         self._inputs: Tensor | None = None
         self._unclaimed: dict[int, Tensor] = {}
         """The outputs for `_inputs` that no call has picked up yet, by the number of their layer."""
@@ -200,14 +201,9 @@ class _JointLinear:
         return output
 
 
-def _fuse_if_rms_norm(module: Any) -> None:
-    """Give an RMS norm a faster `forward`, if a trial shows that it computes the same as the module's own."""
-    weight = getattr(module, "weight", None)
-    epsilon = getattr(module, "variance_epsilon", None)
-    if not type(module).__name__.endswith("RMSNorm") or weight is None or not epsilon:
-        return
+def _fused_rms_norm(module: Any, epsilon: float) -> Norm:
     epsilon_tensor = torch.tensor(epsilon)
-    inverse_width = 1 / weight.shape[-1]
+    inverse_width = 1 / module.weight.shape[-1]
 
     def fused(inputs: Tensor) -> Tensor:
         # inputs / sqrt(epsilon + length**2 / width) * weight
@@ -215,6 +211,4 @@ def _fuse_if_rms_norm(module: Any) -> None:
         inverse_rms = epsilon_tensor.addcmul(length, length, value=inverse_width).rsqrt_()
         return (inputs * inverse_rms).mul_(module.weight)
 
-    trial = torch.linspace(-1, 2, weight.numel()).view(1, *weight.shape)
-    if torch.allclose(module(trial), fused(trial), rtol=1e-5):
-        module.forward = fused
+    return fused
