@@ -7,6 +7,7 @@ import shlex
 import shutil
 import threading
 import tomllib
+from glob import glob
 from pathlib import Path
 
 import pytest
@@ -53,11 +54,16 @@ def follow(project, page, stand_ins):
         for line in block.replace("\\\n", " ").splitlines():
             if line.startswith(("cp ", "mkdir ", "pytest ", "modeleval ")):
                 words = [stand_ins.get(word, word) for word in shlex.split(line, comments=True)]
-                status, output = run(project, *words)
+                status, output = run(project, *expanded(words))
                 assert status == int("# exits 1" in line), f"{line}\n{output}"
                 printed.append(output)
     assert printed
     return "\n".join(printed)
+
+
+def expanded(words):
+    """With each pattern replaced by its files, as a shell does. Unlike pathlib, that skips hidden ones."""
+    return [name for word in words for name in (sorted(glob(word)) if "*" in word else [word])]  # noqa: PTH207
 
 
 def run(project, program, *words):
@@ -128,6 +134,17 @@ def test_the_pages_that_gate_sums(project, pages):
         assert blocks("README.md", "text") == blocks("docs/guides/fine-tune.md", "text")
     else:
         assert_same_headings(pages[0], printed)
+
+
+def test_the_guide_to_finding_the_checkpoint(project):
+    page = "docs/guides/bisect.md"
+    project.suite(name="starter")
+    for folder, lost in (("runs/base", 0), ("lora/checkpoint-1", 1), ("lora/checkpoint-4", 20)):
+        project.baseline(project.replies(f"{lost}.jsonl", range(lost)), out=folder)
+    printed = follow(project, page, {})
+    assert "The first checkpoint that fails is lora/checkpoint-4" in printed
+    assert "The largest drop is at runs/bisect/2-checkpoint-4" in printed
+    assert_same_headings(page, printed)
 
 
 def test_the_guide_to_quantizing(project):

@@ -137,6 +137,7 @@ def test_added_items_make_no_cliff_and_hide_none(capsys):
     assert [checkpoint["rate"] for checkpoint in found["checkpoints"]] == [0.8] * 4
     assert [(step["n"], step["lost"]) for step in found["trend"]["steps"]] == [(100, 0), (200, 0), (200, 30)]
     assert "The largest drop is at s3" in text
+    assert "On the items that all runs have, the latest checkpoint did not move." in text
     assert "the scores leave out 100 items that an earlier run lacks" in text
 
 

@@ -90,6 +90,8 @@ def _whole_runs(names: Sequence[str]) -> tuple[dict[str, ComparedRun], dict[str,
         manifest = compared.run.manifest
         if manifest.stopped_early is not None:
             left_out[name] = f"failed {manifest.stopped_early} early"
+        elif manifest.status == "quick":
+            left_out[name] = "passed early"
         else:
             check_finished(Path(name), manifest)
             whole[name] = compared

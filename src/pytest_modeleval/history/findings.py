@@ -59,12 +59,14 @@ def of_latest_move(series: Series, trend: Trend | None) -> str:
         return "There is no latest move: the checkpoint before was not run on these items."
     if move is None:
         return "There is no latest move: it never applied in one."
+    # The paired tests may have further items, and show a drop where this move has none.
+    opening = "On the items that all runs have, the" if series.items_left_out else "The"
     if move == 0:
-        return "The latest checkpoint did not move."
+        return f"{opening} latest checkpoint did not move."
 
     has_improved = move < 0 if series.lower_is_better else move > 0
     direction = "better" if has_improved else "worse"
-    subject = f"The latest move, {figures.amount(abs(move), series.share)} for the {direction},"
+    subject = f"{opening} latest move, {figures.amount(abs(move), series.share)} for the {direction},"
     latest_step = trend.steps[-1] if trend and trend.steps else None
     is_confirmed = (
         latest_step is not None

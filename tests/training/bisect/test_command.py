@@ -125,6 +125,29 @@ def test_no_kept_verdict_outlives_what_it_rested_on(project, capsys):
     assert kept(project) == ["1-step-1.jsonl", "2-step-2.jsonl", "3-step-3.jsonl"]
 
 
+@pytest.mark.usefixtures("in_process")
+def test_quick_runs_count_and_a_history_leaves_them_out(project, capsys):
+    project.suite(n=200)
+    project.baseline(project.replies("start.jsonl", n=200))
+    names = [
+        project.replies(f"step-{at}.jsonl", range(lost), n=200) for at, lost in enumerate((0, 1, 120), 1)
+    ]
+    _, found = bisect(capsys, *names, "--baseline", "base", "--modeleval-quick", "0.1", "--out", "kept")
+    assert found["first_failing"] == "step-3.jsonl"
+    folders = [run["run"] for run in found["runs"]]
+    assert [project.read(f"{one}/manifest.json")["status"] for one in folders] == [
+        "quick",
+        "quick",
+        "partial",
+    ]
+
+    whole = project.baseline("step-2.jsonl", out="whole")
+    status, text = project.cli("history", "base", *folders, whole)
+    assert status == 0
+    assert "kept/1-step-1.jsonl, kept/2-step-2.jsonl, which passed early." in text
+    assert "kept/3-step-3.jsonl, which failed quiz::correct early." in text
+
+
 ALLOWED = """
 import pathlib, pytest
 

@@ -128,8 +128,8 @@ def _found(search: Search, names: Sequence[str], tried: Mapping[int, Tried]) -> 
         f"That took {figures.count(len(tried), 'run')} for {len(names)} checkpoints. It assumes a single "
         "point of change: that all before it pass, and all after it fail."
     )
-    show = shlex.join(["modeleval", "show", shown(tried[first_failure].folder), "--lost"])
-    lines.append(f"To read what was lost: {show}")
+    show = shlex.join(["modeleval", "show", shown(tried[first_failure].folder)])
+    lines.append(f"To see the items: {show}")
     return lines
 
 

@@ -40,8 +40,8 @@ class KeptRuns:
     def __init__(self, folder: Path, job: Job) -> None:
         """Raises `Misuse` if `folder` holds anything but a search of these checkpoints."""
         self._folder, self._checkpoints = folder, job.checkpoints
-        begun_earlier = self._read_state()
-        self._begun: list[int] = begun_earlier if RESUME in job.pytest_words else []
+        self._on_disk = self._read_state()
+        self._begun = self._on_disk if RESUME in job.pytest_words else []
         """The positions of the runs that this search has begun, or the one that it resumes."""
 
     @contextmanager
@@ -65,13 +65,13 @@ class KeptRuns:
 
     @contextmanager
     def folder_for(self, position: int) -> Iterator[Path]:
-        """Yield the folder for a checkpoint's run. If pytest refuses that, the kept run is put back."""
+        """Yield the folder for a checkpoint's run. If none is stored there, the kept run is put back."""
         # The number tells `a/final` from `b/final`, and has a shell list the runs oldest first.
         number = str(position + 1).zfill(len(str(len(self._checkpoints))))
         folder = self._folder / f"{number}-{short_name(self._checkpoints[position])}"
         set_aside = folder.with_name(f".{folder.name}")
-        begun_before = self._begun
-        to_resume = _run_to_resume(folder) if position in begun_before else None
+        state_before, is_refused = self._on_disk, False
+        to_resume = _run_to_resume(folder) if position in self._begun else None
 
         with writing(folder):
             shutil.rmtree(set_aside, ignore_errors=True)
@@ -80,16 +80,19 @@ class KeptRuns:
             if to_resume:
                 folder.mkdir()
                 begin_run(folder, to_resume.model_copy(update={"status": "running"}))
-            self._write_state([*begun_before, position])
+            self._begun = sorted({*self._begun, position})
+            self._write_state(self._begun)
         try:
             yield folder
         except Misuse:
-            self._write_state(begun_before)
-            shutil.rmtree(folder, ignore_errors=True)
-            if set_aside.exists():
-                set_aside.rename(folder)
+            is_refused = True
             raise
         finally:
+            if is_refused or not (folder / MANIFEST).exists():
+                self._write_state(state_before)
+                shutil.rmtree(folder, ignore_errors=True)
+                if set_aside.exists():
+                    set_aside.rename(folder)
             shutil.rmtree(set_aside, ignore_errors=True)
 
     def _read_state(self) -> list[int]:
@@ -105,9 +108,9 @@ class KeptRuns:
         )
 
     def _write_state(self, begun: Sequence[int]) -> None:
-        self._begun = sorted(set(begun))
+        self._on_disk = list(begun)
         write_text(
-            self._folder / _STATE, json.dumps({"checkpoints": self._checkpoints, "begun": self._begun})
+            self._folder / _STATE, json.dumps({"checkpoints": self._checkpoints, "begun": self._on_disk})
         )
 
 
