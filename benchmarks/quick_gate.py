@@ -26,7 +26,6 @@ chat = false
 
 [decoding]
 max_new_tokens = 6
-stop = ["\\n"]
 """
 
 

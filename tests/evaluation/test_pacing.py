@@ -19,10 +19,15 @@ def test_a_model_always_has_work_and_is_never_far_ahead(at_once):
 
 
 def test_an_engine_has_a_whole_wave_waiting():
-    for counted, asked in asked_while_counting(Pace(128, growth=0.5, smallest_wave=64), 3000):
+    for counted, asked in asked_while_counting(Pace(128, growth=0.25, smallest_wave=64), 3000):
         assert asked - counted > 64
 
 
 def test_models_that_take_turns_start_no_wave_until_the_last_is_counted():
     pace = Pace(8, growth=0.2, takes_turns=True)
     assert (pace.next_wave(100, ahead=1), pace.next_wave(100, ahead=0)) == (0, 28)
+
+
+def test_what_was_wasted_is_taken_off_the_lead_but_the_model_stays_busy():
+    pace = Pace(8, growth=0.2, takes_turns=True)
+    assert [pace.next_wave(100, 0, wasted) for wasted in (5, 50)] == [23, 8]

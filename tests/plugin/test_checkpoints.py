@@ -109,3 +109,14 @@ def test_trained_checkpoints_compare_against_their_base_with_no_override(project
         assert manifest["baseline"]["differences"] == []
         hashes |= {side["subject"]["model"]["hash"] for side in (manifest, manifest["baseline"])}
     assert len(hashes) == 3, json.dumps(sorted(hashes))
+
+
+def test_a_quick_gate_asks_a_checkpoint_and_its_baseline_only_for_the_waves_that_are_drawn(project):
+    size = 600
+    project.suite("[decoding]\nmax_new_tokens = 1", n=size)
+    save_tiny_model(project.path / "old")
+    save_tiny_model(project.path / "new", rms_norm_eps=1.1e-6)
+    assert project.run("new", "--modeleval-quick=0.2", baseline="old", out="quick").ret == 0
+    counted = project.read("quick/manifest.json")["passed_early"]["counted"]
+    project.run("old", out="full")
+    assert counted <= project.read("full/manifest.json")["reused"] < size / 2

@@ -136,12 +136,14 @@ def test_what_is_not_needed_is_neither_asked_for_nor_scored_and_a_full_run_reuse
 
 @pytest.mark.parametrize("workers", [(), ("-n", "2")], ids=["alone", "xdist"])
 def test_an_endpoint_gets_at_most_a_quarter_more_calls_than_are_counted(project, workers):
-    project.suite(n=1000)
-    project.replies("a.jsonl", n=1000)
+    sizes = {"large": 700, "small": 100, "smaller": 90, "smallest": 80}
+    for name, size in sizes.items():
+        project.suite(n=size, name=name, prompt=lambda i, name=name: f"{name}: say {i}")
+    right_replies(project, **sizes)
     with FakeServer(last_word, gather=8) as server:
         project.run(server.model, "--modeleval-quick=0.02", *workers, baseline="a.jsonl", out="new")
     assert counted(project) <= len(server.bodies) <= 1.25 * counted(project) + 8
-    assert counted(project) < 400
+    assert counted(project) < 450
     assert server.most_in_flight == 8
 
 

@@ -129,8 +129,11 @@ class Live:
 
     # Before the first job.
 
-    def prepare(self, keys: Sequence[Key], baseline: Run | None) -> None:
-        """Warm the host up, and find out if the chat template opens reasoning. Raises `RunStopped`."""
+    def prepare(self, keys: Sequence[Key], baseline: Run | None, drawn: Sequence[Key] = ()) -> None:
+        """Warm the host up, and find out if the chat template opens reasoning. Raises `RunStopped`.
+
+        `drawn` is as for `probe`.
+        """
         if self._wait(self.host.keeps_conversations()):
             # It acts on what it is told, so it is sent nothing but the run's own conversations.
             opens = {name: template_opens(self.run, name, {}, baseline) for name in self.run.manifest.suites}
@@ -144,13 +147,14 @@ class Live:
 
         # A shard that holds no item of a suite still probes it, since all shards must store the same.
         suites = self.run.manifest.suites
-        self._probe([name for name in suites if name in selected or not suites[name].partial], baseline)
+        to_probe = [name for name in suites if name in selected or not suites[name].partial]
+        self._probe(to_probe, baseline, drawn)
         for key in self._probed.keys() - set(keys):
             for traced in self._probed[key]:
                 # Only a reply from the cache has no time.
                 self.reused_elsewhere += sum(call.seconds is None for call in traced.calls)
 
-    def _probe(self, suites: Sequence[str], baseline: Run | None) -> None:
+    def _probe(self, suites: Sequence[str], baseline: Run | None, drawn: Sequence[Key]) -> None:
         backend, records = backend_of(self.run.manifest.subject.model), self.run.manifest.suites
         # There is no hidden template if we render it ourselves, or if plain text is sent.
         opens: dict[str, bool | None] = {
@@ -159,7 +163,7 @@ class Live:
             if backend.runs_here or (backend.completes_plain_text and not record.chat)
         }
         jobs = {name: self._generating_jobs(name) for name in suites if name not in opens}
-        traces = probe(jobs, lambda probes: self._wait(self.host.trace(probes)))
+        traces = probe(jobs, lambda probes: self._wait(self.host.trace(probes)), drawn)
         replies = {name: written_by_the_model(traces[name]) for name in traces}
         for name in traces:
             opens[name] = template_opens(self.run, name, replies, baseline)

@@ -7,7 +7,8 @@ the model idle. So the model is kept ahead by a *lead*, which grows with what is
                                                      |  the lead   |
 
 One slow reply holds the count back, and with it the model. So whenever the run is decided, no more than the
-lead is wasted.
+lead is wasted. Some of a lead may also be wasted on the way, when its suite or category is settled before the
+rest. That is taken off the later leads.
 
 A baseline that is a model answers each wave just before the candidate does. Both must then be loaded at once.
 Where they may not fit, the baseline answers every item first, as it does in any other run.
@@ -39,13 +40,17 @@ class Pace:
     takes_turns: bool = False
     """A live baseline answers each wave before the candidate does, and the two must not work at once."""
 
-    def next_wave(self, counted: int, ahead: int) -> int:
-        """How many more trials to ask for, when `ahead` are asked for and not counted. 0 means not yet."""
-        lead = self.at_once + int(self.growth * counted)
+    def next_wave(self, counted: float, ahead: int, wasted: float = 0) -> int:
+        """How many more trials to ask for, or 0 for none yet.
+
+        `ahead` are asked for and not yet counted, and `wasted` were made and then proved not to be needed.
+        """
+        grown = max(0, int(self.growth * counted - wasted))
+        lead = self.at_once + grown
         if self.takes_turns:
             return 0 if ahead else lead
         # Two fit in the lead, so that the model has the second to work on while the first is scored.
-        wave = max(self.smallest_wave, int(self.growth * counted / 2))
+        wave = max(self.smallest_wave, grown // 2)
         return wave if ahead + wave <= lead else 0
 
 
@@ -62,8 +67,8 @@ def pace_for(ready: ReadyRun, baselines: Sequence[Live], options: Options, wait:
         return Pace(at_once=concurrency, growth=0.2, takes_turns=bool(baselines))
     # Our own engine is fast in large batches, and may have to compute a shared prefix again for each wave.
     device = sources[0].model.device if sources else options.device
-    wave = 512 if device == "cuda" else 64
-    return Pace(at_once=2 * wave, growth=0.5, smallest_wave=wave, takes_turns=bool(baselines))
+    wave = 512 if device == "cuda" else 32
+    return Pace(at_once=2 * wave, growth=0.25, smallest_wave=wave, takes_turns=bool(baselines))
 
 
 def baselines_that_fit(ready: ReadyRun, options: Options, wait: Wait) -> list[Live]:

@@ -229,8 +229,8 @@ class Preflight:
             others.append(options.judge)
         if any(suite.user for suite in suites):
             others.append(options.user)
-        # Only in a quick gate does a baseline take turns with the model.
-        if options.quick:
+        # Only in a run that may end early does a baseline take turns with the model.
+        if options.may_end_early:
             others += [name for name in options.baseline if not sources.is_stored(name)]
         return any(name and backend_for(name).name != "endpoint" for name in others)
 

@@ -2,7 +2,8 @@
 
 `models/opened_reasoning.py` says why that matters. The probes are the suite's own items, so that they
 have its system prompt, tools and settings, and so that their replies can serve the run too. They are
-drawn from the whole suite in a fixed order: every shard, and every selection, asks the same ones.
+drawn from the whole suite in a fixed order: every shard, and every selection, asks the same ones. A run
+that may end early takes those that it would draw first instead, since any others might be wasted.
 
 There are up to three rounds, and most suites need only the first:
 
@@ -16,7 +17,7 @@ from dataclasses import replace
 
 from pytest_modeleval.host.jobs import Job, Trace
 from pytest_modeleval.models.opened_reasoning import has_lone_close, is_finished, may_be_reasoning
-from pytest_modeleval.records import Reply, digest
+from pytest_modeleval.records import Key, Reply, digest
 
 FEW_ITEMS = 8
 MORE_ITEMS = 50
@@ -27,8 +28,11 @@ ROOM_TO_REASON = 2048
 Tracer = Callable[[Sequence[Job]], list[Trace]]
 
 
-def probe(jobs: Mapping[str, Sequence[Job]], trace: Tracer) -> dict[str, list[Trace]]:
-    """By suite, what the model did with the probes. `jobs` has one for each item that generates text."""
+def probe(jobs: Mapping[str, Sequence[Job]], trace: Tracer, drawn: Sequence[Key]) -> dict[str, list[Trace]]:
+    """By suite, what the model did with the probes. `jobs` has one for each item that generates text.
+
+    `drawn` has the first trial of every item in drawn order, or is empty if the run draws none.
+    """
     traces: dict[str, list[Trace]] = {suite: [] for suite in jobs}
 
     def ask(probes: Sequence[Job]) -> None:
@@ -36,7 +40,11 @@ def probe(jobs: Mapping[str, Sequence[Job]], trace: Tracer) -> dict[str, list[Tr
             traces[traced.job.key.suite].append(traced)
 
     # Files are often sorted by topic, so their first rows are no fair sample.
-    shuffled = {suite: sorted(jobs[suite], key=lambda job: digest(job.key.id)) for suite in jobs}
+    places = {key: place for place, key in enumerate(drawn)}
+    shuffled = {
+        suite: sorted(jobs[suite], key=lambda job: places[job.key] if places else digest(job.key.id))
+        for suite in jobs
+    }
     ask([job for suite in jobs for job in shuffled[suite][:FEW_ITEMS]])
 
     unsettled = [suite for suite in jobs if jobs[suite] and not _agree(traces[suite])]

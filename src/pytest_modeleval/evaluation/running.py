@@ -25,6 +25,7 @@ from pytest_modeleval.evaluation.trials import ByMetric, Delivery, Scored, Trial
 from pytest_modeleval.evaluation.trust import may_reuse_replies, may_reuse_verdicts
 from pytest_modeleval.evaluation.waves import Waves, seed_of
 from pytest_modeleval.files import shown
+from pytest_modeleval.gates.early.order import unit_order
 from pytest_modeleval.gates.early.rule import EarlyRule
 from pytest_modeleval.gates.report import Decision
 from pytest_modeleval.host.client import Host
@@ -112,13 +113,10 @@ class Evaluation:
 
         try:
             self._forget_untrusted_replies()
-            self._start_baselines()
-            self._start_candidate()
-            self._start_judge()
             if self._options.may_end_early:
-                self._waves = self._new_waves(plan)
-                self._waves.ask_for_more()
+                self._start_in_waves(plan)
             else:
+                self._start_models()
                 self._ask(ready.keys)
         except RunStopped as error:
             self.stop(str(error))
@@ -290,15 +288,21 @@ class Evaluation:
         # Every model's user shares one cache, so it says the same to each until their answers differ.
         self._progress.wait(host.start_user(f"{self._ready.draft.id} user", self._options.fresh))
 
-    def _start_baselines(self) -> None:
+    def _start_models(self, drawn: Sequence[Key] = ()) -> None:
+        """`drawn` is as for `probing.probe`."""
+        self._start_baselines(drawn)
+        self._start_candidate(drawn)
+        if self._judging:
+            self._closing.callback(self._judging.close)
+            self._start_host(self._judging.host, f"{self._ready.draft.id} judge")
+
+    def _start_baselines(self, drawn: Sequence[Key]) -> None:
         """Get every baseline's replies, apart from those that are asked for in waves.
 
         Each live one ends before the next model loads, so it needs no memory beside the
         candidate. The judge does: it runs while the candidate generates.
         """
         draft, keys = self._ready.draft, self._ready.keys
-        if self._options.may_end_early:
-            self._baselines_in_waves = baselines_that_fit(self._ready, self._options, self._progress.wait)
         for name, baseline in draft.baselines.items():
             if isinstance(baseline.source, Stored):
                 baseline.source.read_as_today(draft.suites, None)
@@ -313,9 +317,9 @@ class Evaluation:
                 source.host.close()
         for source in self._baselines_in_waves:
             self._start_host(source.host, f"{draft.id} baseline")
-            source.prepare(keys, None)
+            source.prepare(keys, None, drawn)
 
-    def _start_candidate(self) -> None:
+    def _start_candidate(self, drawn: Sequence[Key]) -> None:
         draft, keys, candidate = self._ready.draft, self._ready.keys, self._ready.candidate
         baselines = list(draft.baselines.values())
         # Where the candidate's own replies cannot show what its chat template does, a baseline's is assumed.
@@ -324,32 +328,32 @@ class Evaluation:
             candidate.read_as_today(draft.suites, first_baseline)
         else:
             self._start_host(candidate.host, draft.id)
-            candidate.prepare(keys, first_baseline)
+            candidate.prepare(keys, first_baseline, drawn)
             self._progress.watch("model", candidate, len(keys) if self._options.may_end_early else None)
         for name, suite in candidate.run.manifest.suites.items():
             draft.change_suite(name, opens_reasoning=suite.opens_reasoning)
 
-    def _start_judge(self) -> None:
-        if self._judging:
-            self._closing.callback(self._judging.close)
-            self._start_host(self._judging.host, f"{self._ready.draft.id} judge")
-
-    def _new_waves(self, plan: Plan) -> Waves:
-        draft, margin = self._ready.draft, self._options.quick or None
-        partial = [name for name, suite in draft.suites.items() if suite.partial]
-        if margin and partial:
-            self._say(plain(f"only part of {some(partial)} is selected, so the run cannot pass early"))
-        selected = dict.fromkeys((key.suite, key.id) for key in self._ready.keys)
+    def _start_in_waves(self, plan: Plan) -> None:
+        ready, options, wait = self._ready, self._options, self._progress.wait
+        draft, seed = ready.draft, seed_of(plan, ready.candidate.run, ready.draft.id)
+        selected = dict.fromkeys((key.suite, key.id) for key in ready.keys)
         self._say(f"{figures.count(len(selected), 'item')} to draw from, until the run is decided")
+        if options.quick and (partial := [name for name, suite in draft.suites.items() if suite.partial]):
+            self._say(plain(f"only part of {some(partial)} is selected, so the run cannot pass early"))
+
+        self._baselines_in_waves = baselines_that_fit(ready, options, wait)
+        drawn = unit_order((item for items in draft.items.values() for item in items.values()), seed)
+        self._start_models([Key(item.suite, item.id, 0) for item in drawn])
         rule = EarlyRule(
             draft.so_far().comparisons(),
             [draft.items[suite][id_] for suite, id_ in selected],
-            margin=margin,
-            seed=seed_of(plan, self._ready.candidate.run, draft.id),
+            margin=options.quick or None,
+            seed=seed,
             in_full=[name for name, suite in plan.suites.items() if suite.may_record],
         )
-        pace = pace_for(self._ready, self._baselines_in_waves, self._options, self._progress.wait)
-        return Waves(rule, draft, pace, self._ask, self._progress.wait)
+        pace = pace_for(ready, self._baselines_in_waves, options, wait)
+        self._waves = Waves(rule, draft, pace, self._ask, wait)
+        self._waves.ask_for_more()
 
     # Asking.
 

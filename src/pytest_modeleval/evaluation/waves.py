@@ -56,18 +56,21 @@ class Waves:
     def __init__(self, rule: EarlyRule, draft: Draft, pace: Pace, ask: Ask, wait: Wait) -> None:
         self.rule, self._draft, self._pace = rule, draft, pace
         self._ask, self._wait = ask, wait
-        self._most_trials = max(suite.trials for suite in draft.suites.values())
         self._changed = threading.Condition()
         """Guards all that follows, and wakes the runners that have nothing to score."""
 
         self._not_asked: dict[Key, list[Case]] = {}
         for case in draft.awaited:
             self._not_asked.setdefault(case.key, []).append(case)
+        items = {(key.suite, key.id) for key in self._not_asked}
+        self._trials = len(self._not_asked) / len(items)
+        """Of an item, on average. The rule speaks of items, and the pace of trials."""
         self._ahead: deque[Key] = deque()
         """The trials that are asked for and not counted, in drawn order."""
         self._unscored: dict[Key, _Trial] = {}
         """Those of them that have cases still to be scored."""
-        self._counted = 0
+        self._items_behind = 0
+        """How many items have left `_ahead`. The rule has counted them, or passed them over."""
         self._queue = _CaseQueue()
         self._is_asking = False
         self.is_over = False
@@ -122,8 +125,7 @@ class Waves:
                 return
             self.rule.add(key, self._pairs(key), trial.recorded)
             while self._ahead and self._ahead[0] not in self._unscored:
-                self._ahead.popleft()
-                self._counted += 1
+                self._items_behind += self._ahead.popleft().trial == 0
             self.is_over = self.rule.is_decided
             self._changed.notify_all()
 
@@ -145,11 +147,12 @@ class Waves:
 
     def _start_wave(self) -> list[Key]:
         """The trials to ask for now, if any. The caller holds the lock, and must pass them to `_ask_for`."""
-        size = self._pace.next_wave(self._counted, len(self._ahead))
+        counted, wasted = self.rule.counted, max(0, self._items_behind - self.rule.counted)
+        size = self._pace.next_wave(counted * self._trials, len(self._ahead), wasted * self._trials)
         if self.is_over or self._is_asking or not size:
             return []
         wave = []
-        for item in self.rule.wanted(ceil(size / self._most_trials)):
+        for item in self.rule.wanted(ceil(size / self._trials)):
             keys = (Key(item.suite, item.id, trial) for trial in range(self._draft.suites[item.suite].trials))
             wave += [key for key in keys if key in self._not_asked]
         if not wave and not self._ahead:

@@ -36,6 +36,7 @@ from pytest_modeleval.models.backend import (
     Checked,
     Model,
     ModelOptions,
+    SharesMemory,
     StartsServer,
     backend_for,
     backend_of,
@@ -101,7 +102,7 @@ class Server:
         return getattr(self._model, "concurrency", self._concurrency)
 
     def memory_share(self) -> float:
-        return self._model.memory_share() if hasattr(self._model, "memory_share") else 1.0
+        return self._model.memory_share() if isinstance(self._model, SharesMemory) else 1.0
 
     def open_user(self, options: ModelOptions, samples: Sequence[Job]) -> Identity:
         self._user = Host(show_output=True)

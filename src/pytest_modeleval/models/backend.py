@@ -111,6 +111,12 @@ class StartsServer(Protocol):
         """Whether the server has died, or could not be used."""
 
 
+@runtime_checkable
+class SharesMemory(Protocol):
+    def memory_share(self) -> float:
+        """How much of its device's free memory the weights would take. It does not load them."""
+
+
 def keeps_conversations(model: Model) -> bool:
     """Whether it remembers calls by `Request.conversation`, and so must get all of a job's, each once."""
     return getattr(model, "keeps_conversations", False)

@@ -111,6 +111,14 @@ class LocalModel(Model):
     def close(self) -> None:
         self._worker.stop("The model was closed.")
 
+    def memory_share(self) -> float:
+        with gc_paused_to_import("torch"):
+            import torch
+
+            from pytest_modeleval.models.engine.hardware import free_memory
+
+        return self._checkpoint.weight_bytes(self._dtype) / max(1, free_memory(torch.device(self._device)))
+
     def _read_facts(self) -> dict[str, Any]:
         """The parts of the identity that only transformers can tell, as JSON values for `memo`."""
         architecture = self._reader.prompter().architecture
