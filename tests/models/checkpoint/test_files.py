@@ -171,7 +171,7 @@ def test_files_that_change_before_or_during_the_load_stop_the_run(ckpt, monkeypa
     with pytest.raises(RunStopped, match=r"ckpt/model.safetensors changed while"):
         model.submit(REQUESTS)[0].result(60)
 
-    monkeypatch.setattr(weights, "pack_linear_layers", lambda _: edit(ckpt / "config.json"))
+    monkeypatch.setattr(weights, "pack_linear_layers", lambda *_: edit(ckpt / "config.json"))
     with pytest.raises(RunStopped, match=r"ckpt/config.json changed while"):
         ask(ckpt, REQUESTS)
 

@@ -113,3 +113,13 @@ def test_batches_are_the_same_however_long_tokenizing_takes(tiny, monkeypatch):
         assert rendered == left_to_render
     assert batches[0] == batches[1]
     assert max(map(len, batches[0])) >= 3
+
+
+@pytest.mark.parametrize(("longest_reply", "large_steps"), [(4, True), (100, False)])
+def test_layers_are_packed_for_the_first_requests(longest_reply, large_steps, tiny, monkeypatch):
+    asked = []
+    monkeypatch.setattr(weights, "pack_linear_layers", lambda _, hint: asked.append(hint))
+    scoring = replace(plain("Hi", max_new_tokens=999), continuations=(" yes", " no"))
+    with closing(open_model(tiny)) as model:
+        assert model.submit([scoring, plain("Hi", max_new_tokens=longest_reply)])[0].result(60).logprobs
+    assert asked == [large_steps]

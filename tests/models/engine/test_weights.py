@@ -254,7 +254,7 @@ def test_the_size_of_weights_follows_the_dtype(tiny):
 @pytest.mark.parametrize("method", ["fp8", "mxfp4", "compressed-tensors", "nf4"])
 def test_the_size_of_quantized_weights_is_what_they_take_once_loaded(method, monkeypatch):
     # Packed layers are not among a model's tensors.
-    monkeypatch.setattr(weights, "pack_linear_layers", lambda _: None)
+    monkeypatch.setattr(weights, "pack_linear_layers", lambda *_: None)
     if method in ("fp8", "mxfp4"):
         {"fp8": save_fp8, "mxfp4": save_mxfp4}[method]("small")
     else:

@@ -45,6 +45,9 @@ That includes changes to `models/checkpoint/`. Then run `python -m tests.models.
 _LIBRARIES = ("torch", "transformers", "tokenizers", "peft")
 """Caches are keyed on the versions of these too."""
 
+_SHORT_REPLY = 16
+"""For replies of at most so many tokens, most of the work is in reading the prompts."""
+
 _SECONDS_TO_EXIT = 10
 """How long the process waits, as it ends, for the worker to finish its step."""
 
@@ -131,13 +134,19 @@ class LocalModel(Model):
             "tokenizer": self._reader.describe_tokenizer(),
         }
 
-    def _load(self) -> tuple["Prompter", Engine]:
+    def _load(self, writes_little: bool = False) -> tuple["Prompter", Engine]:
         prompter = self._reader.prompter()
         _import_engine()
         from pytest_modeleval.models.engine.weights import load_engine
 
         engine = load_engine(
-            self._checkpoint, prompter.architecture, self._device, self._dtype, self._spread, self._alone
+            self._checkpoint,
+            prompter.architecture,
+            self._device,
+            self._dtype,
+            self._spread,
+            self._alone,
+            writes_little,
         )
         return prompter, engine
 
@@ -191,7 +200,7 @@ class _Worker:
     other error stops the worker, and fails every unfinished and later request with `RunStopped`.
     """
 
-    def __init__(self, load: Callable[[], tuple["Prompter", Engine]]) -> None:
+    def __init__(self, load: Callable[[bool], tuple["Prompter", Engine]]) -> None:
         self.tokens_generated = 0
         self.decode_steps: str | None = None
         self._load = load
@@ -243,7 +252,7 @@ class _Worker:
 
     def _run(self) -> None:
         try:
-            prompter, engine = self._load()
+            prompter, engine = self._load(self._queue_writes_little())
             import torch
 
             with torch.inference_mode():
@@ -260,6 +269,12 @@ class _Worker:
             self.stop(f"The model failed: {describe(error)}")
         finally:
             atexit.unregister(self._stop_at_exit)
+
+    def _queue_writes_little(self) -> bool:
+        """Whether the first requests are all for scores or short replies. They are mostly the whole run."""
+        with self._changed:
+            requests = [submission.request for submission in self._queue]
+        return all(each.continuations or each.decoding.max_new_tokens <= _SHORT_REPLY for each in requests)
 
     def _wait_for_work(self, engine: Engine) -> list[_Submission]:
         """Sleep while there is nothing to do. Then take as much from the queue as the engine has room for."""

@@ -49,6 +49,7 @@ def load_engine(
     dtype: str,
     spread: MemoryShares | None,
     alone: bool,
+    writes_little: bool,
 ) -> Engine:
     """Raises `RunStopped` if the weights do not fit the configuration, or are not those that were hashed."""
     checkpoint.require_unchanged()
@@ -71,7 +72,7 @@ def load_engine(
         if device == "cpu":
             reuse_freed_memory()
             if shares_prefixes and may_rewrite:
-                pack_linear_layers(model)
+                pack_linear_layers(model, writes_little)
             # Weights may still be mapped from their file, which a trainer could write to at any time.
             for parameter in model.parameters():
                 parameter.data = parameter.data.clone()
