@@ -23,7 +23,7 @@ The life of a request, in the order in which to read the files:
 `fallback` takes the place of 2 to 6. The rest is preparation: `support` chooses the device and the engine,
 `weights` loads the model, `hub_code` keeps it from fetching code, `packing` and `norms` speed it up,
 `hardware` sizes the work for each device, and `backoff` lowers those sizes while memory is short.
-`embeddings` stands apart: it runs a sentence encoder.
+`last_layer` skips work that nothing reads. `embeddings` stands apart: it runs a sentence encoder.
 
 Tensor shapes are written as the names of their axes:
 

@@ -90,6 +90,8 @@ class Batch:
 
         self.positions = np.array(self._positions + writers.positions, int)
         """[token]: each one's place in its own text."""
+        self.first_read = min(node_tokens, len(self.positions) - 1)
+        """No logits are made of the tokens before this index. Some quantized layers must be left one."""
         self.prefixes: list[Prefix] = []
         for node, runs in self._readers.items():
             self.prefixes += [Prefix(queries, states[node], node.start) for queries in runs]

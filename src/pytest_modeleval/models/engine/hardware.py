@@ -57,7 +57,7 @@ TUNINGS = {
     ),
     "cuda": Tuning(
         rows=2048,
-        step_tokens=8192,
+        step_tokens=4096,
         node_overhead=1024,
         # Each page has a query to read and a result to join, and flash attention skips its empty slots.
         page=256,

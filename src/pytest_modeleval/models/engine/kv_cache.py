@@ -88,8 +88,9 @@ class Cache:
         )
         most = max(budget + passing, sum(least))
         if store + pages > most:
-            # What is left of the budget is shared out by size.
-            store = least.store * most // sum(least)
+            # What is left is shared out by size. Pages, which grow at every step, get at least half.
+            left = most - sum(least)
+            store = least.store + min(left * least.store // sum(least), left // 2)
             pages = most - store
         return _Slots(store, pages - pages % self.pages.page)
 
@@ -216,7 +217,7 @@ class Pages:
 
         # Pages from the far end move into the gaps that finished rows have left.
         move_from = kept[kept >= in_use]
-        move_to, new_pages = np.split(free, [len(move_from)])
+        move_to, new_pages = free[: len(move_from)], free[len(move_from) :]
         new_counts = page_counts - np.bincount(owners[kept], minlength=len(page_counts))
         owners[move_to], ages[move_to] = owners[move_from], ages[move_from]
 
@@ -236,7 +237,9 @@ class Pages:
         if capacity != self.capacity:
             self._resize(capacity)
         copies = {place: states for place, states in sorted(copies.items()) if states}
-        is_copied = np.isin(new_owners, list(copies))
+        has_copy = np.zeros(len(past_lengths), bool)
+        has_copy[list(copies)] = True
+        is_copied = has_copy[new_owners]
         self._clear(new_pages[~is_copied])
         self._fill(new_pages[is_copied], list(copies.values()), store)
 

@@ -24,9 +24,12 @@ def replace_if_rms_norm(module: Any, make: Callable[[Any, float], Norm]) -> None
     if not type(module).__name__.endswith("RMSNorm") or weight is None or not epsilon:
         return
     faster = make(module, epsilon)
-    trial = torch.linspace(-1, 2, weight.numel()).view(1, *weight.shape).to(weight)
-    rounding = max(1e-5, 2 * torch.finfo(weight.dtype).eps)
-    if torch.allclose(module(trial), faster(trial), rtol=rounding):
+    # Epsilon shows in the smallest inputs, and the squares of the largest are too much for float16.
+    ramp = torch.linspace(-1, 2, weight.numel()).view(weight.shape)
+    trial = torch.stack([ramp / 1000, ramp, ramp * 1000]).to(weight)
+    precision = torch.finfo(weight.dtype)
+    relative, absolute = max(1e-5, 2 * precision.eps), max(1e-8, precision.tiny)
+    if torch.allclose(module(trial), faster(trial), rtol=relative, atol=absolute):
         module.forward = faster
 
 

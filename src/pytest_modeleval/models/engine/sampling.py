@@ -72,8 +72,8 @@ def next_tokens(logits: Tensor, jobs: Sequence[EngineJob], positions: Sequence[i
 
 def deliver_tokens(tokens: Any, jobs: Sequence[EngineJob]) -> None:
     """Give each job its token, from a tensor or an array that `next_tokens` made."""
-    for job, token in zip(jobs, tokens.tolist(), strict=True):
-        job.add_token(None if token == _NO_TOKEN else int(token))
+    for job, token in zip(jobs, map(int, tokens.tolist()), strict=True):
+        job.add_token(None if token == _NO_TOKEN else token)
 
 
 def sample(logits: Tensor, decodings: Sequence[Decoding], draws: Sequence[tuple[int, int]]) -> Tensor:

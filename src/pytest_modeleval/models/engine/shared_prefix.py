@@ -34,6 +34,7 @@ from pytest_modeleval.models.engine.head import Head, Scoring, deliver_scores
 from pytest_modeleval.models.engine.job import EngineJob
 from pytest_modeleval.models.engine.kernels import agrees_with_plain
 from pytest_modeleval.models.engine.kv_cache import Cache
+from pytest_modeleval.models.engine.last_layer import LastLayer
 from pytest_modeleval.models.engine.norms import use_torch_rms_norm
 from pytest_modeleval.models.engine.sampling import deliver_tokens, next_tokens
 from pytest_modeleval.models.engine.scheduler import BatchLimits, BatchRow, Scheduler, Step
@@ -109,6 +110,7 @@ class SharedPrefixEngine:
         self._head = Head(model, lambda: self._call_model(zero, zero, note_layer), tuning.logits_at_once)
         self._kv_template = [kv_by_layer[layer] for layer in range(len(kv_by_layer))]
         """For each layer, one token's keys and values, as [kv, kv head, 1, feature]."""
+        self._last_layer = LastLayer(model, len(kv_by_layer) - 1)
 
         self.tuning = tuning = _without_faulty_kernel(tuning, self._kv_template)
         self._cache = Cache(self._kv_template, tuning)
@@ -171,7 +173,8 @@ class SharedPrefixEngine:
         ids = batch.ids(self._newest_tokens)
         hidden = self._recorded.run(batch, ids) if step.only_writes else None
         if hidden is None:
-            hidden = self._forward(ids, send(batch.positions, self._device), batch.attend)
+            with self._last_layer.skipping(batch.first_read):
+                hidden = self._forward(ids, send(batch.positions, self._device), batch.attend)
 
         scoring: Scoring = []
         for row, passages in step.scoring:
