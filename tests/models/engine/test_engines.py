@@ -304,7 +304,7 @@ def test_batches_grow_again_after_memory_ran_out_once(tmp_path, each_path, monke
     monkeypatch.setattr(MistralMLP, "forward", short_of_memory_once)
     # Each prompt is one token, so a pass has as many tokens as rows.
     requests = [plain("", max_new_tokens=2)] * 40
-    with closing(open_model(folder)) as model:
+    with closing(open_model(folder, device="cpu")) as model:
         for batch in (requests[:2], requests):
             assert all(future.result(60) for future in model.submit(batch))
     assert sizes[:2] == [0, 1]
