@@ -1,4 +1,6 @@
-"""What a quick run saves, and how often it is wrong: python -m benchmarks.quick [saving|wrong|alarms|time]
+"""What a quick run saves, and how often it is wrong: python -m benchmarks.quick [TABLE ...]
+
+The tables are `saving`, `wrong`, `bet`, `alarms` and `time`.
 
 It drives the product's own rule, with a margin of 2 points, on pairs of the 187 models in
 ../shared/data/leaderboard. Their three suites have 2,191 items, and six copies of them are as large as MMLU.
@@ -16,6 +18,7 @@ import numpy as np
 from pytest_modeleval.gates.early import order
 from pytest_modeleval.runs.identity import unit_of
 from pytest_modeleval.stats import resampling
+from pytest_modeleval.stats.bets import BetOnTotal, Population
 from tests.early_runs import Driven
 from tests.made_runs import decision_of, joined, made_run
 
@@ -43,6 +46,9 @@ class Leaderboard:
     def level(self, least, most):
         return (self.differing > least) & (self.differing <= most) & (np.abs(self.change) <= 0.005)
 
+    def just_past_the_margin(self):
+        return just_past(self.change, MARGIN) & (self.differing <= 0.2)
+
     def pairs(self, which, number, rng):
         """So many of those marked in `which`, as the candidate's answers and the baseline's."""
         found = rng.permutation(np.argwhere(which))
@@ -54,6 +60,10 @@ class Leaderboard:
             sides = (np.tile(side[self.suite == number], copies).tolist() for side in (after, before))
             runs.append(made_run(*sides, name=name, gates=[*gates, *(() if number else first_gates)]))
         return joined(*runs)
+
+
+def just_past(change, bound):
+    return (change < -bound) & (change > -1.1 * bound)
 
 
 def in_categories(after, before, copies=COPIES, gates=(), hit=None):
@@ -109,14 +119,10 @@ def saving(board, runs, rng):
 
 
 def wrong(board, runs, rng):
-    def just_past(change, bound):
-        return (change < -bound) & (change > -1.1 * bound)
-
     def some(which):
         return board.pairs(which, runs // 10, rng)
 
-    alike = board.differing <= 0.2
-    past_margin = just_past(board.change, MARGIN) & alike
+    past_margin = board.just_past_the_margin()
     a_suite_past = just_past(board.change_in(board.suite == 0), 5 * MARGIN) & (board.change > -MARGIN / 2)
     kinds = {
         "the whole run": (board.in_suites(*pair, gates=NEVER_FAILS) for pair in some(past_margin)),
@@ -130,6 +136,18 @@ def wrong(board, runs, rng):
     for name, made in kinds.items():
         passed = [one.passed is not None for one in driven(made, 10)]
         yield [name, str(len(passed)), f"{np.mean(passed):.1%}"]
+
+
+def bet_alone(board, runs, rng):
+    """No run passes early without winning the bet on the whole run, and that is cheap enough to try often."""
+    population, won = Population([1] * COPIES * len(board.suite)), []
+    for after, before in board.pairs(board.just_past_the_margin(), 10 * runs, rng):
+        bet = BetOnTotal(population, worst=1.0)
+        for slack in rng.permutation(np.tile(1.0 * after - before + MARGIN, COPIES)).tolist():
+            bet.add(slack)
+        won.append(bet.is_won)
+    yield ["runs just past the margin", "won the bet on the whole run"]
+    yield [str(len(won)), f"{np.mean(won):.1%}"]
 
 
 def alarms(board, runs, rng):
@@ -160,7 +178,7 @@ def cost(board, runs, rng):
         yield [name, str(counted), f"{time.process_time() - start:.1f}"]
 
 
-TABLES = {"saving": saving, "wrong": wrong, "alarms": alarms, "time": cost}
+TABLES = {"saving": saving, "wrong": wrong, "bet": bet_alone, "alarms": alarms, "time": cost}
 
 
 def main():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.false_alarms import Design, simulated_run
 from pytest_modeleval.gates.early.order import unit_order
-from pytest_modeleval.records import Score
+from pytest_modeleval.records import Reply, Score
 from pytest_modeleval.reports.terminal import summary
 from tests.early_runs import Driven, stopped
 from tests.made_runs import against_all, flips, joined, made_run, with_terms
@@ -53,6 +53,15 @@ def test_losses_spread_over_many_suites_stop_the_whole_run(tmp_path):
     assert (decision.verdict, gate.name) == ("fail", "whole run")
     assert gate.finding.startswith("Stopped early after 13 of 300 replies")
     assert any("lost, by --cause" in line for line in summary(decision, folder=tmp_path))
+
+
+def test_silence_stops_a_run_in_which_no_score_moves():
+    run = made_run([False] * 100, [False] * 100)
+    run.results.replies.update(dict.fromkeys(run.results.replies, Reply("")))
+    driven = Driven(run, margin=None)
+    assert (driven.stopped, driven.counted) == ("quiz::answered", 16)
+    [gate] = driven.decision().gates
+    assert gate.finding.startswith("Stopped early after 16 of 100 replies")
 
 
 def test_a_unit_counts_once():

@@ -2,6 +2,7 @@
 
 There is a bet on each metric. Where there are several, there is also one on their true/false items and marks
 together, as in the verdict's pool: with many suites, each has had only a few items when the loss is plain.
+And there is one on `answered` in each suite, since silence lowers no metric of harm.
 
 These bets cannot show that a drop is past a tolerance, so a metric that has one is left out.
 """
@@ -10,11 +11,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pytest_modeleval.comparison import answered
 from pytest_modeleval.comparison.allowances import Allowance, allowance
 from pytest_modeleval.comparison.moves import CountTables
 from pytest_modeleval.comparison.paired_scores import paired
 from pytest_modeleval.comparison.schema import Comparison
-from pytest_modeleval.gates.early.readings import Scored, is_bounded
+from pytest_modeleval.gates.early.readings import Measure, Scored, is_bounded, measures_of
 from pytest_modeleval.gates.report import WHOLE_RUN
 from pytest_modeleval.metrics.columns import Column, column_of
 from pytest_modeleval.metrics.counts import comparable, function_of, sums, table_of
@@ -26,6 +28,8 @@ from pytest_modeleval.stats.formula import TALLY, Formula
 
 FALSE_ALARMS = 0.005
 """The part of a run's 5% that failing early may spend. All bets, baselines and looks share it."""
+FOR_SILENCE = 0.1
+"""The share of that for the bets on `answered`. It is small, as most runs have no empty reply."""
 
 _Scores = Sequence[tuple[Score | None, Score | None]]
 """The baseline's score and ours, item by item, and within an item trial by trial."""
@@ -45,6 +49,12 @@ class Losses:
             if allowance(comparison.terms, suite, metric, rate=True) == Allowance()
         ]
         false_alarms = FALSE_ALARMS / (comparison.terms.looks * comparison.budget_shares)
+        self._silence: dict[str, tuple[Measure, BetOnLosses]] = {}
+        for name, suite in suites.items():
+            for measure in measures_of(suite, comparison.terms):
+                if measure.record is answered.RECORD and measure.allowed == Allowance():
+                    self._silence[name] = measure, BetOnLosses(FOR_SILENCE * false_alarms / len(suites))
+        false_alarms *= 1 - FOR_SILENCE
         self._pool: BetOnLosses | None = None
         if sum(_is_pooled(suites[name].metrics[metric]) for name, metric in watched) > 1:
             false_alarms /= 2
@@ -74,6 +84,8 @@ class Losses:
                 if move and (share := watch.pooled_share(move, scores)):
                     total += share
                     moved.add(watch.name)
+            if gate := self._count_silence(suite, scored):
+                return gate + self._suffix
         if self._pool is None or not pooled or abs(total) < ROUNDING:
             return None
         # As in the verdict's pool, an item is lost only once, however many metrics it fails.
@@ -83,6 +95,19 @@ class Losses:
         if total > 0 or not self._pool.is_won:
             return None
         return (WHOLE_RUN if len(self._moved_in_pool) > 1 else min(self._moved_in_pool)) + self._suffix
+
+    def _count_silence(self, suite: str, scored: Scored) -> str | None:
+        if suite not in self._silence:
+            return None
+        measure, bet = self._silence[suite]
+        move = 0.0
+        for _, trials in scored:
+            if any(pair.reply != pair.baseline_reply for pair in trials):
+                move += measure.read(trials).move
+        if abs(move) < ROUNDING:
+            return None
+        bet.add(move)
+        return f"{suite}::{measure.metric}" if move < 0 and bet.is_won else None
 
 
 def _is_pooled(record: MetricRecord) -> bool:
