@@ -134,7 +134,7 @@ def scripts(case, prompter):
 def serve(prompter, requests, vocabulary=4):
     """The replies, and the CPU seconds of checking and of serving, which a run does in that order."""
     engine = engine_without_layers(vocabulary)
-    worker = model._Worker(lambda: (prompter, engine))
+    worker = model._Worker(lambda _: (prompter, engine))
     started = time.process_time()
     assert not prompter.check(requests).refused
     checked = time.process_time()
