@@ -32,6 +32,19 @@ def html(run, **options):
     return MarkdownIt("commonmark").enable("table").render(render(decision_of(run), **options))
 
 
+@pytest.mark.parametrize(
+    ("name", "backend", "words"),
+    [
+        ("openai/gpt", "inspect openai", "decoding as its harness set it"),
+        ("py:app:answer", "function", "if it honours the suite: greedy, 256 tokens"),
+        ("http://127.0.0.1/v1#m", "endpoint", "greedy, 256 tokens"),
+    ],
+)
+def test_decoding_is_stated_as_a_fact_only_where_it_is_known(name, backend, words):
+    run = with_manifest(made_run([True]), subject=Subject(model=Identity(name=name, backend=backend)))
+    assert printed(run).splitlines()[0] == f"model     {name}   {words}"
+
+
 def test_the_summary_and_the_json_of_a_regression():
     run = made_run(*flips(209, 152, 306, 652))
     assert printed(run).splitlines() == [

@@ -76,7 +76,7 @@ def _model(manifest: Manifest) -> Iterator[Setting]:
     if _are_settings_known(subject):
         suites_by_decoding: dict[str, list[str]] = {}
         for name, suite in sorted(manifest.suites.items()):
-            suites_by_decoding.setdefault(_suite_decoding(suite), []).append(name)
+            suites_by_decoding.setdefault(_suite_decoding(suite, model), []).append(name)
 
         words = [word for word in (model.dtype, model.quantization, model.device) if word]
         if len(suites_by_decoding) == 1:
@@ -108,11 +108,16 @@ def _how_asked(method: LogprobMethod, manifest: Manifest) -> str:
     return text
 
 
-def _suite_decoding(suite: SuiteRecord) -> str:
+def _suite_decoding(suite: SuiteRecord, model: Identity) -> str:
     if "reply" not in suite.asks:
         text = "likelihood only"
     elif suite.task:
         text = "decoding as its task sets it"
+    elif backend_of(model).open is None:
+        # A log may leave any setting to its provider, and the run then holds our default in its place.
+        text = "decoding as its harness set it"
+    elif model.backend == "function":
+        text = f"if it honours the suite: {_decoding_words(suite.decoding)}"
     else:
         text = _decoding_words(suite.decoding)
     if suite.trials > 1:
