@@ -23,6 +23,14 @@ def c(messages):
         time.sleep(600)
     return wrong(messages)
 """
+INTERRUPTIBLE = """
+import signal
+from pytest_modeleval.cli import main
+
+# A shell's background job inherits a Ctrl-C that is ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+exit(main())
+"""
 
 
 @pytest.fixture
@@ -40,11 +48,11 @@ def in_process(project, monkeypatch):
     return models
 
 
-def checkpoints(project, *losses):
+def checkpoints(project, *losses, n=40):
     """A suite, its baseline, and a file of replies for each checkpoint, which has lost so many items."""
-    project.suite()
-    project.baseline(project.replies("start.jsonl"))
-    return [project.replies(f"step-{at}.jsonl", range(lost)) for at, lost in enumerate(losses, 1)]
+    project.suite(n=n)
+    project.baseline(project.replies("start.jsonl", n=n))
+    return [project.replies(f"step-{at}.jsonl", range(lost), n=n) for at, lost in enumerate(losses, 1)]
 
 
 def bisect(capsys, *words):
@@ -101,8 +109,8 @@ def test_with_no_change_to_find_only_the_ends_are_run(project, in_process, losse
 
 @pytest.mark.usefixtures("in_process")
 def test_no_kept_verdict_outlives_what_it_rested_on(project, capsys):
-    names = checkpoints(project, 0, 10, 20)
-    project.suite('[metrics]\ncorrect = "stated_number"')
+    names = checkpoints(project, 0, 8, 9, n=16)
+    project.suite('[metrics]\ncorrect = "stated_number"', n=16)
     project.write("evals/test_allowed.py", ALLOWED)
     project.write("banned.txt", "none")
 
@@ -110,19 +118,18 @@ def test_no_kept_verdict_outlives_what_it_rested_on(project, capsys):
         return bisect(capsys, *names, "--baseline", "base")[1]["first_failing"]
 
     assert first_failing() == "step-2.jsonl"
-    project.replies("step-2.jsonl")
+    project.rows("step-2.jsonl", [{"id": f"q{i}", "output": f"It is {i}."} for i in range(16)])
     assert first_failing() == "step-3.jsonl"
 
     # Nothing that a run stores tells of this file.
-    project.rows("step-2.jsonl", [{"id": f"q{i}", "output": f"It is {i}."} for i in range(40)])
-    assert first_failing() == "step-3.jsonl"
     project.write("banned.txt", "It is")
     assert first_failing() == "step-2.jsonl"
 
     project.write("banned.txt", "none")
     project.write("pyproject.toml", "[tool.modeleval]\ntolerance = 0.6")
     assert first_failing() is None
-    assert kept(project) == ["1-step-1.jsonl", "2-step-2.jsonl", "3-step-3.jsonl"]
+    # This search did not run the second, whose run would mislead a history of `runs/bisect-*/*`.
+    assert kept(project) == [".2-step-2.jsonl", "1-step-1.jsonl", "3-step-3.jsonl"]
 
 
 @pytest.mark.usefixtures("in_process")
@@ -241,7 +248,7 @@ def test_after_ctrl_c_it_resumes_and_asks_a_function_again_unless_told_that_it_i
     project.write("models.py", MODELS)
     project.write("hang", "")
     words = ["py:models:a", "py:models:c", "py:models:d", "--baseline", "base"]
-    command = [sys.executable, "-c", "from pytest_modeleval.cli import main; exit(main())", "bisect", *words]
+    command = [sys.executable, "-c", INTERRUPTIBLE, "bisect", *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as child:
         until(lambda: (project.path / "hanging").exists() or child.poll() is not None)
         os.killpg(child.pid, signal.SIGINT)

@@ -64,6 +64,7 @@ def run(args: argparse.Namespace) -> Outcome:
                     _say(line)
                 raise
             search.passed[position] = tried[position].verdict == "pass"
+        kept.hide_all_but(tried)
 
     lines = [*_table(names, tried), "", *_conclusion(search, names, tried)]
     has_failure = not all(search.passed.values())

@@ -4,6 +4,8 @@ The same command has the same folder. When it is repeated, no kept verdict is be
 may have been retrained in place, and a suite, a baseline, a default or a file that a scorer reads may have
 been edited. Only pytest knows all that a verdict rests on. So each run is made again, and replaces the kept
 one. That generates nothing which the cache holds, and the cache knows weights by their content.
+A repeated search may take another path. It then hides the earlier runs that it did not make again, which a
+`modeleval history DIR/*` would take for its own.
 
 An endpoint's or a function's replies are cached under the id of their run. With `--modeleval-resume`, by
 which the user says that those have not changed, each run takes over the id of the one that it replaces. That
@@ -12,7 +14,7 @@ goes back no further than the last search without the option, before which they 
 
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -66,10 +68,8 @@ class KeptRuns:
     @contextmanager
     def folder_for(self, position: int) -> Iterator[Path]:
         """Yield the folder for a checkpoint's run. If none is stored there, the kept run is put back."""
-        # The number tells `a/final` from `b/final`, and has a shell list the runs oldest first.
-        number = str(position + 1).zfill(len(str(len(self._checkpoints))))
-        folder = self._folder / f"{number}-{short_name(self._checkpoints[position])}"
-        set_aside = folder.with_name(f".{folder.name}")
+        folder = self._folder_of(position)
+        set_aside = _hidden(folder)
         state_before, is_refused = self._on_disk, False
         to_resume = _run_to_resume(folder) if position in self._begun else None
 
@@ -95,6 +95,19 @@ class KeptRuns:
                     set_aside.rename(folder)
             shutil.rmtree(set_aside, ignore_errors=True)
 
+    def hide_all_but(self, positions: Collection[int]) -> None:
+        for position in range(len(self._checkpoints)):
+            folder = self._folder_of(position)
+            if position not in positions and folder.exists():
+                with writing(folder):
+                    shutil.rmtree(_hidden(folder), ignore_errors=True)
+                    folder.rename(_hidden(folder))
+
+    def _folder_of(self, position: int) -> Path:
+        # The number tells `a/final` from `b/final`, and has a shell list the runs oldest first.
+        number = str(position + 1).zfill(len(str(len(self._checkpoints))))
+        return self._folder / f"{number}-{short_name(self._checkpoints[position])}"
+
     def _read_state(self) -> list[int]:
         if not self._folder.exists() or (self._folder.is_dir() and not _visible_names(self._folder)):
             return []
@@ -112,6 +125,10 @@ class KeptRuns:
         write_text(
             self._folder / _STATE, json.dumps({"checkpoints": self._checkpoints, "begun": self._on_disk})
         )
+
+
+def _hidden(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}")
 
 
 def _visible_names(folder: Path) -> list[str]:
