@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy import stats
 
 from pytest_modeleval.cli import main
 from pytest_modeleval.comparison.store import write_compared_run
+from pytest_modeleval.history import command
 from pytest_modeleval.history.series import history
 from pytest_modeleval.records import Decoding, Reply, Score
 from tests.browser import PHONE, browser, page  # noqa: F401
@@ -42,10 +44,16 @@ def steps(*scores, **settings):
 
 
 def asked(capsys, *words):
-    assert main(["history", *words]) == 0
-    text = capsys.readouterr().out
-    assert main(["history", *words, "--json"]) == 0
-    return text, json.loads(capsys.readouterr().out)["metrics"][0]
+    """The text and the first metric's JSON, of one history."""
+    outcomes, run = [], command.run
+
+    def run_and_keep(args):
+        outcomes.append(run(args))
+        return outcomes[0]
+
+    with patch.object(command, "run", run_and_keep):
+        assert main(["history", *words, "--json"]) == 0
+    return outcomes[0].text, json.loads(capsys.readouterr().out)["metrics"][0]
 
 
 def refused(capsys, *words):

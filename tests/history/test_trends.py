@@ -11,6 +11,7 @@ from pytest_modeleval.cli import main
 from pytest_modeleval.history.labels import LONGEST_LABEL, axis_labels
 from pytest_modeleval.history.series import history
 from pytest_modeleval.history.trends import trends
+from pytest_modeleval.records import Reply
 from tests.browser import browser, page  # noqa: F401
 from tests.history.test_history import asked, folder, refused, right, run_of, steps, store  # noqa: F401
 from tests.made_runs import PERPLEXITY, joined, report_of, text_score, with_manifest
@@ -77,6 +78,48 @@ def test_decoding_is_not_called_greedy_where_that_is_unknown(capsys, backend):
     text, _ = asked(capsys, *store(steps(50, 40, temperature=0.0, identity={"backend": backend})))
     assert "decoding is greedy" not in text
     assert "it is not known whether the replies were sampled" in text
+
+
+def test_decoding_is_not_called_greedy_where_an_item_sets_its_own_temperature(capsys):
+    runs = steps(50, 40, temperature=0.0)
+    for run in runs.values():
+        run.items["quiz"]["1"] = replace(run.items["quiz"]["1"], decoding={"temperature": 0.7})
+    assert "run again with another --modeleval-seed" in asked(capsys, *store(runs))[1]["seed_band"]["basis"]
+
+
+def test_a_category_that_is_lost_is_named_though_its_metric_is_level(capsys):
+    def checkpoint(name, legal, slow, rest):
+        categories = ["legal"] * 20 + ["slow"] * 20 + ["rest"] * 60
+        return run_of(name, right(legal, 20) + right(slow, 20) + right(rest, 60), categories=categories)
+
+    scores = {"a": (20, 20, 20), "b": (20, 16, 24), "c": (6, 12, 42), "d": (6, 8, 46)}
+    text, found = asked(capsys, *store({name: checkpoint(name, *one) for name, one in scores.items()}))
+    assert "From a to d: no detectable change, 0.0" in text
+    assert "Category 'legal' has a real drop at c, from b: -70.0 [" in text
+    assert "Category 'slow' has a real decline to d, from a: -60.0 [" in text
+    assert "'rest'" not in text
+    assert "modeleval compare b c" in text
+    assert 'class="declined"' in Path("history.html").read_text()
+
+    # Two levels in each of two families stay within 5% together.
+    legal = found["trend"]["categories"]["legal"]
+    assert (legal["overall"]["tests"], 4 * legal["overall"]["alpha"]) == (3, pytest.approx(0.045))
+
+
+def test_a_model_that_falls_silent_has_a_drop_though_it_was_wrong_anyway(capsys):
+    runs = steps(50, 50, 50, 50)
+    replies = runs["s2"].results.replies
+    replies.update({key: Reply("") for key in list(replies)[70:]})
+    found = everything(capsys, *store(runs))
+    correct, answered = found["metrics"]
+    assert [one["rate"] for one in answered["checkpoints"]] == [1, 1, 0.7, 1]
+    assert [step["to"] for step in answered["trend"]["steps"] if step["verdict"] == "worse"] == ["s2"]
+    assert (correct["trend"]["largest_drop"], found["whole_run"]) == (None, None)
+
+
+def test_a_metric_that_reads_the_baseline_is_said_to_be_left_out(capsys):
+    assert main(["history", *store(steps(50, 20, metric={"needs_baseline": True}))]) == 0
+    assert "quiz::correct is left out: each run measured it" in capsys.readouterr().out
 
 
 def test_the_largest_of_many_level_steps_is_seldom_called_real():

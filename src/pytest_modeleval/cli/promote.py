@@ -248,7 +248,7 @@ def _may_read_times(suite: SuiteRecord) -> bool:
 
 def _advice_on_luck(run: Run, target: Path) -> str | None:
     """For a sampled run. Nothing in a run shows whether it was picked from several, so all get this."""
-    seeds = [suite.decoding.seed for name, suite in run.manifest.suites.items() if _was_sampled(run, name)]
+    seeds = [suite.decoding.seed for name, suite in run.manifest.suites.items() if run.has_temperature(name)]
     if not seeds:
         return None
     seed = max(seeds) + 1
@@ -260,15 +260,3 @@ def _advice_on_luck(run: Run, target: Path) -> str | None:
         f"Then set seed = {seed} in [tool.modeleval], since a run must have its baseline's seed. "
         "If you gate against other baselines too, make those again with that seed."
     )
-
-
-def _was_sampled(run: Run, suite: str) -> bool:
-    """Whether any of a suite's replies was written at a temperature above 0. An item may set its own."""
-    record = run.manifest.suites[suite]
-    if "reply" not in record.asks:
-        return False
-    for item in run.items[suite].values():
-        overrides = item.decoding or {}
-        if overrides.get("temperature", record.decoding.temperature):
-            return True
-    return False

@@ -5,6 +5,7 @@ A model that says nothing leaks no secret and makes no false claim, so it would 
 from the replies whenever a comparison is read, and is never stored.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pytest_modeleval.comparison.schema import Comparison
@@ -49,23 +50,41 @@ def with_answered(comparison: Comparison) -> Comparison:
     before = _answered_in(baseline_run) if baseline_run else {}
     after = _answered_in(settled(run, baseline_run))
 
-    with_silence = {key.suite for key, score in (*before.items(), *after.items()) if score.value is False}
-    metric_names = {}
+    names = _names_by_suite(run, [before, after])
+    if not names:
+        return comparison
+    if baseline:
+        baseline = replace(baseline, results=baseline.results.with_scores(_named(before, names)))
+    return replace(comparison, run=_with_metric(run, after, names), baseline=baseline)
+
+
+def all_with_answered(runs: Sequence[Run]) -> list[Run]:
+    """Likewise for a history. The runs have the last one's ids, and one's silence adds the metric to all."""
+    all_scores = [_answered_in(settled(run)) for run in runs]
+    names = _names_by_suite(runs[-1], all_scores)
+    return [_with_metric(run, scores, names) for run, scores in zip(runs, all_scores, strict=True)]
+
+
+def _names_by_suite(run: Run, all_scores: Sequence[Mapping[Key, Score]]) -> dict[str, str]:
+    """The metric's name, for each suite that is to have it."""
+    with_silence = {key.suite for scores in all_scores for key in scores if scores[key].value is False}
+    names = {}
     for name, suite in run.manifest.suites.items():
         metric = metric_name(suite)
         is_gated = any(gate.metric == metric for gate in suite.gates)
         if "reply" in suite.asks and (is_gated or name in with_silence):
-            metric_names[name] = metric
-            run = with_metrics(run, name, {metric: RECORD})
-    if not metric_names:
-        return comparison
+            names[name] = metric
+    return names
 
-    def named(scores: dict[Key, Score]) -> Scores:
-        return {key: {metric_names[key.suite]: scores[key]} for key in scores if key.suite in metric_names}
 
-    if baseline:
-        baseline = replace(baseline, results=baseline.results.with_scores(named(before)))
-    return replace(comparison, run=with_scores(run, named(after)), baseline=baseline)
+def _with_metric(run: Run, scores: Mapping[Key, Score], names: Mapping[str, str]) -> Run:
+    for suite in names.keys() & run.manifest.suites.keys():
+        run = with_metrics(run, suite, {names[suite]: RECORD})
+    return with_scores(run, _named(scores, names))
+
+
+def _named(scores: Mapping[Key, Score], names: Mapping[str, str]) -> Scores:
+    return {key: {names[key.suite]: scores[key]} for key in scores if key.suite in names}
 
 
 def _answered_in(run: Run) -> dict[Key, Score]:

@@ -3,16 +3,21 @@
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.changes import exceeds
-from pytest_modeleval.errors import some
+from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.history.bands import Band
 from pytest_modeleval.history.series import Series
 from pytest_modeleval.history.trends import Leg, Trend
 
 MOST_DROPS_NAMED = 8
+MOST_CATEGORIES_TOLD = 3
 _VERDICT_IN_WORDS = {"worse": "a real decline", "better": "a real gain"}
 
 
 def of_trend(trend: Trend) -> list[str]:
+    return [*_of_all_items(trend), *_of_categories(trend)]
+
+
+def _of_all_items(trend: Trend) -> list[str]:
     """The change from end to end, and the largest drop in one step."""
     overall = trend.overall
     verdict = _VERDICT_IN_WORDS.get(overall.change.verdict, "no detectable change")
@@ -30,6 +35,24 @@ def of_trend(trend: Trend) -> list[str]:
     )
     if others := [step.after for step in trend.real_drops if step is not largest]:
         sentences.append(f"Smaller drops that are real: at {some(others, MOST_DROPS_NAMED)}.")
+    return sentences
+
+
+def _of_categories(trend: Trend) -> list[str]:
+    """Only those that really fell, the surest first. Each is told by its largest real drop, if it has one."""
+    fallen = {name: category for name, category in trend.categories.items() if category.real_falls}
+    names = sorted(fallen, key=lambda name: min(leg.change.p_worse for leg in fallen[name].real_falls))
+    sentences = []
+    for name in names[:MOST_CATEGORIES_TOLD]:
+        category = fallen[name]
+        leg = max(category.real_drops, key=lambda step: step.change.drop, default=category.overall)
+        what = "drop at" if category.real_drops else "decline to"
+        sentences.append(
+            f"Category '{excerpt(name, 60)}' has a real {what} {leg.after}, from {leg.before}: "
+            f"{_figures(leg, trend.share)}."
+        )
+    if others := [f"'{excerpt(name, 60)}'" for name in names[MOST_CATEGORIES_TOLD:]]:
+        sentences.append(f"Other categories with a real decline or drop: {some(others, MOST_DROPS_NAMED)}.")
     return sentences
 
 

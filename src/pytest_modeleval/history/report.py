@@ -112,6 +112,7 @@ def _trend_data(trend: Trend | None) -> JSON | None:
         "overall": _leg_data(trend.overall),
         "largest_drop": _leg_data(largest) if largest else None,
         "steps": [_leg_data(step) for step in trend.steps],
+        "categories": {name: _trend_data(category) for name, category in trend.categories.items()},
     }
 
 
@@ -150,7 +151,11 @@ def _findings(history: History) -> list[_Finding]:
     """Those with a real decline or drop come first."""
     sentences = {name: findings.of_trend(trend) for name, trend in history.trends.items()}
     sentences |= {series.name: _sentences(series, history) for series in history.all_series}
-    bad = {name for name, trend in history.trends.items() if trend.overall.is_real_drop or trend.real_drops}
+    bad = {
+        name
+        for name, trend in history.trends.items()
+        if any(part.real_falls for part in trend.with_categories())
+    }
     listed = [_Finding(name, sentences[name], name in bad) for name in sentences]
     return sorted(listed, key=lambda finding: not finding.is_bad)
 
@@ -189,6 +194,8 @@ def _notes(history: History) -> list[str]:
     for suite, metric, record in history.latest.manifest.metrics():
         if doubt := record.unchecked or record.trusted:
             notes.append(f"{suite}::{metric}: {doubt}")
+        if record.needs_baseline:
+            notes.append(f"{suite}::{metric} is left out: each run measured it against its own baseline.")
     for suite, count in {series.suite: series.items_left_out for series in history.all_series}.items():
         if count:
             notes.append(
@@ -208,7 +215,7 @@ def _notes(history: History) -> list[str]:
 
 def _leg_to_look_into(history: History) -> Leg | None:
     """The surest drop in one step, else the surest decline, else the latest step."""
-    trends = list(history.trends.values())
+    trends = [part for trend in history.trends.values() for part in trend.with_categories()]
     drops = [step for trend in trends for step in trend.real_drops]
     declines = [trend.overall for trend in trends if trend.overall.is_real_drop]
     if drops or declines:
@@ -223,7 +230,8 @@ def _chart(series: Series, trend: Trend | None) -> Chart:
         values += edges
     scale = scale_of(values or [0, 1], series.share)
     labels = axis_labels([checkpoint.name for checkpoint in checkpoints])
-    real_drops = {step.after for step in trend.real_drops} if trend else set()
+    parts = trend.with_categories() if trend else []
+    real_drops = {step.after for part in parts for step in part.real_drops}
 
     # Counting back from the latest checkpoint, which so always has a label.
     label_stride = ceil(len(checkpoints) / MOST_LABELS)
@@ -238,7 +246,7 @@ def _chart(series: Series, trend: Trend | None) -> Chart:
 
     shades, notes = [], []
     if real_drops:
-        notes.append("A red step is a drop that the paired test confirms.")
+        notes.append("A red step is a drop that the paired test confirms, in the metric or a category.")
     for name, band in findings.bands_of(series).items():
         line = findings.of_band(name, band, series.share)
         if name in band_edges:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_modeleval.analysis.estimates import estimate
+from pytest_modeleval.comparison import answered
 from pytest_modeleval.comparison.allowances import allowance
 from pytest_modeleval.comparison.comparability import Circumstances, check_alike, differences
 from pytest_modeleval.comparison.pairing import Pairing
@@ -26,7 +27,7 @@ from pytest_modeleval.metrics.columns import Column, Kind, Rows, Sheet
 from pytest_modeleval.metrics.counts import comparable
 from pytest_modeleval.metrics.records import is_timed, is_usage
 from pytest_modeleval.models.backend import backend_of, may_have_changed
-from pytest_modeleval.runs.schema import Results, Run, SuiteRecord, gated_metrics
+from pytest_modeleval.runs.schema import Results, Run, gated_metrics
 
 RunsByName = Mapping[str, Run]
 """By folder, oldest first."""
@@ -48,7 +49,9 @@ class Series:
     lower_is_better: bool
     is_timed: bool
     is_pooled: bool
-    """It counts toward the whole run, which usage and advisory metrics do not."""
+    """It counts toward the whole run, which usage, advisory metrics and `answered` do not."""
+    categories: Mapping[str, Rows]
+    """The rows of each. A lone category would repeat its metric, and is not listed."""
     checkpoints: list[ScoredCheckpoint]
     scores: list[list[RunScores]]
     """For each checkpoint, those of each of its seeds."""
@@ -97,6 +100,7 @@ def check_run(run: Run, latest: Run, latest_name: str, circumstances: Circumstan
 def history(runs: RunsByName) -> list[Series]:
     """One series for each gated metric. The runs must have been scored alike, and have the last one's ids."""
     checkpoints = _group_by_checkpoint(runs)
+    runs = dict(zip(runs, answered.all_with_answered(list(runs.values())), strict=True))
     latest = list(runs.values())[-1]
     all_series = []
     for name, suite in sorted(latest.manifest.suites.items()):
@@ -186,10 +190,13 @@ def _scores_by_seed(runs: RunsByName, sheet: Sheet, metric: str) -> list[RunScor
         column = sheet.column(run.results, metric, allow_gaps=False, skip=lacking)
         if column.errors:
             raise Misuse(f"{name}: {sheet.suite}::{metric}, {column.errors[0]}. Leave the run out.")
-        decoding = run.manifest.suites[sheet.suite].decoding
-        has_sampled = decoding.temperature and backend_of(run.manifest.subject.model).settings_known
-        by_seed.setdefault(decoding.seed if has_sampled else None, RunScores(column, run.results))
+        seed = _seeds(run)[sheet.suite] if _has_sampled(run, sheet.suite) else None
+        by_seed.setdefault(seed, RunScores(column, run.results))
     return list(by_seed.values())
+
+
+def _has_sampled(run: Run, suite: str) -> bool:
+    return backend_of(run.manifest.subject.model).settings_known and run.has_temperature(suite)
 
 
 def _comparable(scores: list[list[RunScores]]) -> list[list[RunScores]]:
@@ -240,23 +247,23 @@ def _series(runs: RunsByName, checkpoints: list[list[str]], sheet: Sheet, metric
         share=is_share and kind != "numeric",
         lower_is_better=record.lower_is_better,
         is_timed=is_timed(record),
-        is_pooled=not (is_advisory or is_usage(record)),
+        is_pooled=not (is_advisory or is_usage(record) or record is answered.RECORD),
+        categories=sheet.categories if len(sheet.categories) > 1 else {},
         checkpoints=scored,
         scores=scores,
         items_left_out=len(sheet.ids) - len(shared_rows),
         earlier_moves=earlier_moves,
         move=moves[-1] if moves else None,
-        seed_band=seed_band(scored, columns, _why_one_draw(runs[scored[-1].name], sheet.record)),
+        seed_band=seed_band(scored, columns, _why_one_draw(runs[scored[-1].name], sheet.suite)),
         step_band=step_band(earlier_moves),
     )
 
 
-def _why_one_draw(run: Run, suite: SuiteRecord) -> str:
+def _why_one_draw(run: Run, suite: str) -> str:
     """Why there is no seed band, where no checkpoint has two replies to an item."""
-    backend = backend_of(run.manifest.subject.model)
-    if suite.decoding.temperature and backend.settings_known:
+    if suite in run.items and _has_sampled(run, suite):
         return "it needs trials, or a checkpoint run again with another --modeleval-seed"
-    if backend.greedy_ignores_seed:
+    if backend_of(run.manifest.subject.model).greedy_ignores_seed:
         return "decoding is greedy, so the seed changes nothing"
     # A file or a log may not say how it was made, and a server or a function may sample whatever it is asked.
     return "it needs trials, as it is not known whether the replies were sampled"

@@ -246,6 +246,17 @@ class Run:
         pipeline = self.manifest.subject.pipeline or self.manifest.suites[suite].pipeline
         return None if pipeline == NO_PIPELINE else pipeline
 
+    def has_temperature(self, suite: str) -> bool:
+        """Whether any of a suite's replies was asked at a temperature above 0. An item may set its own."""
+        record = self.manifest.suites[suite]
+        if "reply" not in record.asks:
+            return False
+        for item in self.items[suite].values():
+            overrides = item.decoding or {}
+            if overrides.get("temperature", record.decoding.temperature):
+                return True
+        return False
+
 
 def with_manifest(run: Run, **changes: Any) -> Run:
     """A copy of `run` with some fields of its manifest changed."""
