@@ -1,6 +1,8 @@
-"""`CudaRecorder` against mocks of torch's own signatures, for what it does when a capture fails."""
+"""`CudaRecorder` against mocks of torch's own signatures, for what it does around a capture."""
 
 import gc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import MagicMock, create_autospec
 
 import pytest
@@ -23,7 +25,7 @@ def cuda(monkeypatch):
     mocks.get_sync_debug_mode.return_value = 0
     mocks.attach_mock(create_autospec(torch.cuda.CUDAGraph, instance=True), "graph")
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: mocks.graph)
-    monkeypatch.setattr(capture, "_capture_stream", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: object())
     monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", mocks.end_allocating, raising=False)
     monkeypatch.setattr(torch, "zeros", mocks.launch)
     return mocks
@@ -38,11 +40,34 @@ def test_the_work_is_run_once_before_it_is_captured(cuda):
     assert recording == (cuda.graph.replay, cuda.work.return_value)
     order = ["work", "graph.capture_begin", "work", "graph.capture_end"]
     assert calls(cuda, *order) == order
-    assert [call.args for call in cuda.set_sync_debug_mode.call_args_list] == [("error",), (0,)]
+
+
+def test_no_two_recorders_share_a_stream(cuda):
+    """Or else a late collection of one's graphs would free memory that the other's still use."""
+    first, second = capture.CudaRecorder(), capture.CudaRecorder()
+    for recorder in (first, first, second):
+        recorder.record(cuda.work)
+    streams = [call.args for call in cuda.stream.call_args_list]
+    assert streams[0] == streams[1] != streams[2]
+
+
+def wait_for_the_device(cuda):
+    """Does as torch does, whose debug mode holds for all threads."""
+    [mode] = cuda.set_sync_debug_mode.call_args.args
+    if mode == "error":
+        raise RuntimeError("called a synchronizing CUDA operation")
+    if mode == "warn":
+        warnings.warn("called a synchronizing CUDA operation (Triggered internally)", stacklevel=1)
+
+
+def test_another_thread_may_wait_for_the_device_meanwhile(cuda):
+    with ThreadPoolExecutor() as threads:
+        capture.CudaRecorder().record(lambda: threads.submit(wait_for_the_device, cuda).result())
+    assert cuda.graph.capture_end.called
 
 
 def test_work_that_waits_for_the_device_begins_no_capture(cuda):
-    cuda.work.side_effect = RuntimeError("called a synchronizing CUDA operation")
+    cuda.work.side_effect = lambda: wait_for_the_device(cuda)
     with pytest.raises(RuntimeError, match="synchronizing"):
         capture.CudaRecorder().record(cuda.work)
     assert not cuda.graph.capture_begin.called

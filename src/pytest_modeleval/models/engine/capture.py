@@ -9,7 +9,6 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -17,6 +16,9 @@ from torch import Tensor
 
 _CAPTURING = threading.Lock()
 """torch allows one capture at a time in a process."""
+
+_WAITED = "called a synchronizing CUDA operation"
+"""torch's warning, in its debug mode for waits."""
 
 
 class Recording(NamedTuple):
@@ -26,7 +28,7 @@ class Recording(NamedTuple):
 
 
 class Recorder(Protocol):
-    """Its recordings share their working memory, which is freed with the last of them."""
+    """Its recordings share their working memory, so none may be replayed once another was dropped."""
 
     def record(self, work: Callable[[], Tensor]) -> Recording:
         """May run `work`. If this raises, the device can still be used."""
@@ -38,11 +40,15 @@ class CudaRecorder:
     def __init__(self) -> None:
         self._device = torch.cuda.current_device()
         self._pool = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream(self._device)
+        """The default stream cannot be recorded, and another recorder's will not do.
+
+        Graphs use the memory that cuBLAS keeps for their stream, and torch frees it with any one of them.
+        """
 
     def record(self, work: Callable[[], Tensor]) -> Recording:
         # Not `torch.cuda.graph`, which stays on its own stream if a capture fails.
-        stream = _capture_stream(self._device)
-        with _CAPTURING, torch.cuda.stream(stream):
+        with _CAPTURING, torch.cuda.stream(self._stream):
             torch.cuda.synchronize()
             try:
                 # Libraries set themselves up in their first call of each size, which cannot be recorded.
@@ -80,23 +86,28 @@ class CudaRecorder:
             raise
 
 
-@cache
-def _capture_stream(device: int) -> Any:
-    """The default stream cannot be recorded. There is one other, since cuBLAS keeps memory for each."""
-    return torch.cuda.Stream(device)
-
-
 @contextmanager
 def _waits_refused() -> Iterator[None]:
-    """Make a wait for the device an ordinary error. In a capture, it would leave torch in a poor state."""
+    """Raise if this thread waits for the device. In a capture, a wait would leave torch in a poor state.
+
+    torch can raise by itself, but then does so in every thread, and a pipeline's retriever may run in one.
+    """
+    thread, waits = threading.get_ident(), []
+
+    def note_wait(message: Warning | str, *_: Any, **__: Any) -> None:
+        if threading.get_ident() == thread and _WAITED in str(message):
+            waits.append(message)
+
     mode = torch.cuda.get_sync_debug_mode()
-    # torch warns that it may miss some waits.
-    with warnings.catch_warnings(action="ignore"):
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode(mode)
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = note_wait
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    if waits:
+        raise RuntimeError(f"the model {_WAITED}")
 
 
 @contextmanager
