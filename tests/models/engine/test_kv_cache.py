@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from pytest_modeleval.models.engine.hardware import TUNINGS
 from pytest_modeleval.models.engine.kv_cache import Cache
@@ -64,3 +65,26 @@ def test_pools_that_fill_the_budget_seldom_move_and_never_pass_it_by_much():
     assert len(cache.pages.owners) * tuning.page > 0.99 * budget
     assert most <= budget * 17 // 16
     assert cache.moves <= 3
+
+
+def test_on_cuda_each_old_pool_is_given_back_before_the_next_new_one_is_made(monkeypatch):
+    taken, counts, new_empty = [], [], torch.Tensor.new_empty
+
+    def allocate(*arguments):
+        pool = new_empty(*arguments)
+        taken.append(StorageWeakRef(pool.untyped_storage()))
+        counts.append(len(taken))
+        return pool
+
+    def empty_cache():
+        taken[:] = [storage for storage in taken if not storage.expired()]
+
+    layers, budget = 4, 100_000
+    cache = Cache(TEMPLATE * layers, TUNINGS["cuda"])
+    monkeypatch.setattr(torch.Tensor, "new_empty", allocate)
+    monkeypatch.setattr(torch.cuda, "empty_cache", empty_cache)
+    # Replies fill the memory, and then long documents do.
+    cache.prepare(Writers(previous_places=[STARTING] * 380), {}, keep=0, borrow=0, budget=budget)
+    cache.prepare(Writers(), {}, keep=90_000, borrow=0, budget=budget)
+    assert cache.pages.capacity < 10_000
+    assert max(counts) == 2 * layers + 1

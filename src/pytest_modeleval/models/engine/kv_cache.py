@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pytest_modeleval.models.engine.hardware import Integers, Tuning, return_freed_memory, send
@@ -141,7 +142,7 @@ class Store:
         for layer, pool in enumerate(self.pools):
             if capacity != self.capacity:
                 kv, heads, _, features = pool.shape
-                self.pools[layer] = pool.new_empty(kv, heads, capacity, features)
+                self.pools[layer] = _new_pool(pool, kv, heads, capacity, features)
             self.pools[layer][:, :, :used] = pool.index_select(2, index)
         self.capacity = capacity
 
@@ -264,14 +265,14 @@ class Pages:
 
     def _resize(self, capacity: int) -> None:
         count = capacity // self.page
+        kept = min(len(self.owners), self.capacity // self.page)
         for layer, pool in enumerate(self.pools):
             kv, _, heads, slots, features = pool.shape
             if self._slot_major:
-                self.pools[layer] = pool.new_empty(kv, count, slots, heads, features).transpose(2, 3)
+                self.pools[layer] = _new_pool(pool, kv, count, slots, heads, features).transpose(2, 3)
             else:
-                self.pools[layer] = pool.new_empty(kv, count, heads, slots, features)
-            kept = pool[:, : len(self.owners)]
-            self.pools[layer][:, : kept.shape[1]] = kept
+                self.pools[layer] = _new_pool(pool, kv, count, heads, slots, features)
+            self.pools[layer][:, :kept] = pool[:, :kept]
         self.capacity = capacity
 
     def _clear(self, pages: Integers) -> None:
@@ -293,6 +294,15 @@ class Pages:
         for pool, stored in zip(self.pools, store.pools, strict=True):
             # From [kv, kv head, page * slot, feature] to [kv, page, kv head, slot, feature].
             pool[:, target] = stored.index_select(2, source).unflatten(2, (-1, self.page)).transpose(1, 2)
+
+
+def _new_pool(like: Tensor, *shape: int) -> Tensor:
+    """On CUDA, torch would keep the old pool of the layer before, and cut a smaller one out of it.
+
+    The rest of that could never be given back. So pages that shrink would make no room for the store.
+    """
+    torch.cuda.empty_cache()
+    return like.new_empty(shape)
 
 
 def ranks_in_runs(counts: Integers) -> Integers:
