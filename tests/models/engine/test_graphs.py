@@ -164,6 +164,18 @@ def test_after_memory_ran_out_with_a_step_in_flight_steps_are_recorded_anew(load
     assert tape.recordings > calls[9] > 1
 
 
+def test_a_recording_that_runs_out_of_memory_is_made_again_for_fewer_rows(load, expected, tape):
+    class ShortOnce(tape):
+        def record(self, work):
+            recording = super().record(work)
+            if tape.recordings == 2:
+                raise torch.OutOfMemoryError("out of memory")
+            return recording
+
+    with as_if_on_cuda(recorder=ShortOnce, **SMALL):
+        assert serve(load(), new_jobs()) == (expected, "recorded")
+
+
 @pytest.mark.parametrize("family", support._VISION_WRAPPERS)
 def test_a_vision_language_model_is_recorded(tmp_path, family):
     save_tiny_vision_model(tmp_path, family)
@@ -266,7 +278,8 @@ def test_a_recording_that_fails_at_any_time_changes_no_reply(load, expected, tap
         tokens, decode_steps = serve(load(), new_jobs())
     assert tokens == expected
     assert decode_steps.startswith("plain: ")
-    assert tape.recordings == good_recordings + 1
+    # For lack of memory, it is tried until one row is left.
+    assert tape.recordings <= good_recordings + (5 if fault == "runs out of memory" else 1)
 
 
 def test_the_trial_at_loading_finds_a_replay_that_keeps_its_first_inputs(load):

@@ -12,7 +12,8 @@ No recording is trusted. It is made on blank inputs, and its first step is check
 Either link holds to rounding, whereas the two ends can drift apart through many layers. The same check runs
 as the model loads, on a small made-up batch that has a shared prefix, outgrows a window and changes from step
 to step. Whatever fails, then or later, ends all recording: that step and all later ones take the plain path,
-which writes the step's keys and values anew.
+which writes the step's keys and values anew. Only a lack of memory is left to the engine, whose smaller
+batches are then recorded again.
 """
 
 from collections import Counter
@@ -28,7 +29,7 @@ from pytest_modeleval.errors import describe
 from pytest_modeleval.models.engine.batch import Attend, Batch, Forward
 from pytest_modeleval.models.engine.capture import Recorder
 from pytest_modeleval.models.engine.flash import FlashAttention, Layout, Shape
-from pytest_modeleval.models.engine.hardware import Tuning, send
+from pytest_modeleval.models.engine.hardware import Tuning, is_out_of_memory, send
 from pytest_modeleval.models.engine.kv_cache import Cache
 from pytest_modeleval.models.engine.prefix_tree import Node, PrefixTree
 from pytest_modeleval.models.engine.scheduler import STARTING, Start, Step, Writers
@@ -78,6 +79,8 @@ class RecordedSteps:
         try:
             return self._replay(batch, ids, check)
         except Exception as error:
+            if is_out_of_memory(error) and len(ids) > 1:
+                raise
             self._fail(error)
             return None
 

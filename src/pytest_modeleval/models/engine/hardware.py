@@ -190,14 +190,20 @@ def ran_out_of_memory(work: Callable[[], object]) -> bool:
     """
     try:
         work()
-    except (MemoryError, torch.OutOfMemoryError):
-        return True
-    except RuntimeError as error:
-        # On some devices a failed allocation has no error class of its own.
-        if any(message in str(error).lower() for message in _OUT_OF_MEMORY_MESSAGES):
+    except Exception as error:
+        if is_out_of_memory(error):
             return True
         raise
     return False
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    # On some devices a failed allocation has no error class of its own.
+    return isinstance(error, RuntimeError) and any(
+        message in str(error).lower() for message in _OUT_OF_MEMORY_MESSAGES
+    )
 
 
 # glibc's allocator, which tensors on the CPU come from
