@@ -106,6 +106,8 @@ def test_a_clear_drop_fails_early(team):
     result = team.run(team.replies("b.jsonl", range(N // 2), n=N), QUICK, baseline="a.jsonl", out="new")
     assert (result.ret, team.verdict("new")) == (1, "fail")
     assert len(drawn(team, "new")) < N / 4
+    assert "For the rates, run with --modeleval-quick 0" in result.stdout.str()
+    assert "Its rates" not in result.stdout.str()
     assert "stopped early" in team.refused("a.jsonl", baseline="new")
 
 
@@ -256,6 +258,49 @@ def test_an_error_in_a_reply_that_was_not_needed_keeps_the_run_from_passing(team
         assert (result.ret, team.verdict(f"new{broken}")) == (1, "incomplete")
         assert "the server was down" in result.stdout.str()
     assert any(f"q{broken}" not in drawn(team, f"new{broken}") for broken in (0, 1, 2))
+
+
+FAILING_CALL = """
+    import asyncio, collections
+
+    calls, has_failed = collections.Counter(), asyncio.Event()
+
+    async def model(messages):
+        suite, number = messages[-1]["content"].split()
+        calls[suite] += 1
+        if (suite, calls[suite]) == WHICH:
+            has_failed.set()
+            raise OSError("the line was cut")
+        # Only the probes are answered before the error.
+        if calls[suite] > 8:
+            await has_failed.wait()
+        return number
+"""
+
+
+@pytest.mark.parametrize(
+    ("sizes", "call"),
+    [({"quiz": N, "small": 8}, ("small", 8)), ({"quiz": N}, ("quiz", 80))],
+    ids=["a probe", "a call that ran ahead"],
+)
+def test_so_does_an_error_in_a_live_call_that_was_not_needed(project, sizes, call):
+    project.write("flaky.py", FAILING_CALL.replace("WHICH", repr(call)))
+    for name, size in sizes.items():
+        project.suite(n=size, name=name, prompt=lambda i, name=name: f"{name} {i}")
+    options = ("--modeleval-quick=0.2", SAME, "--modeleval-concurrency=100")
+    result = project.run("py:flaky:model", *options, baseline=right_replies(project, **sizes), out="new")
+    assert project.verdict("new") == "incomplete"
+    result.stdout.fnmatch_lines(["*which was not needed, had an error*the line was cut*"])
+
+
+def test_a_baselines_rates_on_a_sample_are_not_given_as_its_own(team):
+    team.baseline("a.jsonl")
+    rows = team.read("evals/quiz.jsonl")
+    team.rows("evals/quiz.jsonl", [row | {"answer": "other"} for row in rows[::2]] + rows[1::2])
+    team.run("a.jsonl", QUICK, baseline="base", out="new")
+    assert counted(team) < N / 4
+    [note] = team.read("new/manifest.json")["baseline"]["rescored"]
+    assert note.startswith(f"quiz::correct, on the {len(drawn(team, 'new'))} replies that ran: the baseline")
 
 
 def test_a_selection_runs_whole_and_cannot_pass(team):

@@ -73,8 +73,11 @@ def check_rescored(
         after = run.manifest.suites[suite].metrics[metric]
         then = _value_in_words([rescore.stored for rescore in rescores.values()], before)
         now = _value_in_words([rescore.today for rescore in rescores.values()], after)
+        part = shard
+        if run.manifest.suites[suite].partial or run.manifest.is_sampled(suite):
+            part += f", on the {figures.count(len(rescores), 'reply', 'replies')} that ran"
         sentence = (
-            f"{suite}::{metric}{comparison.suffix}{shard}: "
+            f"{suite}::{metric}{comparison.suffix}{part}: "
             f"the baseline was stored at {then}, and scores {now} today."
         )
 

@@ -316,6 +316,18 @@ class Live:
         seconds = reply.seconds and round(reply.seconds, 3)
         return replace(reply, logprobs=logprobs or None, tokens=tokens or None, seconds=seconds)
 
+    def error_so_far(self, key: Key) -> str | None:
+        """The first error in what has arrived for the trial, even if it was asked for only as a probe."""
+        # A later probe under this key is the easy question, which is no item.
+        replies = [traced.reply for traced in self._probed.get(key, [])[:1]]
+        for sent in self._sent.get(key, ()):
+            if not sent.future.done():
+                continue
+            if stop := sent.future.exception():
+                return str(stop)
+            replies.append(sent.future.result())
+        return next((reply.error for reply in replies if reply.error), None)
+
     def confidence(self, key: Key) -> Confidence | None:
         for sent in self._sent[key]:
             # If it has an error, so has the trial's reply.

@@ -162,7 +162,7 @@ class Evaluation:
             was_decided = self._waves.rule.is_decided
             self._waves.add(scored)
             if self._waves.rule.is_decided and not was_decided:
-                self._end_early(self._waves)
+                self._end_early(self._waves.rule)
 
     def end_drawing(self) -> None:
         if self._waves:
@@ -367,8 +367,7 @@ class Evaluation:
 
         futures: dict[Key, list[Future[Any]]] = {}
         for key in keys:
-            futures[key] = [future for source in self._baselines_in_waves for future in source.pending(key)]
-            futures[key] += candidate.pending(key)
+            futures[key] = candidate.pending(key)
             if self._judging and (verdicts := self._judging.submit(key, self._replies)):
                 self._verdicts[key] = verdicts
                 futures[key].append(verdicts)
@@ -448,25 +447,29 @@ class Evaluation:
 
     # Ending.
 
-    def _end_early(self, waves: Waves) -> None:
+    def _end_early(self, rule: EarlyRule) -> None:
         """Cancel all that is under way, by ending the models' processes. Finished replies are cached."""
-        if waves.rule.passed:
-            for key, error in sorted(self._errors_in_unscored_trials(waves).items())[:MOST_ERRORS]:
+        if rule.passed:
+            # An error that is known keeps a run from passing, whether or not its item was drawn in time.
+            unscored = sorted({case.key for case in self._ready.draft.awaited})
+            errors = [(key, error) for key in unscored if (error := self._error_so_far(key))]
+            for key, error in errors[:MOST_ERRORS]:
                 self.problems.append(f"{key.suite}::{key.id}, which was not needed, had an error: {error}")
         for host in self._hosts:
             host.close()
 
-    def _errors_in_unscored_trials(self, waves: Waves) -> dict[Key, str]:
-        """An error that is known keeps a run from passing, whether or not its item was drawn in time."""
-        errors, draft = waves.unscored_errors(), self._ready.draft
-        sources = [self._ready.candidate, *(baseline.source for baseline in draft.baselines.values())]
-        for key in dict.fromkeys(case.key for case in draft.awaited):
-            for source in sources:
-                # Only stored replies are among a source's results.
-                reply = source.run.results.replies.get(key)
-                if reply and reply.error:
-                    errors[key] = reply.error
-        return errors
+    def _error_so_far(self, key: Key) -> str | None:
+        """The first error that a model or the judge has given for this trial. It waits for nothing."""
+        baselines = self._ready.draft.baselines.values()
+        for source in (self._ready.candidate, *(baseline.source for baseline in baselines)):
+            if error := source.error_so_far(key):
+                return error
+        verdicts = self._verdicts.get(key)
+        if verdicts is None or not verdicts.done():
+            return None
+        if stop := verdicts.exception():
+            return str(stop)
+        return verdicts.result().first_error()
 
     def _finished_run(self, cut_short: bool) -> ComparedRun:
         candidate, draft = self._ready.candidate, self._ready.draft

@@ -2,9 +2,9 @@
 
 Either may be the candidate or a baseline.
 
-`Stored` and `live.Live` are the two sources of replies, and are read alike: `run`, `pending`, `reply` and
-`confidence`. A stored reply cannot be asked for again, so all that today's metrics need of it is checked
-first.
+`Stored` and `live.Live` are the two sources of replies, and are read alike: `run`, `pending`, `reply`,
+`error_so_far` and `confidence`. A stored reply cannot be asked for again, so all that today's metrics need of
+it is checked first.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -70,6 +70,10 @@ class Stored:
 
     def reply(self, key: Key) -> Reply:
         return self.run.results.replies[key]
+
+    def error_so_far(self, key: Key) -> str | None:
+        reply = self.run.results.replies.get(key)
+        return reply.error if reply else None
 
     def confidence(self, key: Key) -> Confidence | None:
         return self.run.results.confidence.get(key)

@@ -31,6 +31,13 @@ class TrialScores:
         """All of the candidate's scores, as they hold against one baseline."""
         return self.own | self.relative.get(baseline, {})
 
+    def first_error(self) -> str | None:
+        for by_metric in (self.own, *self.baselines.values(), *self.relative.values()):
+            for score in by_metric.values():
+                if score.error:
+                    return score.error
+        return None
+
 
 @dataclass(frozen=True)
 class Delivery:

@@ -141,7 +141,10 @@ def _stopped_early(name: str, comparison: Comparison, analysis: Analysis) -> Gat
                 scope = Scope(
                     ((row.suite, row.metric),), MovedSoFar.of(analysis.gains[row.suite, row.metric])
                 )
-    text = f"Stopped early{progress}: far more was lost than won. Run without early stop for the rates."
+    text = (
+        f"Stopped early{progress}: far more was lost than won. "
+        "For the rates, run with --modeleval-quick 0 and without --modeleval-early-stop."
+    )
     return GateResult(name, False, text, scope=scope, reads_baseline=False)
 
 

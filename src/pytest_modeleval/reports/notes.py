@@ -142,7 +142,8 @@ def _suite_notes(comparison: Comparison) -> Iterator[Note]:
         for gate in suite.gates:
             if gate.reason:
                 yield Note("reason", f"{gate_name(name, gate)}: {gate.reason}")
-        if suite.partial:
+        # A run that stopped early has no rates, and its gate says so.
+        if suite.partial and not run.manifest.stopped_early:
             yield Note("partial", f"{name}: partial. Its rates cover only what ran.")
         if cut_off[name] or baseline_cut_off[name]:
             replies = figures.count(cut_off[name], "reply", "replies")
