@@ -8,7 +8,7 @@ the model idle. So the model is kept ahead by a *lead*, which grows with what is
 
 One slow reply holds the count back, and with it the model. So whenever the run is decided, no more than the
 lead is wasted. Some of a lead may also be wasted on the way, when its suite or category is settled before the
-rest. That is taken off the later leads.
+rest. That is taken off the later leads, so that the waste of the whole run is no more than one lead.
 
 A baseline that is a model answers each wave just before the candidate does. Both must then be loaded at once.
 Where they may not fit, the baseline answers every item first, as it does in any other run.
@@ -16,6 +16,7 @@ Where they may not fit, the baseline answers every item first, as it does in any
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 from pytest_modeleval.evaluation.live import Live
 from pytest_modeleval.evaluation.options import Options
@@ -36,6 +37,8 @@ class Pace:
     """The lead at the start: enough to keep the model busy."""
     growth: float
     """The share of what is counted that is added to the lead."""
+    least_lead: int
+    """However much was wasted."""
     smallest_wave: int = 1
     takes_turns: bool = False
     """A live baseline answers each wave before the candidate does, and the two must not work at once."""
@@ -45,12 +48,11 @@ class Pace:
 
         `ahead` are asked for and not yet counted, and `wasted` were made and then proved not to be needed.
         """
-        grown = max(0, int(self.growth * counted - wasted))
-        lead = self.at_once + grown
+        lead = max(self.least_lead, self.at_once + int(self.growth * counted - wasted))
         if self.takes_turns:
             return 0 if ahead else lead
         # Two fit in the lead, so that the model has the second to work on while the first is scored.
-        wave = max(self.smallest_wave, grown // 2)
+        wave = max(self.smallest_wave, (lead - self.at_once) // 2)
         return wave if ahead + wave <= lead else 0
 
 
@@ -63,12 +65,16 @@ def pace_for(ready: ReadyRun, baselines: Sequence[Live], options: Options, wait:
     host = sources[0].host if sources else ready.judge
     concurrency = wait(host.concurrency()) if host else DEFAULT_CONCURRENCY
     if concurrency:
-        # Every call may be paid for.
-        return Pace(at_once=concurrency, growth=0.2, takes_turns=bool(baselines))
+        return pace_of_calls(concurrency, takes_turns=bool(baselines))
     # Our own engine is fast in large batches, and may have to compute a shared prefix again for each wave.
     device = sources[0].model.device if sources else options.device
     wave = 512 if device == "cuda" else 32
-    return Pace(at_once=2 * wave, growth=0.25, smallest_wave=wave, takes_turns=bool(baselines))
+    return Pace(2 * wave, growth=0.25, least_lead=2 * wave, smallest_wave=wave, takes_turns=bool(baselines))
+
+
+def pace_of_calls(concurrency: int, takes_turns: bool = False) -> Pace:
+    """For a model whose every call may be paid for. After much waste, it is not even kept busy."""
+    return Pace(concurrency, growth=0.2, least_lead=ceil(concurrency / 8), takes_turns=takes_turns)
 
 
 def baselines_that_fit(ready: ReadyRun, options: Options, wait: Wait) -> list[Live]:

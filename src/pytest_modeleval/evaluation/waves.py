@@ -25,10 +25,10 @@ from pytest_modeleval.evaluation.draft import Draft, behind_names
 from pytest_modeleval.evaluation.pacing import Pace
 from pytest_modeleval.evaluation.plan import Case, Plan
 from pytest_modeleval.evaluation.sources import Wait
-from pytest_modeleval.evaluation.trials import Scored, TrialScores
+from pytest_modeleval.evaluation.trials import Scored
 from pytest_modeleval.gates.early.rule import EarlyRule, Pair
 from pytest_modeleval.models.backend import may_have_changed
-from pytest_modeleval.records import Key, Reply, digest
+from pytest_modeleval.records import Key, digest
 from pytest_modeleval.runs.schema import Run
 
 Ask = Callable[[Sequence[Key]], Mapping[Key, Sequence[Future[Any]]]]
@@ -134,20 +134,11 @@ class Waves:
             self.is_over = True
             self._changed.notify_all()
 
-    def unscored_errors(self) -> dict[Key, str]:
-        """The errors that models and judges have given so far in trials that are not yet scored."""
-        with self._changed:
-            futures = {key: trial.futures for key, trial in self._unscored.items()}
-        errors: dict[Key, str] = {}
-        for key in futures:
-            for future in futures[key]:
-                if future.done() and (error := _error_in(future)):
-                    errors.setdefault(key, error)
-        return errors
-
     def _start_wave(self) -> list[Key]:
         """The trials to ask for now, if any. The caller holds the lock, and must pass them to `_ask_for`."""
-        counted, wasted = self.rule.counted, max(0, self._items_behind - self.rule.counted)
+        counted = self.rule.counted
+        # A run that goes on to its end needs all that was passed over.
+        wasted = max(0, self._items_behind - counted) if self.rule.may_pass else 0
         size = self._pace.next_wave(counted * self._trials, len(self._ahead), wasted * self._trials)
         if self.is_over or self._is_asking or not size:
             return []
@@ -231,17 +222,3 @@ class _CaseQueue:
             # The owner is awake, as all are when cases come, and looks here before it waits again.
             self._set_aside[owner].append(case)
         return None
-
-
-def _error_in(done: Future[Reply | TrialScores]) -> str | None:
-    """The error of a model's reply, or the first among a judge's verdicts."""
-    if stop := done.exception():
-        return str(stop)
-    result = done.result()
-    if isinstance(result, Reply):
-        return result.error
-    for by_metric in (result.own, *result.baselines.values(), *result.relative.values()):
-        for score in by_metric.values():
-            if score.error:
-                return score.error
-    return None
