@@ -136,14 +136,14 @@ def test_what_is_not_needed_is_neither_asked_for_nor_scored_and_a_full_run_reuse
     assert project.metric("full")["n"] == N
 
 
-@pytest.mark.parametrize("workers", [(), ("-n", "2")], ids=["alone", "xdist"])
-def test_an_endpoint_gets_at_most_a_quarter_more_calls_than_are_counted(project, workers):
+def test_an_endpoint_gets_at_most_a_quarter_more_calls_than_are_counted(project):
+    """Under xdist. `tests/evaluation/test_waves.py` simulates larger layouts."""
     sizes = {"large": 700, "small": 100, "smaller": 90, "smallest": 80}
     for name, size in sizes.items():
         project.suite(n=size, name=name, prompt=lambda i, name=name: f"{name}: say {i}")
     right_replies(project, **sizes)
     with FakeServer(last_word, gather=8) as server:
-        project.run(server.model, "--modeleval-quick=0.02", *workers, baseline="a.jsonl", out="new")
+        project.run(server.model, "--modeleval-quick=0.02", "-n", "2", baseline="a.jsonl", out="new")
     assert counted(project) <= len(server.bodies) <= 1.25 * counted(project) + 8
     assert counted(project) < 450
     assert server.most_in_flight == 8
@@ -279,15 +279,15 @@ FAILING_CALL = """
 
 
 @pytest.mark.parametrize(
-    ("sizes", "call"),
-    [({"quiz": N, "small": 8}, ("small", 8)), ({"quiz": N}, ("quiz", 80))],
+    ("sizes", "call", "concurrency"),
+    [({"quiz": N, "small": 8}, ("small", 8), 1), ({"quiz": N}, ("quiz", 80), 100)],
     ids=["a probe", "a call that ran ahead"],
 )
-def test_so_does_an_error_in_a_live_call_that_was_not_needed(project, sizes, call):
+def test_so_does_an_error_in_a_live_call_that_was_not_needed(project, sizes, call, concurrency):
     project.write("flaky.py", FAILING_CALL.replace("WHICH", repr(call)))
     for name, size in sizes.items():
         project.suite(n=size, name=name, prompt=lambda i, name=name: f"{name} {i}")
-    options = ("--modeleval-quick=0.2", SAME, "--modeleval-concurrency=100")
+    options = ("--modeleval-quick=0.2", SAME, f"--modeleval-concurrency={concurrency}")
     result = project.run("py:flaky:model", *options, baseline=right_replies(project, **sizes), out="new")
     assert project.verdict("new") == "incomplete"
     result.stdout.fnmatch_lines(["*which was not needed, had an error*the line was cut*"])
