@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pytest_modeleval import evaluate
+from pytest_modeleval import Misuse, evaluate
 from tests.servers import FakeServer, Response, last_text
 
 N = 400
@@ -416,6 +416,15 @@ def test_misuse(project, options, said):
 def test_evaluate(team):
     result = evaluate("evals", model="a.jsonl", baseline="a.jsonl", quick=0.1, quiet=True)
     assert (result.passed, result.passed_early, result.metrics) == (True, True, {})
+    with pytest.raises(Misuse, match="quick takes a value"):
+        evaluate("evals", model="a.jsonl", baseline="a.jsonl", quick=True)
+
+
+def test_evaluate_runs_in_full_if_told_not_to_be_quick(project):
+    project.suite(n=60)
+    project.write("pyproject.toml", '[tool.modeleval]\nbaseline = "a.jsonl"\nquick = 0.3')
+    result = evaluate("evals", model=project.replies("a.jsonl", n=60), quick=False, quiet=True)
+    assert (result.passed, result.passed_early) == (True, False)
 
 
 def test_an_agent_and_its_simulated_user_hold_only_the_conversations_that_are_drawn(project):

@@ -78,7 +78,7 @@ def _as_list(names: Name | Iterable[Name]) -> list[str]:
 
 def _flags(options: Mapping[str, Any]) -> list[str]:
     """Each value is joined to its option by `=`, so that pytest cannot take it for a test path."""
-    known = [field.name for field in fields(Options)]
+    known = {field.name: field.type for field in fields(Options)}
     flags = []
     for name, value in options.items():
         if name not in known:
@@ -86,7 +86,12 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
         flag = "--modeleval-" + name.replace("_", "-")
         if name == "baseline":
             flags += [f"{flag}={baseline}" for baseline in baseline_names(value)]
+        elif name == "quick" and value is False:
+            # If it were left out, the project's default would pass a sample in place of the full run.
+            flags.append(f"{flag}=0")
         elif value is True:
+            if known[name] is not bool:
+                raise Misuse(f"{name} takes a value, not True. See {flag} in pytest --help.")
             flags.append(flag)
         elif name == "serve_args" and value:
             flags.append(f"{flag}={server_flags(value)}")
