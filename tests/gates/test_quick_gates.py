@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import pytest
+
 from pytest_modeleval.comparison.schema import with_terms
 from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.evaluation.saving import save_new_run
 from pytest_modeleval.gates.verdict import decide_run
 from pytest_modeleval.records import Reply, Score
+from pytest_modeleval.reports.verdict import verdict_lines
 from pytest_modeleval.runs.schema import Results, with_metrics, with_scores
 from tests.early_runs import Driven
 from tests.made_runs import decision_of, flips, joined, made_run
@@ -87,6 +90,25 @@ def test_a_sample_that_did_not_move_does_not_excuse_the_pool_of_the_others():
     driven = Driven(joined(made_run(*flips(0, 0, 6000)), *numbers))
     assert driven.passed
     assert failed(driven.decision()) == ["whole run"]
+
+
+@pytest.mark.parametrize(
+    ("run", "verdict"),
+    [
+        (made_run(*flips(0, 0, 0, 1000)), "ungated"),
+        (made_run(*flips(5, 0, 0, 995)), "ungated"),
+        (made_run(*flips(0, 0, 300, 700), gates=[{"tolerance": 0.5}]), "ungated"),
+        (made_run([True] * 1000, [True] * 1000, metric={"lower_is_better": True}), "ungated"),
+        (made_run([False] * 1000, [False] * 1000, metric={"lower_is_better": True}), "pass"),
+        (made_run(*flips(0, 0, 80, 920)), "pass"),
+    ],
+)
+def test_a_gate_that_the_worst_model_would_pass_is_not_shown_as_passed(run, verdict):
+    driven = Driven(run, wave=50)
+    assert driven.passed
+    decision = driven.decision()
+    assert decision.verdict == verdict
+    assert ("could not have failed" in verdict_lines(decision)[0]) == (verdict == "ungated")
 
 
 def test_an_unchecked_judge_still_fails_its_gate():

@@ -90,6 +90,8 @@ class Measurement(Generic[C]):
     It is also None where there is nothing to compare: with no baseline or no paired reply, in a shard, and at
     a smaller token budget.
     """
+    in_sample: Change | None = None
+    """In a sampled metric's overall row, what the baseline had to lose. Its drop and its p mean nothing."""
     applies: C | None = None
     """The change in how often the metric applies, where that is not always: a check of code needs code."""
     classes: Mapping[str, C] = field(default_factory=dict)
@@ -287,7 +289,9 @@ class ScoredMetric:
             if value and after.formula and after.formula.understated:
                 understated = after.formula.understated(sums(after))
             bad = bad_outcomes(after, self.share, self.record.lower_is_better)
-        value_change = applying_change = None
+        value_change = applying_change = in_sample = None
+        if self._is_sampled and self.pair and category is None:
+            in_sample = measure_change(self.pair, self.allowed, self._gains)
         if self._has_change and self.pair and self._gains is not None:
             value_change = measure_change(self.pair[rows], self.allowed, self._gains[rows])
         if self._has_change and self.applying:
@@ -308,6 +312,7 @@ class ScoredMetric:
             sampled=self._is_sampled,
             budget=self.budget,
             change=value_change,
+            in_sample=in_sample,
             applies=applying_change,
             understated=understated,
             advisory=self.allowed.advisory,

@@ -8,10 +8,12 @@ gates, and can fail the run.
 from collections.abc import Mapping
 
 from pytest_modeleval import figures
+from pytest_modeleval.analysis.changes import exceeds
 from pytest_modeleval.comparison.allowances import allowance
 from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.gates.collapses import HUGE_DROP
-from pytest_modeleval.gates.report import GateResult, MetricResult
+from pytest_modeleval.gates.default_gates import CANNOT_FAIL
+from pytest_modeleval.gates.report import GateOutcome, GateResult, MetricResult, SkippedGate
 from pytest_modeleval.records import Score, digest
 from pytest_modeleval.runs.identity import judge_identity
 from pytest_modeleval.runs.schema import QuickPass
@@ -28,10 +30,15 @@ def metric_drop(margin: float) -> float:
     return min(METRIC_MARGINS * margin, CATEGORY_DROP)
 
 
-def pairs_any_item(comparison: Comparison, suite: str) -> bool:
+def paired_ids(comparison: Comparison, suite: str) -> set[str]:
+    """The suite's items that the baseline has too. The others are new or reworded."""
     if comparison.baseline is None or suite in comparison.left_to_others:
-        return False
-    return not comparison.run.items[suite].keys() <= set(comparison.baseline.record.unpaired.get(suite, ()))
+        return set()
+    return comparison.run.items.get(suite, {}).keys() - comparison.baseline.record.unpaired.get(suite, ())
+
+
+def pairs_any_item(comparison: Comparison, suite: str) -> bool:
+    return bool(paired_ids(comparison, suite))
 
 
 def basis_of(comparison: Comparison) -> str:
@@ -104,20 +111,38 @@ def summary(quick: QuickPass) -> str:
     )
 
 
-def sampled_gate(comparison: Comparison, rows: list[MetricResult]) -> GateResult:
+def sampled_gate(comparison: Comparison, rows: list[MetricResult]) -> GateOutcome:
     """`rows` are a metric's overall row, and then its categories'."""
     quick, overall = comparison.run.manifest.passed_early, rows[0]
     assert quick
     suite = comparison.run.manifest.suites[overall.suite]
+    has_tolerance = allowance(
+        comparison.terms, suite, overall.metric, rate=overall.kind == "rate"
+    ).is_declared
+    if why := _why_it_cannot_fail(overall, quick.margin, has_tolerance):
+        return SkippedGate(overall.name, f"{CANNOT_FAIL}: {why}.")
+
     text = f"Shown from {quick.sampled[overall.suite]} of {suite.size} items"
     if moved := (moved_in_sample(comparison) or {}).get(overall.name):
         text += f", with {moved[0]} lost and {moved[1]} won"
     text += f": less than {_points(metric_drop(quick.margin))} worse"
     if len(rows) > 2:
         text += f", and each category less than {_points(CATEGORY_DROP)}"
-    if allowance(comparison.terms, suite, overall.metric, rate=overall.kind == "rate").is_declared:
+    if has_tolerance:
         text += ", and within its tolerance"
     return GateResult(overall.name, True, f"{text}.")
+
+
+def _why_it_cannot_fail(row: MetricResult, margin: float, has_tolerance: bool) -> str | None:
+    """Why the worst possible model would pass too, as far as the items that ran show it."""
+    if row.in_sample is None:
+        return "it applies to no reply in both runs"
+    # A tolerance holds where it is the smaller, and where it is the larger the ordinary gate would allow it.
+    allowed = row.in_sample.tolerance if has_tolerance else margin * row.in_sample.scale
+    if exceeds(row.in_sample.worst.drop, allowed):
+        return None
+    allows = "its tolerance" if has_tolerance else "the margin"
+    return f"{allows} allows all that the baseline has to lose in the sample"
 
 
 def _points(share: float) -> str:

@@ -34,7 +34,7 @@ def verdict_lines(decision: Decision) -> list[str]:
             line += f" The judge of {some(trusted)} is trusted, not checked."
         return [line]
     if decision.verdict == "ungated":
-        if any(row.change for report in decision.reports for row in report.metrics):
+        if any(row.change or row.in_sample for report in decision.reports for row in report.metrics):
             return ["Nothing was gated: every metric is advisory, or could not have failed."]
         return ["Nothing was gated: there is no --baseline, and no [[gate]] that works without one."]
     if decision.verdict == "shard":

@@ -75,7 +75,8 @@ def test_a_few_large_clusters_run_first_and_do_not_hold_back_the_rest():
     "run",
     [
         made_run([[True, False, True]] * 2000, [[False, True, True]] * 2000),
-        made_run([[True, False]] * 2000, [[False, False]] * 2000, metric={"trials": "all"}),
+        made_run([[True, False], [True, True]] * 1000, [[False, False], [True, True]] * 1000,
+                 metric={"trials": "all"}),
         made_run([4] * 2000, [4] * 2000, metric=GRADE),
         made_run([False] * 2000, [False] * 2000, metric=LOWER),
         made_run({"a": [True] * 2000, "time": [9.5] * 2000}, {"a": [True] * 2000, "time": [1.5] * 2000},
@@ -252,6 +253,27 @@ def test_a_suite_in_which_neither_model_answers_fails_as_it_would_in_full():
     silent = saying(made_run([False] * 600, [False] * 600), Reply(""), range(1, 601))
     driven = Driven(replace(silent, baseline=silent.results))
     assert (driven.passed, driven.decision().verdict) == (None, "fail")
+
+
+def test_new_items_do_not_hide_that_neither_model_answers():
+    silent = saying(made_run([False] * 600, [False] * 600, name="mute"), Reply(""), range(1, 601), "mute")
+    run = joined(replace(silent, baseline=silent.results), down(0, 2000))
+    driven = Driven(with_baseline(run, unpaired={"mute": tuple(str(n) for n in range(551, 601))}), wave=50)
+    assert driven.passed.in_full == {"mute": "only its new items were left"}
+    assert [gate.name for gate in driven.decision().gates if not gate.passed] == ["mute::answered"]
+
+
+def test_a_baseline_that_lacks_some_scores_leaves_the_run_incomplete():
+    driven = Driven(made_run([True] * 500 + [False] * 500, [True] * 500 + [ABSENT] * 500), wave=50)
+    assert driven.decision().verdict == "incomplete"
+
+
+def test_the_judges_scores_are_not_set_against_the_baselines_labels():
+    def against(label, verdict):
+        return made_run([3] * 600, [Score(label, labelled=True, verdict=verdict)] * 600, metric=GRADE)
+
+    assert never_passes(against(label=3, verdict=4))
+    assert Driven(against(label=4, verdict=3)).passed
 
 
 def test_errors_count_as_losses_and_a_skipped_test_ends_the_sampling():

@@ -26,6 +26,7 @@ from pytest_modeleval.gates.early.readings import (
     measures_of,
 )
 from pytest_modeleval.gates.levels import is_main_pool
+from pytest_modeleval.gates.quick_gates import paired_ids
 from pytest_modeleval.metrics.columns import NO_CATEGORY
 from pytest_modeleval.records import Item
 from pytest_modeleval.stats.bets import Population
@@ -46,11 +47,8 @@ class Claims:
         drawn: Sequence[Sequence[Item]],
     ) -> None:
         """`exact` are the metrics of the suites that ran in full. Other items are `known` or `drawn`."""
-        assert comparison.baseline
         run, terms = comparison.run, comparison.terms
-        self._unpaired = {suite: set(ids) for suite, ids in comparison.baseline.record.unpaired.items()}
-        for suite in comparison.left_to_others:
-            self._unpaired[suite] = set(run.items.get(suite, ()))
+        self._paired = {suite: paired_ids(comparison, suite) for suite in run.manifest.suites}
         self._with_categories, paired_items = self._survey([[item for item, _ in known], *drawn])
         self._measures = {name: measures_of(run.manifest.suites[name], terms) for name in paired_items}
 
@@ -115,7 +113,7 @@ class Claims:
 
     def _places(self, item: Item) -> tuple[_Place, ...]:
         """An item that is new or reworded has none, as there is nothing to compare it with."""
-        if item.id in self._unpaired.get(item.suite, ()):
+        if item.id not in self._paired[item.suite]:
             return ()
         if item.suite in self._with_categories:
             return (item.suite, None), (item.suite, item.category or NO_CATEGORY)
@@ -160,7 +158,7 @@ class Claims:
         for unit in units:
             for item in unit:
                 categories.add((item.suite, item.category))
-                if item.id not in self._unpaired.get(item.suite, ()):
+                if item.id in self._paired[item.suite]:
                     paired_items[item.suite] += 1
         how_many = Counter(suite for suite, _ in categories)
         return {suite for suite in how_many if how_many[suite] > 1}, paired_items

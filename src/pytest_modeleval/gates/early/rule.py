@@ -8,7 +8,8 @@ margin it is made in up to three stages:
    declare. If a later score shows that one has none, the next stage starts over, with the scores it has.
 2. All that must run anyway, and then the drawn order. Suites that a sample cannot vouch for must run, and so
    must the few clusters that are so large that it is cheaper to run them than to allow for their loss. Once
-   the whole run is settled, a unit is passed over unless one of its metrics or categories is not.
+   the whole run is settled, a unit is passed over unless one of its metrics or categories is not. A suite
+   that took all of its paired items to settle is no sample: it runs in full, and this stage starts over.
 3. If a claim proves false, or cannot be shown: all that was passed over. The run gets the ordinary verdict.
 """
 
@@ -28,8 +29,8 @@ from pytest_modeleval.gates.early.in_full import (
 )
 from pytest_modeleval.gates.early.order import drawn_units
 from pytest_modeleval.gates.early.readings import Pair, Scored, is_bounded
-from pytest_modeleval.gates.quick_gates import basis_of
-from pytest_modeleval.records import Item, Key
+from pytest_modeleval.gates.quick_gates import basis_of, paired_ids
+from pytest_modeleval.records import Item, Key, Score
 from pytest_modeleval.runs.schema import QuickPass
 
 __all__ = ["EarlyRule", "Pair"]
@@ -70,6 +71,8 @@ class EarlyRule:
         self._suites = comparisons[0].run.manifest.suites
         self._order = [_Draw(unit, members) for unit, members in drawn_units(items, seed).items()]
         self._losses = [Losses(comparison) for comparison in comparisons]
+        self._paired = [{name: paired_ids(one, name) for name in self._suites} for one in comparisons]
+        """For each baseline, the ids that it has in each suite."""
         self._pairs: dict[Key, Sequence[Pair]] = {}
         self._recorded: dict[str, dict[str, bool]] = {}
         self._counted_suites: dict[int, set[str]] = {}
@@ -140,7 +143,7 @@ class EarlyRule:
         """
         if key in self._pairs or self.is_decided:
             return
-        self._pairs[key] = pairs
+        self._pairs[key] = [_as_judged(pair) for pair in pairs]
         if recorded:
             self._recorded.setdefault(key.suite, {}).update(recorded)
         self._advance()
@@ -243,7 +246,7 @@ class EarlyRule:
         if self._lacks_a_score(by_baseline[0]):
             # A marker skipped a test, so the suite ran only in part, and cannot pass.
             self._run_to_the_end()
-        elif self._finds_no_bounds(by_baseline) and not self._is_probing:
+        elif self._finds_what_must_run(by_baseline) and not self._is_probing:
             self._start_sampling()
         elif self._claims is not None:
             for claims, scored in zip(self._claims, by_baseline, strict=True):
@@ -270,17 +273,23 @@ class EarlyRule:
             for pair in trials
         )
 
-    def _finds_no_bounds(self, by_baseline: Sequence[Scored]) -> bool:
+    def _finds_what_must_run(self, by_baseline: Sequence[Scored]) -> bool:
         """Whether these scores show that a sampled suite must run in full. It is then marked so."""
         found = False
-        for scored in by_baseline:
+        for paired, scored in zip(self._paired, by_baseline, strict=True):
             for item, trials in scored:
-                if item.suite in self._watched and (why := self._why_not_sampled(item.suite, trials)):
-                    del self._watched[item.suite]
-                    self._in_full[item.suite], found = why, True
+                if item.suite not in self._watched:
+                    continue
+                if why := self._why_not_sampled(item.suite, trials, is_paired=item.id in paired[item.suite]):
+                    self._run_in_full(item.suite, why)
+                    found = True
         return found
 
-    def _why_not_sampled(self, suite: str, trials: Sequence[Pair]) -> str | None:
+    def _run_in_full(self, suite: str, why: str) -> None:
+        del self._watched[suite]
+        self._in_full[suite] = why
+
+    def _why_not_sampled(self, suite: str, trials: Sequence[Pair], *, is_paired: bool) -> str | None:
         records = self._suites[suite].metrics
         for pair in trials:
             for scores in (pair.scores, pair.baseline_scores):
@@ -289,15 +298,38 @@ class EarlyRule:
                 for metric in self._watched[suite]:
                     if not is_bounded(scores.get(metric), records[metric]):
                         return why_not_bounded(metric, scores[metric])
+            for metric in self._watched[suite]:
+                if is_paired and metric not in pair.baseline_scores:
+                    return f"a baseline lacks scores of {metric}"
         return None
 
     def _conclude(self, margin: float, all_claims: Sequence[Claims]) -> None:
         if any(claims.is_refuted for claims in all_claims):
             self._run_to_the_end()
-        elif all(claims.are_shown for claims in all_claims):
-            self.passed = self._record(margin, all_claims)
-            if self.passed is None:
-                self._run_to_the_end()
+            return
+        if not all(claims.are_shown for claims in all_claims):
+            return
+        if used_up := self._suites_with_only_new_items_left():
+            # A claim that took every item may have shown nothing, as when neither model ever answers.
+            for suite in used_up:
+                self._run_in_full(suite, "only its new items were left")
+            self._start_sampling()
+            return
+        self.passed = self._record(margin, all_claims)
+        if self.passed is None:
+            self._run_to_the_end()
+
+    def _suites_with_only_new_items_left(self) -> list[str]:
+        left: dict[str, set[str]] = {}
+        for draw in self._order:
+            for item in draw.items:
+                if item.suite not in self._counted_suites.get(draw.unit, ()):
+                    left.setdefault(item.suite, set()).add(item.id)
+        return [
+            suite
+            for suite, ids in left.items()
+            if any(paired[suite] and paired[suite].isdisjoint(ids) for paired in self._paired)
+        ]
 
     def _record(self, margin: float, all_claims: Sequence[Claims]) -> QuickPass | None:
         """None if every item was counted, so that the ordinary verdict can be given."""
@@ -326,6 +358,15 @@ class EarlyRule:
             in_full=dict(sorted(self._in_full.items())),
             moved=moved,
         )
+
+
+def _as_judged(pair: Pair) -> Pair:
+    """A stored run may hold raters' labels. Those are not to be set against a judge's scores."""
+
+    def unlabelled(scores: Mapping[str, Score]) -> dict[str, Score]:
+        return {metric: score.unlabelled() for metric, score in scores.items()}
+
+    return pair._replace(scores=unlabelled(pair.scores), baseline_scores=unlabelled(pair.baseline_scores))
 
 
 def _largest_to_draw(sizes: Iterable[int], margin: float) -> int:
