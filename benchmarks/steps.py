@@ -13,6 +13,7 @@ examples and 4 options, and their way into the engine and back.
 import random
 import sys
 import time
+from array import array
 from dataclasses import dataclass, replace
 from functools import partial
 from unittest.mock import patch
@@ -72,6 +73,7 @@ CASES = {
 class ScriptedJob(EngineJob):
     """Writes the tokens in `scripts[seed]`, whatever the model picks."""
 
+    __slots__ = ("_script",)
     scripts = ()
 
     def __post_init__(self):
@@ -128,7 +130,8 @@ def scripts(case, prompter):
     for _ in range(case.items):
         length = draw.randrange(case.tokens // 2, case.tokens * 3 // 2)
         start = draw.randrange(len(ids) - length)
-        yield [*opening, *ids[start : start + length], *closing, *ending]
+        # As a step's tokens do, they become Python's integers only when they are delivered.
+        yield array("i", [*opening, *ids[start : start + length], *closing, *ending])
 
 
 def serve(prompter, requests, vocabulary=4):

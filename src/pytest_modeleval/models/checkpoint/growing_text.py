@@ -55,11 +55,11 @@ class GrowingText:
 
     def extend(self, tokens: Iterable[int | None]) -> str:
         """Add tokens, and return the text that this settles. None is a token that adds no text."""
-        pieces, token_ends = [], self.token_ends
+        pieces, token_ends, hidden, plain_text = [], self.token_ends, self._hidden, self._plain_text
         for token in tokens:
-            if token is None or token in self._hidden:
+            if token is None or token in hidden:
                 token_ends.append(token_ends[-1] if token_ends else self._settled_length)
-            elif self.ends_whole and (piece := self._plain_text(token)):
+            elif self.ends_whole and (piece := plain_text(token)):
                 pieces.append(piece)
                 self._settled_length += len(piece)
                 token_ends.append(self._settled_length)

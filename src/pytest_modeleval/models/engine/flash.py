@@ -172,7 +172,7 @@ def _power_of_two(count: int) -> int:
 def _runs_in_pages(pages: Pages, reach: float) -> _Runs:
     first_slots = np.arange(len(pages.owners)) * pages.page
     runs = _Runs(pages.owners[:, None], first_slots, np.minimum(pages.ages + 1, pages.page))
-    return runs.without_first(pages.ages + 1 - reach)
+    return runs if reach == math.inf else runs.without_first(pages.ages + 1 - reach)
 
 
 def _runs_in_store(batch: Batch, reach: float) -> _Runs:
@@ -182,14 +182,17 @@ def _runs_in_store(batch: Batch, reach: float) -> _Runs:
     first_rows, readers, first_slots, lengths, first_positions = np.array(columns).T
     height = 1
     if reach == math.inf:
+        total_readers = int(readers.sum())
         # The largest whose runs are, on the whole, at least a quarter full.
-        height = max(size for size in _HEIGHTS if size <= 4 * readers.mean())
+        height = max(size for size in _HEIGHTS if size * len(readers) <= 4 * total_readers)
 
     run_counts = -(-readers // height)
     prefix = np.repeat(np.arange(len(readers)), run_counts)  # [run]
     reader = ranks_in_runs(run_counts)[:, None] * height + np.arange(height)  # [run, query]
     owners = np.where(reader < readers[prefix, None], first_rows[prefix, None] + reader, PADDING)
     runs = _Runs(owners, first_slots[prefix], lengths[prefix])
+    if reach == math.inf:
+        return runs
     return runs.without_first(batch.positions[owners[:, 0]] - first_positions[prefix] + 1 - reach)
 
 

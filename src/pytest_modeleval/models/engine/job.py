@@ -67,9 +67,14 @@ class EngineJob:
     """The scores of the first passages, in their order."""
     done: bool = field(init=False, default=False)
     """Whether it was answered, failed or was cancelled. To ask the future would take its lock every time."""
+    samples: bool = field(init=False)
+    _most_tokens: int = field(init=False)
+    """These two are read for every token. With a thousand rows, a look into each request is slow."""
 
     def __post_init__(self) -> None:
         self.passages = self.encoded.passages()
+        self.samples = bool(self.request.decoding.temperature)
+        self._most_tokens = self.request.decoding.max_new_tokens
         # A future keeps its callbacks for good, and must not keep the job's tokens with them.
         reference = weakref.ref(self)
 
@@ -105,7 +110,7 @@ class EngineJob:
             stopped = True
         else:
             stopped = self.output.add(token)
-        if stopped or len(self.generated) == self.request.decoding.max_new_tokens:
+        if stopped or len(self.generated) == self._most_tokens:
             finished = self.output.finish()
             self._reply(
                 output=finished.text,

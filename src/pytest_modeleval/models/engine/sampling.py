@@ -54,7 +54,7 @@ def next_tokens(logits: Tensor, jobs: Sequence[EngineJob], positions: Sequence[i
     # A NaN counts as the highest value, so checking the highest checks the row.
     is_finite = logits.gather(1, tokens[:, None])[:, 0].isfinite()
 
-    sampled_rows = [row for row, job in enumerate(jobs) if job.request.decoding.temperature]
+    sampled_rows = [row for row, job in enumerate(jobs) if job.samples]
     # Sampling takes some 30 bytes for each logit.
     rows_at_once = max(1, TUNINGS[logits.device.type].logits_at_once // logits.shape[1])
     for start in range(0, len(sampled_rows), rows_at_once):
@@ -156,7 +156,7 @@ def _negated_gumbel_noise(draws: Sequence[tuple[int, int]], vocabulary: int, dev
     `u` comes from multiplicative hashing: an odd 64-bit key for the draw, times a key for the token, modulo
     2**64. That takes one multiplication on the device, however many rows there are.
     """
-    draw_keys = [_hashed_integers(f"{seed}/{position}", 1) | 1 for seed, position in draws]  # [row, 1]
+    draw_keys = _hashed_integers([f"{seed}/{position}" for seed, position in draws], 1) | 1  # [row, 1]
     products = send(draw_keys, device) * _token_keys(vocabulary, device)
     minus_u = products.float().abs_().mul_(-(2.0**-63))
     return minus_u.clamp_(-_HIGHEST_UNIFORM, -_LOWEST_UNIFORM).log1p_().neg_().log_()
@@ -165,9 +165,10 @@ def _negated_gumbel_noise(draws: Sequence[tuple[int, int]], vocabulary: int, dev
 @cache
 def _token_keys(vocabulary: int, device: torch.device) -> Tensor:
     # A copy, since torch warns of an array that is read-only.
-    return send(_hashed_integers("tokens", vocabulary).copy(), device)
+    return send(_hashed_integers(["tokens"], vocabulary).copy(), device)
 
 
-def _hashed_integers(name: str, count: int) -> Any:
-    """An array of signed 64-bit integers that look random, and depend on `name` alone."""
-    return np.frombuffer(hashlib.shake_128(name.encode()).digest(8 * count), "<i8")
+def _hashed_integers(names: Sequence[str], count: int) -> Any:
+    """[name, count]: signed 64-bit integers that look random, and depend on their name alone."""
+    digests = b"".join([hashlib.shake_128(name.encode()).digest(8 * count) for name in names])
+    return np.frombuffer(digests, "<i8").reshape(-1, count)

@@ -251,7 +251,7 @@ class Scheduler:
         # step, and like those they come out of the memory that the budget leaves free.
         page, pages = self.limits.page, 0
         for row in rows:
-            if not row.job.passages:
+            if row.writing or not row.job.passages:
                 last_position = row.position + ahead
                 if last_position >= row.end:
                     last_position = row.end - 1
