@@ -70,10 +70,7 @@ class Cache:
 
     def get(self, name: str, codec: Codec = JSON) -> Any:
         """The value of an entry, or None if it is absent or damaged. `name` is the digest of its key."""
-        rows = []
-        with self._lock, self._ignoring_failure():
-            query = "SELECT value, checksum FROM entries WHERE key = ?"
-            rows = self._connect().execute(query, [name]).fetchall()
+        rows = self._execute("SELECT value, checksum FROM entries WHERE key = ?", name)
         if not rows:
             return None
         data, checksum = rows[0]
@@ -87,13 +84,8 @@ class Cache:
 
     def put(self, name: str, value: Any, codec: Codec = JSON) -> None:
         """Store a value, if the cache can be written. `name` is the digest of its key."""
-        self.put_all({name: codec.encode(value)})
-
-    def put_all(self, encoded: Mapping[str, bytes]) -> None:
-        """Store values, as their codec has encoded them, in one transaction."""
-        rows = [(name, data, _checksum(name, data)) for name, data in encoded.items()]
-        with self._lock, self._ignoring_failure(), self._connect() as connection:
-            connection.executemany("REPLACE INTO entries VALUES (?, ?, ?)", rows)
+        data = codec.encode(value)
+        self._execute("REPLACE INTO entries VALUES (?, ?, ?)", name, data, _checksum(name, data))
 
     def memo(self, key: Any, compute: Callable[[], Any]) -> Any:
         """The JSON value under `key`, computed if it is absent. This is the `Memo` that backends are given.
@@ -113,16 +105,18 @@ class Cache:
         with self._lock:
             self._disconnect()
 
-    @contextmanager
-    def _ignoring_failure(self) -> Iterator[None]:
-        try:
-            yield
-        # Damaged text cannot be decoded, and a value of over 2 GiB overflows.
-        except (sqlite3.Error, OSError, UnicodeDecodeError, OverflowError) as error:
-            self._disconnect()
-            if _shows_damaged_file(error):
-                with suppress(OSError):
-                    self._path.unlink()
+    def _execute(self, statement: str, *values: Any) -> list[Any]:
+        """The rows that a statement gives, or none if it fails."""
+        with self._lock:
+            try:
+                return self._connect().execute(statement, values).fetchall()
+            # Damaged text cannot be decoded, and a value of over 2 GiB overflows.
+            except (sqlite3.Error, OSError, UnicodeDecodeError, OverflowError) as error:
+                self._disconnect()
+                if _shows_damaged_file(error):
+                    with suppress(OSError):
+                        self._path.unlink()
+                return []
 
     def _connect(self) -> sqlite3.Connection:
         if self._connection is None:
@@ -131,7 +125,7 @@ class Cache:
             with suppress(FileExistsError):
                 self._path.touch(mode=0o600, exist_ok=False)
             self._connection = sqlite3.connect(
-                self._path, timeout=BUSY_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False
+                self._path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             # These are for speed. Write-ahead logging is unsafe in the network home folders of clusters.
             self._connection.execute("PRAGMA synchronous = OFF")

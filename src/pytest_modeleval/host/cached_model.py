@@ -19,9 +19,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
-from pytest_modeleval.cache import JSON, Cache
+from pytest_modeleval.cache import Cache
 from pytest_modeleval.errors import RunStopped
-from pytest_modeleval.host.bursts import Bursts
 from pytest_modeleval.models.backend import Model, backend_of, logprobs_key
 from pytest_modeleval.records import Reply, Request, digest
 from pytest_modeleval.runs.rows import stored_fields
@@ -44,13 +43,6 @@ class _Miss(NamedTuple):
     future: Future[Reply]
 
 
-class _Answered(NamedTuple):
-    miss: _Miss
-    reply: Reply
-    encoded: bytes
-    """As the cache will hold it."""
-
-
 class CachedModel:
     """A model behind the cache. Threads may share it."""
 
@@ -70,7 +62,6 @@ class CachedModel:
         self._greedy_ignores_seed = backend_of(model.identity).greedy_ignores_seed
         self._futures_by_key: dict[str, Future[Reply]] = {}
         self._lock = threading.Lock()
-        self._to_store = Bursts(self._store_and_pass_on)
         self.reused = 0
         """How many replies came from the cache."""
         self.output_tokens = 0
@@ -103,7 +94,7 @@ class CachedModel:
             # In one call, so that the model can batch them.
             model_futures = self._model.submit([miss.request for miss in misses])
             for miss, model_future in zip(misses, model_futures, strict=True):
-                model_future.add_done_callback(partial(self._receive, miss))
+                model_future.add_done_callback(partial(self._store_and_pass_on, miss))
         return futures
 
     def ask_uncached(self, request: Request) -> Reply:
@@ -147,21 +138,16 @@ class CachedModel:
         self.count_as_reused(1)
         return Reply(**fields | {"seconds": None})
 
-    def _receive(self, miss: _Miss, model_future: Future[Reply]) -> None:
-        """This runs in the model's own thread, which is not made to wait for the disk."""
+    def _store_and_pass_on(self, miss: _Miss, model_future: Future[Reply]) -> None:
+        """Store a reply, unless it is an error, before anyone sees it. An interrupted run then loses none."""
         try:
             if model_future.cancelled():
                 raise RunStopped("the model was closed")
             reply = model_future.result()
-            answered = _Answered(miss, reply, JSON.encode(stored_fields(reply)))
+            if reply.error is None:
+                self.store(miss.key, stored_fields(reply))
         except Exception as error:
             miss.future.set_exception(error)
         else:
-            self._to_store.add(answered)
-
-    def _store_and_pass_on(self, burst: list[_Answered]) -> None:
-        """Store each reply, unless it is an error, before anyone sees it."""
-        self._cache.put_all({miss.key: encoded for miss, reply, encoded in burst if reply.error is None})
-        for miss, reply, _ in burst:
             self.output_tokens += reply.output_tokens or 0
             miss.future.set_result(reply)
