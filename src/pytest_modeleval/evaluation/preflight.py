@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from pytest_modeleval.comparison.comparability import (
@@ -268,15 +268,18 @@ class Preflight:
         options = self.options
         if not (options.user and any(suite.record.user for suite in self.plan.suites.values())):
             return
-        live.open_user(
-            ModelOptions(
-                options.user,
-                "user",
-                options.device,
-                revision=options.user_revision,
-                concurrency=options.concurrency,
-                timeout=options.timeout,
-            )
+        live.open_user(self._helping_model(options.user, "user", options.user_revision))
+
+    def _helping_model(self, name: str, role: Literal["judge", "user"], revision: str | None) -> ModelOptions:
+        """Of the run's options, a judge or a simulated user gets only those that say where and how fast."""
+        options = self.options
+        return ModelOptions(
+            name,
+            role,
+            options.device,
+            revision=revision,
+            concurrency=options.concurrency,
+            timeout=options.timeout,
         )
 
     def _keys_to_check(self, keys: list[Key]) -> list[Key]:
@@ -402,14 +405,7 @@ class Preflight:
         if not any(draft.baselines or not record.pairwise for record in records_judged):
             return None
         assert options.judge, "collection refuses a judged metric without one"
-        model = ModelOptions(
-            options.judge,
-            "judge",
-            options.device,
-            revision=options.judge_revision,
-            concurrency=options.concurrency,
-            timeout=options.timeout,
-        )
+        model = self._helping_model(options.judge, "judge", options.judge_revision)
         host = self.host_for(options.judge)
         judge = self.wait(host.open(model))
 
