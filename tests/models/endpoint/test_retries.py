@@ -100,6 +100,15 @@ def test_a_gateway_that_only_times_out_counts_as_hung(clock):
     assert clock.now < 120
 
 
+def test_any_other_time_out_is_one_items_error_and_no_hang(clock):
+    async def serve(body):
+        if last_text(body) == "7":
+            raise TimeoutError("a lock was not released")
+
+    clock.serve = serve
+    assert outputs(ask(SERVER, *ITEMS)) == [ModelError if n == 7 else str(n) for n in range(40)]
+
+
 def test_long_replies_are_no_hang_while_short_ones_come(clock):
     clock.serve = lambda body: asyncio.sleep(1 if is_probe(body) else 500)
     assert outputs(ask(SERVER, *ITEMS[:9])) == [*map(str, range(9))]

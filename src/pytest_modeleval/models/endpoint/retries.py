@@ -93,6 +93,9 @@ class Caller:
                 finally:
                     del self._began_by_limit[limit]
         except TimeoutError:
+            if not limit.expired():
+                # Something else timed out, which says nothing of the server.
+                raise
             raise RunStopped(
                 f"{self._connection.url} has answered nothing for {self._longest_silence:.0f} s, not even "
                 "a short prompt. If it is only slow, allow it longer with --modeleval-timeout."
