@@ -239,9 +239,8 @@ def test_actionlint_accepts_the_workflows_and_the_actions_steps(tmp_path):
 
 @pytest.mark.parametrize("heading", ["A Slurm array", "One shard for each GPU"])
 def test_the_documented_scripts_gate_the_whole_run(runner, heading):
-    section = (
-        (ROOT / "docs/reference/ci.md").read_text().partition(f"### {heading}\n")[2].partition("\n### ")[0]
-    )
+    page = (ROOT / "docs/reference/shards.md").read_text()
+    section = page.partition(f"### {heading}\n")[2].partition("\n### ")[0]
     *scripts, last = re.findall(r"(?s)```sh\n(.*?)```", section)
     shutil.copytree(runner.workspace / "runs/base", runner.workspace / "ckpt")
     Path(runner.workspace, "shard.sbatch").write_text("".join(scripts))

@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from pytest_modeleval.extensions import SUITE_KINDS
+from pytest_modeleval.extensions import COMMANDS, SUITE_KINDS
 from pytest_modeleval.plugin.arguments import OPTIONS
+from pytest_modeleval.records import Reply
 from pytest_modeleval.suites.schema import SuiteSpec
 from pytest_modeleval.suites.suite_file import parse_keys
 from tests.servers import FakeServer, Response, completion, last_text
@@ -24,7 +25,7 @@ from tests.tiny_models import save_tiny_model
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
-PAGES = [ROOT / "README.md", ROOT / "labels/README.md", *MANUAL]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "labels/README.md", *MANUAL]
 CLONE = "/path/to/pytest-modeleval"
 SUMS = r"""
 import re
@@ -37,7 +38,12 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relativ
 
 
 def blocks(page, *languages):
-    tokens = MarkdownIt().parse((ROOT / page).read_text(encoding="utf-8"))
+    """The page's blocks of code. `PAGE#Heading` stands for one of its sections."""
+    name, _, heading = str(page).partition("#")
+    text = (ROOT / name).read_text(encoding="utf-8")
+    if heading:
+        text = text.partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    tokens = MarkdownIt().parse(text)
     return [token.content for token in tokens if token.type == "fence" and token.info in languages]
 
 
@@ -45,17 +51,18 @@ def follow(project, page, stand_ins):
     """Do what a page says, in order, with other words in place of its models. Return what was printed.
 
     A block whose first line is a comment with a path is saved there. Nothing is installed, trained or
-    served. Each command must succeed, unless it is marked "exits 1".
+    served. Each command must succeed, unless it is marked as in "exits 1". Those with a shell's variables
+    are left out.
     """
     printed = []
-    for block in blocks(page, "sh", "toml"):
-        if named := re.match(r"# (\S+\.toml)\n", block):
+    for block in blocks(page, "sh", "toml", "python"):
+        if named := re.match(r"# (\S+\.(?:toml|py))\n", block):
             project.write(named[1], block)
         for line in block.replace("\\\n", " ").splitlines():
-            if line.startswith(("cp ", "mkdir ", "pytest ", "modeleval ")):
+            if line.startswith(("cp ", "mkdir ", "pytest ", "modeleval ")) and "$" not in line:
                 words = [stand_ins.get(word, word) for word in shlex.split(line, comments=True)]
                 status, output = run(project, *expanded(words))
-                assert status == int("# exits 1" in line), f"{line}\n{output}"
+                assert status == int(line.partition("# exits ")[2][:1] or 0), f"{line}\n{output}"
                 printed.append(output)
     assert printed
     return "\n".join(printed)
@@ -71,7 +78,7 @@ def run(project, program, *words):
         return project.cli(*words)
     if program == "pytest":
         result = project.run(None, *words, paths=())
-        return result.ret, result.stdout.str() + result.stderr.str()
+        return result.ret, "\n".join([*result.outlines, *result.errlines])
     result = project.pytester.run(program, *(word.replace(CLONE, str(ROOT)) for word in words))
     return result.ret, result.stderr.str()
 
@@ -110,7 +117,8 @@ def test_every_key_option_and_page_is_in_the_manual():
         for name in ("docs/reference/suites.md", "docs/reference/options.md", "README.md")
     )
     assert [key for key in SuiteSpec.model_fields if not re.search(rf"`\[*{key}\]*`", suites)] == []
-    assert [name for name in OPTIONS if not re.search(rf"`(--)?{name}\b", options)] == []
+    assert [name for name in OPTIONS if not re.search(rf"\| `--(modeleval-)?{name}[ `]", options)] == []
+    assert [name for name in COMMANDS if f"| `{name}` |" not in options] == []
     assert [page for page in MANUAL if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
 
 
@@ -264,3 +272,59 @@ def test_the_architecture_page_names_only_files_that_exist_and_every_package():
         for path in (source / folder).glob("*/__init__.py")
     }
     assert [name for name in packages if f"`{name}`" not in page] == []
+
+
+def assert_samples_are_printed(page, printed, apart_from=()):
+    """Each line of a page's sample output is printed today. One that ends in "..." is the start of a line."""
+    lines = [" ".join(line.split()) for line in printed.splitlines()]
+    shown = [" ".join(line.split()) for line in "".join(blocks(page, "text")).splitlines()]
+    assert shown
+
+    def is_printed(sample):
+        if sample.endswith("..."):
+            return any(line.startswith(sample.removesuffix("...")) for line in lines)
+        return sample in lines
+
+    assert [line for line in shown if not (is_printed(line) or line.startswith(apart_from))] == [], printed
+
+
+@pytest.fixture
+def starter(project):
+    """The starter suite, and stand-ins for the manual's models that answer it correctly."""
+    project.write("sums.py", SUMS)
+    project.cli("init")
+    return {MODEL: "py:sums:good", "ckpt": "py:sums:good"}
+
+
+def test_the_examples_on_the_page_on_baselines(project, starter):
+    page = "docs/reference/baselines.md"
+    assert_samples_are_printed(page, follow(project, page, starter))
+
+
+@pytest.mark.parametrize("page", ["options.md", "shards.md"])
+def test_the_examples_that_need_a_stored_baseline(project, starter, page):
+    project.baseline("py:sums:good", out="runs/base")
+    # One worker of xdist in place of four.
+    assert "PASSED" in follow(project, f"docs/reference/{page}", starter | {"4": "1"})
+
+
+def test_the_examples_on_the_page_on_the_cache(project, starter, monkeypatch):
+    page = "docs/reference/cache.md"
+    # With a revision, a function is cached as a checkpoint is.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--modeleval-revision=1")
+    with FakeServer() as server:
+        printed = follow(project, page, starter | {"http://127.0.0.1:8000/v1#tuned": server.model})
+    assert_samples_are_printed(page, printed)
+
+
+@pytest.mark.usefixtures("starter")
+def test_the_example_of_a_function(project):
+    section = "docs/reference/models.md#Functions"
+    assert_samples_are_printed(section, follow(project, section, {}))
+
+
+def test_the_table_of_reasoning():
+    page = (ROOT / "docs/reference/reasoning.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(.*)` \| (?:`(.*)`|nothing) \|$", page, re.MULTILINE)
+    assert len(rows) == 3
+    assert [(output, Reply(output).text) for output, _ in rows] == rows
