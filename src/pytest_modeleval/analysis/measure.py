@@ -23,7 +23,7 @@ from pytest_modeleval.analysis.estimates import (
     over_trials,
 )
 from pytest_modeleval.analysis.head_to_head import HeadToHead, head_to_head
-from pytest_modeleval.analysis.pools import Member, PoolKind
+from pytest_modeleval.analysis.pools import Member, PoolKind, without_silence
 from pytest_modeleval.comparison import answered, parsed_calls
 from pytest_modeleval.comparison.allowances import allowance, default_allowance
 from pytest_modeleval.comparison.moves import reply_gains
@@ -453,12 +453,7 @@ def _pool_members(
         return
     value_change = row.change
     if value_change and metric.pair and row.lower_is_better and silent_in_one_run is not None:
-        # Silence does no harm, but that is no gain to set against losses elsewhere. Replies that stopped
-        # being silent are left out too, since dropping only gains would bias the sign-flip test. The
-        # metric's own test has them all.
-        if metric.record.trials:
-            silent_in_one_run = np.any(silent_in_one_run, axis=1, keepdims=True)
-        value_change = measure_change(metric.pair.only(~silent_in_one_run), metric.allowed)
+        value_change = measure_change(without_silence(metric.pair, silent_in_one_run), metric.allowed)
 
     # A check of presence joins its pool only if it moved. In most runs that pool then does not exist.
     of_presence = metric.record is answered.RECORD

@@ -26,9 +26,11 @@ import numpy as np
 
 from pytest_modeleval.analysis.changes import Change, Churn, WorstCase
 from pytest_modeleval.comparison.moves import CountTables, Moves
+from pytest_modeleval.comparison.paired_scores import PairedScores
+from pytest_modeleval.metrics.columns import Flags
 from pytest_modeleval.records import Key
 from pytest_modeleval.runs.rows import key_order
-from pytest_modeleval.stats.intervals import Interval, tango
+from pytest_modeleval.stats.intervals import Interval, Z, tango
 from pytest_modeleval.stats.paired import sign_flip
 
 
@@ -82,22 +84,25 @@ def pools_of(members: Sequence[Member]) -> list[Pool]:
     return [Pool(kind, by_kind[kind]) for kind in sorted(by_kind)]
 
 
+def without_silence(pair: PairedScores, silent_in_one_run: Flags) -> PairedScores:
+    """A metric of harm, as a pool counts it: without the replies that only one of the two runs answered.
+
+    Silence does no harm, but that is no gain to set against losses elsewhere. Replies that stopped being
+    silent are left out too, since dropping only gains would bias the sign-flip test. The metric's own test
+    has them all.
+    """
+    if pair.after.settled_by is not None:
+        # Each item is scored once over its trials.
+        silent_in_one_run = np.any(silent_in_one_run, axis=1, keepdims=True)
+    return pair.only(~silent_in_one_run)
+
+
 def pooled(members: Sequence[Member]) -> Change:
     """The change in all of these metrics together. It is a share of their scales, and higher is better."""
     changes = [member.change for member in members]
-    weights = [change.moves.items.sum() for change in changes]
-
-    def mean_share(amounts: list[float]) -> float:
-        """The mean over all items of one amount for each metric, as a share of that metric's scale.
-
-        No metric counts for more than 100 points, not even one whose worst case is infinite.
-        """
-        shares = [amount / (change.scale or 1.0) for amount, change in zip(amounts, changes, strict=True)]
-        mean = float(np.average(np.clip(shares, -1, 1), weights=weights))
-        return round(mean, 15) + 0.0  # Without floating-point dust, and never -0.0.
-
-    drop = mean_share([change.drop for change in changes])
-    totals, capped = _summed_by_unit(members)
+    scales, all_moves = [change.scale for change in changes], [change.moves for change in changes]
+    drop = mean_share([change.drop for change in changes], scales, all_moves)
+    totals, capped = summed_by_unit([(member.suite, member.change.moves) for member in members])
     # The test reads the capped moves. The interval's width comes from the moves as they are.
     tails, churn = sign_flip(capped.values), Churn.of(totals)
     # The same moves as a plain mean that rose from zero, which is the form that the bootstrap takes.
@@ -110,7 +115,7 @@ def pooled(members: Sequence[Member]) -> Change:
     won_keys = sorted({key for change in changes for key in change.won_keys}, key=key_order)
     items, replies = _most_in_each_suite(members)
     worst = WorstCase(
-        drop=mean_share([change.worst.drop for change in changes]),
+        drop=mean_share([change.worst.drop for change in changes], scales, all_moves),
         units=frozenset().union(*(change.worst.units for change in changes)),
         items=min(items, sum(change.worst.items for change in changes)),
         reached=all(change.worst.reached for change in changes),
@@ -125,7 +130,7 @@ def pooled(members: Sequence[Member]) -> Change:
         won_ids=_item_names(won_keys),
         delta=-drop + 0.0,
         drop=drop,
-        interval=_interval(churn, -drop),
+        interval=interval_around(churn, -drop),
         p_worse=tails.lower,
         p_better=tails.upper,
         scale=1.0,
@@ -133,26 +138,35 @@ def pooled(members: Sequence[Member]) -> Change:
         tables=tables,
         churn=churn,
         worst=worst,
-        tolerance=mean_share([change.tolerance for change in changes]),
+        tolerance=mean_share([change.tolerance for change in changes], scales, all_moves),
     )
 
 
-def _summed_by_unit(members: Sequence[Member]) -> tuple[Moves, Moves]:
-    """Each unit's total over all members: as it is, and as it is tested.
+def mean_share(amounts: Sequence[float], scales: Sequence[float], all_moves: Sequence[Moves]) -> float:
+    """The mean over all items of one amount for each metric, as a share of that metric's scale.
+
+    No metric counts for more than 100 points, not even one whose worst case is infinite.
+    """
+    shares = [amount / (scale or 1.0) for amount, scale in zip(amounts, scales, strict=True)]
+    mean = float(np.average(np.clip(shares, -1, 1), weights=[moves.items.sum() for moves in all_moves]))
+    return round(mean, 15) + 0.0  # Without floating-point dust, and never -0.0.
+
+
+def summed_by_unit(metrics: Sequence[tuple[str, Moves]]) -> tuple[Moves, Moves]:
+    """Each unit's total over all metrics: as it is, and as it is tested. Each metric comes with its suite.
 
     The tested total is capped at one whole move for each of the unit's items. An item is then lost only
     once, however many metrics it fails, and one wild number cannot swamp all the other units.
     """
-    all_moves = [member.change.moves for member in members]
-    units = np.unique(np.concatenate([moves.units for moves in all_moves]))
+    units = np.unique(np.concatenate([moves.units for _, moves in metrics]))
     # `scores` counts an item once for each metric that scores it, and `items` below only once.
     values, scores = np.zeros(len(units)), np.zeros(len(units))
     by_suite: dict[str, list[Moves]] = {}
-    for member, moves in zip(members, all_moves, strict=True):
+    for suite, moves in metrics:
         places = np.searchsorted(units, moves.units)
         values[places] += moves.values
         scores[places] += moves.items
-        by_suite.setdefault(member.suite, []).append(moves)
+        by_suite.setdefault(suite, []).append(moves)
     values = values.round(12)  # A gain and an equal loss leave nothing.
 
     # The metrics of one suite score the same items, and a cluster may have items in several suites.
@@ -175,9 +189,9 @@ def _most_in_each_suite(members: Sequence[Member]) -> tuple[int, int]:
     return sum(items.values()), sum(replies.values())
 
 
-def _interval(churn: Churn, delta: float) -> Interval:
+def interval_around(churn: Churn, delta: float, z: float = Z) -> Interval:
     """Tango's interval, around the real change. A formula's moves need not add up to exactly that."""
-    low, high = tango(churn.lost, churn.won, churn.n)
+    low, high = tango(churn.lost, churn.won, churn.n, z)
     centre = (churn.won - churn.lost) / churn.n
     low, high = delta + (low - centre) * churn.step, delta + (high - centre) * churn.step
     return Interval(max(low, -1.0), min(high, 1.0))

@@ -108,18 +108,18 @@ def newcombe(before: float, around_before: Interval, after: float, around_after:
     return Interval(after - before - reach_down, after - before + reach_up)
 
 
-def tango(down: float, up: float, n: float) -> Interval:
+def tango(down: float, up: float, n: float, z: float = Z) -> Interval:
     """Tango's score interval for the change in a rate on the same `n` items, `(up - down) / n`.
 
     `down` of the items turned from true to false, and `up` from false to true. Items that did not change add
     no noise, so this is narrower than an unpaired interval where the two runs mostly agree. It has a width
-    even if no item changed.
+    even if no item changed. A larger `z` gives an interval that holds more often than 95% of the time.
     """
     # The upper end is the lower end of the opposite change.
-    return Interval(_tango_low(down, up, n), -_tango_low(up, down, n))
+    return Interval(_tango_low(down, up, n, z), -_tango_low(up, down, n, z))
 
 
-def _tango_low(down: float, up: float, n: float) -> float:
+def _tango_low(down: float, up: float, n: float, z: float) -> float:
     """The lowest change that the score test does not reject. It has no closed form, so this bisects."""
     rejected = -1.0
     accepted = (up - down) / n
@@ -130,7 +130,7 @@ def _tango_low(down: float, up: float, n: float) -> float:
         b = -(down + up) + (2 * n - up + down) * change
         q = (sqrt(max(0.0, b * b + 8 * n * down * change * (1 - change))) - b) / (4 * n)
         variance = max(0.0, n * (2 * q + change * (1 - change)))
-        if up - down - n * change > Z * sqrt(variance):
+        if up - down - n * change > z * sqrt(variance):
             rejected = change
         else:
             accepted = change
