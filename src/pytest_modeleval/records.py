@@ -28,6 +28,9 @@ Answer = str | list[str]
 Tag = Annotated[str, Field(pattern=r"\S")]
 """A tag that opens or closes reasoning. It cannot be blank."""
 
+Prices = tuple[float, float]
+"""What a million tokens cost: those that a model reads, and those that it writes."""
+
 MAX_REPLY_CHARACTERS = 4_000_000
 COST = "cost"
 """The key in `Reply.meta` under which a function or a pipeline states what a reply cost."""
@@ -227,6 +230,8 @@ class Reply:
     """The `finish_reason` before stop strings were applied, where we applied them to a whole reply."""
     reasoning_fields: dict[str, Any] | None = field(default=None, repr=False)
     """Where tools were offered, the fields with which this message gives the model its reasoning back."""
+    prices: list[float] | None = field(default=None, repr=False)
+    """The `Prices` of the model that gave it, if the run was told them."""
 
     @property
     def tags(self) -> tuple[Tags, Tags]:
@@ -242,6 +247,10 @@ class Reply:
         """The reply, to be read with a suite's reasoning tags. The same object if it has them."""
         tags = list(decoding.reasoning_tags) if decoding.reasoning_tags else None
         return self if tags == self.reasoning_tags else replace(self, reasoning_tags=tags)
+
+    def priced(self, prices: Prices | None) -> "Reply":
+        """The reply, at these prices. With None it keeps any that it has."""
+        return self if prices is None else replace(self, prices=list(prices))
 
     def saying(self, output: str) -> "Reply":
         """A reply with only this output, which is read with the same reasoning tags."""

@@ -155,7 +155,7 @@ class ComparedRun:
         distinct = set()
         for baseline in self.baselines:
             record = baseline.record
-            distinct.add((record.content or record.name, record.subject.model_dump_json()))
+            distinct.add((record.content or record.name, record.subject.model_dump_json(exclude={"prices"})))
         return len(distinct)
 
 

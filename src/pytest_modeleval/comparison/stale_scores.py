@@ -159,10 +159,10 @@ def with_one_judges_verdicts(
 
 
 def same_reply(kept: Reply | None, reply: Reply) -> bool:
-    """Whether two replies differ only in what a run leaves out of its copy of its baseline's."""
+    """Whether two replies differ only in price, or in what a run leaves out of its copy of a baseline's."""
 
     def bare(whole: Reply) -> Reply:
-        return replace(without_top_tokens(whole), seconds=None, token_ends=None)
+        return replace(without_top_tokens(whole), seconds=None, token_ends=None, prices=None)
 
     return kept is not None and bare(kept) == bare(reply)
 

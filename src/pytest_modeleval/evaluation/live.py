@@ -314,6 +314,7 @@ class Live:
             for text, scores in (answer.tokens or {}).items():
                 tokens[text] = joined_token_scores(tokens.get(text), scores, at_ids.get(text))
         seconds = reply.seconds and round(reply.seconds, 3)
+        reply = reply.priced(self.run.manifest.subject.prices)
         return replace(reply, logprobs=logprobs or None, tokens=tokens or None, seconds=seconds)
 
     def error_so_far(self, key: Key) -> str | None:

@@ -4,7 +4,9 @@ import os.path
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
+from math import inf
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,6 +16,7 @@ from pytest_modeleval.evaluation.project import project_folder, project_table
 from pytest_modeleval.evaluation.sources import is_stored
 from pytest_modeleval.files import read_text, shown
 from pytest_modeleval.models.backend import LLAMA_CPP, SERVERS, backend_for, program_for
+from pytest_modeleval.records import Prices
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.suites.schema import MAX_TRIALS
 
@@ -40,6 +43,20 @@ def check_looks(prefix: str, looks: int | None) -> None:
         raise Misuse(
             f"{prefix}looks {looks}: give the number of runs that you gate, from 1 to {MOST_LOOKS:,}."
         )
+
+
+def parse_prices(text: str | None) -> Prices | None:
+    """The two numbers of `IN,OUT`. Raises `Misuse`."""
+    if text is None:
+        return None
+    with suppress(ValueError):
+        prompt_price, output_price = map(float, text.split(","))
+        if 0 <= prompt_price < inf and 0 <= output_price < inf:
+            return prompt_price, output_price
+    raise Misuse(
+        f"--modeleval-prices {brief(text)}: give two numbers from 0 up, the prices of a million tokens read "
+        "and written, with no currency sign: 0.15,0.60."
+    )
 
 
 def one_value(flag: str, values: Sequence[Any]) -> Any:
@@ -120,6 +137,7 @@ class Options:
     user_revision: str | None = None
     revision: str | None = None
     quantization: str | None = None
+    prices: str | None = None
     concurrency: int | None = None
     timeout: float | None = None
 
@@ -137,6 +155,7 @@ class Options:
             if value is not None and not 0 < value <= MAX_TRIALS:
                 raise Misuse(f"--modeleval-{name} {value}: give a number above 0, and at most {MAX_TRIALS}.")
         check_looks("--modeleval-", self.looks)
+        parse_prices(self.prices)
         check_tolerances("--modeleval-", self.tolerance, self.relative_tolerance)
         if self.dtype not in (None, *DTYPES):
             way_out = nearest(str(self.dtype), DTYPES)
@@ -227,7 +246,7 @@ def project_defaults(start: Path) -> dict[str, Any]:
             raise Misuse(f"{place}: unknown key {key!r}. {hint}")
         if name in defaults:
             raise Misuse(f"{place}: {key} is set twice, with a hyphen and with an underscore. Remove one.")
-        if name == "vary" and isinstance(value, list):
+        if name in ("vary", "prices") and isinstance(value, list):
             value = ",".join(map(str, value))
         if name == "serve_args" and isinstance(value, list):
             value = shlex.join(map(str, value))

@@ -29,7 +29,7 @@ from pytest_modeleval.evaluation import sources
 from pytest_modeleval.evaluation.draft import Draft, DraftBaseline
 from pytest_modeleval.evaluation.judging import judged_metrics, with_judge
 from pytest_modeleval.evaluation.live import Live
-from pytest_modeleval.evaluation.options import Options, server_of
+from pytest_modeleval.evaluation.options import Options, parse_prices, server_of
 from pytest_modeleval.evaluation.plan import Plan, not_asked_for
 from pytest_modeleval.evaluation.sources import Stored, Wait
 from pytest_modeleval.extensions import CHECKS
@@ -43,6 +43,7 @@ from pytest_modeleval.models.backend import ModelOptions, backend_for, backend_o
 from pytest_modeleval.models.serving.flags import ADAPTING
 from pytest_modeleval.records import Identity, Key, Reply
 from pytest_modeleval.runs.folder import unfinished_run
+from pytest_modeleval.runs.prices import with_prices
 from pytest_modeleval.runs.schema import Run, with_suites
 from pytest_modeleval.runs.store import is_run, load_finished_run
 from pytest_modeleval.scorers.declare import traits_named
@@ -94,6 +95,7 @@ class Preflight:
         stored_models = [source.run.manifest.subject.model for source in stored.values()]
         with _opening(options.model):
             candidate = self._candidate(keys, stored_models)
+        candidate.run = with_prices(candidate.run, parse_prices(options.prices))
         live = {
             name: self._live_baseline(name, candidate, terms)
             for name in options.baseline
@@ -164,7 +166,7 @@ class Preflight:
     def _live_baseline(self, name: str, candidate: Live | Stored, terms: Terms) -> Live:
         """It gets the candidate's device and dtype, and its tokenizer or base model if it has none.
 
-        It gets no system prompt, pipeline, revision or quantization: those describe the thing under test.
+        It gets no system prompt, pipeline, revision, quantization or prices: those are the candidate's.
         """
         model = ModelOptions(name, "baseline")
         if self._is_served_alike(name, candidate, terms):

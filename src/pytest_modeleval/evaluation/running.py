@@ -502,7 +502,11 @@ def _without_token_ends(reply: Reply) -> Reply:
 
 
 def _must_match_to_resume(subject: Subject) -> Subject:
-    """All but a function's or a file's hash. Those may be mended, as no old reply is then reused."""
+    """All but the prices, and a function's or a file's hash.
+
+    Those may be mended: every reply is priced anew, and none is reused under another hash.
+    """
+    subject = subject.model_copy(update={"prices": None})
     if not backend_of(subject.model).hashes_source:
         return subject
     return subject.model_copy(update={"model": subject.model.model_copy(update={"hash": None})})

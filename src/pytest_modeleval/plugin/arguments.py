@@ -78,6 +78,7 @@ OPTIONS = {
     ),
     "revision": Option("TEXT", str, "what an endpoint or function serves; its replies are then cached"),
     "quantization": Option("TEXT", str, "how an endpoint's or function's weights are quantized"),
+    "prices": Option("IN,OUT", str, "the model's prices for a million tokens read and written: 0.15,0.60"),
     "concurrency": Option("N", int, "calls in flight to an endpoint or function, over the whole run"),
     "timeout": Option("S", float, "seconds that one call to an endpoint or function may take"),
 }

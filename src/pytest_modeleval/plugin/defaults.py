@@ -20,6 +20,7 @@ from pytest_modeleval.evaluation.project import project_folder
 from pytest_modeleval.evaluation.sources import is_stored
 from pytest_modeleval.files import shown
 from pytest_modeleval.plugin.arguments import PREFIX, given_paths, project_start
+from pytest_modeleval.runs.store import is_run
 from pytest_modeleval.suites.load import SUFFIX
 
 
@@ -70,7 +71,10 @@ class ProjectDefaults:
             dropped |= {"system", "pipeline"}
         # These describe the default model, judge and user, and would be false of any other.
         if "model" in defaults and defaults["model"] != options.get("model"):
-            dropped |= {"revision", "quantization"}
+            dropped |= {"revision", "quantization", "prices"}
+        if is_stored(model := options.get("model", OFF)) and is_run(Path(model)):
+            # A stored run keeps the prices that it was made with.
+            dropped.add("prices")
         server = server_of(options.get("model", OFF), options.get("serve"))
         if server != defaults.get("serve"):
             dropped.add("serve")

@@ -14,7 +14,7 @@ from pytest_modeleval.comparison.comparability import is_noise_check
 from pytest_modeleval.comparison.schema import BaselineRecord, Comparison
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.models.backend import backend_of, may_have_changed
-from pytest_modeleval.records import Decoding, Identity, LogprobMethod, digest
+from pytest_modeleval.records import Decoding, Identity, LogprobMethod, Prices, digest
 from pytest_modeleval.runs.schema import Manifest, Subject, SuiteRecord
 
 DIGEST_CHARACTERS = 8
@@ -42,6 +42,7 @@ def settings(comparison: Comparison, *, item_text: bool = True) -> list[Setting]
     if baseline:
         lines.append(_baseline(baseline))
     lines += _system_prompt(subject, baseline, item_text)
+    lines += _prices(subject, baseline)
     for suite in run.manifest.suites:
         if pipeline := run.pipeline(suite):
             lines.append(Setting("pipeline", f"{suite}: {pipeline}"))
@@ -166,6 +167,18 @@ def _system_prompt(subject: Subject, baseline: BaselineRecord | None, item_text:
         yield Setting("system", f"{quoted(prompt)}; the baseline's: {quoted(baseline.subject.system_prompt)}")
     elif prompt is not None:
         yield Setting("system", quoted(prompt))
+
+
+def _prices(subject: Subject, baseline: BaselineRecord | None) -> Iterator[Setting]:
+    def in_words(prices: Prices | None) -> str:
+        return f"{prices[0]:g} in and {prices[1]:g} out" if prices else "none of its own"
+
+    ours, theirs = subject.prices, baseline.subject.prices if baseline else subject.prices
+    text = in_words(ours) + (", for a million tokens" if ours else "")
+    if ours != theirs:
+        yield Setting("prices", f"{text}; the baseline's: {in_words(theirs)}")
+    elif ours:
+        yield Setting("prices", text)
 
 
 def _differences(baseline: BaselineRecord, item_text: bool) -> Iterator[Setting]:

@@ -47,11 +47,13 @@ def stored_fields(record: Item | Reply | Score | Confidence) -> dict[str, Any]:
 
 
 def content_digest(results: Results) -> str:
-    """A digest of replies and their scores, whatever their suites are called and however long they took."""
+    """A digest of replies and their scores, whatever their suites' names, their times and their prices."""
     rows = []
     for key, reply in results.replies.items():
         values = {metric: score.value for metric, score in results.scores.get(key, {}).items()}
-        rows.append(digest([key.id, key.trial, stored_fields(reply) | {"seconds": None}, values]))
+        fields = stored_fields(reply) | {"seconds": None}
+        fields.pop("prices", None)
+        rows.append(digest([key.id, key.trial, fields, values]))
     return digest(sorted(rows))
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pytest_modeleval.records import Decoding, Identity, Item, Key, Reply, Schema, Score
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from pytest_modeleval.records import Decoding, Identity, Item, Key, Prices, Reply, Schema, Score
 from pytest_modeleval.suites.schema import Example, Gate
 
 FORMAT = 3
@@ -21,6 +23,15 @@ class Subject(Schema):
     system_prompt: str | None = None
     pipeline: str | None = None
     replayed_from: str | None = None
+    prices: Prices | None = None
+    """The model's own. They change no reply, and are no part of what tells two models apart."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_prices(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields: dict[str, Any] = serialize(self)
+        if fields.get("prices") is None:
+            fields.pop("prices", None)
+        return fields
 
 
 class MetricRecord(Schema):

@@ -96,7 +96,7 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
         elif name == "serve_args" and value:
             flags.append(f"{flag}={server_flags(value)}")
         elif isinstance(value, list | tuple):
-            flags.append(f"{flag}={','.join(value)}")
+            flags.append(f"{flag}={','.join(map(str, value))}")
         elif value is not None and value is not False:
             flags.append(f"{flag}={value}")
     return flags

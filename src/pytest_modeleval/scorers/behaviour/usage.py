@@ -37,14 +37,21 @@ def output_tokens(text: str, *, reply: Reply) -> Score:
 def cost(
     text: str, *, reply: Reply, prompt_price: Price | None = None, output_price: Price | None = None
 ) -> Score:
-    """The reply's tokens at these prices for a million. With no prices, it is `reply.meta["cost"]`."""
-    if prompt_price is None and output_price is None:
+    """The reply's tokens at its model's own prices for a million, or else at these.
+
+    With neither, it is `reply.meta["cost"]`.
+    """
+    if (prompt_price is None) != (output_price is None):
+        raise ValueError("it takes both prompt_price and output_price. Write 0 for tokens that are free")
+    if reply.prices:
+        prompt_price, output_price = reply.prices
+    if prompt_price is None or output_price is None:
         if reply.stated_cost is not None:
             return Score(float(reply.stated_cost))
-        way_out = "Give the metric prompt_price and output_price, each for a million tokens"
+        way_out = (
+            "Make its run with --modeleval-prices IN,OUT, or give the metric prompt_price and output_price"
+        )
         return Score(None, error=f"the reply has no cost in its meta. {way_out}")
-    if prompt_price is None or output_price is None:
-        raise ValueError("it takes both prompt_price and output_price. Write 0 for tokens that are free")
     prompt = prompt_tokens(text, reply=reply)
     output = output_tokens(text, reply=reply)
     if prompt.value is None or output.value is None:
