@@ -2,6 +2,9 @@
 
 Each side is a `Column`: arrays with a row for each item and a column for each trial. A score is held as a
 value out of a size. The size is 1 except in a ratio, and 0 where the metric does not apply to the reply.
+
+Three rules decide what is compared: `value_if_not_applying`, `is_applying_gated` and `is_only_rounding`. They
+take plain values, because a quick run applies them too, to one reply at a time (`gates.early.readings`).
 """
 
 from dataclasses import dataclass, replace
@@ -48,13 +51,38 @@ class PairedScores:
         return -1 if self.lower_is_better else 1
 
 
-def paired(before: Column, after: Column, lower_is_better: bool) -> PairedScores:
-    """Pairs two runs' scores of the same items.
+def value_if_not_applying(lower_is_better: bool, bounds: tuple[float, float] | None) -> float | None:
+    """What a reply counts as if the metric does not apply to it. None if it is left out.
 
-    A metric may not apply to a reply, as a check of code does not to a reply without code. Where higher is
-    better, the reply is then left out. Where lower is better it counts as no harm, so that harm in a reply
-    that gave the baseline nothing to score shows as new.
+    A check of code does not apply to a reply without code. Where higher is better, that reply is left out.
+    Where lower is better it counts as no harm, so that harm in a reply that gave the baseline nothing to
+    score shows as new. No harm is zero, or the nearest bound: no reply may move by more than the whole scale.
     """
+    if not lower_is_better:
+        return None
+    if bounds is None:
+        return 0.0
+    lowest, highest = bounds
+    return min(max(0.0, lowest), highest)
+
+
+def is_applying_gated(lower_is_better: bool, *, counts_events: bool) -> bool:
+    """Whether a metric can fail by applying less often. It `counts_events` if it is true/false or a ratio.
+
+    This keeps a model from passing by no longer writing code. But a model that makes fewer claims has not got
+    worse at making false ones, so a harm that counts events is exempt.
+    """
+    return not (lower_is_better and counts_events)
+
+
+def is_only_rounding(before: Floats | float, after: Floats | float, rounding: float) -> Flags | bool:
+    """Whether two values, or arrays of them, differ by less than the share `rounding` of the larger."""
+    difference = abs(after - before)
+    return (difference < rounding * abs(before)) | (difference < rounding * abs(after))
+
+
+def paired(before: Column, after: Column, lower_is_better: bool) -> PairedScores:
+    """Pairs two runs' scores of the same items."""
     share = before.is_share and after.is_share
     true_or_false = before.is_true_or_false and after.is_true_or_false
     if before.settled_by is not None and after.settled_by is not None:
@@ -62,31 +90,31 @@ def paired(before: Column, after: Column, lower_is_better: bool) -> PairedScores
         differing = np.where(after.settled_by == UNSETTLED, before.settled_by, after.settled_by)
         before, after = replace(before, settled_by=differing), replace(after, settled_by=differing)
     both = before.scored & after.scored
+    no_harm = value_if_not_applying(lower_is_better, after.bounds)
     # A formula has no counts for a reply that it does not apply to, so that is always left out.
-    if not lower_is_better or after.formula:
+    if no_harm is None or after.formula:
         both &= before.applies & after.applies
     elif true_or_false or "ratio" not in before.kinds | after.kinds:
-        # Such a reply counts as 0 out of 1. In a ratio it stays 0 out of 0.
-        before = replace(before, sizes=both.astype(float))
-        after = replace(after, sizes=both.astype(float))
+        # Such a reply counts as no harm out of 1. In a ratio it stays 0 out of 0.
+        before, after = (
+            replace(side, values=np.where(side.applies, side.values, no_harm), sizes=both.astype(float))
+            for side in (before, after)
+        )
     return PairedScores(before, _without_rounding(before, after), lower_is_better, share, true_or_false).only(
         both
     )
 
 
 def paired_applying(before: Column, after: Column, lower_is_better: bool) -> PairedScores | None:
-    """Whether the metric applies, as a true/false metric of its own. None where that needs no watching.
-
-    It keeps a model from passing by no longer writing code. But a model that makes fewer claims has not got
-    worse at making false ones, so harms that are true or false, or counted in a ratio, are exempt.
-    """
+    """Whether the metric applies, as a true/false metric of its own. None where that needs no watching."""
     if after.is_pairwise:
         # The baseline's own side is a tie by definition, so there it always applies.
         return None
     if not any((side.scored & ~side.applies).any() for side in (before, after)):
         return None
     true_or_false = before.is_true_or_false and after.is_true_or_false
-    if lower_is_better and (true_or_false or "ratio" in before.kinds | after.kinds):
+    is_ratio = "ratio" in before.kinds | after.kinds
+    if not is_applying_gated(lower_is_better, counts_events=true_or_false or is_ratio):
         return None
     return paired(_where_it_applies(before), _where_it_applies(after), lower_is_better=False)
 
@@ -121,9 +149,8 @@ def _where_it_applies(column: Column) -> Column:
 
 def _without_rounding(before: Column, after: Column) -> Column:
     """`after`, with the baseline's scores wherever only rounding tells the two apart."""
-    largest = np.maximum(np.abs(before.values), np.abs(after.values))
-    same = np.abs(after.values - before.values) < max(before.rounding, after.rounding) * largest
-    same &= before.sizes == after.sizes
+    same = before.sizes == after.sizes
+    same &= is_only_rounding(before.values, after.values, max(before.rounding, after.rounding))
     if not same.any():
         return after
     after = replace(after, values=np.where(same, before.values, after.values))

@@ -134,7 +134,7 @@ class Column:
         """Whether every score is a whole count out of a whole count, so that the metric is from 0 to 1."""
         if self.formula:
             return self.formula.share
-        if (self.is_usage or self.bounds) and "numeric" in self.kinds:
+        if self.bounds or (self.is_usage and "numeric" in self.kinds):
             return False
         whole = (self.values % 1 == 0) & (self.sizes % 1 == 0)
         return bool((whole & (self.values >= 0) & (self.values <= self.sizes)).all())
@@ -206,14 +206,14 @@ def column_of(
         is_usage=is_usage(record),
         bounds=record.bounds,
         is_pairwise=record.pairwise,
-        rounding=_rounding(suite, formula, values),
+        rounding=rounding_of(suite, formula, values),
         formula=formula,
         counts=None if counts is None else counts.reshape(shape),
         settled_by=settled_by,
     )
 
 
-def _rounding(suite: SuiteRecord, formula: Formula | None, values: list[float]) -> float:
+def rounding_of(suite: SuiteRecord, formula: Formula | None, values: Iterable[float]) -> float:
     """The share of a value by which arithmetic alone can move it. That is far more for log-probabilities."""
     if formula:
         return formula.rounding

@@ -3,6 +3,11 @@
 These are the verdict's moves (see `comparison.moves`), for the metrics in which an item's move needs no other
 item: true or false, and numbers within declared bounds. No item can then move by more than 1, which is what
 lets a sample vouch for the rest.
+
+The verdict works on arrays of all the items, which would be far too slow to build for each one. So this
+applies the same rules, those of `comparison.paired_scores`, to plain values. It departs from the verdict only
+where that makes passing harder: an error is a whole loss, and a reply that gave nothing to score in either
+run is no evidence. `tests/gates/early/test_readings.py` holds the two together.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +17,13 @@ from typing import NamedTuple
 from pytest_modeleval.analysis.pools import PoolKind
 from pytest_modeleval.comparison import answered, parsed_calls
 from pytest_modeleval.comparison.allowances import Allowance, allowance, default_allowance
+from pytest_modeleval.comparison.paired_scores import (
+    is_applying_gated,
+    is_only_rounding,
+    value_if_not_applying,
+)
 from pytest_modeleval.comparison.schema import Terms
+from pytest_modeleval.metrics.columns import rounding_of
 from pytest_modeleval.metrics.trials import item_score
 from pytest_modeleval.records import Item, Reply, Score
 from pytest_modeleval.runs.schema import MetricRecord, SuiteRecord, gated_metrics
@@ -54,6 +65,7 @@ WORST = Reading(move=-1.0, size=1.0)
 class Measure:
     """One thing that a suite is gated on: a metric's value, or how often the metric applies."""
 
+    suite: SuiteRecord
     metric: str
     record: MetricRecord
     allowed: Allowance
@@ -106,13 +118,19 @@ class Measure:
         elif self.record is answered.RECORD and not (was or now):
             # A suite with no answer at all fails, so silence in both runs must not help it to pass.
             return NOTHING
-        elif self.record.lower_is_better:
-            # As in `paired`, a reply with nothing to score does no harm.
-            was, now = was or 0.0, now or 0.0
-            return Reading(max(-1.0, (was - now) / self.scale), 1.0, was / self.scale)
+
+        lower_is_better = self.record.lower_is_better and not self.is_applying
         if was is None or now is None:
-            return NOTHING
-        return Reading((now - was) / self.scale, 1.0, was / self.scale)
+            no_harm = value_if_not_applying(lower_is_better, self.record.bounds)
+            if no_harm is None:
+                return NOTHING
+            was, now = (no_harm if value is None else value for value in (was, now))
+        gain = was - now if lower_is_better else now - was
+        if gain and self.record.bounds:
+            rounding = rounding_of(self.suite, None, (was, now))
+            if is_only_rounding(was, now, rounding):
+                gain = 0.0
+        return Reading(gain / self.scale, 1.0, was / self.scale)
 
 
 def measures_of(suite: SuiteRecord, terms: Terms) -> list[Measure]:
@@ -128,16 +146,16 @@ def measures_of(suite: SuiteRecord, terms: Terms) -> list[Measure]:
         if allowed.advisory:
             continue
         if record is parsed_calls.RECORD:
-            measures.append(Measure(metric, record, allowed, pool=None))
+            measures.append(Measure(suite, metric, record, allowed, pool=None))
             continue
         of_presence = record is answered.RECORD
         pool = PoolKind(of_presence, allowed.absolute, allowed.relative)
-        measures.append(Measure(metric, record, allowed, pool))
-        # As in `paired_applying`, a harm that is true or false may come to apply less often.
-        if not of_presence and (record.bounds or not record.lower_is_better):
+        measures.append(Measure(suite, metric, record, allowed, pool))
+        # A sampled metric that has no bounds is true or false.
+        if not of_presence and is_applying_gated(record.lower_is_better, counts_events=record.bounds is None):
             allowed = default_allowance(terms)
             pool = PoolKind(True, allowed.absolute, allowed.relative)
-            measures.append(Measure(metric, record, allowed, pool, is_applying=True))
+            measures.append(Measure(suite, metric, record, allowed, pool, is_applying=True))
     return measures
 
 
