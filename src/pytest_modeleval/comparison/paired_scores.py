@@ -8,12 +8,15 @@ take plain values, because a quick run applies them too, to one reply at a time 
 """
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from pytest_modeleval.metrics.columns import Column, Flags, Rows
 from pytest_modeleval.metrics.trials import UNSETTLED
 from pytest_modeleval.stats.intervals import Floats
+
+_Values = TypeVar("_Values", Floats, float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +78,7 @@ def is_applying_gated(lower_is_better: bool, *, counts_events: bool) -> bool:
     return not (lower_is_better and counts_events)
 
 
-def is_only_rounding(before: Floats | float, after: Floats | float, rounding: float) -> Flags | bool:
+def is_only_rounding(before: _Values, after: _Values, rounding: float) -> Flags | bool:
     """Whether two values, or arrays of them, differ by less than the share `rounding` of the larger."""
     difference = abs(after - before)
     return (difference < rounding * abs(before)) | (difference < rounding * abs(after))
