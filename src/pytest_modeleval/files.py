@@ -1,5 +1,6 @@
 """Reads and writes whole files, with errors that tell the user what to do."""
 
+import glob
 import json
 import os
 import unicodedata
@@ -52,7 +53,12 @@ def encode(text: str) -> bytes:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replace a file in one step, so that a crash leaves the old one or the new one."""
+    """Replace a file in one step, so that a crash leaves the old one or the new one.
+
+    A process that is killed while it writes leaves a hidden draft. The next write of that file removes it.
+    """
+    for abandoned in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.draft"):
+        abandoned.unlink(missing_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         with draft.open("wb") as file:

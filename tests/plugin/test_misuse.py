@@ -147,3 +147,12 @@ def test_a_baseline_that_a_conftest_swallows_is_refused(project):
     assert "Use --modeleval-baseline a.jsonl" in project.refused(
         project.replies("a.jsonl"), baseline="a.jsonl"
     )
+
+
+@pytest.mark.parametrize("name", ["replies.xlsx", "replies.txt", "echo.py"])
+def test_a_file_of_no_known_kind_is_told_what_can_be_read(project, name):
+    project.suite()
+    (project.path / name).touch()
+    for message in (project.refused(name), project.refused(project.replies("a.jsonl"), baseline=name)):
+        assert f"{name}: this kind of file cannot be read. If it holds replies, save it as .jsonl" in message
+        assert "py:module:function" in message

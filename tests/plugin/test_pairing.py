@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 import tempfile
 from pathlib import Path
@@ -201,11 +202,34 @@ def test_no_printed_command_passes_a_drop(project, edit):
     if edit == "replaced":
         remove(project, "sums")
         project.suite(rows=rows(range(100, 130)))
-    command = printed_command(project.refused(WORSE, baseline="base", out="new"))
-    assert project.pytester.runpytest_inprocess(*command).ret == 1
-    status, printed = project.cli("compare", "base", "new", "--tolerance", "0.01")
-    command = printed_command(printed)
-    assert (status, "0.01" in command, project.cli(*command)[0]) == (4, True, 1)
+    refusal = project.refused(WORSE, baseline="base", out="new")
+    if edit == "reworded":
+        assert project.pytester.runpytest_inprocess(*printed_command(refusal)).ret == 1
+        status, printed = project.cli("compare", "base", "new", "--tolerance", "0.01")
+        command = printed_command(printed)
+        assert (status, "0.01" in command, project.cli(*command)[0]) == (4, True, 1)
+        return
+    # With `items` alone it would generate every reply and then fail, so no such command is printed.
+    assert project.run(WORSE, "--modeleval-vary", "items", baseline="base", out="new").ret == 1
+    failed = [gate["name"] for gate in project.read("new/report.json")["gates"] if not gate["passed"]]
+    short = [name for name in failed if name.endswith("pairs too few items")]
+    assert short
+    for message in (refusal, project.cli("compare", "base", "new")[1]):
+        assert "run: " not in message
+        assert re.findall(r"\S+ pairs too few items", message) == short
+
+
+def test_a_refusal_names_all_that_a_shrunken_suite_must_vary(project):
+    project.suite()
+    project.baseline(RIGHT)
+    project.suite("[decoding]\nmax_new_tokens = 9", n=20)
+    refusal = project.refused(RIGHT, baseline="base").strip()
+    assert "Only 20 of the baseline's 40 items pair" in refusal
+    assert refusal.endswith("To go without, vary decoding,items:quiz.")
+    assert project.run(RIGHT, "--modeleval-vary", "decoding,items:quiz", baseline="base").ret == 0
+
+    project.suite(id=lambda i: f"other{i}")
+    assert "Nothing is left to compare" in project.refused(RIGHT, baseline="base")
 
 
 def test_shards_are_held_to_the_floor_once_merged(project):

@@ -200,7 +200,7 @@ def test_other_questions_in_the_same_rows_are_not_rewordings(project):
     project.suite(
         rows=[{"prompt": f"{i if i > 4 else 'new' * (i + 1)}: say yes", "answer": "yes"} for i in range(20)]
     )
-    assert project.refused("py:echo:right", baseline="base").strip().endswith("--modeleval-vary items")
+    assert project.refused("py:echo:right", baseline="base").strip().endswith("vary items:quiz.")
 
 
 def test_a_file_of_replies_that_was_cut_short_is_too_little_of_a_baseline(project):

@@ -8,7 +8,8 @@ Making a comparison:
 
 1. `pairing` finds, for each of today's items, the same item in the baseline.
 2. `comparability` lists how else the two runs differ, and refuses what the user has not allowed.
-   `older_requests` adds where an earlier release asked the baseline in a worse way.
+   `older_requests` adds where an earlier release asked the baseline in a worse way. `shortfalls` says
+   when too little of a suite is left to compare.
 3. Both models' replies are scored by today's code. In a pytest run, `evaluation` does that. For two stored
    runs `compare` does, and `stale_scores` makes sure that the scores which it keeps still hold.
    `relative` looks after the scores that depend on the baseline, such as drift.

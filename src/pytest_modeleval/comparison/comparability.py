@@ -16,6 +16,7 @@ from pytest_modeleval.comparison.allowances import allowance
 from pytest_modeleval.comparison.older_requests import older_requests
 from pytest_modeleval.comparison.pairing import Pairing, asked, scored_content
 from pytest_modeleval.comparison.schema import BaselineRecord, Difference, Terms
+from pytest_modeleval.comparison.shortfalls import too_few_items, too_few_metrics, way_out
 from pytest_modeleval.errors import Misuse, brief, nearest, some
 from pytest_modeleval.models.backend import backend_of, may_have_changed
 from pytest_modeleval.records import Identity, digest
@@ -87,6 +88,8 @@ class Circumstances:
     """Until a server has been probed, nobody knows how it will be asked for log-probabilities."""
     tokens: Mapping[str, str | None] = field(default_factory=dict)
     """By suite, the digest of the baseline's prompts under the candidate's tokenizer, if it is at hand."""
+    gets_a_verdict: bool = False
+    """The run then fails if too little of a suite pairs. In a history, it does not."""
 
 
 def check_alike(pairing: Pairing, circumstances: Circumstances) -> BaselineRecord:
@@ -295,12 +298,21 @@ def _described(model: Identity) -> str:
 def _in_metrics(
     name: str, before: SuiteRecord, after: SuiteRecord, circumstances: Circumstances
 ) -> Iterator[Difference]:
+    for metric in _metrics_gone(name, before, after, circumstances):
+        yield from _if_unlike("items", f"metric {name}::{metric}", "present", "absent")
+
+
+def _metrics_gone(
+    name: str, before: SuiteRecord, after: SuiteRecord | None, circumstances: Circumstances
+) -> Iterator[str]:
+    """`after` is None if the whole suite is gone."""
+    todays_metrics = after.metrics if after else {}
     for metric, record in before.metrics.items():
-        if metric in after.metrics or f"{name}::{metric}" in circumstances.not_run:
+        if metric in todays_metrics or f"{name}::{metric}" in circumstances.not_run:
             continue
-        may_yet_be_recorded = not circumstances.tests_have_run and record.test in after.metrics
+        may_yet_be_recorded = not circumstances.tests_have_run and record.test in todays_metrics
         if not may_yet_be_recorded:
-            yield from _if_unlike("items", f"metric {name}::{metric}", "present", "absent")
+            yield metric
 
 
 def _in_items(name: str, pairing: Pairing) -> Iterator[Difference]:
@@ -398,7 +410,8 @@ def _prompts_of(run: Run, name: str) -> Any:
 def _refusal(refused: list[Difference], pairing: Pairing, circumstances: Circumstances) -> Iterator[str]:
     """The lines of the message.
 
-    It never suggests `items:SUITE`, which would let most of a suite go unpaired.
+    The command at its end never has a new `items:SUITE`, as whoever pastes it could then pass a drop. So
+    where a run would fail without that, no command is given.
     """
     settings, vary = {difference.setting for difference in refused}, circumstances.terms.vary
     yield f"the baseline {circumstances.baseline_name} cannot be compared with this run:"
@@ -418,11 +431,44 @@ def _refusal(refused: list[Difference], pairing: Pairing, circumstances: Circums
         )
     if "prompt" in settings and any(pairing.reworded(suite) for suite in pairing.pairs):
         yield "Varying prompt compares reworded items. Varying items leaves out those reworded in the data."
-    if settings - {"trials", DOCUMENTS}:
-        needed = [setting for setting in VARIABLE if setting in settings or setting in vary]
-        words = ",".join(dict.fromkeys([*needed, *vary]))
-        command = f"{circumstances.command} {shlex.quote(words)}"
+    if not settings - {"trials", DOCUMENTS}:
+        return
+
+    needed = [setting for setting in VARIABLE if setting in settings or setting in vary]
+    needed += [word for word in vary if word not in needed]
+    if circumstances.gets_a_verdict and (shortfalls := _shortfalls(pairing, circumstances)):
+        for suite, shortfall in shortfalls.items():
+            yield f"{suite} pairs too few items: {shortfall}"
+        needed = [word for word in needed if word != "items"] + [f"items:{suite}" for suite in shortfalls]
+        if any(pairing.pairs.values()):
+            yield way_out(shlex.quote(",".join(needed)))
+        else:
+            yield "Nothing is left to compare. Restore the suite or make the baseline again."
+    else:
+        command = f"{circumstances.command} {shlex.quote(','.join(needed))}"
         yield f"Make the baseline again or, if that is on purpose, run: {command}"
+
+
+def _shortfalls(pairing: Pairing, circumstances: Circumstances) -> dict[str, str]:
+    """By suite, why the verdict would find too little of it to compare, even if items may vary."""
+    baseline, terms = pairing.baseline, circumstances.terms
+    gated_before = _gated_metrics_that_applied(baseline, terms)
+    shortfalls = {}
+    for name, before in sorted(baseline.manifest.suites.items()):
+        if name in circumstances.not_run or f"items:{name}" in terms.vary:
+            continue
+        after, size = pairing.candidate.manifest.suites.get(name), len(baseline.items[name])
+        gone = _metrics_gone(name, before, after, circumstances)
+        shortfall = too_few_metrics([metric for metric in gone if metric in gated_before.get(name, ())], size)
+        if shortfall is None and after and _has_gated_metric(after, terms):
+            shortfall = too_few_items(len(pairing.pairs[name]), size)
+        if shortfall:
+            shortfalls[name] = shortfall
+    return shortfalls
+
+
+def _has_gated_metric(suite: SuiteRecord, terms: Terms) -> bool:
+    return any(not allowance(terms, suite, metric, rate=False).advisory for metric in suite.metrics)
 
 
 def _gated_metrics_that_applied(baseline: Run, terms: Terms) -> dict[str, tuple[str, ...]]:

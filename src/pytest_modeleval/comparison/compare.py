@@ -83,7 +83,7 @@ def compare(
     """
     run, terms = candidate.run, candidate.terms
     pairing = Pairing(baseline, run, run.manifest.not_run)
-    circumstances = Circumstances(folders.baseline, terms, command, run.manifest.not_run)
+    circumstances = Circumstances(folders.baseline, terms, command, run.manifest.not_run, gets_a_verdict=True)
     if is_noise_check(
         run.manifest.subject, baseline.manifest.subject, [*differences(pairing, circumstances)]
     ):

@@ -84,6 +84,8 @@ class Preflight:
         if options.out:
             # This refuses a folder that holds anything but an unfinished run.
             unfinished_run(Path(options.out))
+        for name in (options.model, *options.baseline):
+            sources.check_kind_of_file(name)
         self._check_suites()
         _check_one_server_for_the_key(options.baseline)
 
@@ -331,6 +333,7 @@ class Preflight:
             # Asked again, now that the baseline's suites have today's names.
             not_run=not_asked_for(pairing.baseline, self.plan),
             tests_have_run=False,
+            gets_a_verdict=True,
         )
 
     def _check_likeliest_tokens(self, pairing: Pairing, typed: str, source: Live | Stored) -> None:

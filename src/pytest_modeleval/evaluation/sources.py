@@ -7,6 +7,7 @@ Either may be the candidate or a baseline.
 it is checked first.
 """
 
+import os.path
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
@@ -18,7 +19,7 @@ from pytest_modeleval.comparison.pairing import Pairing
 from pytest_modeleval.errors import Misuse, brief, some
 from pytest_modeleval.evaluation.plan import Plan, not_asked_for
 from pytest_modeleval.files import shown
-from pytest_modeleval.models.backend import REPLAY
+from pytest_modeleval.models.backend import GGUF, REPLAY
 from pytest_modeleval.models.opened_reasoning import settled
 from pytest_modeleval.models.replay import read_replies
 from pytest_modeleval.records import Identity, Key, Reply
@@ -30,6 +31,8 @@ from pytest_modeleval.suites.tables import SUFFIXES, read_rows
 Wait = Callable[[Future[Any]], Any]
 """Gives a future's result, showing progress meanwhile."""
 
+WEIGHTS_SUFFIXES = (GGUF, ".safetensors", ".bin", ".pt", ".pth")
+
 
 def is_stored(name: str) -> bool:
     """Whether a `--model` or `--baseline` names replies that were made earlier."""
@@ -37,6 +40,18 @@ def is_stored(name: str) -> bool:
         return False
     path = Path(name)
     return is_run(path) or (path.suffix.lower() in SUFFIXES and not path.is_dir())
+
+
+def check_kind_of_file(name: str) -> None:
+    """Refuse a `--model` or `--baseline` that is a file, and holds neither replies nor weights."""
+    path = Path(name)
+    # Unlike `Path.is_file`, this does not raise for an address that is too long to be a path.
+    if os.path.isfile(name) and path.suffix.lower() not in (*SUFFIXES, *WEIGHTS_SUFFIXES):  # noqa: PTH113
+        raise Misuse(
+            f"{name}: this kind of file cannot be read. If it holds replies, save it as "
+            f"{', '.join(SUFFIXES)}. A checkpoint is named by its folder, and a Python function as "
+            "py:module:function."
+        )
 
 
 def planned_run(plan: Plan, subject: Subject) -> Run:

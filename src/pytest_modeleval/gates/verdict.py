@@ -17,6 +17,7 @@ from pytest_modeleval.causes.scope import MovedSoFar, Scope
 from pytest_modeleval.comparison.answered import with_answered
 from pytest_modeleval.comparison.parsed_calls import with_parsed_calls
 from pytest_modeleval.comparison.schema import BaselineRecord, ComparedRun, Comparison
+from pytest_modeleval.comparison.shortfalls import too_few_items, too_few_metrics, way_out
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates.default_gates import whole_run_gate
 from pytest_modeleval.gates.levels import with_verdicts
@@ -36,8 +37,6 @@ from pytest_modeleval.gates.suite_gates import limit_gates_of, suite_gates
 from pytest_modeleval.gates.trusted_judges import FEWEST_TO_FAIL, told_nothing_apart
 
 INCOMPLETE = "run is incomplete"
-LEAST_PAIRED_PERCENT = 90
-"""Of a baseline's items, how many must pair. Otherwise deleting the hard items would be a way to pass."""
 
 G = TypeVar("G", GateResult, SkippedGate)
 
@@ -233,8 +232,7 @@ def _compared_too_little(comparison: Comparison, rows: list[MetricResult]) -> li
         if shortfall is None and suite in gated_suites:
             shortfall = _items_gone(comparison, baseline, suite)
         if shortfall:
-            way_out = f"Restore the suite or make the baseline again. To go without, vary items:{suite}."
-            text = f"{shortfall} A drop could go unseen. {way_out}"
+            text = f"{shortfall} {way_out(f'items:{suite}')}"
             gates.append(GateResult(f"{suite} pairs too few items", False, text))
     return gates
 
@@ -247,18 +245,13 @@ def _metrics_gone(comparison: Comparison, baseline: BaselineRecord, suite: str) 
         for metric in baseline.applied.get(suite, ())
         if metric not in today and f"{suite}::{metric}" not in manifest.not_run
     ]
-    if not gone:
-        return None
-    size = _baselines_size(comparison, baseline, suite)
-    return f"The baseline's {size} items were scored on {some(gone)}, and none is now."
+    return too_few_metrics(gone, _baselines_size(comparison, baseline, suite))
 
 
 def _items_gone(comparison: Comparison, baseline: BaselineRecord, suite: str) -> str | None:
     size = _baselines_size(comparison, baseline, suite)
     paired = len(comparison.run.items.get(suite, {}).keys() - set(baseline.unpaired.get(suite, ())))
-    if 100 * paired >= LEAST_PAIRED_PERCENT * size:
-        return None
-    return f"Only {paired} of the baseline's {size} items pair; it takes {LEAST_PAIRED_PERCENT}%."
+    return too_few_items(paired, size)
 
 
 def _baselines_size(comparison: Comparison, baseline: BaselineRecord, suite: str) -> int:
