@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.false_alarms import Design, simulate
 from pytest_modeleval.records import Score
+from pytest_modeleval.reports.notes import unconfirmed_drops
 from pytest_modeleval.reports.tables import score_cell
 from tests.made_runs import GRADE, PAIRWISE, flips, made_run, report_of
 
@@ -117,3 +118,14 @@ def test_an_equally_good_model_fails_at_most_5_percent_of_runs(design):
 
 def test_a_model_that_is_plainly_worse_on_a_tenth_of_the_items_is_found():
     assert simulate(Design(1, 1, 1000, values="preference", drop=0.1), runs=10)["fails"] >= 0.9
+
+
+def test_a_failed_gate_counts_pairs_and_gives_the_baseline_no_value():
+    values = [-1] * 18 + [1] + [0]
+    counted = "The baseline's reply was preferred in 18 of 20 pairs, and this model's in 1."
+    assert preferring(values).gates[0].finding == counted
+    assert preferring(values, gates=[{"tolerance": 0.1}]).gates[0].finding == (
+        f"{counted} That is a net loss of 0.85 a pair, past the tolerance of 0.1."
+    )
+    [warning] = unconfirmed_drops(preferring([-1] * 7 + [1]))
+    assert warning.startswith("Unconfirmed: quiz::correct is behind. The baseline's reply was preferred in 7")

@@ -131,6 +131,8 @@ class Change:
     """None if nothing moved, and nothing else says how far a reply would move the metric."""
     worst: WorstCase = field(repr=False)
     true_or_false: bool = False
+    pairwise: bool = False
+    """Each reply won, tied or lost against the baseline's, which has no value of its own."""
     relative: bool = False
     """It is shown in percent of the baseline's value."""
     is_perplexity: bool = False
@@ -215,6 +217,7 @@ def measure_change(
         churn=churn,
         worst=_worst_case(pair, moves, value_of(tables.function, tables.before)),
         true_or_false=pair.true_or_false,
+        pairwise=is_pairwise,
         relative=bool(formula and formula.relative and baseline_value),
         is_perplexity=bool(formula and formula.nats_count),
         in_stretches=pair.after.stretches is not None,

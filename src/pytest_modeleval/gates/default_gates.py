@@ -125,10 +125,7 @@ def wrong_scope(row: MetricResult) -> Scope | None:
 
 def describe_drop(change: TestedChange, share: bool) -> str:
     """How far it fell and, if that is unconfirmed, how many items would settle it."""
-    side = "below" if change.delta < 0 else "above"
-    text = f"{phrases.part(abs(change.delta), change, share)} {side} the baseline"
-    if change.before:
-        text += f" ({phrases.rate_of(change.before, share)})"
+    text = _pairs_lost(change) if change.pairwise else _distance(change, share)
     if change.tolerance:
         text += f", past the tolerance of {phrases.part(change.tolerance, change, share)}"
     if change.verdict == "worse":
@@ -142,6 +139,20 @@ def describe_drop(change: TestedChange, share: bool) -> str:
         why = "It is not gated, as"
     remedy = f"About {_in_units(change.items_needed, change)}" if change.items_needed else "More items"
     return f"{text}. {why} {_in_units(change.items, change)} cannot confirm it. {remedy} would settle it."
+
+
+def _distance(change: TestedChange, share: bool) -> str:
+    side = "below" if change.delta < 0 else "above"
+    text = f"{phrases.part(abs(change.delta), change, share)} {side} the baseline"
+    return f"{text} ({phrases.rate_of(change.before, share)})" if change.before else text
+
+
+def _pairs_lost(change: TestedChange) -> str:
+    pairs = figures.count(change.n, "pair")
+    text = f"The baseline's reply was preferred in {change.lost} of {pairs}, and this model's in {change.won}"
+    if change.tolerance:
+        text += f". That is a net loss of {figures.number(change.drop, share=False)} a pair"
+    return text
 
 
 def in_category(row: MetricResult, text: str) -> str:

@@ -7,7 +7,9 @@ A reply that used a tool might give:
 """
 
 from collections.abc import Iterator
+from math import exp
 
+from pytest_modeleval import figures
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.reasoning import answer_spans, has_reasoned, is_unclosed
 from pytest_modeleval.records import Item, Message, Prompt, Reply
@@ -18,7 +20,10 @@ Part = tuple[str, str]
 
 NO_LABEL = ""
 """A reply that is a single answer needs none."""
+SCORED = "scored"
+"""The label of the texts that the model did not write, and only gave a probability."""
 LONGEST_CONTINUATION = 100
+SMALLEST_PROBABILITY = 1e-4
 
 
 def asked(item: Item) -> Iterator[Part]:
@@ -60,8 +65,7 @@ def said(item: Item, reply: Reply) -> Iterator[Part]:
         yield from _reasoning_and_answer(NO_LABEL, reply)
 
     if reply.logprobs:
-        lines = [_logprob_line(text, logprob) for text, logprob in reply.logprobs.items()]
-        yield "logprobs", "\n".join(lines)
+        yield SCORED, "\n".join(_scored_texts(item, reply))
     for label, value in (("tool_calls", reply.tool_calls), ("state", reply.state), ("meta", reply.meta)):
         if value:
             yield label, as_json_text(value)
@@ -147,11 +151,33 @@ def _results_of_calls(item: Item, reply: Reply) -> Iterator[Part]:
             yield from _reasoning_and_answer(NO_LABEL, reply.saying(result))
         else:
             scored = zip(call["continuations"], result, strict=True)
-            yield "logprobs", "\n".join(_logprob_line(text, logprob) for text, (logprob, _) in scored)
+            yield SCORED, "\n".join(_how_likely(text, logprob) for text, (logprob, _) in scored)
 
 
-def _logprob_line(continuation: str, logprob: float) -> str:
-    return f"{logprob:.2f} {excerpt(continuation, LONGEST_CONTINUATION)!r}"
+def _scored_texts(item: Item, reply: Reply) -> Iterator[str]:
+    for text, logprob in (reply.logprobs or {}).items():
+        tokens = len(reply.tokens[text]["ends"]) if reply.tokens and text in reply.tokens else 0
+        if tokens < 2:
+            yield _how_likely(text, logprob)
+            continue
+        # Any long text is all but impossible as a whole. The geometric mean of its tokens says more.
+        name = "the text" if text == item.row.get("text") else _quoted(text)
+        yield f"{name}: a typical token of its {tokens} is {_probability(logprob / tokens)} likely"
+
+
+def _how_likely(text: str, logprob: float) -> str:
+    return f"{_quoted(text)}: {_probability(logprob)} likely (log-probability {logprob:.2f})"
+
+
+def _quoted(text: str) -> str:
+    return repr(excerpt(text, LONGEST_CONTINUATION))
+
+
+def _probability(logprob: float) -> str:
+    probability = exp(min(logprob, 0))
+    if probability < SMALLEST_PROBABILITY:
+        return f"under {figures.value(SMALLEST_PROBABILITY, share=True)}"
+    return figures.value(probability, share=True)
 
 
 def _message(message: Message) -> Part:

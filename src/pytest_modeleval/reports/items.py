@@ -1,5 +1,6 @@
 """What happened to each reply, beside the baseline's. `modeleval show` and report.html both list these."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,10 @@ NO_GAINS = Gains({}, {})
 LABEL_WIDTH = 9
 TEXT_MARGIN = " " * (2 + LABEL_WIDTH)
 
+# pytest cuts the middle out of a long repr, so a record is known by its first field and by how it ends.
+_REPLY = re.compile(r"\bReply\(output=.{0,5000}?\}\)(?=[.,)]|$| (?:==|!=|is|in) )", re.MULTILINE)
+_ITEM = re.compile(r"\bItem\(suite=.{0,5000}?(?:calls|user_opens)=(?:None|True|False)\)")
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -38,7 +43,7 @@ class Finding:
         """What is said of one of its two scores."""
         if self.shows_extracted and score.extracted and not score.error:
             return f"{score.why}\n{score.extracted}"
-        return score.error or score.why
+        return score.error or (score.why and without_records(score.why))
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,14 @@ def _applying_finding(metric: str, gain: float) -> Finding:
         baseline=Score(not applies_now),
         gain=gain,
     )
+
+
+def without_records(reason: str) -> str:
+    """A failed test's message, with the fixtures' names where pytest spelt out all of their fields.
+
+    The reply and the item stand beside it wherever it is shown, and would bury what the assert compared.
+    """
+    return _ITEM.sub("item", _REPLY.sub("reply", reason))
 
 
 def item_lines(result: ItemResult) -> Iterator[str]:

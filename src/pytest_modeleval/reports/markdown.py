@@ -21,6 +21,7 @@ from pytest_modeleval.records import Key
 from pytest_modeleval.reports import causes
 from pytest_modeleval.reports.baselines import FOR_ALL, failing_first, name_among_several, split_shared
 from pytest_modeleval.reports.escape import block, inline
+from pytest_modeleval.reports.items import without_records
 from pytest_modeleval.reports.notes import detectable_drop, notes, unconfirmed_drops
 from pytest_modeleval.reports.settings import DIGEST_CHARACTERS, Setting, settings
 from pytest_modeleval.reports.tables import INDENT, Table, slice_tables, suite_tables, trial_lines
@@ -298,7 +299,7 @@ def _scored_reply(label: str, results: Results, key: Key, metric: str) -> Iterat
         return
     text = f"{label}, scored {'n/a' if score.value is None else score.value}"
     if score.why:
-        text += f": {excerpt(score.why, LONGEST_REASON)}"
+        text += f": {excerpt(without_records(score.why), LONGEST_REASON)}"
     yield inline(text)
     yield block(excerpt(results.replies[key].output, LONGEST_QUOTE))
 

@@ -285,7 +285,8 @@ def unconfirmed_drops(*reports: Report) -> list[str]:
             is_gated_metric = row.category is None and not (row.advisory or row.partial)
             if is_gated_metric and change and change.unsettled and not change.fails:
                 name = row.name + report.comparison.suffix
-                warnings.append(f"Unconfirmed: {name} is {describe_drop(change, row.share)}")
+                opening = f"{name} is behind." if change.pairwise else f"{name} is"
+                warnings.append(f"Unconfirmed: {opening} {describe_drop(change, row.share)}")
     return warnings
 
 

@@ -163,7 +163,10 @@ def test_the_calls_of_another_harness_are_spelt_out():
     assert [*asked(item), *said(item, run.results.replies[FIRST])] == [
         ("prompt", "question 1"),
         ("prompt", "And why?"),
-        ("logprobs", "-0.50 ' yes'\n-2.00 ' no'"),
+        (
+            "scored",
+            "' yes': 60.7% likely (log-probability -0.50)\n' no': 13.5% likely (log-probability -2.00)",
+        ),
         ("", "Because."),
     ]
 
