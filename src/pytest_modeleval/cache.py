@@ -167,7 +167,7 @@ def get_or_make(
     for dependencies that the key cannot list: a cached value that fails it is made again.
     """
     name = digest(key)
-    with _locked(name), closing(Cache(cache_folder())) as database:
+    with locked(name), closing(Cache(cache_folder())) as database:
         cached: T | None = database.get(name, codec)
         if cached is not None and is_current(cached):
             return cached
@@ -196,7 +196,7 @@ def get_or_make_folder(key: object, make: Callable[[], Mapping[str, bytes]]) -> 
         return folder
 
     folder = in_cache
-    with _locked(name):
+    with locked(name):
         if not _is_intact(folder):
             contents = make()
             try:
@@ -247,8 +247,8 @@ def _temporary_folder() -> Path:
 
 
 @contextmanager
-def _locked(name: str) -> Iterator[None]:
-    """Keep other processes from making the same entry meanwhile. Where no lock can be had, go on without."""
+def locked(name: str) -> Iterator[None]:
+    """Keep other processes from taking this name meanwhile. Where no lock can be had, go on without."""
     from filelock import FileLock
 
     # Subfolders keep any one folder from holding too many files.

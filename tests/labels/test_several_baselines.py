@@ -80,11 +80,12 @@ def test_review_all_shows_each_distinct_reply_of_every_baseline(tmp_path, monkey
     (tmp_path / "run").mkdir()
     write_compared_run(tmp_path / "run", compared, {})
     monkeypatch.chdir(tmp_path)
-    texts = []
+    texts, serve = [], ReviewServer.serve
 
     def read_cards(server):
-        with server:
-            texts.extend(dict(card.view()["replies"])["Reply"] for card in server.cards)
+        texts.extend(dict(card.view()["replies"])["Reply"] for card in server.answers.cards)
+        server.finished.set()
+        serve(server)
 
     monkeypatch.setattr(ReviewServer, "serve", read_cards)
     command(review, "run", "--rater", "first", *options)

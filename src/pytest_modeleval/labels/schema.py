@@ -6,7 +6,7 @@ The `labels/README.md` at the top of the repository describes the format for the
 
 import unicodedata
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
@@ -23,7 +23,10 @@ from pytest_modeleval.records import Item, Reply, Schema, digest
 from pytest_modeleval.runs.identity import wording
 
 FORMAT = 2
-"""The newest that can be read. It adds verdicts that are numbers. Other lines are written in format 1."""
+"""The newest that can be read. It adds verdicts that are numbers, and `fills_in`.
+
+A line that has neither is written in format 1.
+"""
 HASH_DIGITS = 16
 
 Hash = Annotated[str, Field(pattern=f"^[0-9a-f]{{{HASH_DIGITS}}}$")]
@@ -31,9 +34,9 @@ Value = StrictBool | StrictInt
 """A verdict: yes or no, a mark, or 1, 0 or -1 for a reply that is better than, like or worse than another."""
 
 
-def format_for(value: int) -> int:
+def format_for(value: int, fills_in: bool = False) -> int:
     """The format of a line that holds this verdict."""
-    return 1 if isinstance(value, bool) else 2
+    return 1 if isinstance(value, bool) and not fills_in else 2
 
 
 def short_hash(*values: object) -> str:
@@ -93,6 +96,10 @@ class _Label(_Line):
     def given_by(self) -> Rater:
         return Rater(self.rater, self.human)
 
+    def later_than(self, replaced: "_Label") -> Self:
+        """This label, dated so that it is the one that counts, even if the other's clock ran ahead."""
+        return self.model_copy(update={"time": max(self.time, replaced.time + timedelta(microseconds=1))})
+
 
 class Verdict(_Label):
     """A rater's answer to the question that a judge is asked. It holds whichever model is the judge."""
@@ -104,6 +111,8 @@ class Verdict(_Label):
     value: Value
     imported: StrictBool = False
     """It came from a table, so we do not know how its reply was chosen for labelling."""
+    fills_in: StrictBool = False
+    """The page asked for it because a table lacked it, so its reply was not chosen at random either."""
 
     @property
     def name(self) -> ReplyName:
@@ -117,10 +126,12 @@ class Verdict(_Label):
 
     @model_serializer(mode="wrap")
     def _as_stored(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        """Leaves out `imported` unless it is true."""
+        """Leaves out `imported` and `fills_in` unless they are true."""
         fields = serialize(self)
         if not self.imported:
             fields.pop("imported", None)
+        if not self.fills_in:
+            fields.pop("fills_in", None)
         return fields
 
 
@@ -195,6 +206,10 @@ class ReviewSample(_Line):
     def pool_sizes(self) -> dict[int, int]:
         """By verdict."""
         return self.numbers or {True: self.yes, False: self.no}
+
+    def is_same_as(self, line: "Line") -> bool:
+        """Whether the line is this sample, stored at whatever time."""
+        return isinstance(line, ReviewSample) and line.model_copy(update={"time": self.time}) == self
 
     @model_serializer(mode="wrap")
     def _as_stored(self, serialize: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:

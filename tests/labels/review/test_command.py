@@ -146,6 +146,8 @@ def test_marking_slop(tmp_path, serve, page):  # noqa: F811
     press(page, "b", "1 of 1")
     expect(page.locator(".marked")).to_have_text(["rich", "tapestry", "<i>words</i>", "总"])
     page.get_by_text("总").click()
+    press(page, "Enter", "1 labelled")
+    expect(page.locator("#ask")).to_have_text("Every reply is labelled.")
     finish(page)
     summary = result(process)["summary"]
     assert "people marked 2 spans in 1 reply read: '<i>words</i>', 'rich  tapestry'" in summary

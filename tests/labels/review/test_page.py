@@ -1,56 +1,23 @@
 """The review page loses no label, overwrites none unasked, and gives none to a reply that was not seen."""
 
+# ruff: noqa: F811
+
 import signal
-import threading
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from pytest_modeleval.labels.review import command as review
-from pytest_modeleval.labels.review.server import ReviewServer
 from pytest_modeleval.labels.store import FOLDER, read_labels
 from pytest_modeleval.records import Reply
 from tests.browser import PHONE, back, browser, in_both_browsers, page  # noqa: F401
-from tests.labels.judged_runs import command, graded_run, judged_run, preferred_run, replying, stored
+from tests.labels.judged_runs import graded_run, judged_run, preferred_run, replying, stored
+from tests.labels.review.reviewing import reviewing, tab  # noqa: F401
 from tests.labels.review.test_command import _elsewhere, result, serve  # noqa: F401
 
 pytestmark = in_both_browsers
 
-# The page's timers fire only when a test says so.
-STOPPED_CLOCK = """
-const timers = new Map();
-let made = 0;
-window.setTimeout = (action) => { timers.set(++made, action); return made; };
-window.clearTimeout = (number) => timers.delete(number);
-window.passTime = () => { for (const action of timers.values()) action(); timers.clear(); };
-"""
 LONG = "\n".join(f"line {number}" for number in range(60))
-
-
-@pytest.fixture
-def tab(page):  # noqa: F811
-    page.context.add_init_script(STOPPED_CLOCK)
-    return page
-
-
-@pytest.fixture
-def reviewing(monkeypatch):
-    """Runs the command with its server in a thread, and gives the server."""
-    servers = []
-
-    def in_thread(server):
-        threading.Thread(target=server.serve_forever, args=[0.05]).start()
-        servers.append(server)
-
-    def start(*words):
-        command(review, *words, "--rater", "first")
-        return servers[-1]
-
-    monkeypatch.setattr(ReviewServer, "serve", in_thread)
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
 
 
 @pytest.fixture
@@ -155,7 +122,81 @@ def test_finishing_takes_a_second_key_and_buttons_work_by_keyboard(tab, reviewin
     assert verdicts() == [True]
 
 
-def test_a_tab_outlives_a_suspension_and_a_restart(tab, serve, judged):  # noqa: F811
+def test_focus_stays_on_a_button_and_holding_enter_presses_it_once(tab, reviewing, judged):
+    opened(tab, reviewing(judged).url, "1 of 5 · 0 labelled")
+    no = tab.get_by_role("button", name="No")
+    no.focus()
+    press(tab, "Enter", "2 of 5 · 1 labelled")
+    expect(no).to_be_focused()
+    tab.evaluate("passTime()")
+    tab.keyboard.down("Enter")
+    shows(tab, "3 of 5 · 2 labelled")
+    tab.evaluate("passTime()")
+    tab.keyboard.down("Enter")
+    tab.keyboard.up("Enter")
+    press(tab, "q", "2 labelled")
+    expect(tab.get_by_role("button", name="Back")).to_be_focused()
+    assert verdicts() == [False, False]
+
+
+def test_an_answer_that_comes_too_soon_is_told_so_and_does_not_prolong_the_wait(tab, reviewing, judged):
+    opened(tab, reviewing(judged).url, "1 of 5 · 0 labelled")
+    for done in (1, 2):
+        tab.evaluate("passTime(300)")
+        tab.keyboard.press("y")
+        expect(tab.locator("footer")).to_contain_text("That press was not counted")
+        tab.evaluate("passTime(300)")
+        tab.keyboard.press("n")
+        shows(tab, f"{done + 1} of 5 · {done} labelled")
+        expect(tab.locator("footer")).not_to_contain_text("not counted")
+    assert verdicts() == [False, False]
+
+
+@pytest.mark.parametrize("name", ["Skip", "Forward"])
+def test_a_double_click_moves_by_one_card(tab, reviewing, judged, name):
+    opened(tab, reviewing(judged).url, "1 of 5 · 0 labelled")
+    tab.get_by_role("button", name=name).click()
+    shows(tab, "2 of 5 · 0 labelled")
+    # The second half, once the next card is there.
+    tab.get_by_role("button", name=name).dispatch_event("click", {"detail": 2})
+    expect(tab.locator("footer")).to_contain_text("A double click counts as one")
+    press(tab, "y", "3 of 5 · 1 labelled")
+
+
+def test_one_restart_brings_back_the_tabs_of_two_servers(tab, reviewing, judged):
+    servers = [reviewing(judged), reviewing(judged)]
+    opened(tab, servers[0].url, "1 of 5 · 0 labelled")
+    other = opened(tab.context.new_page(), servers[1].url, "1 of 5 · 0 labelled")
+    for server in servers:
+        server.stop()
+    press(tab, "y")
+    warns(tab, "Run the same command again")
+    reviewing(judged)
+    press(tab, "y", "2 of 5 · 1 labelled")
+    press(other, "s", "2 of 5 · 1 labelled")
+
+
+def test_a_wrong_address_gets_a_page_that_says_what_to_do(tab, reviewing, judged):
+    server = reviewing(judged)
+    for url in (f"http://127.0.0.1:{server.port}/", server.url[:-5], f"{server.url}more"):
+        tab.goto(url)
+        expect(tab.get_by_role("heading")).to_have_text("This is not the review's address")
+        assert server.url.split("/")[-2] not in tab.content()
+    opened(tab, server.url.rstrip("/"), "1 of 5 · 0 labelled")
+
+
+def test_the_end_page_says_what_is_saved_and_what_comes_next(tab, reviewing, judged):
+    opened(tab, reviewing(judged).url, "1 of 5 · 0 labelled")
+    press(tab, "y", "2 of 5 · 1 labelled")
+    press(tab, "q", "1 labelled")
+    for words in ("You have labelled 1 of 5", f"saved in {Path.cwd() / FOLDER}. Commit", "resumes"):
+        expect(tab.locator("main")).to_contain_text(words)
+    press(tab, "Enter")
+    for words in ("You can close this tab", "You have labelled 1 of 5"):
+        expect(tab.locator("main")).to_contain_text(words)
+
+
+def test_a_tab_outlives_a_suspension_and_a_restart(tab, serve, judged):
     process, url = serve(judged, "--rater", "first")
     opened(tab, url, "1 of 5 · 0 labelled")
     process.send_signal(signal.SIGSTOP)
@@ -169,7 +210,7 @@ def test_a_tab_outlives_a_suspension_and_a_restart(tab, serve, judged):  # noqa:
     process.kill()
     process.wait()
     press(tab, "n")
-    warns(tab, "Nothing was saved")
+    warns(tab, "Your answer may not be saved. modeleval review is not running")
     process, _ = serve(judged, "--rater", "first")
     press(tab, "n", "3 of 5 · 2 labelled")
     press(tab, "q", "2 labelled")
@@ -181,9 +222,8 @@ def test_a_tab_outlives_a_suspension_and_a_restart(tab, serve, judged):  # noqa:
 def test_an_old_tab_cannot_label_other_cards_on_its_port(tab, reviewing, judged):
     server = reviewing(judged)
     opened(tab, server.url, "1 of 5 · 0 labelled")
-    server.shutdown()
-    server.server_close()
-    reviewing(judged, "--seed", 1, "--port", server.server_port)
+    server.stop()
+    reviewing(judged, "--seed", 1, "--port", server.port)
     press(tab, "y")
     warns(tab, "Nothing was saved. Open the whole address")
     assert verdicts() == []
@@ -196,13 +236,88 @@ def test_marks_outlive_a_reload_and_a_second_tab(tab, reviewing, tmp_path):
     tab.reload()
     expect(tab.locator(".marked")).to_have_text(["A"])
     other = opened(tab.context.new_page(), url, "1 of 1 · 0 labelled")
-    other.get_by_text("words").click()
+    click(other, "words")
     press(other, "Enter", "1 labelled")
     press(tab, "Enter")
     warns(tab, "another tab")
     expect(tab.locator(".marked")).to_have_text(["A", "words"])
     press(tab, "Enter", "1 labelled")
     assert marks() == [["words"], ["A", "words"]]
+
+
+def click(tab, word):
+    tab.bring_to_front()
+    tab.locator("#replies").get_by_text(word, exact=True).click()
+
+
+def two_tabs_on_saved_marks(tab, reviewing, tmp_path):
+    """Both show the saved marks "rich" and "words"."""
+    server = reviewing(slop("A rich tapestry of words", tmp_path))
+    server.answer(0, [1, 4])
+    tabs = [opened(each, server.url, "1 labelled") for each in (tab, tab.context.new_page())]
+    for each in tabs:
+        press(each, "b", "1 of 1 · 1 labelled, this one too")
+    return tabs
+
+
+def test_an_old_draft_does_not_bring_back_a_mark_that_another_tab_removed(tab, reviewing, tmp_path):
+    tab, other = two_tabs_on_saved_marks(tab, reviewing, tmp_path)
+    click(other, "A")
+    click(other, "A")
+    click(tab, "rich")
+    press(tab, "Enter", "1 labelled")
+    other.bring_to_front()
+    back(other)
+    shows(other, "1 labelled")
+    other.evaluate("history.forward()")
+    shows(other, "1 of 1 · 1 labelled, this one too")
+    expect(other.locator(".marked")).to_have_text(["words"])
+    press(other, "f", "1 labelled")
+    assert marks() == [["rich", "words"], ["words"]]
+
+
+def test_after_a_conflict_the_other_label_shows_and_skip_keeps_it(tab, reviewing, tmp_path):
+    tab, other = two_tabs_on_saved_marks(tab, reviewing, tmp_path)
+    click(other, "A")
+    click(other, "words")
+    click(tab, "rich")
+    press(tab, "Enter", "1 labelled")
+    press(other, "Enter")
+    warns(other, "another tab")
+    expect(other.locator(".marked")).to_have_text(["A"])
+    expect(other.locator(".added")).to_have_text(["A"])
+    expect(other.locator(".removed")).to_have_text(["words"])
+    press(other, "s", "1 labelled")
+    assert marks() == [["rich", "words"], ["words"]]
+
+    expect(other.locator("#ask")).to_have_text("Some marks are not saved.")
+    press(other, "Enter")
+    press(other, "g", "1 of 1 · 1 labelled, this one too")
+    expect(other.locator(".added")).to_have_text(["A"])
+    press(other, "u")
+    expect(other.locator(".marked")).to_have_text(["words"])
+    press(other, "q", "1 labelled")
+    expect(other.get_by_role("button", name="Finish")).to_be_visible()
+    assert len(marks()) == 2
+
+
+def asks_before_closing(tab):
+    return tab.evaluate("!dispatchEvent(new Event('beforeunload', { cancelable: true }))")
+
+
+def test_closing_a_tab_warns_of_unsaved_marks_on_any_card(tab, reviewing, tmp_path):
+    run = stored(replying(["A rich tapestry"] * 2, metric={"scorer": "slop"}), tmp_path / "slop")
+    opened(tab, reviewing(run).url, "1 of 2 · 0 labelled")
+    assert not asks_before_closing(tab)
+    click(tab, "rich")
+    assert asks_before_closing(tab)
+    press(tab, "f", "2 of 2 · 0 labelled")
+    expect(tab.locator("footer")).to_contain_text("Your changes to reply 1 are not saved")
+    assert asks_before_closing(tab)
+    press(tab, "Enter", "1 of 2 · 1 labelled")
+    press(tab, "Enter", "2 labelled")
+    assert not asks_before_closing(tab)
+    assert marks() == [[], ["rich"]]
 
 
 def test_highlighted_words_are_marked(tab, reviewing, tmp_path):
@@ -213,7 +328,7 @@ def test_highlighted_words_are_marked(tab, reviewing, tmp_path):
     tab.mouse.move(end["x"] + end["width"] / 2, end["y"] + 8, steps=3)
     tab.mouse.up()
     expect(tab.locator(".marked")).to_have_text(["rich", "tapestry"])
-    tab.get_by_text("words").evaluate("word => getSelection().selectAllChildren(word)")
+    tab.get_by_text("words", exact=True).evaluate("word => getSelection().selectAllChildren(word)")
     press(tab, "Enter", "1 labelled")
     assert marks() == [["rich tapestry", "words"]]
 

@@ -50,6 +50,10 @@ _JUDGE_CHANGED = (
     "To keep it, give it a new --modeleval-judge-revision."
 )
 _OTHER_JUDGE = "Earlier samples were drawn under another judge, prompt or rubric."
+_NO_SAMPLE = (
+    "There are labels, but the file that held their sample is gone. They count again once you have opened "
+    "`modeleval review` on the labelled run, with the same --seed and --count."
+)
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,8 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> J
     labels = metric.human_labels(lines)
     in_force = {name for name in labels if _is_in_force(name, metric)}
     imported = metric.only_imported(lines)
-    fair_samples = [sample for sample in samples_of(metric, lines) if is_fair(sample, labels, imported)]
+    picked = metric.picked(lines)
+    fair_samples = [sample for sample in samples_of(metric, lines) if is_fair(sample, labels, picked)]
     sampled = weighted(fair_samples, in_force)
 
     today = verdicts_today(metric)
@@ -128,12 +133,15 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> J
         split=len([name for name in sampled_names if labels[name].is_split]),
         by_models=len({label.name for label in metric.labels(lines) if not label.human}),
         unused_imports=len(imported - sampled_names),
+        unused_fill_ins=len(picked - imported - sampled_names),
         outdated=len(labels) - len(in_force),
     )
     if judge_changed:
         remarks.append(_JUDGE_CHANGED)
     elif not sampled and _has_sample_of_other_judge(metric, lines):
         remarks.append(_OTHER_JUDGE)
+    elif _has_lost_its_samples(metric, lines, in_force):
+        remarks.append(_NO_SAMPLE)
 
     settled = _settled_labels(metric.all_replies, labels)
     left_to_label = len({reply.name for reply in metric.all_replies}) - len(settled)
@@ -199,10 +207,21 @@ def _has_sample_of_other_judge(metric: JudgedMetric, lines: Sequence[Line]) -> b
     return False
 
 
+def _has_lost_its_samples(metric: JudgedMetric, lines: Sequence[Line], labelled: set[ReplyName]) -> bool:
+    """A label file need not hold its sample, so this can follow when another file is deleted."""
+    for sample in stored_samples(lines):
+        if sample.suite == metric.suite and sample.rubric == metric.rubric_hash:
+            return False
+    # A reply with no verdict can be labelled, and is in no sample.
+    return bool(labelled - {reply.name for reply in metric.all_replies if reply.verdict is None})
+
+
 # Wording.
 
 
-def _remarks_on_labels(*, split: int, by_models: int, unused_imports: int, outdated: int) -> list[str]:
+def _remarks_on_labels(
+    *, split: int, by_models: int, unused_imports: int, unused_fill_ins: int, outdated: int
+) -> list[str]:
     """A sentence for each of these numbers of replies that is not zero."""
     counts = [
         (split, "where raters are split evenly, counted against the judge"),
@@ -211,6 +230,7 @@ def _remarks_on_labels(*, split: int, by_models: int, unused_imports: int, outda
             unused_imports,
             "with an imported label, which counts only in a random sample that is wholly labelled",
         ),
+        (unused_fill_ins, "labelled to fill in an import, which counts only once its sample is all labelled"),
         (outdated, "labelled for an item that has since changed or gone"),
     ]
     return [f"{count(number, 'reply', 'replies')} {which}." for number, which in counts if number]

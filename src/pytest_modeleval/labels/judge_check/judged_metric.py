@@ -259,6 +259,12 @@ class JudgedMetric:
         from_page = {label.name for label in by_people if not label.imported}
         return imported - from_page
 
+    def picked(self, lines: Iterable[Line]) -> set[ReplyName]:
+        """The replies that people labelled only because a table had them, or because it lacked them."""
+        by_people = [label for label in self.labels(lines) if label.human]
+        at_random = {label.name for label in by_people if not (label.imported or label.fills_in)}
+        return {label.name for label in by_people} - at_random
+
 
 def judged_metrics(compared: ComparedRun) -> list[JudgedMetric]:
     return [

@@ -129,11 +129,6 @@ def stored_samples(lines: Iterable[Line]) -> list[ReviewSample]:
     return [line for line in lines if isinstance(line, ReviewSample)]
 
 
-def is_stored(sample: ReviewSample, lines: Iterable[Line]) -> bool:
-    """Whether the same sample has been stored before, at whatever time."""
-    return any(stored.model_copy(update={"time": sample.time}) == sample for stored in stored_samples(lines))
-
-
 def samples_of(metric: JudgedMetric, lines: Iterable[Line]) -> list[ReviewSample]:
     """The samples that were drawn under this metric's rubric and judge, from this run or any other."""
     verdicts = {reply.name: reply.verdict for reply in metric.all_replies}
@@ -153,18 +148,19 @@ def samples_of(metric: JudgedMetric, lines: Iterable[Line]) -> list[ReviewSample
     ]
 
 
-def is_fair(sample: ReviewSample, labelled: Container[ReplyName], imported: Collection[ReplyName]) -> bool:
+def is_fair(sample: ReviewSample, labelled: Container[ReplyName], picked: Collection[ReplyName]) -> bool:
     """Whether the labels that a sample has so far may check the judge.
 
     The page asks in random order, so any part of its labels is fair. Imported ones may be of the easy replies
-    alone, and leave the page the hard ones: a sample that holds one counts only once it is all labelled.
+    alone, and leave the page the hard ones. Both are `picked`, and a sample that holds one counts only once
+    it is all labelled.
     """
     names = [drawn.name for drawn in sample.drawn]
     # Among many small samples, some would lie all inside the imported labels, or all outside, by chance.
     is_small = len(names) < min(ENOUGH_LABELS, sum(sample.pool_sizes.values()))
-    if imported and is_small:
+    if picked and is_small:
         return False
-    if any(name in imported for name in names):
+    if any(name in picked for name in names):
         return all(name in labelled for name in names)
     return True
 

@@ -77,8 +77,19 @@ class Card(ABC):
         """A label with any of these subjects answers this card."""
         self.item = item
         self.rater = rater
+        self._latest: Label | None = None
         self.answer: Any = None
-        """The rater's latest, if they have given one."""
+        """What the rater's `latest` label stands for, if they have given one."""
+
+    @property
+    def latest(self) -> Label | None:
+        """The rater's label that counts."""
+        return self._latest
+
+    @latest.setter
+    def latest(self, label: Label | None) -> None:
+        self._latest = label
+        self.answer = None if label is None else self.answer_in(label)
 
     @abstractmethod
     def view(self) -> View: ...
@@ -96,17 +107,17 @@ class Card(ABC):
 
 
 def recall_answers(cards: Sequence[Card], lines: Sequence[Line]) -> None:
-    """Set each card's `answer` from its rater's latest label among `lines`."""
+    """Give each card its rater's latest label among `lines`."""
     by_subject = {}
     for card in cards:
-        card.answer = None
+        card.latest = None
         for subject in card.subjects:
             by_subject[card.rater, subject] = card
     for line in lines:
         if isinstance(line, ReviewSample):
             continue
         if answered := by_subject.get((line.given_by, _subject_of(line))):
-            answered.answer = answered.answer_in(line)
+            answered.latest = line
 
 
 def _opening(item: Item) -> list[tuple[str, str]]:
@@ -128,11 +139,12 @@ _JUDGED_TURNS = {"last": "the last reply", "any": "any reply", "all": "every rep
 
 
 class VerdictCard(Card):
-    def __init__(self, metric: JudgedMetric, judged: JudgedReply, rater: Rater) -> None:
+    def __init__(self, metric: JudgedMetric, judged: JudgedReply, rater: Rater, fills_in: bool) -> None:
         subject = (metric.suite, metric.rubric_hash, *judged.name)
         super().__init__(short_hash(subject), [subject], judged.item, rater)
         self._metric = metric
         self._judged = judged
+        self._fills_in = fills_in
 
     @property
     def _verdicts(self) -> dict[str, int]:
@@ -196,9 +208,10 @@ class VerdictCard(Card):
         return Verdict(
             **self._common_fields(),
             **self._judged.name._asdict(),
-            format=format_for(value),
+            format=format_for(value, self._fills_in),
             rubric=self._metric.rubric_hash,
             value=value,
+            fills_in=self._fills_in,
         )
 
     def answer_in(self, label: Verdict) -> str | None:
@@ -234,9 +247,12 @@ class PairCard(VerdictCard):
         return PREFERENCE_RUBRIC
 
 
-def verdict_cards(metric: JudgedMetric, queue: Sequence[JudgedReply], rater: Rater) -> list[Card]:
+def verdict_cards(
+    metric: JudgedMetric, queue: Sequence[JudgedReply], rater: Rater, *, fills_in: bool = False
+) -> list[Card]:
+    """`fills_in` says that the queue is only the part of a sample that an import lacked."""
     kind = PairCard if metric.record.needs_baseline else VerdictCard
-    return [kind(metric, judged, rater) for judged in queue]
+    return [kind(metric, judged, rater, fills_in) for judged in queue]
 
 
 # Which of two runs' replies is better?

@@ -14,7 +14,7 @@ from pytest_modeleval.labels import preference
 from pytest_modeleval.labels.judge_check.check import OFF_SCALE
 from pytest_modeleval.labels.judge_check.command import report_on_judges
 from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric, judged_metrics
-from pytest_modeleval.labels.judge_check.sampling import draw, is_stored
+from pytest_modeleval.labels.judge_check.sampling import draw
 from pytest_modeleval.labels.marks import marked_metrics, marks_note
 from pytest_modeleval.labels.review.cards import (
     Card,
@@ -124,14 +124,13 @@ def _choose_metric(compared: ComparedRun, args: argparse.Namespace) -> tuple[str
 
 def _review_verdicts(metric: JudgedMetric, args: argparse.Namespace, writer: LabelWriter) -> Outcome:
     if not args.report:
-        labels = read_labels(FOLDER)
         queue, sample = draw(metric, _count(args), args.seed)
-        if sample.drawn and not is_stored(sample, labels):
-            writer.append(sample)
+        writer.use_sample(sample)
         # After an import, raters are asked only for what it lacked, if it lacked anything.
-        imported = metric.only_imported(labels)
-        not_imported = [reply for reply in queue if reply.name not in imported]
-        _serve(verdict_cards(metric, not_imported or queue, writer.rater), args, writer)
+        imported = metric.only_imported(read_labels(FOLDER))
+        lacking = [reply for reply in queue if reply.name not in imported]
+        fills_in = 0 < len(lacking) < len(queue)
+        _serve(verdict_cards(metric, lacking or queue, writer.rater, fills_in=fills_in), args, writer)
     # Stopping half-way is no failure here. It is judge-check whose status says if the judge is checked.
     return replace(report_on_judges([metric], args.first), status=0)
 

@@ -28,10 +28,9 @@ from pytest_modeleval.labels.columns import (
     read_column,
 )
 from pytest_modeleval.labels.judge_check.judged_metric import JudgedMetric
-from pytest_modeleval.labels.judge_check.sampling import draw, is_stored
+from pytest_modeleval.labels.judge_check.sampling import draw
 from pytest_modeleval.labels.judge_check.scales import WON_OR_LOST, YES_OR_NO
 from pytest_modeleval.labels.schema import (
-    Line,
     Rater,
     ReplyName,
     ReviewSample,
@@ -60,37 +59,44 @@ def import_table(
     """Store the labels in FILE or FILE:COLUMN that are new. `count` and `seed` are for the random sample."""
     table = _read_table(argument, metric, writer.rater)
     stored = read_labels(writer.folder)
-    to_store: list[Line] = [*_new_labels(table.labels, metric.labels(stored))]
+    to_store, replacing = _new_labels(table.labels, metric.labels(stored))
     total = len(table.labels)
     by_people = len([label for label in table.labels if label.human])
     lines = [
         f"Imported {figures.count(total, 'label')}: {by_people} by people, {total - by_people} by models, "
         f"{total - len(to_store)} stored already. {figures.count(table.skipped, 'row')} skipped."
     ]
+    if replacing:
+        lines.append(f"They replace {figures.count(replacing, 'other verdict')} by the same rater.")
 
     if by_people:
         labelled = metric.human_labels([*stored, *to_store])
         sample = _sample_for(metric, labelled, count, seed)
-        if sample.drawn and not is_stored(sample, stored):
-            to_store.append(sample)
+        writer.use_sample(sample)
         if left := _unlabelled_count(sample, labelled):
             lines.append(
                 f"They cover {len(sample.drawn) - left} of a random sample of {len(sample.drawn)}, and check "
                 f"the judge once it is all labelled. This command without --import asks for the other {left}."
             )
 
-    writer.append(*to_store)
+    if to_store:
+        writer.append(*to_store)
     return Description(lines, {"imported": total, "human": by_people, "skipped": table.skipped})
 
 
-def _new_labels(labels: Sequence[Verdict], stored: Sequence[Verdict]) -> list[Verdict]:
-    """The labels that differ from their rater's latest stored one in more than their time."""
-    latest = {(label.name, label.given_by): label.model_dump(exclude={"time"}) for label in stored}
-    return [
-        label
-        for label in labels
-        if label.model_dump(exclude={"time"}) != latest.get((label.name, label.given_by))
-    ]
+def _new_labels(labels: Sequence[Verdict], stored: Sequence[Verdict]) -> tuple[list[Verdict], int]:
+    """The labels that are not stored yet, and how many of them overturn their rater's latest verdict."""
+    latest = {(label.name, label.given_by): label for label in stored}
+    new = []
+    overturning = 0
+    for label in labels:
+        earlier = latest.get((label.name, label.given_by))
+        if earlier is None:
+            new.append(label)
+        elif label.model_dump(exclude={"time"}) != earlier.model_dump(exclude={"time"}):
+            new.append(label.later_than(earlier))
+            overturning += label.value != earlier.value
+    return new, overturning
 
 
 def _sample_for(

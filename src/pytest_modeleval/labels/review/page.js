@@ -1,13 +1,15 @@
 // The review page. It shows one card at a time, and sends each answer to the server at once.
 // server.py lists the requests, and cards.py says what a card's view holds.
 //
-// Most of the code keeps three promises:
+// Most of the code keeps four promises:
 //
-// - No label is given to a reply that the rater has not seen. Keys are dropped while a card loads and just
+// - No label is given to a reply that the rater has not seen. Answers are refused while a card loads and just
 //   after it appears, and a reply must have been scrolled into sight.
-// - No label is overwritten unseen. Each answer says which one it replaces, and the server refuses it if
-//   another tab has stored a different one.
-// - No marks are lost on the way. They outlive a reload, and are saved on moving to another card.
+// - No label is overwritten unseen. Only an answer stores one, and moving between cards never does. Each answer
+//   says which label it replaces, and the server refuses it if another tab has stored a different one.
+// - No marks are lost on the way. Until they are saved they are kept as a draft, and are drawn apart from the
+//   saved ones. A draft outlives a move and a reload, and the rater can neither finish nor close the tab unwarned.
+// - No press is dropped in silence. One that is refused is told why.
 //
 // Text from runs enters the page only as text nodes, so a reply can never be taken for markup.
 
@@ -20,8 +22,18 @@ const SCROLL_MARGIN_PX = 8;
 // A reply counts as seen once this much of its text has been in sight.
 const FIRST_LINE_PX = 16;
 
+const TOO_SOON = "That press was not counted: it came before there was time to read this. Read it, then press again.";
+const STILL_LOADING = "That press was not counted: the page was still busy with the one before.";
+const NO_ANSWER = "modeleval review does not answer, and keys do nothing until it does. "
+  + "If it is suspended, resume it with fg.";
+const NOT_RUNNING = "modeleval review is not running. Run the same command again, and go on here. "
+  + "If it prints another address and this tab still fails, open that address.";
+
 // ---- State ----
 
+// Who is labelling, and the folder in which their labels are saved.
+let rater;
+let folder;
 // For each card, the rater's answer or null, as this tab last heard from the server.
 let answers;
 // The number of the card on show. One past the last card is the end page.
@@ -34,6 +46,8 @@ let furthestScroll;
 let controls = new Map();
 // Whether an action is under way.
 let busy = false;
+// Whether an answer is on its way to the server.
+let saving = false;
 // Set while the controls that decide something are held back.
 let settleTimer = null;
 
@@ -50,14 +64,19 @@ function element(tag, className, ...children) {
   return created;
 }
 
-function section(title, content) {
+// A `hint` says what the section is, in a sentence.
+function section(title, content, hint = "") {
   const text = element("div", "text", content);
   text.dir = "auto";
-  return element("section", "", element("h2", "", title), text);
+  return element("section", "", element("h2", "", title), element("p", "hint", hint), text);
 }
 
 function showError(message) {
   byId("error").textContent = message;
+}
+
+function shownError() {
+  return byId("error").textContent;
 }
 
 // Scrolls `target` into sight, clear of the header and the footer.
@@ -77,24 +96,22 @@ function noteScroll() {
 
 // A GET, or with a `body` a POST. It throws an error whose message is meant for the rater.
 async function request(path, body) {
-  const options = body === undefined ? {} : { method: "POST", body: JSON.stringify(body) };
+  const options = { headers: { Accept: "application/json" } };
+  if (body !== undefined) Object.assign(options, { method: "POST", body: JSON.stringify(body) });
   // The request stays open, since a suspended server takes it up when it resumes.
-  const slowTimer = setTimeout(() => {
-    showError(
-      "modeleval review does not answer, and keys do nothing until it does. "
-      + "If it is suspended, resume it with fg.",
-    );
-  }, PATIENCE_MS);
+  const slowTimer = setTimeout(() => showError(NO_ANSWER), PATIENCE_MS);
 
   let response;
+  let result;
   try {
     response = await fetch(path, options);
+    result = await response.json();
   } catch {
-    throw new Error("modeleval review is not running. Run the same command again, and go on here.");
+    throw new Error(NOT_RUNNING);
   } finally {
     clearTimeout(slowTimer);
+    if (shownError() === NO_ANSWER) showError("");
   }
-  const result = await response.json();
   if (!response.ok) throw new Error(result.error);
   return result;
 }
@@ -109,23 +126,38 @@ async function request(path, body) {
 //   action    what it does; this may be async, and any error is shown
 //   decides   it gives an answer or ends the review, so it is held back for a moment on each new card
 //   repeats   holding its key down repeats it
-//   pressed   for an answer, whether it is the stored one
+//   answers   its key is an answer, and its button shows whether that is the stored one
 
 function offer(newControls) {
+  const focused = byId("keys").contains(document.activeElement) ? document.activeElement.dataset.key : null;
   controls = new Map(newControls.map((control) => [control.key, control]));
-  byId("keys").replaceChildren(...newControls.map(buttonFor));
+  const buttons = newControls.map(buttonFor);
+  byId("keys").replaceChildren(...buttons);
+  // A rater who has tabbed to a button stays on it, or else on the first.
+  if (focused !== null) {
+    const same = buttons.find((button) => button.dataset.key === focused);
+    (same ?? buttons[0])?.focus({ preventScroll: true });
+  }
   settle();
 }
 
 function buttonFor(control) {
   const key = element("kbd", "", control.keyText ?? control.key);
-  const button = element("button", control.decides ? "decides" : "", key, control.name);
-  if (control.pressed !== undefined) button.setAttribute("aria-pressed", control.pressed);
+  const button = element("button", control.decides ? "decides" : "", key);
+  // A mark's key is its name.
+  if (control.name !== control.key) button.append(element("span", "", control.name));
+  button.dataset.key = control.key;
   button.onclick = (event) => {
     // After a click with the mouse, space and Enter belong to the page again.
     const byMouse = event.detail > 0;
     if (byMouse) button.blur();
-    use(control);
+    // The second half of a double click would land on the next card, on whichever button is there.
+    const isSecondClick = event.detail > 1 && (busy || settleTimer !== null);
+    if (isSecondClick && !control.repeats && !control.decides) {
+      refuse("A double click counts as one click.");
+    } else {
+      use(control);
+    }
   };
   return button;
 }
@@ -145,29 +177,41 @@ function dimDecidingButtons(dimmed) {
 }
 
 function use(control) {
-  if (busy) return;
-  if (control.decides && settleTimer !== null) {
-    // A press that comes too soon starts the wait again.
-    settle();
+  if (busy) {
+    refuse(STILL_LOADING);
+  } else if (control.decides && settleTimer !== null) {
+    refuse(TOO_SOON);
   } else {
     perform(control.action);
   }
 }
 
+// Says why a press did nothing, unless that is said already.
+function refuse(reason) {
+  if (shownError() !== NO_ANSWER) byId("notice").textContent = reason;
+}
+
 // Runs an action, unless one is under way. So no key labels a card that is still loading.
 async function perform(action) {
   if (busy) return;
-  busy = true;
+  setBusy(true);
+  showError("");
+  byId("notice").textContent = "";
   try {
     // An action that is not async must end at once, or the next key could find the page busy.
     const promise = action();
     if (promise) await promise;
-    showError("");
   } catch (error) {
+    byId("notice").textContent = "";
     showError(error.message);
   } finally {
-    busy = false;
+    setBusy(false);
   }
+}
+
+function setBusy(isBusy) {
+  busy = isBusy;
+  document.querySelector("main").ariaBusy = isBusy;
 }
 
 // ---- Answering ----
@@ -181,7 +225,13 @@ async function answerAndGoOn(answer) {
     throw new Error("Nothing was saved: this reply was out of sight. Read it, then answer.");
   }
   await store(answer);
-  await goTo(() => [...trail, nextUnlabelled()]);
+  try {
+    await goTo(() => [...trail, nextToDo()]);
+  } catch (error) {
+    // The card stays on show, so it must show what is now stored.
+    showSaved();
+    throw new Error(`Your answer is saved. ${error.message}`);
+  }
 }
 
 function firstUnseenReply() {
@@ -192,20 +242,30 @@ function firstUnseenReply() {
 
 async function store(answer) {
   let result;
+  saving = true;
   try {
     result = await request(`cards/${current}`, { answer, replaces: answers[current] });
   } catch (error) {
-    throw new Error(`Nothing was saved. ${error.message}`);
+    // A server that is killed may have stored the answer, and not said so.
+    const outcome = error.message === NOT_RUNNING ? "Your answer may not be saved." : "Nothing was saved.";
+    throw new Error(`${outcome} ${error.message}`);
+  } finally {
+    saving = false;
   }
-  if (!result.saved) {
-    await show(() => trail);
-    throw new Error(
-      "Nothing was saved: you have labelled this in another tab. That label now shows here too. "
-      + "Answer again to replace it, or skip.",
-    );
-  }
+  if (!result.saved) await showConflict();
   answers[current] = answer;
-  sessionStorage.removeItem(draftKey());
+  setDraft(current, {});
+}
+
+// Shows the label that kept an answer from being stored, and throws an error that says so.
+async function showConflict() {
+  const refused = "Nothing was saved: your label here has changed, most likely in another tab.";
+  try {
+    await show(() => trail);
+  } catch (error) {
+    throw new Error(`${refused} ${error.message}`);
+  }
+  throw new Error(`${refused} The saved label now shows. Answer again to replace it, or skip to keep it.`);
 }
 
 function answerControls(keys) {
@@ -213,7 +273,7 @@ function answerControls(keys) {
     key,
     name,
     action: () => answerAndGoOn(key),
-    pressed: answers[current] === key,
+    answers: true,
     decides: true,
   }));
 }
@@ -221,12 +281,17 @@ function answerControls(keys) {
 async function finish() {
   await request("finish", {});
   byId("ask").textContent = "Finished. The result is in the terminal.";
+  showSections("context", [...summarySections(), ["Next", "You can close this tab. The same command resumes."]]);
   offer([]);
 }
 
 // ---- Marking words ----
 //
 // The marks are the words that have the class "marked". As an answer, they are a list of those words' positions.
+//
+// A draft holds only what the rater has changed in this tab: by a word's position, true if they marked it and
+// false if they took its mark off. It is laid over whatever is saved, so it can never bring back a mark that
+// another tab has removed.
 
 function wordElements() {
   return [...document.querySelectorAll(".word")];
@@ -240,34 +305,63 @@ function markedPositions() {
   return positions;
 }
 
-// Whether two lists of positions are the same. Either may be null, for no answer, which differs from [].
-function sameMarks(one, other) {
-  return String(one) === String(other);
+function draftKey(number) {
+  return `${location.pathname}changes/${number}`;
 }
 
-// Marks that are not saved yet are kept as a draft, with the stored answer that they started from.
-function draftKey() {
-  return `${location.pathname}${current}`;
+// The changes to a card that still differ from its saved marks.
+function draftOf(number) {
+  const kept = sessionStorage.getItem(draftKey(number));
+  if (kept === null) return {};
+  const saved = new Set(answers[number]);
+  const changes = Object.entries(JSON.parse(kept));
+  return Object.fromEntries(changes.filter(([position, isMarked]) => isMarked !== saved.has(Number(position))));
 }
 
-function keepDraft() {
-  sessionStorage.setItem(draftKey(), JSON.stringify({ marks: markedPositions(), from: answers[current] }));
+function setDraft(number, draft) {
+  if (Object.keys(draft).length === 0) {
+    sessionStorage.removeItem(draftKey(number));
+  } else {
+    sessionStorage.setItem(draftKey(number), JSON.stringify(draft));
+  }
 }
 
-// The marks with which to show the current card.
-function initialMarks() {
-  const stored = answers[current];
-  const draft = JSON.parse(sessionStorage.getItem(draftKey()));
-  if (!draft) return stored ?? [];
-  if (sameMarks(draft.from, stored)) return draft.marks;
-  // Another tab has stored marks since the draft began, so the rater gets both.
-  return [...draft.marks, ...(stored ?? [])];
+function hasDraft(number) {
+  return Object.keys(draftOf(number)).length > 0;
 }
 
-async function storeChangedMarks() {
-  if (wordElements().length === 0) return;
-  const marks = markedPositions();
-  if (!sameMarks(marks, answers[current] ?? [])) await store(marks);
+function cardsWithDrafts() {
+  return [...answers.keys()].filter(hasDraft);
+}
+
+// Forgets the changes that another tab has saved too. Otherwise they would return if it took them back.
+function pruneDrafts() {
+  for (const number of answers.keys()) {
+    if (sessionStorage.getItem(draftKey(number)) !== null) setDraft(number, draftOf(number));
+  }
+}
+
+function changeMarks(positions, isMarked) {
+  const draft = draftOf(current);
+  for (const position of positions) draft[position] = isMarked;
+  setDraft(current, draft);
+  pruneDrafts();
+  showSaved();
+}
+
+function undoChanges() {
+  setDraft(current, {});
+  showSaved();
+}
+
+function drawMarks() {
+  const saved = new Set(answers[current]);
+  const draft = draftOf(current);
+  for (const [position, word] of wordElements().entries()) {
+    word.classList.toggle("marked", draft[position] ?? saved.has(position));
+    word.classList.toggle("added", draft[position] === true);
+    word.classList.toggle("removed", draft[position] === false);
+  }
 }
 
 // Turns highlighted words into marks, and says whether there were any.
@@ -275,11 +369,11 @@ function markSelection() {
   const selection = getSelection();
   if (busy || selection.isCollapsed) return false;
   const range = selection.getRangeAt(0);
-  const highlighted = wordElements().filter((word) => coversPartOf(range, word));
+  const words = wordElements();
+  const highlighted = [...words.keys()].filter((position) => coversPartOf(range, words[position]));
   if (highlighted.length === 0) return false;
-  for (const word of highlighted) word.classList.add("marked");
   selection.removeAllRanges();
-  keepDraft();
+  changeMarks(highlighted, true);
   return true;
 }
 
@@ -324,8 +418,7 @@ class Cursor {
   }
 
   toggleMark() {
-    this.word.classList.toggle("marked");
-    keepDraft();
+    changeMarks([this.position], !this.word.classList.contains("marked"));
   }
 }
 
@@ -338,7 +431,6 @@ function showWords(gapsAndWords) {
     words.push(word);
     text.append(gap, word);
   }
-  for (const position of initialMarks()) words[position].classList.add("marked");
 
   const cursor = new Cursor(words);
   for (const [position, word] of words.entries()) {
@@ -352,8 +444,25 @@ function showWords(gapsAndWords) {
       });
     };
   }
-  byId("replies").replaceChildren(section("Reply", text));
+  byId("replies").replaceChildren(section("Reply", text, markingHint()));
   return cursor;
+}
+
+// Each look that a word can have, explained in that look.
+function markingHint() {
+  return element(
+    "span",
+    "",
+    "Click a word to mark or unmark it, or drag over several. ",
+    element("span", "like-cursor", "The boxed word"),
+    " is the one that the space bar marks. ",
+    element("span", "like-saved", "Yellow"),
+    " marks are saved. ",
+    element("span", "like-added", "Underlined"),
+    " marks are new and ",
+    element("span", "like-removed", "struck-out"),
+    " ones are taken off, once you save.",
+  );
 }
 
 function markingControls(cursor) {
@@ -368,6 +477,7 @@ function markingControls(cursor) {
     { key: "arrowdown", keyText: "↓", name: "Line", action: () => cursor.moveByLine(1), repeats: true },
     { key: " ", keyText: "space", name: "Mark", action: markAndMoveOn },
     { key: "enter", name: "Save", action: () => answerAndGoOn(markedPositions()), decides: true },
+    { key: "u", name: "Undo changes", action: undoChanges, decides: true },
   ];
 }
 
@@ -386,10 +496,14 @@ function firstUnlabelled(start) {
   return number === -1 ? endPage() : number;
 }
 
-// The next card with no label, going round to any that were skipped.
-function nextUnlabelled() {
+// The next card with no label, going round to any that were skipped, and then to any with unsaved marks.
+function nextToDo() {
   const later = firstUnlabelled(current + 1);
-  return later === endPage() ? firstUnlabelled(0) : later;
+  return later === endPage() ? firstToDo() : later;
+}
+
+function firstToDo() {
+  return Math.min(firstUnlabelled(0), cardsWithDrafts()[0] ?? endPage());
 }
 
 // Back goes the way that the rater came. At the start of that, it goes to the card before.
@@ -398,11 +512,7 @@ function trailBack() {
 }
 
 function moveControl(key, name, nextTrail) {
-  async function action() {
-    await storeChangedMarks();
-    await goTo(nextTrail);
-  }
-  return { key, name, action };
+  return { key, name, action: () => goTo(nextTrail) };
 }
 
 function cardMoves() {
@@ -419,7 +529,11 @@ function endPageControls() {
   if (answers.includes(null)) {
     offered.push(moveControl("s", "Label the rest", () => [...trail, firstUnlabelled(0)]));
   }
-  offered.push({ key: "enter", name: "Finish", action: finish, decides: true });
+  if (cardsWithDrafts().length > 0) {
+    offered.push(moveControl("g", "Go to the unsaved marks", () => [...trail, cardsWithDrafts()[0] ?? endPage()]));
+  } else {
+    offered.push({ key: "enter", name: "Finish", action: finish, decides: true });
+  }
   return offered;
 }
 
@@ -448,12 +562,14 @@ async function show(nextTrail) {
     throw error;
   }
 
-  showProgress(progress.rater);
+  ({ rater, folder } = progress);
+  pruneDrafts();
   if (view) {
     showCard(view);
   } else {
     showEndPage();
   }
+  showSaved();
   scrollTo(0, 0);
   furthestScroll = 0;
 }
@@ -464,7 +580,41 @@ function labelledCount() {
   return answers.filter((answer) => answer !== null).length;
 }
 
-function showProgress(rater) {
+function count(number, one, many) {
+  return `${number} ${number === 1 ? one : many}`;
+}
+
+// Draws all that depends on what is saved, and on the drafts.
+function showSaved() {
+  showProgress();
+  if (wordElements().length > 0) drawMarks();
+  for (const button of byId("keys").children) {
+    const key = button.dataset.key;
+    if (controls.get(key).answers) button.setAttribute("aria-pressed", answers[current] === key);
+  }
+  byId("saved").textContent = [savedSentence(), otherDraftsSentence()].join(" ").trim();
+}
+
+function savedSentence() {
+  if (current === endPage()) return "";
+  const answer = answers[current];
+  if (wordElements().length === 0) {
+    if (answer === null) return "";
+    return `Your saved label is "${controls.get(answer).name}", the blue button. Another answer replaces it.`;
+  }
+  const saved = answer === null ? "" : `Your saved label marks ${count(answer.length, "word", "words")}.`;
+  if (hasDraft(current)) return `${saved} Your changes are not saved until you press Save.`;
+  return saved || "Press Save when you have read the reply, even if you mark nothing.";
+}
+
+function otherDraftsSentence() {
+  const others = cardsWithDrafts().filter((number) => number !== current);
+  if (others.length === 0) return "";
+  const numbers = others.map((number) => number + 1).join(", ");
+  return `Your changes to ${others.length === 1 ? "reply" : "replies"} ${numbers} are not saved yet.`;
+}
+
+function showProgress() {
   let status = `${labelledCount()} labelled`;
   if (current < endPage()) {
     status = `${current + 1} of ${answers.length} · ${status}`;
@@ -475,12 +625,27 @@ function showProgress(rater) {
   byId("progress").value = labelledCount();
 }
 
+// By a section's title, what it is.
+const HINTS = new Map([
+  ["Rubric", "What to look for. Go by this alone, and not by your own taste."],
+  ["User's goal", "What the user wanted. The model was not told."],
+  ["Question", "What the model was asked."],
+  ["Context", "Further material that the suite gives for judging the reply."],
+  ["Context of 1", "Further material that the suite gives for judging the first reply."],
+  ["Context of 2", "Further material that the suite gives for judging the second reply."],
+  ["Reference", "An answer that the suite counts as right."],
+  ["Reply", "What the model answered."],
+  ["1", "One model's reply. Which model comes first is drawn anew each time."],
+  ["2", "The other model's reply."],
+]);
+
 function showSections(id, titlesAndTexts) {
-  byId(id).replaceChildren(...titlesAndTexts.map(([title, text]) => section(title, text)));
+  byId(id).replaceChildren(...titlesAndTexts.map(([title, text]) => section(title, text, HINTS.get(title))));
 }
 
 function showCard(view) {
   byId("ask").textContent = view.ask;
+  byId("help").hidden = false;
   showSections("context", view.context);
   if (view.words) {
     const cursor = showWords(view.words);
@@ -493,10 +658,26 @@ function showCard(view) {
 
 function showEndPage() {
   const left = answers.length - labelledCount();
-  byId("ask").textContent = left === 0 ? "Every reply is labelled." : `${left} still to label.`;
-  showSections("context", []);
+  let ask = left === 0 ? "Every reply is labelled." : `${left} still to label.`;
+  let next = "Finish stops modeleval review, which then prints the result in the terminal.";
+  if (left > 0) next += " You may finish now: the same command resumes with the rest.";
+  if (cardsWithDrafts().length > 0) {
+    ask = "Some marks are not saved.";
+    next = "Save or undo your changes. Then you can finish.";
+  }
+  byId("ask").textContent = ask;
+  byId("help").hidden = true;
+  showSections("context", [...summarySections(), ["Next", next]]);
   showSections("replies", []);
   offer(endPageControls());
+}
+
+function summarySections() {
+  const sections = [["Your labels", `You have labelled ${labelledCount()} of ${answers.length}, as ${rater}.`]];
+  if (labelledCount() > 0) {
+    sections.push(["Where they are", `They are saved in ${folder}. Commit that folder, so that your team and CI have them.`]);
+  }
+  return sections;
 }
 
 // ---- Events, and the start ----
@@ -505,6 +686,10 @@ addEventListener("keydown", (event) => {
   const control = controls.get(event.key.toLowerCase());
   const pressesFocusedButton = event.target.tagName === "BUTTON" && [" ", "Enter"].includes(event.key);
   const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
+  // Enter, held down on a button, would press it again on each card.
+  if (pressesFocusedButton && event.repeat && !controls.get(event.target.dataset.key)?.repeats) {
+    event.preventDefault();
+  }
   if (!control || pressesFocusedButton || isShortcut) return;
   event.preventDefault();
   // Words that are still highlighted belong to the answer.
@@ -520,10 +705,14 @@ byId("keys").addEventListener("pointerdown", markSelection);
 
 // The browser's own Back and Forward.
 addEventListener("popstate", (event) => {
-  perform(async () => {
-    await storeChangedMarks();
-    await show(() => event.state ?? trail);
-  });
+  if (busy) refuse(STILL_LOADING);
+  perform(() => show(() => event.state ?? trail));
+});
+
+// The browser asks before it closes a tab that holds the only copy of something.
+addEventListener("beforeunload", (event) => {
+  const hasDrafts = answers !== undefined && cardsWithDrafts().length > 0;
+  if (hasDrafts || saving) event.preventDefault();
 });
 
 // Each card opens at its top, wherever the browser last had it.

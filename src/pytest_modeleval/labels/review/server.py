@@ -3,13 +3,13 @@
 Every path starts with `/TOKEN/`:
 
     GET  (nothing), page.js, page.css   the page
-    GET  progress                       the rater's name, and their answer to each card or null
+    GET  progress                       the rater, the labels' folder, and the answer to each card or null
     GET  cards/N                        a card's view
     POST cards/N                        {"answer": ..., "replaces": ...}, which gives {"saved": true or false}
     POST finish                         stops the server
 
 `replaces` is the earlier answer that the tab was showing. If another has been stored since, nothing is saved.
-A request that fails gives {"error": ...}.
+A request that fails gives {"error": ...}, except that a browser at a wrong address gets a page.
 """
 
 import json
@@ -19,20 +19,21 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
-from pytest_modeleval.cache import cache_folder
 from pytest_modeleval.errors import Misuse
-from pytest_modeleval.labels.review.cards import Card, recall_answers
-from pytest_modeleval.labels.schema import short_hash
-from pytest_modeleval.labels.store import LabelWriter, label_files, read_labels
+from pytest_modeleval.labels.review.addresses import Address, AddressBook
+from pytest_modeleval.labels.review.answers import Answers
+from pytest_modeleval.labels.review.cards import Card
+from pytest_modeleval.labels.store import LabelWriter
 
 MAX_ANSWER_BYTES = 1_000_000
 
 _LOOPBACK = "127.0.0.1"
 _CARD_NUMBER_DIGITS = 9
 """Longer numbers are not converted, since `int` refuses very long ones with an error."""
+_POLL_SECONDS = 0.05
+"""How long a server may take to notice that it is to stop."""
 _FILES = {
     "": ("page.html", "text/html"),
     "page.js": ("page.js", "text/javascript"),
@@ -48,98 +49,75 @@ _HEADERS = {
 }
 
 
-class ReviewServer(ThreadingHTTPServer):
+class ReviewServer:
     """Serves one list of cards, and stores the answers to them.
 
-    It takes the port and the token that the same cards last had, so that an open tab outlives a restart.
-    Other cards, or another rater, get another token. So a card's number always means what the tab shows.
+    It listens at every address that the same cards have had and that is free, so that any open tab goes on.
     """
 
     def __init__(self, cards: list[Card], writer: LabelWriter, port: int = 0) -> None:
-        """With `port` 0, any free one will do."""
-        self.cards = cards
-        self.writer = writer
-        self._lock = threading.Lock()
-        self._known_sizes: dict[Path, int] | None = None
-        """The label files' sizes when the cards' answers were last up to date."""
+        """With `port` 0, any free one will do. Otherwise it listens on that port alone."""
+        self.answers = Answers(cards, writer)
+        self.finished = threading.Event()
+        self._listeners: list[_Listener] = []
 
-        address_file = self._address_file()
+        book = AddressBook(cards, writer)
+        for address in book.addresses():
+            if port in (0, address.port):
+                # The port may be taken, by another server of this review or by anything else.
+                with suppress(OSError, OverflowError):
+                    self._listen_at(address)
+        if self._listeners:
+            return
         try:
-            last_port, self.token = address_file.read_text().split()
-            super().__init__((_LOOPBACK, port or int(last_port)), _Handler)
-        except (OSError, OverflowError, ValueError):
-            # These cards have had no address yet, or its port is taken.
-            self._listen_at_new_address(port)
-        self._remember_address(address_file)
-
-    def _address_file(self) -> Path:
-        folder, rater = self.writer.folder.resolve(), self.writer.rater
-        name = short_hash(str(folder), rater.name, rater.human, [card.name for card in self.cards])
-        return cache_folder() / "reviews" / name
-
-    def _listen_at_new_address(self, port: int) -> None:
-        self.token = secrets.token_urlsafe(24)
-        try:
-            super().__init__((_LOOPBACK, port), _Handler)
+            listener = self._listen_at(Address(port, secrets.token_urlsafe(24)))
         except (OSError, OverflowError) as error:
             raise Misuse(f"--port {port}: cannot be used: {error}. Give another, or leave it out.") from None
+        book.add(Address(listener.server_port, listener.token))
 
-    def _remember_address(self, address_file: Path) -> None:
-        # If this fails, the review still works, and a restart gets a new address.
-        with suppress(OSError):
-            address_file.parent.mkdir(parents=True, exist_ok=True)
-            # It holds the token, so only its owner may read it.
-            address_file.touch(0o600)
-            address_file.write_text(f"{self.server_port} {self.token}")
+    def _listen_at(self, address: Address) -> "_Listener":
+        self._listeners.append(_Listener(address, self.answers, self.finished))
+        return self._listeners[-1]
 
     @property
     def url(self) -> str:
-        return f"http://{_LOOPBACK}:{self.server_port}/{self.token}/"
+        first = self._listeners[0]
+        return f"http://{_LOOPBACK}:{first.server_port}/{first.token}/"
 
     def serve(self) -> None:
         """Serve until the rater finishes, on the page or with Ctrl-C."""
-        with self, suppress(KeyboardInterrupt):
-            self.serve_forever(poll_interval=0.05)
+        for listener in self._listeners:
+            threading.Thread(target=listener.serve_forever, args=[_POLL_SECONDS], daemon=True).start()
+        with suppress(KeyboardInterrupt):
+            self.finished.wait()
+        for listener in self._listeners:
+            listener.shutdown()
+            listener.server_close()
 
-    def progress(self) -> dict[str, Any]:
-        with self._lock:
-            self._catch_up()
-            return {"rater": str(self.writer.rater), "answers": [card.answer for card in self.cards]}
 
-    def save(self, card: Card, answer: Any, replaces: Any) -> bool:
-        """Store an answer. Returns False if it would overwrite one that the rater was not shown."""
-        label = card.label(answer)
-        with self._lock:
-            self._catch_up()
-            if card.answer not in (None, replaces, answer):
-                return False
-            self.writer.append(label)
-            card.answer = card.answer_in(label)
-            self._known_sizes = self._file_sizes()
-        return True
+class _Listener(ThreadingHTTPServer):
+    """One of a review's addresses."""
 
-    def _catch_up(self) -> None:
-        """Take in what others wrote to the folder: the rater may have a second review running."""
-        sizes = self._file_sizes()
-        if sizes != self._known_sizes:
-            recall_answers(self.cards, read_labels(self.writer.folder))
-            self._known_sizes = sizes
-
-    def _file_sizes(self) -> dict[Path, int]:
-        return {path: path.stat().st_size for path in label_files(self.writer.folder)}
+    def __init__(self, address: Address, answers: Answers, finished: threading.Event) -> None:
+        super().__init__((_LOOPBACK, address.port), _Handler)
+        self.token = address.token
+        self.answers = answers
+        self.finished = finished
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: ReviewServer
+    server: _Listener
     timeout = 30
 
     def do_GET(self) -> None:
         route = self._route()
         if route is None:
             self._send_forbidden()
+        elif self.path.count("/") == 1:
+            # The last slash was lost in copying. Without it, the page's own requests would lack the token.
+            self._send(HTTPStatus.FOUND, b"", "text/plain", {"Location": f"/{self.server.token}/"})
         elif route in _FILES:
-            name, media_type = _FILES[route]
-            self._send(HTTPStatus.OK, files(__package__).joinpath(name).read_bytes(), media_type)
+            self._send_file(HTTPStatus.OK, *_FILES[route])
         elif route == "progress":
             self._send_progress()
         elif card := self._card_at(route):
@@ -153,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send_forbidden()
         elif route == "finish":
             self._send_json({})
-            self.server.shutdown()
+            self.server.finished.set()
         elif card := self._card_at(route):
             self._save_answer(card)
         else:
@@ -164,8 +142,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _route(self) -> str | None:
         """The path after the token. None if the token is wrong, or the request was meant for another host."""
-        token, slash, route = self.path.removeprefix("/").partition("/")
-        has_token = bool(slash) and secrets.compare_digest(token.encode(), self.server.token.encode())
+        token, _, route = self.path.removeprefix("/").partition("/")
+        has_token = secrets.compare_digest(token.encode(), self.server.token.encode())
         # Any port will do: an ssh tunnel may have another at its near end.
         host = self.headers.get("Host", "").partition(":")[0]
         if has_token and host in (_LOOPBACK, "localhost"):
@@ -176,13 +154,13 @@ class _Handler(BaseHTTPRequestHandler):
         digits = route.removeprefix("cards/")
         if not digits.isdecimal() or len(digits) > _CARD_NUMBER_DIGITS:
             return None
-        cards = self.server.cards
+        cards = self.server.answers.cards
         return cards[int(digits)] if int(digits) < len(cards) else None
 
     def _save_answer(self, card: Card) -> None:
         try:
             body = self._read_answer()
-            saved = self.server.save(card, body["answer"], body["replaces"])
+            saved = self.server.answers.save(card, body["answer"], body["replaces"])
         except (ValueError, RecursionError) as error:
             self._send_error(HTTPStatus.BAD_REQUEST, str(error))
         except (Misuse, OSError) as error:
@@ -200,18 +178,33 @@ class _Handler(BaseHTTPRequestHandler):
         return body
 
     def _send_progress(self) -> None:
+        writer = self.server.answers.writer
         try:
-            progress = self.server.progress()
+            answers = self.server.answers.stored()
         except (Misuse, OSError) as error:
             self._send_error(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
         else:
-            self._send_json(progress)
+            self._send_json(
+                {"rater": str(writer.rater), "folder": str(writer.folder.resolve()), "answers": answers}
+            )
 
     def _send_forbidden(self) -> None:
-        self._send_error(HTTPStatus.FORBIDDEN, "Open the whole address that modeleval review printed.")
+        self._send_wrong_address(
+            HTTPStatus.FORBIDDEN, "Open the whole address that modeleval review printed."
+        )
 
     def _send_no_such_card(self) -> None:
-        self._send_error(HTTPStatus.NOT_FOUND, "There is no such card.")
+        self._send_wrong_address(HTTPStatus.NOT_FOUND, "There is no such card.")
+
+    def _send_wrong_address(self, status: HTTPStatus, message: str) -> None:
+        """The message is for page.js. Anyone else gets a page."""
+        if self.headers.get("Accept") == "application/json":
+            self._send_error(status, message)
+        else:
+            self._send_file(status, "wrong_address.html", "text/html")
+
+    def _send_file(self, status: HTTPStatus, name: str, media_type: str) -> None:
+        self._send(status, files(__package__).joinpath(name).read_bytes(), media_type)
 
     def _send_error(self, status: HTTPStatus, message: str) -> None:
         self._send_json({"error": message}, status)
@@ -219,8 +212,12 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_json(self, value: Any, status: HTTPStatus = HTTPStatus.OK) -> None:
         self._send(status, json.dumps(value).encode(), "application/json")
 
-    def _send(self, status: HTTPStatus, body: bytes, media_type: str) -> None:
-        headers = _HEADERS | {
+    def _send(
+        self, status: HTTPStatus, body: bytes, media_type: str, more_headers: dict[str, str] | None = None
+    ) -> None:
+        headers = {
+            **_HEADERS,
+            **(more_headers or {}),
             "Content-Type": f"{media_type}; charset=utf-8",
             "Content-Length": str(len(body)),
         }
