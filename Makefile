@@ -31,7 +31,7 @@ lint: .venv/test.installed
 	$(BIN)/lint-imports
 
 # The plugin's tests again, on the oldest release of each dependency that pyproject.toml allows.
-test-oldest:
+test-oldest: | $(BIN)/python
 	$(PYTHON) -m venv .venv/oldest
 	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv/oldest/constraints.txt
 	.venv/oldest/bin/pip install --quiet --constraint .venv/oldest/constraints.txt --editable . hypothesis 'pyarrow==21.*' pytest-xdist

@@ -1,6 +1,6 @@
-"""How many items, and seconds, accuracy and perplexity need to fail a damaged model 4 times in 5.
+"""How many items accuracy and perplexity need to fail a damaged model 4 times in 5.
 
-python benchmarks/damage.py [--seeds 3]
+python benchmarks/damage.py [--seeds 1]
 
 Each copy is run once on the example suites, and items are then drawn from its scores, with replacement.
 Accuracy gets its strongest test: all its items as one metric, with no correction for categories.
@@ -9,13 +9,9 @@ Accuracy gets its strongest test: all its items as one metric, with no correctio
 import argparse
 import os
 import random
-import shutil
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from threading import Lock
 
 import numpy as np
 from likelihood import ROOT, drawn, rows, run
@@ -71,57 +67,32 @@ def texts_needed(found, tolerance):
     return None
 
 
-def seconds_an_item(model, folder):
-    """For accuracy and for perplexity, without the time that any run takes to start."""
-
-    def timed(name, suites, *more):
-        start = time.perf_counter()
-        found = run(suites, model, folder / name, *more)
-        return time.perf_counter() - start, len(found.run.results.scores)
-
-    timed("warm", TEXTS, "-k", "code-10")
-    starting, _ = timed("one", TEXTS, "-k", "story-10")
-    return [(took - starting) / items for took, items in (timed("accuracy", ACCURACY), timed("texts", TEXTS))]
-
-
 def main(model, seeds, folder):
     os.environ["MODELEVAL_CACHE"] = str(folder / "cache")
-    an_item, a_text = seconds_an_item(model, folder)
     run(ACCURACY + TEXTS, model, folder / "base")
     copies = {"none": {}} | {f"{bits}-bit": {"bits": bits} for bits in (8, 6, 5, 4)}
     for noise in (0.01, 0.02, 0.035):
         copies |= {f"noise {noise}, seed {seed}": {"noise": noise, "seed": seed} for seed in range(seeds)}
-    seeding = Lock()
 
-    def measure(name):
-        with seeding:
-            copy = save_damaged(folder / f"{name} weights", model, **copies[name])
-        found = run(ACCURACY + TEXTS, copy, folder / name, "--baseline", folder / "base", "--modeleval-fresh")
-        shutil.rmtree(copy)
-        return found
-
-    def cost(items, each):
-        return "never" if items is None else f"{items} ({items * each:.1f} s)"
-
-    os.environ["OMP_NUM_THREADS"] = "1"
     print("| damage | verdict | lost/won | items | perplexity | texts | fewer | texts, no tolerance |")
     print("|---" * 8 + "|")
-    with ThreadPoolExecutor(2) as pool:
-        for name, found in zip(copies, pool.map(measure, copies), strict=True):
-            lost, won, asked = flips(found)
-            change = rows(found)["perplexity"].change
-            items = items_needed(lost, won, asked)
-            texts, strictly = (texts_needed(found, tolerance) for tolerance in (0.01, 0.0))
-            cells = [name, decide(found).verdict, f"{lost}/{won}", cost(items, an_item)]
-            cells += [f"{change.delta / change.before.value:+.1%}", cost(texts, a_text)]
-            cells += [f"{items / texts:.0f}\N{MULTIPLICATION SIGN}" if items and texts else ""]
-            print("|", " | ".join([*cells, cost(strictly, a_text)]), "|", flush=True)
+    for name, damage in copies.items():
+        copy = save_damaged(folder / "copy", model, **damage)
+        found = run(ACCURACY + TEXTS, copy, folder / name, "--baseline", folder / "base", "--modeleval-fresh")
+        lost, won, asked = flips(found)
+        change = rows(found)["perplexity"].change
+        items = items_needed(lost, won, asked)
+        texts, strictly = (texts_needed(found, tolerance) for tolerance in (0.01, 0.0))
+        cells = [name, decide(found).verdict, f"{lost}/{won}", items or "never"]
+        cells += [f"{change.delta / change.before.value:+.1%}", texts or "never"]
+        cells += [f"{items / texts:.0f}\N{MULTIPLICATION SIGN}" if items and texts else ""]
+        print("|", " | ".join(map(str, [*cells, strictly or "never"])), "|", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1, help="for each amount of noise")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         main(args.model, args.seeds, Path(scratch))

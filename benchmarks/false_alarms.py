@@ -1,6 +1,8 @@
 """How often a run fails, for any reason, with an equally good model and with a worse one.
 
-Every simulated run goes through `decide_run`. From the repository's root: python -m benchmarks.false_alarms
+    python -m benchmarks.false_alarms {equal,worse,early-stop}
+
+Every simulated run goes through `decide_run`.
 """
 
 import argparse
@@ -12,6 +14,7 @@ from unittest import mock
 
 import numpy as np
 
+from pytest_modeleval.garbage import collect_rarely
 from pytest_modeleval.gates.verdict import decide_run
 from pytest_modeleval.records import ORDER_CHANGED, Score
 from pytest_modeleval.stats import resampling
@@ -32,6 +35,7 @@ from tests.made_runs import (
 CHURN = 0.15
 KINDS = ("true/false", "marks", "fields", "macro-F1")
 """Ways to score the same right and wrong answers. `mixed` takes them in turn, by suite and metric."""
+SHAPE = "suites × categories × items in each"
 OUTCOMES = ("fails", "by collapse alone", "any drop")
 VERDICTS = np.array(
     [Score(0), *(Score(value, counts={ORDER_CHANGED: int(value == 0)}) for value in (0, -1, 1))], object
@@ -62,72 +66,38 @@ class Design:
         return ", ".join(f"{f.name}: {getattr(self, f.name)}" for f in changed)
 
 
-DESIGNS = [
+EQUAL = [
     Design(1, 1, 20),
+    Design(1, 1, 300),
     Design(20, 1, 50),
     Design(57, 1, 100),
-    Design(100, 1, 20),
     Design(12, 5, 12),
     Design(20, 10, 12),
-    Design(1, 1, 20, trials=3),
-    Design(5, 5, 12, trials=3),
-    Design(1, 20, 15, cluster=5),
+    Design(40, 1, 1),
     Design(5, 5, 20, trials=3, cluster=5),
-    Design(1, 1, 20, metrics=3),
-    Design(5, 5, 12, metrics=3),
-    Design(1, 5, 6, values="numbers"),
+    Design(3, 1, 100, metrics=4, values="mixed"),
+    *(Design(10, 1, 100, values=kind) for kind in (*KINDS[1:], "perplexity")),
     Design(10, 1, 20, values="numbers"),
     Design(5, 1, 20, values="ratios"),
+    Design(5, 5, 12, values="grade"),
+    Design(1, 1, 300, values="preference"),
+    Design(5, 5, 20, values="preference"),
+    Design(1, 1, 300, baselines=3),
+    Design(1, 1, 20, checkpoints=20),
+    Design(1, 1, 100, checkpoints=20),
+]
+WORSE = [
     Design(1, 1, 300, drop=0.05),
+    Design(1, 1, 600, drop=0.06),
+    Design(1, 1, 600, baselines=3, drop=0.06),
     Design(20, 1, 200, drop=0.03),
+    Design(20, 1, 200, values="mixed", drop=0.03),
     Design(20, 1, 200, drop=0.1, where="in one suite"),
     Design(1, 21, 20, drop=0.45, where="in one category"),
     Design(12, 5, 12, drop=0.6, where="in one category"),
-    *(Design(10, 1, 100, values=kind) for kind in (*KINDS, "perplexity", "mixed")),
-    *(Design(20, 1, 200, values=kind, drop=0.03) for kind in (*KINDS[1:], "perplexity", "mixed")),
-    Design(1, 1, 200, values="macro-F1"),
-    Design(5, 5, 12, values="mixed"),
-    Design(1, 1, 200, metrics=3),
-    Design(3, 1, 100, metrics=4, values="mixed"),
-    Design(1, 300, 20),
-    Design(1, 300, 10),
-    Design(1, 300, 20, values="fields"),
-    Design(1, 300, 20, values="fields", drop=0.7, where="in one category"),
-    Design(10, 1, 1),
-    Design(40, 1, 1),
-    Design(100, 1, 1),
-    Design(50, 1, 2),
-    Design(30, 1, 3),
-    Design(100, 1, 4),
-    Design(40, 1, 2, values="mixed"),
-    Design(1, 1, 5000, tolerance=0.02, drop=0.01),
-    Design(1, 10, 500, tolerance=0.02, drop=0.01),
-    Design(1, 10, 500, tolerance=0.02, drop=0.015),
-    Design(1, 10, 500, tolerance=0.02, drop=0.03),
-    Design(1, 1, 20, checkpoints=20),
-    Design(1, 1, 300, checkpoints=20),
-    Design(3, 3, 12, checkpoints=20),
-    Design(1, 1, 20, baselines=3),
-    Design(1, 1, 300, baselines=3),
-    Design(20, 1, 50, baselines=3),
-    Design(12, 5, 12, baselines=3),
-    Design(20, 10, 12, baselines=3),
-    Design(40, 1, 1, baselines=3),
-    Design(10, 1, 100, values="mixed", baselines=3),
-    Design(1, 1, 600, drop=0.06),
-    Design(1, 1, 600, baselines=2, drop=0.06),
-    Design(1, 1, 600, baselines=3, drop=0.06),
-    *(Design(1, 1, items, values="preference") for items in (12, 50, 300)),
-    Design(20, 1, 50, values="preference"),
-    Design(5, 5, 20, values="preference"),
-    Design(1, 4, 30, trials=3, cluster=5, values="preference"),
-    Design(1, 1, 100, values="preference", baselines=3),
-    Design(1, 1, 50, values="preference", drop=0.3),
     Design(1, 1, 300, values="preference", drop=0.1),
-    Design(1, 1, 1000, values="preference", drop=0.1),
-    Design(1, 1, 20, values="grade"),
-    Design(5, 5, 12, values="grade"),
     Design(1, 1, 100, values="grade", drop=0.075),
+    *(Design(1, 10, 500, tolerance=0.02, drop=drop) for drop in (0.01, 0.015, 0.03)),
 ]
 
 
@@ -325,36 +295,44 @@ def simulate(design, runs, seed=0):
     return {outcome: times / runs for outcome, times in seen.items()}
 
 
-def gate_table(runs, values):
-    seeds = [seed for seed, design in enumerate(DESIGNS) if not values or design.values in values]
-    designs = [DESIGNS[seed] for seed in seeds]
-    yield ["suites × categories × items in each", "also", "true drop", *OUTCOMES]
+def simulated_rows(designs, runs):
+    """Each design, the cells that describe it, and its share of each outcome."""
     with ProcessPoolExecutor() as processes:
-        for design, found in zip(designs, processes.map(simulate, designs, repeat(runs), seeds), strict=True):
-            shape = f"{design.suites} × {design.categories} × {design.items}"
-            unit = "%" if design.values == "perplexity" else " point" if design.drop == 0.01 else " points"
-            size = f"{100 * design.drop:g}{unit}"
-            drop = f"{size} {design.where}".removesuffix(" everywhere") if design.drop else "none"
-            yield [shape, design.details(), drop, *(f"{found[name]:.1%}" for name in OUTCOMES)]
+        for design, found in zip(designs, processes.map(simulate, designs, repeat(runs)), strict=True):
+            yield design, [f"{design.suites} × {design.categories} × {design.items}", design.details()], found
+
+
+def equal_table(runs):
+    yield [SHAPE, "also", *OUTCOMES]
+    for _, cells, found in simulated_rows(EQUAL, runs):
+        yield [*cells, *(f"{found[name]:.1%}" for name in OUTCOMES)]
+
+
+def worse_table(runs):
+    yield [SHAPE, "also", "true drop, in points", "fails"]
+    for design, cells, found in simulated_rows(WORSE, runs):
+        yield [*cells, f"{100 * design.drop:g} {design.where}", f"{found['fails']:.1%}"]
 
 
 def early_stop_table(runs):
-    yield ["true drop", "items", "stopped", "replies saved"]
+    yield ["true drop, in points", "runs stopped", "replies saved"]
     for seed, drop in enumerate((0, 0.05, 0.1, 0.15)):
         rng = np.random.default_rng(seed)
         made = (simulated_run(Design(1, 1, 1319, drop=drop), rng) for _ in range(runs))
         shares = np.array([Driven(run, margin=None).share for run in made])
-        yield [f"{100 * drop:g}", "1319", f"{np.mean(shares < 1):.1%}", f"{1 - shares.mean():.0%}"]
+        yield [f"{100 * drop:g}", f"{np.mean(shares < 1):.1%}", f"{1 - shares.mean():.0%}"]
+
+
+TABLES = {"equal": equal_table, "worse": worse_table, "early-stop": early_stop_table}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=TABLES)
     parser.add_argument("--runs", type=int, default=500, help="for each row")
-    parser.add_argument("--early-stop", action="store_true", help="simulate the early stop instead")
-    parser.add_argument("--values", nargs="+", help="only the rows with these kinds of values")
     args = parser.parse_args()
-    table = early_stop_table(args.runs) if args.early_stop else gate_table(args.runs, args.values)
-    for number, row in enumerate(table):
+    collect_rarely()
+    for number, row in enumerate(TABLES[args.table](args.runs)):
         print(f"| {' | '.join(row)} |" + ("" if number else "\n" + "|---" * len(row) + "|"), flush=True)
 
 

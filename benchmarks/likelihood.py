@@ -1,6 +1,6 @@
-"""Holds perplexity and drift against references, and measures their intervals, size and cost.
+"""Holds perplexity and drift against references, and measures their intervals and size.
 
-python benchmarks/likelihood.py [exact] [wikitext] [coverage] [cost]
+python benchmarks/likelihood.py [exact] [wikitext] [coverage]
 
 All but `exact` read WikiText from ../shared/data.
 """
@@ -12,7 +12,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,8 +20,7 @@ from noisy_copy import MODEL, damaged, save_damaged
 from pytest_modeleval.comparison.schema import Baseline
 from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.gates.verdict import decide
-from pytest_modeleval.models.backend import ModelOptions, open_model
-from pytest_modeleval.records import Decoding, Key, Request
+from pytest_modeleval.records import Key
 from pytest_modeleval.runs.schema import Results, Run
 
 ROOT = Path(__file__).parents[1]
@@ -143,39 +141,8 @@ def coverage(folder, draws=1000):
         print(f"{name}: {covered / draws:.1%} of {draws} draws of 30 of {len(ids)} texts cover {value:.4f}")
 
 
-def cost(folder):
-    """Scoring for drift, tokenizing included, against a bare forward pass of each text."""
-    import torch
-    from transformers import AutoTokenizer
-
-    texts = [text for _, text in articles()]
-    tokenizer, bare = AutoTokenizer.from_pretrained(MODEL), damaged(MODEL)
-    encoded = [torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(text)[:-1]]]) for text in texts]
-    model = open_model(ModelOptions(MODEL, device="cpu"), lambda key, compute: compute())
-
-    def ours(texts):
-        requests = [
-            Request("", Decoding(), continuations=(text,), per_token=True, top=20, window=8192)
-            for text in texts
-        ]
-        return [future.result() for future in model.submit(requests)]
-
-    ours(["Loads the weights."])
-    with torch.inference_mode():
-        bare(encoded[0][:, :8])
-        start = time.perf_counter()
-        for ids in encoded:
-            bare(ids, use_cache=False)
-    middle = time.perf_counter()
-    ours(texts)
-    took, forward = time.perf_counter() - middle, middle - start
-    tokens = sum(ids.numel() for ids in encoded)
-    print(f"{tokens} tokens: {took:.1f} s, {took / forward:.2f} times a bare forward pass ({forward:.1f} s)")
-    model.close()
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (exact, wikitext, coverage, cost)}
+    parts = {part.__name__: part for part in (exact, wikitext, coverage)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=parts)
     for name in parser.parse_args().parts:

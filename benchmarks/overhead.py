@@ -1,40 +1,39 @@
-"""What the plugin costs apart from the model: at pytest's start, on a warm rerun, and on replayed items.
+"""What the plugin costs apart from the model, in CPU seconds: python benchmarks/overhead.py [start] [replay]
 
-python benchmarks/overhead.py [start] [warm] [replay]
+start   what the plugin adds to a run of pytest that does not use it
+replay  a whole gate on replies that are read from a file, with the peak of its memory
 """
 
 import json
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from engine import COMMIT, MODEL, measure
+from engine import measure
 
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-ROOT = Path(__file__).resolve().parents[1]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--disable-plugin-autoload"]
+WITH_PLUGIN = [*PYTEST, "-p", "modeleval"]
+
+
+def children_s_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def seconds(command, folder):
-    started = time.perf_counter()
+    before = children_s_seconds()
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - started
+    return children_s_seconds() - before
 
 
 def start(folder):
     (folder / "test_nothing.py").write_text("def test_nothing(): pass")
-    bare = [*PYTEST, "--disable-plugin-autoload"]
-    pairs = [(seconds([*bare, "-p", "modeleval"], folder), seconds(bare, folder)) for _ in range(40)]
+    pairs = [(seconds(WITH_PLUGIN, folder), seconds(PYTEST, folder)) for _ in range(20)]
     added = statistics.median(with_it - without for with_it, without in pairs)
     print(f"unused plugin: {1000 * added:+.0f} ms on {1000 * statistics.median(b for _, b in pairs):.0f} ms")
-
-
-def warm(folder):
-    command = [*PYTEST, "evals", "--model", f"{MODEL}@{COMMIT}", "--baseline", "runs/base", "--modeleval-out"]
-    times = [seconds([*command, folder / str(number)], ROOT) for number in range(6)]
-    print(f"warm rerun of evals/: {statistics.median(times[1:]):.1f} s")
 
 
 def replay(folder):
@@ -51,12 +50,14 @@ def replay(folder):
         # Categories are blocks of twenty items, so each is half wrong in both runs.
         suite = 'data = "sums.jsonl"\nscorer = "stated_number"\ncategory = "{{ id // 20 % 10 }}"'
         (here / "evals/sums.eval.toml").write_text(suite)
-        seconds([*PYTEST, "evals", "--model", "before.jsonl", "--modeleval-out", "base"], here)
-        took, gigabytes = measure([*PYTEST, "evals", "--model", "after.jsonl", "--baseline", "base"], here)
+        seconds([*WITH_PLUGIN, "evals", "--model", "before.jsonl", "--modeleval-out", "base"], here)
+        before = children_s_seconds()
+        _, gigabytes = measure([*WITH_PLUGIN, "evals", "--model", "after.jsonl", "--baseline", "base"], here)
+        took = children_s_seconds() - before
         print(f"{count} replayed items, half wrong, with a baseline: {took:.1f} s, {1000 * gigabytes:.0f} MB")
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("start", "warm", "replay"):
+    for name in sys.argv[1:] or ("start", "replay"):
         with tempfile.TemporaryDirectory() as temporary:
-            {"start": start, "warm": warm, "replay": replay}[name](Path(temporary))
+            {"start": start, "replay": replay}[name](Path(temporary))
