@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # The tests start hundreds of processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: eval test test-quick lint test-oldest gpu
+.PHONY: eval test collect test-quick lint test-oldest gpu
 
 # Gate a real model against the stored baseline. More options: make eval ARGS="-n 2"
 eval: .venv/eval.installed
@@ -14,6 +14,10 @@ eval: .venv/eval.installed
 
 test: .venv/test.installed
 	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 pytest -n 2 --dist worksteal $(ARGS)
+
+# Import every test. In a new environment this compiles them and their libraries, which each worker would do.
+collect: .venv/test.installed
+	$(BIN)/pytest --collect-only -qqq
 
 # For the loop of editing: no model, browser or compiler, so none of those has to be installed.
 test-quick: .venv/packages.installed
