@@ -15,6 +15,16 @@ from typing import Any
 from pytest_modeleval.errors import Misuse, describe
 
 
+@cache
+def _installed(path: tuple[str, ...]) -> Any:
+    """Every installed entry point, of any group. Finding them reads a file of each installed package.
+
+    `path` is `sys.path`, and serves only as the cache's key. pytest extends it, which can bring more packages
+    into view.
+    """
+    return entry_points()
+
+
 class Table(Mapping[str, Any]):
     """A mapping from names to objects, each of which is imported when it is looked up.
 
@@ -32,13 +42,9 @@ class Table(Mapping[str, Any]):
         return self._found_on(tuple(sys.path))
 
     def _find(self, path: tuple[str, ...]) -> dict[str, list[EntryPoint]]:
-        """The built-in and the installed entries, by name.
-
-        `path` is `sys.path`, and serves only as the cache's key. pytest extends it, which can bring more
-        packages into view.
-        """
+        """The built-in entries and those that are installed on `path`, by name."""
         entries: dict[str, list[EntryPoint]] = {}
-        for entry in (*self.ours.values(), *entry_points(group=self.group)):
+        for entry in (*self.ours.values(), *_installed(path).select(group=self.group)):
             entries.setdefault(entry.name, []).append(entry)
         return entries
 

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from pytest_modeleval.reports.escape import plain
@@ -22,8 +22,12 @@ SCRIPTS = ("texts.js", "item_data.js", "address.js", "cards.js", "causes.js", "i
 
 def fill(template: Path, **values: Any) -> str:
     """A relative `template` is in this folder. Any template may extend or import those in this folder."""
-    source = (FOLDER / template).read_text(encoding="utf-8")
-    return _environment().from_string(source).render(values)
+    return _compiled(FOLDER / template).render(values)
+
+
+@cache
+def _compiled(path: Path) -> Template:
+    return _environment().from_string(path.read_text(encoding="utf-8"))
 
 
 @cache
