@@ -1,6 +1,7 @@
 """A user's project in a scratch folder, driven through pytest and the `modeleval` command."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -92,6 +93,15 @@ class Project:
         result = self.run(model, *args, out=out, **keys)
         assert result.ret == 0, result.stdout.str() + result.stderr.str()
         return out
+
+    def once(self, make):
+        """Add the files that `make(project)` writes. It runs for one test, and the rest get copies."""
+        kept = self.path.parent / f"{make.__module__}.{make.__name__}"
+        if kept.exists():
+            shutil.copytree(kept, self.path, dirs_exist_ok=True)
+        else:
+            make(self)
+            shutil.copytree(self.path, kept, ignore=shutil.ignore_patterns("__pycache__"))
 
     def refused(self, *args, **keys):
         """The message of a run that is misuse, and that stored nothing."""

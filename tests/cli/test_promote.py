@@ -11,11 +11,15 @@ def files(folder):
     return {path.name: path.is_file() and path.read_bytes() for path in Path(folder).iterdir()}
 
 
-@pytest.fixture
-def team(project):
+def store_two_runs(project):
     project.suite()
     project.baseline(project.replies("a.jsonl", wrong=[1]), out="runs/base")
     project.baseline(project.replies("b.jsonl"), baseline="runs/base", out="runs/next")
+
+
+@pytest.fixture
+def team(project):
+    project.once(store_two_runs)
     return project
 
 

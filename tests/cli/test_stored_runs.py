@@ -10,11 +10,15 @@ from pytest_modeleval.gates.verdict import decide
 from pytest_modeleval.suites.load import load_suite
 
 
-@pytest.fixture
-def runs(project):
+def store_three_runs(project):
     project.suite(category=lambda i: "ab"[i % 2])
     for name, wrong in (("base", [30]), ("same", [31]), ("bad", range(12))):
         project.baseline(project.replies(f"{name}.jsonl", wrong), out=name)
+
+
+@pytest.fixture
+def runs(project):
+    project.once(store_three_runs)
 
 
 def test_init_writes_a_suite_that_runs_and_overwrites_nothing(project):

@@ -11,12 +11,16 @@ pytestmark = pytest.mark.slow
 PLAIN = "def test_plain(): pass"
 
 
-@pytest.fixture
-def team(project):
+def store_a_baseline(project):
     project.suite()
     project.write("tests/test_plain.py", PLAIN)
     project.baseline(project.replies("good.jsonl"), out="runs/base")
     project.replies("bad.jsonl", wrong=range(10))
+
+
+@pytest.fixture
+def team(project):
+    project.once(store_a_baseline)
     return project
 
 

@@ -36,11 +36,15 @@ def by_baseline(project, run):
     return {part["name"]: part["metrics"] for part in project.read(f"{run}/report.json")["baselines"]}
 
 
-@pytest.fixture
-def team(project):
+def store_baselines(project):
     project.suite(n=ITEMS)
     for name, wrong in (("release", RELEASE_WRONG), ("previous", PREVIOUS_WRONG)):
         project.baseline(project.replies(f"{name}.jsonl", wrong, ITEMS), out=name)
+
+
+@pytest.fixture
+def team(project):
+    project.once(store_baselines)
     project.write(
         "checkpoint.py",
         f"""

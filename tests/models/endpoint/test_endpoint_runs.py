@@ -49,6 +49,19 @@ def test_a_fifth_of_requests_fail_and_every_item_is_scored_once(run):
     assert len(answered) == ITEMS
 
 
+@pytest.fixture
+def short_waits_in_the_host(pytester):
+    """What `short_waits` does here, for each Python that pytester starts: its folder is on their path."""
+    pytester.makepyfile(
+        sitecustomize="""
+        from pytest_modeleval.models.endpoint import retries
+
+        retries.FIRST_WAIT, retries.LONGEST_WAIT = 0.001, 0.01
+        """
+    )
+
+
+@pytest.mark.usefixtures("short_waits_in_the_host")
 def test_a_server_that_dies_leaves_an_incomplete_run_that_resumes(run):
     def answer(body):
         if len(first.bodies) > 30:
