@@ -26,13 +26,24 @@ from tests.tiny_models import save_tiny_model
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "labels/README.md", *MANUAL]
+REPLIES = ROOT / "tests/guide_replies"
+"""What the guides' models really replied: SmolLM2-135M-Instruct, its noisy copy, and its LoRA checkpoints."""
 CLONE = "/path/to/pytest-modeleval"
 SUMS = r"""
 import re
 
 def reply(number): return {"output": str(number), "output_tokens": 1}
 def good(messages): return reply(eval(re.search(r"\d+ . \d+", messages[-1]["content"])[0]))
-def bad(messages): return reply(0) if "-" in messages[-1]["content"] else good(messages)
+"""
+RECORDED = """
+import json
+
+def recorded(name, messages):
+    with open(f"{folder}/{{name}}.jsonl") as rows:
+        return next(row for row in map(json.loads, rows) if row.pop("prompt") == messages[-1]["content"])
+
+def base(messages): return recorded("base", messages)
+def tuned(messages): return recorded("checkpoint-8", messages)
 """
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
@@ -83,8 +94,22 @@ def run(project, program, *words):
     return result.ret, result.stderr.str()
 
 
+def assert_samples_are_printed(page, printed, apart_from=()):
+    """Each line of a page's sample output is printed today. One that ends in "..." is the start of a line."""
+    lines = [" ".join(line.split()) for line in printed.splitlines()]
+    shown = [" ".join(line.split()) for line in "".join(blocks(page, "text")).splitlines()]
+    assert shown
+
+    def is_printed(sample):
+        if sample.endswith("..."):
+            return any(line.startswith(sample.removesuffix("...")) for line in lines)
+        return sample in lines
+
+    assert [line for line in shown if not (is_printed(line) or line.startswith(apart_from))] == []
+
+
 def assert_same_headings(page, printed):
-    """The tables in a page's sample output have the headings that are printed today."""
+    """For a page whose figures take a real model: its tables have the headings that are printed today."""
     shown = [line for line in "".join(blocks(page, "text")).splitlines() if "[95% interval]" in line]
     assert shown
     assert [line for line in shown if line.split() not in map(str.split, printed.splitlines())] == []
@@ -122,37 +147,60 @@ def test_every_key_option_and_page_is_in_the_manual():
     assert [page for page in MANUAL if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
 
 
-@pytest.mark.parametrize(
-    "pages",
-    [
-        ["README.md"],
-        ["docs/first-gate.md"],
-        ["docs/guides/ci.md"],
-        ["docs/guides/fine-tune.md", "docs/guides/failed-gate.md"],
-    ],
-    ids=lambda pages: pages[0],
-)
-def test_the_pages_that_gate_sums(project, pages):
-    project.write("sums.py", SUMS)
-    stand_ins = {MODEL: "py:sums:good", "ckpt": "py:sums:bad", "lora/checkpoint-8": "py:sums:bad"}
-    printed = "\n".join(follow(project, page, stand_ins) for page in pages)
-    assert "FAILED starter::correct" in printed
-    # The README's sample is the fine-tune's.
-    if pages == ["README.md"]:
-        assert blocks("README.md", "text") == blocks("docs/guides/fine-tune.md", "text")
-    else:
-        assert_same_headings(pages[0], printed)
+def real_replies():
+    """Stand-ins for the guides' models, from which a run has the same figures."""
+    return {MODEL: str(REPLIES / "base.jsonl"), "ckpt": str(REPLIES / "noisy.jsonl")}
+
+
+def test_the_readme(project):
+    assert "FAILED starter::correct" in follow(project, "README.md", real_replies())
+    assert blocks("README.md", "text") == blocks("docs/guides/fine-tune.md", "text")
+
+
+def test_the_tutorial(project):
+    page = "docs/first-gate.md"
+    assert_samples_are_printed(page, follow(project, page, real_replies()))
+
+
+def test_the_guide_to_ci(project):
+    page = "docs/guides/ci.md"
+    printed = follow(project, page, real_replies())
+
+    shutil.rmtree("evals")
+    rows = [{"id": f"q{i}", "prompt": f"say {i}", "answer": str(i)} for i in range(2000)]
+    for part in range(4):
+        project.suite(name=f"part{part}", rows=rows[part::4])
+    replies = project.replies("unchanged.jsonl", wrong=range(0, 2000, 5), n=2000)
+    quick_pass = project.run(replies, "--modeleval-quick", "0.02", baseline=replies).stdout.str()
+    assert_samples_are_printed(page, f"{printed}\n{quick_pass}")
+
+
+def test_the_guides_to_a_fine_tune_and_its_failed_gate(project):
+    # The fine-tune's suite counts tokens, which a function can report and a file of replies cannot.
+    project.write("recorded.py", RECORDED.format(folder=REPLIES))
+    stand_ins = {MODEL: "py:recorded:base", "lora/checkpoint-8": "py:recorded:tuned"}
+    page = "docs/guides/fine-tune.md"
+    printed = follow(project, page, stand_ins)
+    assert_samples_are_printed(page, printed)
+
+    page = "docs/guides/failed-gate.md"
+    printed += "\n" + follow(project, page, stand_ins)
+    for heading in ("Read the replies", "Decide"):
+        assert_samples_are_printed(f"{page}#{heading}", printed)
 
 
 def test_the_guide_to_finding_the_checkpoint(project):
     page = "docs/guides/bisect.md"
-    project.suite(name="starter")
-    for folder, lost in (("runs/base", 0), ("lora/checkpoint-1", 1), ("lora/checkpoint-4", 20)):
-        project.baseline(project.replies(f"{lost}.jsonl", range(lost)), out=folder)
-    printed = follow(project, page, {})
-    assert "The first checkpoint that fails is lora/checkpoint-4" in printed
-    assert "The largest drop is at runs/bisect/2-checkpoint-4" in printed
-    assert_same_headings(page, printed)
+    project.cli("init")
+    project.baseline(REPLIES / "base.jsonl", out="runs/base")
+    for step in (1, 2, 3, 4, 8):
+        project.baseline(REPLIES / f"checkpoint-{step}.jsonl", out=f"lora/checkpoint-{step}")
+    # The search never runs these.
+    for step in (5, 6, 7):
+        shutil.copytree("lora/checkpoint-8", f"lora/checkpoint-{step}")
+    # These lines are about the model, and a file of replies says nothing of it.
+    about_the_model = ("latest ", "reused ", "No seed-to-seed band")
+    assert_samples_are_printed(page, follow(project, page, {}), apart_from=about_the_model)
 
 
 def test_the_guide_to_quantizing(project):
@@ -202,7 +250,7 @@ def test_the_guide_to_an_agent(project, monkeypatch):
     passed = [gates[f"support::{name}"] for name in ("success", "tool_calls", "clarity", "preferred", "cost")]
     assert passed == [True, False, False, False, True]
     assert 'In A102, find_order({"order": "A102"}) was not called' in printed
-    assert_same_headings(page, printed)
+    assert_samples_are_printed(page, printed)
     assert blocks(page, "text")[1] in printed
 
 
@@ -272,20 +320,6 @@ def test_the_architecture_page_names_only_files_that_exist_and_every_package():
         for path in (source / folder).glob("*/__init__.py")
     }
     assert [name for name in packages if f"`{name}`" not in page] == []
-
-
-def assert_samples_are_printed(page, printed, apart_from=()):
-    """Each line of a page's sample output is printed today. One that ends in "..." is the start of a line."""
-    lines = [" ".join(line.split()) for line in printed.splitlines()]
-    shown = [" ".join(line.split()) for line in "".join(blocks(page, "text")).splitlines()]
-    assert shown
-
-    def is_printed(sample):
-        if sample.endswith("..."):
-            return any(line.startswith(sample.removesuffix("...")) for line in lines)
-        return sample in lines
-
-    assert [line for line in shown if not (is_printed(line) or line.startswith(apart_from))] == [], printed
 
 
 @pytest.fixture
