@@ -99,7 +99,13 @@ def test_the_example():
 
 
 @pytest.mark.parametrize(
-    "keys", ['turns = ["a", "b"]', 'pipeline = "a:b"', "decoding = { thinking = false }"]
+    "keys",
+    [
+        'turns = ["a", "b"]',
+        'pipeline = "a:b"',
+        "decoding = { thinking = false }",
+        "decoding.extra.top_a = 0.5",
+    ],
 )
 def test_what_inspect_would_run_differently_is_refused(keys):
     with pytest.raises(Misuse, match="Run it with pytest"):

@@ -61,6 +61,7 @@ def _refuse_what_would_differ(suite: Suite, metrics: list[Metric], records: Iter
         "a metric of summed counts": any(record.formula for record in records),
         "items with decoding of their own": any(item.decoding for item in suite.items),
         "min_p": suite.spec.decoding.min_p,
+        "extra": suite.spec.decoding.extra,
         "thinking": suite.spec.decoding.thinking is not None,
     }
     for what, is_used in uses.items():
