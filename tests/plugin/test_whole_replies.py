@@ -159,3 +159,19 @@ def test_a_count_or_a_blank_under_tool_calls_is_no_answer(project, cell):
     project.rows("a.jsonl", [{"id": "q0", "output": "", "tool_calls": cell}])
     project.run("a.jsonl", out="run")
     assert project.metric("run", "answered")["k"] == 0
+
+
+def test_a_pipeline_s_plain_prompt_has_the_system_prompts_too(project):
+    """Without them, a harmful change of system prompt would pass its gate, never having been tried."""
+    project.suite('chat = false\nsystem = "Of the suite."\npipeline = "mine:asking"', n=1)
+    project.write("system.txt", "Of the run.")
+    project.write(
+        "mine.py",
+        """
+        def asking(question, model): return model(f"Please {question.prompt}")
+        def echo(prompt): return prompt
+        """,
+    )
+    project.baseline("py:mine:echo", "--modeleval-system", "system.txt")
+    [reply] = project.read("base/outputs.jsonl")
+    assert reply["output"] == "Of the run.\n\nOf the suite.\n\nPlease say 0"

@@ -18,7 +18,7 @@ from pytest_modeleval.records import Decoding, Item, Key, Reply, Request, Row
 from pytest_modeleval.runs.rows import id_order
 from pytest_modeleval.runs.schema import Confidence, Run
 from pytest_modeleval.suites.answer_columns import without_columns
-from pytest_modeleval.suites.prompts import full_prompt, trial_seed
+from pytest_modeleval.suites.prompts import full_prompt, system_prompts, trial_seed
 
 # The purposes, beside `call_purpose(N)`.
 WRITE_REPLY = "write the reply"
@@ -65,6 +65,7 @@ def jobs_for(run: Run, key: Key, planned: PlannedSuite) -> Iterator[tuple[str, J
         user=_user(run, item),
         pipeline=pipeline,
         row=without_columns(item.row, planned.hidden_columns) if pipeline else Row(),
+        system_texts=tuple(system_prompts(item, run.manifest.subject.system_prompt)) if pipeline else (),
         tools=suite.tools,
         world=item.row.get("initial_state") if suite.tools else None,
         max_steps=suite.max_steps or 1,

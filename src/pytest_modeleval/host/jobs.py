@@ -31,6 +31,8 @@ class Job:
     """`module:name` of the user's function that stands between the item and the model."""
     row: Row = field(default_factory=Row)
     """The columns that the pipeline may read."""
+    system_texts: tuple[str, ...] = ()
+    """The system prompts for the pipeline's calls. In a plain prompt, they cannot be told from the rest."""
     tools: tuple[str, ...] = ()
     """`module:name` of each function, or of one world class."""
     world: Any = None
@@ -63,7 +65,7 @@ class Job:
     def asking(self, text: str) -> Prompt:
         """`text` as a prompt of its own, after this job's system prompt."""
         if isinstance(self.request.prompt, str):
-            return text
+            return "\n\n".join([*self.system_texts, text])
         system = [message for message in self.request.prompt[:1] if message["role"] == "system"]
         return [*system, {"role": "user", "content": text}]
 

@@ -13,11 +13,16 @@ def full_prompt(
 
     It is a list of messages for `chat`, and otherwise one text.
     """
-    system_texts = [text for text in (system_prompt, item.system) if text]
+    system_texts = system_prompts(item, system_prompt)
     if chat:
         return _chat_prompt(system_texts, examples, item.prompt)
     shots = [_prompt_with_answer(str(example.prompt), example.answer) for example in examples]
     return "\n\n".join([*system_texts, *shots, str(item.prompt)])
+
+
+def system_prompts(item: Item, runs_system_prompt: str | None) -> list[str]:
+    """The run's system prompt and then the suite's, where there are such."""
+    return [text for text in (runs_system_prompt, item.system) if text]
 
 
 def trial_seed(decoding: Decoding, item: Item, trial: int) -> int:
