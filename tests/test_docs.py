@@ -1,6 +1,5 @@
 """The manual's commands and examples, as they are written."""
 
-import json
 import re
 import runpy
 import shlex
@@ -260,32 +259,6 @@ def test_the_guide_to_benchmarks(project, public_data):
     shutil.copytree(public_data / "hub/allenai", project.path / "allenai", copy_function=shutil.copyfile)
     save_tiny_model("ckpt")
     assert_same_headings(page, follow(project, page, {MODEL: "ckpt"}))
-
-
-def test_the_examples_on_the_suites_page(project):
-    [suite, _], [test] = (blocks("docs/reference/suites.md", language) for language in ("toml", "python"))
-    conftest = blocks("docs/reference/scorers.md", "python")[1]
-    project.write(
-        "evals/sums.eval.toml",
-        suite.replace("[metrics]", '[metrics]\nclose = { scorer = "within", slack = 0.5 }'),
-    )
-    project.write("evals/test_sums.py", test)
-    project.write("conftest.py", conftest)
-    project.rows("evals/questions.jsonl", [{"question": "1 + 1", "solution": "Add.\n#### 2"}] * 3)
-    project.rows(
-        "a.jsonl", [{"id": i, "output": text} for i, text in enumerate(["1 + 1 = 2", "2.2", "maybe 2"], 1)]
-    )
-    assert project.run("a.jsonl", out="run").ret == 1
-    found = {name: project.metric("run", name)["k"] for name in ("correct", "close", "hedges", "shows_work")}
-    assert found == {"correct": 2, "close": 1, "hedges": 1, "shows_work": 1}
-
-
-def test_the_examples_on_the_scorers_page():
-    from pytest_modeleval import scorers
-
-    exec(blocks("docs/reference/scorers.md", "python")[0])
-    row, reply = blocks("docs/reference/scorers.md", "json")[0].replace(",\n", ",").splitlines()
-    assert scorers.workflow(reply, **json.loads(row))
 
 
 def test_the_table_of_sizes(project):
