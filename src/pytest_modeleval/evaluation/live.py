@@ -58,12 +58,15 @@ class _Sent(NamedTuple):
 
 class Live:
     def __init__(
-        self, host: Host, options: ModelOptions, plan: Plan, wait: Wait, **subject: str | None
+        self,
+        host: Host,
+        options: ModelOptions,
+        plan: Plan,
+        wait: Wait,
+        system_prompt: str | None = None,
+        pipeline: str | None = None,
     ) -> None:
-        """Opens the model, without loading its weights.
-
-        `subject` has its system prompt and pipeline, if any.
-        """
+        """Opens the model, without loading its weights."""
         self.host, self._wait = host, wait
         self._planned = plan.suites
         self._sent: dict[Key, list[_Sent]] = {}
@@ -72,7 +75,8 @@ class Live:
         self.reused_elsewhere = 0
         """How many cached replies went to probes of items that are not in this shard or selection."""
 
-        run = planned_run(plan, Subject(model=wait(host.open(options)), **subject))
+        subject = Subject(model=wait(host.open(options)), system_prompt=system_prompt, pipeline=pipeline)
+        run = planned_run(plan, subject)
         self._has_tokenizer = run.manifest.subject.model.tokenizer is not None
         self.run = with_suites(run, {name: self._as_sent(run, name, options) for name in run.manifest.suites})
         """Its settings and items. It never has results."""
