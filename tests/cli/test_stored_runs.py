@@ -65,7 +65,7 @@ def test_compare_refuses_other_items_unless_told(project, runs):
     project.suite(n=30, category=lambda i: "ab"[i % 2])
     project.baseline("bad.jsonl", out="fewer")
     status, printed = project.cli("compare", "base", "fewer")
-    assert (status, printed.strip().endswith("modeleval compare base fewer --vary items")) == (4, True)
+    assert (status, printed.strip().endswith("To go without, vary items:quiz.")) == (4, True)
     assert project.cli("compare", "base", "fewer", "--vary", "items")[0] == 1
     status, printed = project.cli("compare", "base", "fewer", "--unpaired", "--json")
     assert (status, json.loads(printed)["unpaired"][0]["delta"]) == (0, pytest.approx(18 / 30 - 39 / 40))

@@ -8,6 +8,7 @@ The parts that every format shares are plain text, which each format escapes for
 - `verdict`: the closing lines, and which metric each gate is about.
 - `causes`: what lies behind each failed gate, with the filters that list it.
 - `items` and `exchange`: what happened to each reply, and its prompt and text.
+- `meanings`: one sentence for each kind of metric, figure and mark.
 - `baselines`: what to show once, and what for each, when a run has several baselines.
 - `escape`: makes text from models and data files harmless.
 

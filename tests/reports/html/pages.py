@@ -39,6 +39,11 @@ def counts(tab):
     return dict(tab.locator("#kinds button").evaluate_all(pairs))
 
 
+def rest(tab):
+    """Waits until the page has stored the reader's place. Timers of one length fire in order."""
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done, 150)))")
+
+
 def centre(locator):
     box = locator.bounding_box()
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2

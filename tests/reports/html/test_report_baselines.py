@@ -145,7 +145,7 @@ def test_a_search_and_an_items_link_keep_to_the_chosen_baseline(show):
     tab.fill("#search", "missed-21")
     assert counts(tab)["all"] == 0
     tab.fill("#search", "missed-5")
-    tab.click("text=outside these filters")
+    tab.click("text=outside these filters >> a")
     assert (chosen(tab), counts(tab)["all"]) == ("base3", 60)
     tab.locator(".command a").first.click()
     assert (chosen(tab), texts(tab, ".item[open] .name")) == ("base3", ["quiz::1"])

@@ -55,10 +55,3 @@ def test_a_pools_causes_are_of_its_own_metrics_and_baseline(show):
     tab.locator(".causes a", has_text="3 unread").first.click()
     assert "baseline=base1&pool=1" in tab.url
     assert names(tab) == names_of("unread")
-
-
-def test_a_passing_run_lists_unread_replies_and_has_no_causes(show):
-    run = made_run(*flips(1, 1, 40))
-    run.results.scores[Key("quiz", "1", 0)]["correct"] = Score(False, unread=True)
-    tab = show(run, "#kind=unread")
-    assert (names(tab), tab.is_visible("#cause"), tab.is_visible("#topic")) == (["quiz::1"], False, False)

@@ -8,7 +8,7 @@ from pytest_modeleval.evaluation.saving import REPORT, save_new_run
 from pytest_modeleval.records import Key, Reply
 from tests.browser import PHONE, back, browser, in_both_browsers, page  # noqa: F401
 from tests.made_runs import flips, made_run
-from tests.reports.html.pages import names, regression, show, texts  # noqa: F401
+from tests.reports.html.pages import names, regression, rest, show, texts  # noqa: F401
 
 pytestmark = in_both_browsers
 
@@ -51,9 +51,15 @@ def test_the_address_names_the_item_that_was_opened_however_far_down(show):
     tab.click("#more")
     assert tab.evaluate(FOCUS) == ["quiz::51", True]
     tab.click("text=quiz::66")
+    rest(tab)
+    other = tab.context.new_page()
+    other.goto(tab.url)
+    assert texts(other, ".item[open] .name") == ["quiz::66"]
+    assert other.evaluate(FOCUS) == ["quiz::66", True]
+    other.close()
+    tab.bring_to_front()
     tab.reload()
-    assert texts(tab, ".item[open] .name") == ["quiz::66"]
-    assert tab.evaluate(FOCUS) == ["quiz::66", True]
+    assert (len(names(tab)), tab.evaluate(FOCUS)) == (70, ["quiz::66", True])
     tab.evaluate("location.hash = 'item=quiz::30'")
     tab.wait_for_selector(".item[open] >> text=quiz::30")
     assert tab.evaluate(FOCUS) == ["quiz::30", True]
@@ -81,9 +87,9 @@ def test_search_finds_names_puts_an_exact_one_first_marks_words_and_looks_past_f
     assert (names(tab), texts(tab, "mark")) == (["quiz::312"], ["(big", "seal"])
     tab.fill("#search", '"seal walrus"')
     assert (names(tab), tab.inner_text("#count")) == ([], "Nothing matches.")
-    tab.fill("#search", "quiz::1200")
+    tab.fill("#search", "question 1200")
     assert "Nothing matches" not in tab.inner_text("#items")
-    tab.click("text=1 match is outside these filters")
+    tab.click("text=1 match is outside these filters >> a")
     assert names(tab) == ["quiz::1200"]
 
 

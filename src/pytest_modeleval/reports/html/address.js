@@ -27,9 +27,13 @@ function isNamedBy(text, field = "") {
   return text.toWellFormed() === field;
 }
 
-// The state tells an entry that the page made from an address that was typed or pasted, which has none.
-const pushAddress = (address) => history.pushState(true, "", address);
-const replaceAddress = (address) => history.replaceState(true, "", address);
+// An entry of the browser's history also holds the reader's place in its view, which place.js describes.
+function pushAddress(address) {
+  keepPlace();
+  history.pushState({}, "", address);
+}
+
+const replaceAddress = (address) => history.replaceState({}, "", address);
 
 function comparisonOf(view) {
   const named = data.comparisons.findIndex(({ baseline }) => baseline && isNamedBy(baseline, view.baseline));

@@ -8,7 +8,7 @@ const REASONING = new Map([
 ]);
 const LONGEST_GIST = 200;
 
-// Gives the parts that differ their `stretches`. Reasoning is not compared. One side may have taken more
+// Gives the parts that differ their `differing` ranges. Reasoning is not compared. One side may have taken more
 // steps, so equal parts are set aside first, and the rest are paired by label from the end, where the answer is.
 function markDifferences(baselineParts, modelParts) {
   const compared = (parts) => parts.filter(({ label }) => !REASONING.has(label));
@@ -17,11 +17,11 @@ function markDifferences(baselineParts, modelParts) {
   const changed = compared(modelParts).filter(
     (part) => !take(unmatched.findIndex(({ label, text }) => label === part.label && text === part.text)),
   );
-  const markWhole = (part) => (part.stretches = [{ text: part.text, differs: true }]);
+  const markWhole = (part) => (part.differing = [[0, visible(part.text).length]]);
   for (const part of changed.reverse()) {
     const baselinePart = take(unmatched.findLastIndex(({ label }) => label === part.label));
-    const stretches = baselinePart && differences(baselinePart.text, part.text);
-    if (stretches) [baselinePart.stretches, part.stretches] = stretches;
+    const ranges = baselinePart && differences(baselinePart.text, part.text);
+    if (ranges) [baselinePart.differing, part.differing] = ranges;
     else if (!baselinePart) markWhole(part);
   }
   unmatched.forEach(markWhole);
@@ -29,25 +29,20 @@ function markDifferences(baselineParts, modelParts) {
 
 // The words that differ are wrapped in `differenceTag`.
 function partBox(part, patterns, differenceTag) {
-  const stretches = part.stretches ?? [{ text: part.text, differs: false }];
-  const pieces = stretches.flatMap(({ text, differs }) => {
-    const highlighted = marked(text, patterns);
-    return differs ? element(differenceTag, "", highlighted) : highlighted;
-  });
-  const body = element("div", "text", pieces);
+  const body = element("div", "text", drawnText(part.text, patterns, part.differing, differenceTag));
   if (!REASONING.has(part.label)) {
     return element("div", "part", part.label && element("span", "label", part.label), body);
   }
-  const fold = element("details", "reasoning", element("summary", "", REASONING.get(part.label)), body);
-  fold.open = body.querySelector("mark") !== null;
-  return fold;
+  const box = element("details", "reasoning", element("summary", "", REASONING.get(part.label)), body);
+  box.open = body.querySelector("mark") !== null;
+  return box;
 }
 
 function scoreBox(metric, score, patterns) {
   const [value, tone, why, extracted] = score.map((position) => texts[position]);
   const whatWasRead = extracted && `extracted ${extracted}`;
   const tag = element("span", `tag ${tone}`, `${texts[metric]}: ${value}`);
-  const line = element("div", "text", tag, marked(why || whatWasRead, patterns));
+  const line = element("div", "text", tag, drawnText(why || whatWasRead, patterns));
   if (whatWasRead) line.title = visible(whatWasRead);
   return element("div", "score", line);
 }
@@ -120,8 +115,8 @@ function cardSummary({ item, bits, cause }, comparison, patterns) {
   return element(
     "summary",
     "",
-    element("span", "name", marked(item.title, patterns)),
-    element("span", "gist", marked(gist, patterns)),
+    element("span", "name", drawnText(item.title, patterns)),
+    element("span", "gist", drawnText(gist, patterns)),
     comparison.hasCategories && element("span", "tag", texts[item.category]),
     tags.map((kind) => element("span", `tag ${kind}`, kind.replaceAll("-", " "))),
   );
@@ -131,6 +126,7 @@ function cardSummary({ item, bits, cause }, comparison, patterns) {
 function card(entry, comparison, patterns, isOpen) {
   const { item } = entry;
   const box = element("details", "item", cardSummary(entry, comparison, patterns));
+  box.dataset.row = item.row;
   const drawBody = () => {
     if (box.children.length === 1) box.append(cardBody(item, comparison, patterns));
   };

@@ -47,7 +47,10 @@ def _calibration_chart(calibration: Calibration) -> Chart:
         y_label="accuracy",
         y_ticks=scale.ticks(),
         table=table,
-        notes=["Below the dashed line, the model is surer than it is right."],
+        notes=[
+            "Each dot is how often the model was right at that confidence, with its 95% interval.",
+            "Below the dashed line, the model is surer than it is right.",
+        ],
         diagonal=True,
     )
 
@@ -72,4 +75,5 @@ def _budget_chart(overall: MetricResult, rows_by_budget: dict[int, MetricResult]
         y_label=overall.metric,
         y_ticks=scale.ticks(),
         table=table,
+        notes=["Each dot is the score had the replies been cut at so many tokens, with its 95% interval."],
     )

@@ -6,7 +6,7 @@ a scale of its own.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from math import ceil
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.measure import by_metric
 from pytest_modeleval.errors import excerpt
 from pytest_modeleval.gates.report import MetricResult, PoolResult, Report, TestedChange
+from pytest_modeleval.reports import meanings
 from pytest_modeleval.reports.html.links import pool_address, row_address
 from pytest_modeleval.reports.html.plots import Mark, Scale, Ticks, extent, scale_of
 from pytest_modeleval.reports.tables import TableLine, changes_of, lines_of, pool_line
@@ -47,14 +48,21 @@ class Group:
     lines: list[Bar]
     left_out: int = 0
     """How many categories there are beyond `MOST_CATEGORIES`."""
+    meaning: str | None = None
+    """What its first line measures."""
 
 
 def forest(report: Report) -> list[Group]:
     """The pools, and then each metric with its categories."""
     metrics = list(by_metric(report.metrics).values())
     share_scale = _share_scale(metrics, report.pools)
-    pool_groups = [_pool_group(report, pool, share_scale) for pool in report.pools]
-    return pool_groups + [_metric_group(report, rows, share_scale) for rows in metrics]
+    groups = [_pool_group(report, pool, share_scale) for pool in report.pools]
+    suites = report.comparison.run.manifest.suites
+    for rows in metrics:
+        overall = rows[0]
+        meaning = meanings.metric_meaning(overall, suites[overall.suite].metrics[overall.metric])
+        groups.append(replace(_metric_group(report, rows, share_scale), meaning=meaning))
+    return groups
 
 
 def slice_forest(report: Report) -> list[Group]:
@@ -108,6 +116,7 @@ def _pool_group(report: Report, pool: PoolResult, scale: Scale) -> Group:
         ticks=_thinned(scale.ticks(signed=True, unit="")),
         zero=scale.at(0),
         lines=[Bar(line, pool_address(report, pool), mark, _tone(line))],
+        meaning=meanings.WHOLE_RUN,
     )
 
 
@@ -133,7 +142,7 @@ def _metric_group(report: Report, all_rows: list[MetricResult], share_scale: Sca
         bars += _bars(report, row, scale, draws_changes)
     return Group(
         remarks=_remarks(overall, sliced_by=rows[-1].slice),
-        ticks=_thinned(ticks),
+        ticks=_thinned(ticks) if any(bar.mark for bar in bars) else [],
         zero=scale.at(0) if draws_changes else None,
         lines=bars,
         left_out=len(all_rows) - len(rows),
@@ -187,11 +196,15 @@ def _bars(report: Report, row: MetricResult, scale: Scale, draws_changes: bool) 
         yield Bar(line, address, mark, _tone(line) if is_gated else "")
 
 
+def verdict_tone(verdict: str) -> str:
+    """A verdict as a class, such as `worse-within-tolerance`."""
+    return verdict.replace(",", "").replace(" ", "-")
+
+
 def _tone(line: TableLine) -> str:
-    """The line's verdict as a class, such as `worse-within-tolerance`."""
     classes = []
     if line.change:
-        classes.append(line.change.verdict.replace(",", "").replace(" ", "-"))
+        classes.append(verdict_tone(line.change.verdict))
     if line.row and line.row.classes:
         # One of its classes collapsed.
         classes.append("inconclusive")

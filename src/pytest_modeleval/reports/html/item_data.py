@@ -29,6 +29,7 @@ from pytest_modeleval.reports.baselines import name_among_several
 from pytest_modeleval.reports.exchange import Part, asked, said
 from pytest_modeleval.reports.html.cause_data import cause_data
 from pytest_modeleval.reports.items import KINDS, Finding, ItemResult, item_results, value_of
+from pytest_modeleval.reports.meanings import REPLY_KINDS
 from pytest_modeleval.runs.schema import Run
 
 ROOM = 12_000_000
@@ -110,6 +111,7 @@ def _data(decision: Decision) -> dict[str, Any]:
     texts = [text or "" for text in writer.texts]
     return {
         "kinds": KINDS,
+        "kindMeanings": REPLY_KINDS,
         "texts": [*_fitted(texts[:lost_texts]), *_fitted(texts[lost_texts:])],
         "rows": rows,
         "paired": bool(decision.compared.baselines),

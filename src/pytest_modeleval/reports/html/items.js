@@ -5,8 +5,8 @@ const OPEN_AT_FIRST = 3;
 // By each menu's id, the two fields of the view that one of its options sets.
 const MENUS = { metric: ["suite", "metric"], category: ["slice", "category"] };
 
-// What `drawItems` last chose: { comparison, entries, patterns, kind, named }.
-// `named` is the entry that the address names, if any.
+// What `drawItems` last chose: { comparison, entries, patterns, kind, named, movedToTop }.
+// `named` is the entry that the address names, if any. It is `movedToTop` if it would not have been drawn.
 let listed = null;
 // The texts as they are shown, made at the first search.
 let searchedTexts = null;
@@ -67,8 +67,19 @@ function matching(items, query, patterns) {
     const hits = searchedTexts.map((text) => pattern.test(text));
     matches = matches.filter((item) => holds(item, pattern, hits));
   }
-  const isExact = (item) => [texts[item.id], item.name, item.title].includes(query.trim());
+  const isExact = (item) => isNamedByQuery(item, query);
   return [...matches.filter(isExact), ...matches.filter((item) => !isExact(item))];
+}
+
+function isNamedByQuery(item, query) {
+  const wanted = query.trim().replace(/^"(.*)"$/, "$1").toLowerCase();
+  return [texts[item.id], item.name, item.title].some((name) => name.toLowerCase() === wanted);
+}
+
+// The items that the address names or, failing that, the search. An id may stand for several trials or suites.
+function wantedItems(view, comparison, matches) {
+  if (view.item) return comparison.items.filter((item) => isItemOf(view, { item }));
+  return view.q ? matches.filter((item) => isNamedByQuery(item, view.q)) : [];
 }
 
 function ofKind(entries, kind) {
@@ -89,7 +100,8 @@ function kindToList(view, entries, comparison) {
 
 // Drawing them.
 
-function drawItems(view, comparison) {
+// With a `place`, the list is drawn as the reader left it.
+function drawItems(view, comparison, place) {
   if (comparison !== listed?.comparison) {
     fillMenus(comparison.items);
     fillTopicMenu(comparison);
@@ -103,18 +115,27 @@ function drawItems(view, comparison) {
   const entries = byCause(ofKind(inScope, kind), comparison, view, kind);
 
   const named = view.item ? entries.find((entry) => isItemOf(view, entry)) : undefined;
-  const namedPosition = entries.indexOf(named);
-  if (namedPosition >= ITEMS_AT_A_TIME) {
-    // It would not be among the first that are drawn.
-    entries.splice(namedPosition, 1);
-    entries.unshift(named);
+  let movedToTop = entries.indexOf(named) >= ITEMS_AT_A_TIME ? named : undefined;
+  if (place) movedToTop = entries.find(({ item }) => item.row === place.first);
+  if (movedToTop) {
+    entries.splice(entries.indexOf(movedToTop), 1);
+    entries.unshift(movedToTop);
   }
-  listed = { comparison, entries, patterns, kind, named };
+  listed = { comparison, entries, patterns, kind, named, movedToTop };
 
+  const wanted = wantedItems(view, comparison, matches);
   drawControls(view, inScope);
-  drawMatchesElsewhere(view, patterns.length ? matches.length - entries.length : 0);
+  drawNotices(view, wanted, matches);
   byId("list").replaceChildren();
-  drawMore();
+  drawMore(Math.max(ITEMS_AT_A_TIME, place?.drawn ?? 0), rowsToOpen(view, wanted, place));
+}
+
+// Where one item is asked for, no other is opened, even if that one is not listed.
+function rowsToOpen(view, wanted, place) {
+  if (place) return Object.keys(place.open).map(Number);
+  if (view.item) return [listed.named?.item.row];
+  const entries = wanted.length ? listed.entries.filter(({ item }) => wanted.includes(item)) : listed.entries;
+  return entries.slice(0, OPEN_AT_FIRST).map(({ item }) => item.row);
 }
 
 function drawControls(view, inScope) {
@@ -125,27 +146,19 @@ function drawControls(view, inScope) {
   for (const [id, [first, second]] of Object.entries(MENUS)) {
     byId(id).value = optionValue(id, view[first], view[second]);
   }
+  byId("about-kind").textContent = data.kindMeanings[listed.kind];
   byId("topic").value = view.topic ?? "";
   // Setting it while the reader types would move the caret.
   const query = view.q ?? "";
   if (byId("search").value !== query) byId("search").value = query;
 }
 
-// Offers the search's matches that the other filters hide.
-function drawMatchesElsewhere(view, count) {
-  byId("elsewhere").hidden = count === 0;
-  const link = byId("elsewhere").firstChild;
-  link.href = addressOf({ baseline: listed.comparison.baseline, kind: "all", q: view.q });
-  link.textContent = `${count} ${count === 1 ? "match is" : "matches are"} outside these filters: show all`;
-}
-
-function drawMore() {
-  const { comparison, entries, patterns, named } = listed;
+function drawMore(count, openRows) {
+  const { comparison, entries, patterns } = listed;
   const list = byId("list");
   const drawn = list.children.length;
-  for (const entry of entries.slice(drawn, drawn + ITEMS_AT_A_TIME)) {
-    const isOpen = named ? entry === named : list.children.length < OPEN_AT_FIRST;
-    const box = card(entry, comparison, patterns, isOpen);
+  for (const entry of entries.slice(drawn, drawn + count)) {
+    const box = card(entry, comparison, patterns, openRows.includes(entry.item.row));
     // The address names the item that was opened last. The click comes before the card opens or closes.
     box.firstChild.addEventListener("click", () => {
       replaceAddress(addressWith({ item: box.open ? null : entry.item.title }));
@@ -155,7 +168,7 @@ function drawMore() {
 
   byId("more").hidden = list.children.length === entries.length;
   if (entries.length) byId("count").textContent = `${list.children.length} of ${entries.length} replies shown.`;
-  else byId("count").textContent = byId("elsewhere").hidden ? "Nothing matches." : "";
+  else byId("count").textContent = byId("notices").children.length ? "" : "Nothing matches.";
 }
 
 // The controls.
@@ -235,7 +248,7 @@ function setUpControls() {
 
   byId("more").addEventListener("click", () => {
     const firstNew = byId("list").children.length;
-    drawMore();
+    drawMore(ITEMS_AT_A_TIME, []);
     byId("list").children[firstNew].firstChild.focus();
   });
 

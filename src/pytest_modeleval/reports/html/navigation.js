@@ -3,11 +3,22 @@
 // The position of the baseline whose panel is shown. The page is written with the leading one's.
 let shownPanel = data.leading;
 
-function draw() {
+function draw(place) {
   const view = currentView();
   const comparison = comparisonOf(view);
-  if (comparison.baseline) showBaseline(comparison);
-  drawItems(view, comparison);
+  if (comparison.baseline) {
+    showBaseline(comparison);
+    drawBaselineNotice(view, comparison);
+  }
+  drawItems(view, comparison, place);
+}
+
+// On loading, and on Back and Forward. An address that was typed or pasted has no place yet.
+function arrive() {
+  const place = keptPlace();
+  draw(place);
+  if (place) returnTo(place);
+  else if (addressAsksForItems()) jumpToItems();
 }
 
 // Only a run with several baselines has the chooser, and the templates in which the hidden panels wait.
@@ -71,21 +82,8 @@ document.addEventListener("click", (event) => {
   else follow(link);
 });
 
-addEventListener("popstate", ({ state }) => {
-  draw();
-  // An address that was typed or pasted has no state. Back restores its own scroll position.
-  if (!state && addressAsksForItems()) jumpToItems();
-});
+addEventListener("popstate", arrive);
 
 setUpControls();
-draw();
-if (addressAsksForItems()) {
-  // After a reload the browser would scroll to where the reader was, in a list that has been drawn anew.
-  history.scrollRestoration = "manual";
-  jumpToItems();
-  addEventListener("load", () => {
-    setTimeout(() => {
-      history.scrollRestoration = "auto";
-    });
-  });
-}
+keepPlaceWhileReading();
+arrive();

@@ -14,9 +14,21 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from pytest_modeleval.reports.escape import plain
+from pytest_modeleval.reports.meanings import hint
 
 FOLDER = Path(__file__).parent
-SCRIPTS = ("texts.js", "item_data.js", "address.js", "cards.js", "causes.js", "items.js", "navigation.js")
+SCRIPTS = (
+    "texts.js",
+    "folds.js",
+    "item_data.js",
+    "address.js",
+    "cards.js",
+    "causes.js",
+    "notices.js",
+    "items.js",
+    "place.js",
+    "navigation.js",
+)
 """They are joined into one script, in this order, and so share one scope."""
 
 
@@ -46,7 +58,7 @@ def _environment() -> Environment:
         f"default-src 'none'; style-src '{_policy_hash(style)}'; script-src '{_policy_hash(script)}'; "
         "base-uri 'none'; form-action 'none'"
     )
-    environment.globals.update(style=style, script=script, policy=Markup(policy))
+    environment.globals.update(style=style, script=script, policy=Markup(policy), hint=hint)
     return environment
 
 

@@ -8,11 +8,15 @@ from pathlib import Path
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
+from pytest_modeleval.causes.replies import CAUSES
 from pytest_modeleval.gates.report import Decision, Report, Verdict
+from pytest_modeleval.reports import meanings
 from pytest_modeleval.reports.baselines import name_among_several, split_shared
+from pytest_modeleval.reports.causes import explained_gates
 from pytest_modeleval.reports.html.charts import charts
 from pytest_modeleval.reports.html.forest import Group, forest, slice_forest
 from pytest_modeleval.reports.html.item_data import items_json
+from pytest_modeleval.reports.html.key import Entry, key
 from pytest_modeleval.reports.html.links import address, linked_gates
 from pytest_modeleval.reports.html.moved_texts import SHADES, MovedText, moved_texts
 from pytest_modeleval.reports.html.page import fill
@@ -48,11 +52,12 @@ class Panel:
     results: list[Group]
     slices: list[Group]
     notes: list[str]
+    key: list[Entry]
     trials: dict[str, list[str]]
     """By metric."""
     charts: list[Chart]
-    tables: list[tuple[str, Table]]
-    """Each with its title."""
+    tables: list[tuple[str, str | None, Table]]
+    """Each after its title and its meaning."""
     moved_texts: list[MovedText]
 
 
@@ -68,6 +73,8 @@ def render(decision: Decision) -> str:
         manifest=leading.comparison.run.manifest,
         verdict=decision.verdict,
         headlines=HEADLINES,
+        meanings=meanings,
+        cause_key=_cause_key(decision),
         gate_count=figures.count(len(decision.gates), "gate"),
         why_ungated=[] if decision.gates else verdict_lines(decision),
         warnings=unconfirmed_drops(*reports),
@@ -77,6 +84,7 @@ def render(decision: Decision) -> str:
         errors=quoted_errors(decision),
         settings=shared_settings,
         panels=panels,
+        is_compared=bool(decision.compared.baselines),
         value_columns=[column for column in COLUMNS if not column.needs_baseline],
         change_columns=[column for column in COLUMNS if column.needs_baseline],
         shades=", ".join(f"{least:g}" for least in SHADES),
@@ -87,9 +95,13 @@ def render(decision: Decision) -> str:
 def _panel(report: Report, its_settings: list[Setting], is_leading: bool) -> Panel:
     # The header lists the gates that were skipped.
     note_texts = [note.text for note in notes(report) if not note.kind.startswith(NOT_GATED)]
+    note_texts += detectable_drop(report)
+    results, slices = forest(report), slice_forest(report)
+    columns = [column for column in COLUMNS if is_paired(report) or not column.needs_baseline]
     tables = []
     for row in report.metrics:
-        tables += [(f"{title} of {row.name}", table) for title, table in row.tables.items()]
+        for title, table in row.tables.items():
+            tables.append((f"{title} of {row.name}", meanings.TABLES.get(title), table))
     return Panel(
         baseline=name_among_several(report),
         address=address(report),
@@ -98,14 +110,27 @@ def _panel(report: Report, its_settings: list[Setting], is_leading: bool) -> Pan
         whole_run=_whole_run_line(report),
         settings=its_settings,
         is_paired=is_paired(report),
-        results=forest(report),
-        slices=slice_forest(report),
-        notes=[*note_texts, *detectable_drop(report)],
+        results=results,
+        slices=slices,
+        notes=note_texts,
+        key=key([*results, *slices], columns, note_texts),
         trials={row.name: trial_lines(row, MOST_LISTED) for row in report.metrics if row.trials},
         charts=list(charts(report)),
         tables=tables,
         moved_texts=moved_texts(report),
     )
+
+
+def _cause_key(decision: Decision) -> list[Entry]:
+    """What the lines under the failed gates mean."""
+    explained = explained_gates(decision)
+    entries = []
+    for cause, meaning in CAUSES.items():
+        if cause not in ("wrong", "worse") and any(cause in entry.causes for entry in explained):
+            entries.append(Entry(cause.replace("-", " "), f"{meaning.capitalize()}."))
+    if any(entry.explanation.topics for entry in explained):
+        entries.append(Entry("common among them", meanings.TOPICS))
+    return entries
 
 
 def _whole_run_line(report: Report) -> str | None:

@@ -40,12 +40,11 @@ function patternsOf(query) {
   });
 }
 
-// The text as children for an element, with each match of the patterns highlighted.
-function marked(text, patterns) {
-  if (!patterns.length) return [text];
-  const anyPattern = new RegExp(`(${patterns.map((pattern) => pattern.source).join("|")})`, "iu");
-  const pieces = visible(text).split(anyPattern);
-  return pieces.map((piece, position) => (isMatchAt(position) ? element("mark", "", piece) : piece));
+// The start and the end of each match of the patterns, in a text that is already `visible`.
+function hitsIn(text, patterns) {
+  if (!patterns.length) return [];
+  const anyPattern = new RegExp(patterns.map((pattern) => pattern.source).join("|"), "giu");
+  return [...text.matchAll(anyPattern)].map((match) => [match.index, match.index + match[0].length]);
 }
 
 // For each of two lists of words, the positions of those in their longest common subsequence.
@@ -76,30 +75,32 @@ function sharedWords(one, other) {
   return [inOne, inOther];
 }
 
-// Joins a text's pieces, which are spaces and words in turn, into stretches of { text, differs }.
+// The start and the end of each run of words that only this text has. Its `pieces` are spaces and words in turn.
 // `shared` has the positions, among the words, of those that the other text has too.
-function stretchesOf(pieces, shared) {
-  const wordDiffers = (position) => position > 0 && position < pieces.length && !shared.has((position - 1) / 2);
-  const stretches = [];
-  pieces.forEach((text, position) => {
-    // A space is marked only between two words that are.
-    const differs = isMatchAt(position)
-      ? wordDiffers(position)
-      : wordDiffers(position - 1) && wordDiffers(position + 1);
-    const last = stretches.at(-1);
-    if (last?.differs === differs) last.text += text;
-    else stretches.push({ text, differs });
+function differingRanges(pieces, shared) {
+  const ranges = [];
+  let start = 0;
+  let followsAnother = false;
+  pieces.forEach((piece, position) => {
+    const end = start + piece.length;
+    if (isMatchAt(position)) {
+      const differs = !shared.has((position - 1) / 2);
+      if (differs && followsAnother) ranges.at(-1)[1] = end;
+      else if (differs) ranges.push([start, end]);
+      followsAnother = differs;
+    }
+    start = end;
   });
-  return stretches;
+  return ranges;
 }
 
-// The stretches of each of two texts. Null if they are too long to compare.
+// The ranges that differ in each of two texts, once they are `visible`. Null if they are too long to compare.
 function differences(oneText, otherText) {
-  const onePieces = oneText.split(WORD);
-  const otherPieces = otherText.split(WORD);
+  const onePieces = visible(oneText).split(WORD);
+  const otherPieces = visible(otherText).split(WORD);
   const oneWords = onePieces.filter((_, position) => isMatchAt(position));
   const otherWords = otherPieces.filter((_, position) => isMatchAt(position));
   if (oneWords.length * otherWords.length > MOST_WORD_PAIRS) return null;
   const [inOne, inOther] = sharedWords(oneWords, otherWords);
-  return [stretchesOf(onePieces, inOne), stretchesOf(otherPieces, inOther)];
+  return [differingRanges(onePieces, inOne), differingRanges(otherPieces, inOther)];
 }
