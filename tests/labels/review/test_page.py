@@ -135,7 +135,7 @@ def test_focus_stays_on_a_button_and_holding_enter_presses_it_once(tab, reviewin
     tab.keyboard.down("Enter")
     tab.keyboard.up("Enter")
     press(tab, "q", "2 labelled")
-    expect(tab.get_by_role("button", name="Back")).to_be_focused()
+    expect(tab.get_by_role("button", name="Finish")).to_be_focused()
     assert verdicts() == [False, False]
 
 

@@ -14,11 +14,9 @@ import pytest
 from pytest_modeleval.labels.schema import reply_hash
 from pytest_modeleval.labels.store import FOLDER, read_labels
 from pytest_modeleval.records import Reply
-from tests.browser import browser, in_both_browsers, page  # noqa: F401
+from tests.browser import browser, page  # noqa: F401
 from tests.labels.judged_runs import graded_run, judged_run, preferred_run, stored
 from tests.labels.review.reviewing import ask, reviewing, tab  # noqa: F401
-
-pytestmark = in_both_browsers
 
 STEPS = 70
 SEED = 0
@@ -209,7 +207,13 @@ class Walk:
             self.servers.append(self.start("first"))
 
 
-@pytest.mark.parametrize("kind", RUNS)
+# To the page's code there are only two kinds of card, and Firefox walks through one of each.
+@pytest.mark.parametrize(
+    ("browser", "kind"),
+    [*(("chromium", kind) for kind in RUNS), ("firefox", "judge"), ("firefox", "words")],
+    indirect=["browser"],
+    scope="module",
+)
 def test_no_label_changes_unseen(tab, reviewing, kind):  # noqa: F811
     runs = [stored(run, Path(f"run-{number}")) for number, run in enumerate(RUNS[kind]())]
     tab.context.add_init_script(COUNT_HISTORY)

@@ -22,7 +22,7 @@ const SCROLL_MARGIN_PX = 8;
 // A reply counts as seen once this much of its text has been in sight.
 const FIRST_LINE_PX = 16;
 
-const TOO_SOON = "That press was not counted: it came before there was time to read this. Read it, then press again.";
+const TOO_SOON = "That press was not counted: it came in the first half second. Read, then press again.";
 const STILL_LOADING = "That press was not counted: the page was still busy with the one before.";
 const NO_ANSWER = "modeleval review does not answer, and keys do nothing until it does. "
   + "If it is suspended, resume it with fg.";
@@ -133,10 +133,10 @@ function offer(newControls) {
   controls = new Map(newControls.map((control) => [control.key, control]));
   const buttons = newControls.map(buttonFor);
   byId("keys").replaceChildren(...buttons);
-  // A rater who has tabbed to a button stays on it, or else on the first.
+  // A rater who has tabbed to a button stays on it. If it is gone, they get the first answer, or Finish.
   if (focused !== null) {
     const same = buttons.find((button) => button.dataset.key === focused);
-    (same ?? buttons[0])?.focus({ preventScroll: true });
+    (same ?? byId("keys").querySelector(".decides") ?? buttons[0])?.focus({ preventScroll: true });
   }
   settle();
 }
@@ -265,7 +265,10 @@ async function showConflict() {
   } catch (error) {
     throw new Error(`${refused} ${error.message}`);
   }
-  throw new Error(`${refused} The saved label now shows. Answer again to replace it, or skip to keep it.`);
+  const wayOn = hasDraft(current)
+    ? "The saved label now shows, with your changes on top. Save them, or undo them."
+    : "The saved label now shows. Answer again to replace it, or skip to keep it.";
+  throw new Error(`${refused} ${wayOn}`);
 }
 
 function answerControls(keys) {
@@ -452,7 +455,7 @@ function showWords(gapsAndWords) {
 function markingHint() {
   return element(
     "span",
-    "",
+    "legend",
     "Click a word to mark or unmark it, or drag over several. ",
     element("span", "like-cursor", "The boxed word"),
     " is the one that the space bar marks. ",
@@ -627,16 +630,16 @@ function showProgress() {
 
 // By a section's title, what it is.
 const HINTS = new Map([
-  ["Rubric", "What to look for. Go by this alone, and not by your own taste."],
+  ["Rubric", "What to judge the reply by."],
   ["User's goal", "What the user wanted. The model was not told."],
   ["Question", "What the model was asked."],
   ["Context", "Further material that the suite gives for judging the reply."],
   ["Context of 1", "Further material that the suite gives for judging the first reply."],
   ["Context of 2", "Further material that the suite gives for judging the second reply."],
-  ["Reference", "An answer that the suite counts as right."],
+  ["Reference", "An answer that counts as right."],
   ["Reply", "What the model answered."],
-  ["1", "One model's reply. Which model comes first is drawn anew each time."],
-  ["2", "The other model's reply."],
+  ["1", "The two replies are in random order."],
+  ["2", "The two replies are in random order."],
 ]);
 
 function showSections(id, titlesAndTexts) {
@@ -675,7 +678,8 @@ function showEndPage() {
 function summarySections() {
   const sections = [["Your labels", `You have labelled ${labelledCount()} of ${answers.length}, as ${rater}.`]];
   if (labelledCount() > 0) {
-    sections.push(["Where they are", `They are saved in ${folder}. Commit that folder, so that your team and CI have them.`]);
+    const where = `They are saved in ${folder}. Commit that folder, so that your team and CI have them.`;
+    sections.push(["Where they are", where]);
   }
   return sections;
 }
