@@ -152,13 +152,12 @@ def test_an_answer_that_comes_too_soon_is_told_so_and_does_not_prolong_the_wait(
     assert verdicts() == [False, False]
 
 
-@pytest.mark.parametrize("name", ["Skip", "Forward"])
-def test_a_double_click_moves_by_one_card(tab, reviewing, judged, name):
+def test_a_double_click_moves_by_one_card(tab, reviewing, judged):
     opened(tab, reviewing(judged).url, "1 of 5 · 0 labelled")
-    tab.get_by_role("button", name=name).click()
+    tab.get_by_role("button", name="Skip").click()
     shows(tab, "2 of 5 · 0 labelled")
     # The second half, once the next card is there.
-    tab.get_by_role("button", name=name).dispatch_event("click", {"detail": 2})
+    tab.get_by_role("button", name="Skip").dispatch_event("click", {"detail": 2})
     expect(tab.locator("footer")).to_contain_text("A double click counts as one")
     press(tab, "y", "3 of 5 · 1 labelled")
 

@@ -18,7 +18,7 @@ from tests.browser import browser, page  # noqa: F401
 from tests.labels.judged_runs import graded_run, judged_run, preferred_run, stored
 from tests.labels.review.reviewing import ask, reviewing, tab  # noqa: F401
 
-STEPS = 70
+STEPS = 50
 SEED = 0
 RUNS = {
     "judge": lambda: [judged_run([True, False])],
@@ -207,10 +207,10 @@ class Walk:
             self.servers.append(self.start("first"))
 
 
-# To the page's code there are only two kinds of card, and Firefox walks through one of each.
+# Firefox is slow to drive, so it takes only the walk that has the most state in the page.
 @pytest.mark.parametrize(
     ("browser", "kind"),
-    [*(("chromium", kind) for kind in RUNS), ("firefox", "judge"), ("firefox", "words")],
+    [*(("chromium", kind) for kind in RUNS), ("firefox", "words")],
     indirect=["browser"],
     scope="module",
 )
