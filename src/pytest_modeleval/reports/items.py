@@ -81,6 +81,9 @@ def item_results(comparison: Comparison, gains: Mapping[tuple[str, str], Gains])
             metric_gains = gains.get((key.suite, metric), NO_GAINS)
             gain = metric_gains.value.get(key, 0.0)
             kinds = _kinds(reply, score, baseline_score, record.lower_is_better, gain)
+            if record.pairwise and "error" not in kinds:
+                # The baseline's side is a tie by definition, and would read as a judge's verdict.
+                baseline_score = None
             is_listed = shows_extracted[key.suite, metric]
             findings.append(
                 Finding(metric, record.lower_is_better, kinds, score, baseline_score, gain, is_listed)

@@ -75,7 +75,7 @@ OF_FORMULAS = {
     "bits_per_byte": _BITS_PER_BYTE,
     "drift": (
         "How far the model's predictions of each next token are from the baseline's (KL divergence): "
-        "0 is the same, and more is further away, but not always worse."
+        "0 is the same, and more is marked as worse, though it may only be different."
     ),
     "lm_eval_bits": _BITS_PER_BYTE,
     "lm_eval_bleu": "BLEU: how far the replies' runs of words match the references', from 0 to 100.",
@@ -161,12 +161,13 @@ def _origin(row: MetricResult, record: MetricRecord) -> str:
 # Verdicts.
 
 RUN_VERDICTS: dict[Verdict, str] = {
-    "pass": "A gate is a check that the run must pass; a drop too small for these items to show passes too.",
+    "pass": "A gate is a check that the run must pass, and this run passed every one.",
     "fail": "A gate is a check that the run must pass, and one that fails is enough to fail the run.",
     "incomplete": "Some replies or scores are missing, and they may be the bad ones, so the run cannot pass.",
     "ungated": "The scores were measured, but no check could pass or fail the run.",
     "shard": "This is one part of a run, which gets its verdict when the parts are merged.",
 }
+NO_PROOF = "A drop that is too small for these items to show would pass too."
 NOT_GATED = "These checks can neither pass nor fail the run, so they say nothing of its verdict."
 
 CHANGE_VERDICTS: dict[str, str] = {
@@ -195,7 +196,7 @@ TERMS = {
     ),
     "a class collapsed": "The model lost so much of one class that the run fails, whatever its mean.",
     "tolerance": "How much worse you allow the metric to get.",
-    "advisory": "The metric is shown, but its change cannot fail the run.",
+    "advisory": "The metric is shown, but cannot fail the run unless the suite gives it a limit.",
     "trusted, not checked": "Nobody has compared the judge's verdicts with labels, so they may be wrong.",
     "partial": "Only some of the suite's items ran, and the figures are of those alone.",
     "no rate": "No score is given, since the replies that are missing from it could change it.",

@@ -7,7 +7,7 @@ from pytest_modeleval.gates.verdict import decide_run
 from pytest_modeleval.records import Key, Reply, Score
 from pytest_modeleval.scorers.logprobs.drift import SAME_TOP
 from tests.browser import PHONE, back, browser, in_both_browsers, page  # noqa: F401
-from tests.made_runs import PERPLEXITY, against_all, flips, joined, made_run, text_score
+from tests.made_runs import PAIRWISE, PERPLEXITY, against_all, flips, joined, made_run, text_score
 from tests.reports.html.pages import names, rest, show, texts  # noqa: F401
 from tests.reports.html.test_report_baselines import FORWARD
 from tests.reports.html.test_report_contents import FIRST, reading, replying
@@ -187,3 +187,9 @@ def test_an_opened_text_and_a_failed_test_are_in_plain_words(show):
         "the text: a typical token of its 2 is 13.5% likely",
     ]
     assert texts(tab, ".score:has-text('assert')")[0].endswith("where 'y' = reply.text")
+
+
+def test_an_item_that_is_both_lost_and_won_says_in_which_metric(show):
+    records = {"preferred": PAIRWISE, "cost": {"lower_is_better": True}}
+    tab = show(made_run({"preferred": [-1], "cost": [2]}, {"preferred": [0], "cost": [3]}, records=records))
+    assert texts(tab, ".score .tag") == ["cost: 3", "preferred: -1", "lost", "cost: 2", "won"]

@@ -38,11 +38,14 @@ function partBox(part, patterns, differenceTag) {
   return box;
 }
 
-function scoreBox(metric, score, patterns) {
+// With the finding's `bits`, it says whether this metric is one in which the item was lost or won.
+function scoreBox(metric, score, patterns, bits = 0) {
   const [value, tone, why, extracted] = score.map((position) => texts[position]);
   const whatWasRead = extracted && `extracted ${extracted}`;
   const tag = element("span", `tag ${tone}`, `${texts[metric]}: ${value}`);
-  const line = element("div", "text", tag, drawnText(why || whatWasRead, patterns));
+  const move = ["lost", "won"].find((kind) => bits & bitOf(kind));
+  const moveTag = move && element("span", `tag ${move}`, move);
+  const line = element("div", "text", tag, moveTag, drawnText(why || whatWasRead, patterns));
   if (whatWasRead) line.title = visible(whatWasRead);
   return element("div", "score", line);
 }
@@ -71,7 +74,7 @@ function sides(item, comparison, patterns) {
     "Model",
     item.reply,
     modelParts.map((part) => partBox(part, patterns, "ins")),
-    item.findings.map((finding) => scoreBox(finding.metric, finding.score, patterns)),
+    item.findings.map((finding) => scoreBox(finding.metric, finding.score, patterns, finding.bits)),
   ));
   return element("div", "sides", boxes);
 }

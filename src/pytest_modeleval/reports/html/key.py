@@ -11,7 +11,7 @@ BAR_OF_A_CHANGE = (
     "left of that is worse, unless lower is better."
 )
 BAR_OF_A_SCORE = "The dot is the score, and the bar is its 95% interval."
-BLUE = "This line has no test that can fail the run: it is advisory or a slice, or has no baseline."
+BLUE = "The line is advisory, is a slice or has no baseline, so only a limit in the suite could fail it."
 NO_TONE = ""
 
 
