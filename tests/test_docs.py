@@ -202,6 +202,15 @@ def test_the_guide_to_finding_the_checkpoint(project):
     assert_samples_are_printed(page, follow(project, page, {}), apart_from=about_the_model)
 
 
+def test_the_guide_to_choosing(project):
+    page = "docs/guides/choosing.md"
+    printed = follow(project, page, {})
+    ranking, advice = blocks(page, "text")
+    assert advice in printed
+    # Times differ from run to run.
+    assert re.sub(r"[\d.]+ s ", "", ranking) in re.sub(r"[\d.]+ s ", "", printed)
+
+
 def test_the_guide_to_quantizing(project):
     page = "docs/guides/quantizing.md"
     save_tiny_model("original", initializer_range=0.02)

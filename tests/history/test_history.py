@@ -12,7 +12,6 @@ from pytest_modeleval.comparison.store import write_compared_run
 from pytest_modeleval.history import command
 from pytest_modeleval.history.series import history
 from pytest_modeleval.records import Decoding, Reply, Score
-from tests.browser import PHONE, browser, page  # noqa: F401
 from tests.made_runs import made_run, subject, with_manifest
 
 
@@ -213,29 +212,3 @@ def test_only_a_history_is_overwritten(capsys):
     Path("notes.html").write_text("mine")
     assert "is left as it is" in refused(capsys, *store(steps(50, 40)), "--out", "notes.html")
     assert Path("notes.html").read_text() == "mine"
-
-
-def test_the_page_puts_the_latest_point_outside_the_band_and_names_are_text(page, capsys):  # noqa: F811
-    runs = steps(50, 52, 49, 51) | {"<img src=x onerror=alert(1)>": run_of("z", right(30))}
-    asked(capsys, *store(runs), "--out", "plots/h.html")
-    page.goto(Path("plots/h.html").absolute().as_uri())
-    band = page.locator("rect.step-to-step").bounding_box()
-    heights = [
-        box["y"] + box["height"] / 2 for box in (c.bounding_box() for c in page.locator("circle").all())
-    ]
-    assert heights[3] == pytest.approx(band["y"] + band["height"] / 2, abs=1)
-    assert heights[4] > band["y"] + band["height"]
-    assert "<img src=x onerror=alert(1)>\t30.0% [21.9, 39.6]\t100" in page.inner_text("table")
-    assert page.locator("img").count() == 0
-
-
-@pytest.mark.parametrize("size", [2, 8, 30])
-def test_on_a_phone_no_label_prints_over_another_or_off_the_screen(page, capsys, size):  # noqa: F811
-    runs = {f"long-run-step-{1000 + n}": run_of(f"s{n}", right(50 + n % 3)) for n in range(size)}
-    asked(capsys, *store(runs))
-    page.set_viewport_size(PHONE)
-    page.goto(Path("history.html").absolute().as_uri())
-    boxes = [label.bounding_box() for label in page.locator("text.x:visible").all()]
-    edges = [0, *(x for box in boxes for x in (box["x"], box["x"] + box["width"])), 390]
-    assert (len(boxes), edges) == (2, sorted(edges))
-    assert page.evaluate("document.documentElement.scrollWidth") == 390

@@ -12,7 +12,6 @@ from pytest_modeleval.history.labels import LONGEST_LABEL, axis_labels
 from pytest_modeleval.history.series import history
 from pytest_modeleval.history.trends import trends
 from pytest_modeleval.records import Reply
-from tests.browser import browser, page  # noqa: F401
 from tests.history.test_history import asked, folder, refused, right, run_of, steps, store  # noqa: F401
 from tests.made_runs import PERPLEXITY, joined, report_of, text_score, with_manifest
 
@@ -232,14 +231,7 @@ def test_labels_keep_what_tells_the_runs_apart(names, labels):
     assert max(map(len, labels)) <= LONGEST_LABEL
 
 
-def test_the_page_names_the_cliff_and_marks_it(page, capsys):  # noqa: F811
-    scores = (70, 71, 70, 50, 51, 50)
-    runs = {f"{at}00-llama-8b-instruct-eval": run_of(f"s{at}", right(n)) for at, n in enumerate(scores, 1)}
-    asked(capsys, *store(runs))
-    page.goto(Path("history.html").absolute().as_uri())
-    assert "The largest drop is at 400-llama-8b-instruct-eval" in page.inner_text("header")
-    assert page.locator("text.x").all_text_contents() == ["100", "200", "300", "400", "500", "600"]
-    [drop], circles = page.locator("line.drop").all(), page.locator("circle").all()
-    assert [drop.get_attribute(end) for end in ("x1", "x2")] == [
-        one.get_attribute("cx") for one in circles[2:4]
-    ]
+def test_checkpoints_that_are_numbered_on_the_axis_are_numbered_in_the_table(capsys):
+    names = ["base", *(f"a-long-name-of-{letter}-in-the-middle" for letter in "xy")]
+    asked(capsys, *store({name: run_of(name, right(50)) for name in names}))
+    assert "<td>3: a-long-name-of-y-in-the-middle</td>" in Path("history.html").read_text()

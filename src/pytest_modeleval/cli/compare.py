@@ -1,15 +1,22 @@
-"""Compare stored runs with the first one named, and gate them against it."""
+"""Compare stored runs with the first one named, and gate them against it.
+
+Several are ranked too, with their cost and latency, and it says which to ship.
+"""
 
 import argparse
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pytest_modeleval.analysis.measure import sliced_by
 from pytest_modeleval.analysis.side_by_side import seen_gap, unpaired
-from pytest_modeleval.comparison.comparability import VARIABLE, parse_vary
+from pytest_modeleval.choosing import page as choice_page
+from pytest_modeleval.choosing import report as choice_report
+from pytest_modeleval.choosing.choice import choose
+from pytest_modeleval.choosing.field import set_aside
+from pytest_modeleval.comparison.comparability import parse_vary
 from pytest_modeleval.comparison.compare import Folders, StoredComparison, compare, scored_alike
 from pytest_modeleval.comparison.schema import ComparedRun, Terms, with_terms
 from pytest_modeleval.comparison.stale_scores import Side, score_again
@@ -18,24 +25,18 @@ from pytest_modeleval.errors import Misuse
 from pytest_modeleval.evaluation.options import check_looks, check_tolerances, defaults_of
 from pytest_modeleval.evaluation.saving import REPORT, conclude, save_new_run
 from pytest_modeleval.extensions import SEARCHES
-from pytest_modeleval.files import shown
-from pytest_modeleval.gates.ranking import rank
-from pytest_modeleval.gates.report import Report
+from pytest_modeleval.files import shown, write_text
 from pytest_modeleval.reports import comparison
 from pytest_modeleval.reports.data import report_data
+from pytest_modeleval.reports.html.page import check_may_be_written
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.reports.terminal import summary
+from pytest_modeleval.runs.prices import each_at_its_own_prices
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import load_finished_run
 
-
-class _Entry(NamedTuple):
-    """One of the runs that are compared with the baseline."""
-
-    name: str
-    stored: ComparedRun
-    """The run as it was loaded, with this command's terms and slices."""
-    paired: StoredComparison
+CHOICE_PAGE = "choice.html"
+"""The name of the page, where `--out` names a folder."""
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,22 +57,30 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         "--train", nargs="+", type=Path, metavar="FILE", help="training data, for the seen-against-unseen gap"
     )
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="store the comparison of two runs, with reports"
+        "--out",
+        type=Path,
+        metavar="PATH",
+        help="FILE.html for a page on which run to ship, or a folder to store the comparison of two runs",
     )
 
 
 def run(args: argparse.Namespace) -> Outcome:
     """There are three kinds of answer.
 
-    One run is gated against the baseline, as pytest would gate it. Several are each gated, and ranked too.
+    One run is gated against the baseline, as pytest would gate it. Several are each gated, and ranked too. So
+    is one, if `--out` names a page.
     With `--unpaired`, the rates of two runs on different items are set side by side, and nothing is gated.
     """
     baseline_name = shown(args.baseline)
     names = [shown(path) for path in args.runs]
-    if len(names) > 1 and (args.out or args.unpaired or args.train):
-        raise Misuse(f"--out, --unpaired and --train take two runs, not {len(names) + 1}. Name two.")
+    page = _page_to_write(args.out, len(names))
+    is_choice = len(names) > 1 or page is not None
+    if is_choice:
+        names = _candidates(baseline_name, names, args)
     baseline = load_finished_run(Path(baseline_name))
     stored = [load_finished_compared_run(Path(name)) for name in names]
+    baseline, *priced = each_at_its_own_prices([baseline, *(candidate.run for candidate in stored)])
+    stored = [replace(candidate, run=run) for candidate, run in zip(stored, priced, strict=True)]
     if args.unpaired:
         return _unpaired(baseline, stored[0], Folders(baseline_name, names[0]), args)
 
@@ -83,13 +92,13 @@ def run(args: argparse.Namespace) -> Outcome:
         candidates.append((name, replace(candidate, run=run, terms=terms)))
 
     command = _command_up_to_vary([baseline_name, *names], args)
-    entries = []
-    for name, candidate in candidates:
-        paired = compare(baseline, candidate, Folders(baseline_name, name), command=command)
-        entries.append(_Entry(name, candidate, paired))
-    if len(entries) == 1:
-        return _gated(entries[0].paired.compared, args)
-    return _ranked(baseline_name, entries, args.verbose)
+    paired = {
+        name: compare(baseline, candidate, Folders(baseline_name, name), command=command)
+        for name, candidate in candidates
+    }
+    if not is_choice:
+        return _gated(paired[names[0]].compared, args)
+    return _ranked(baseline_name, paired, terms, page, args.verbose)
 
 
 def _with_defaults(args: argparse.Namespace, defaults: Mapping[str, Any]) -> argparse.Namespace:
@@ -157,29 +166,53 @@ def _items_in_training_data(run: Run, files: Sequence[Path]) -> set[tuple[str, s
 # Several runs.
 
 
-def _ranked(baseline_name: str, entries: Sequence[_Entry], verbose: bool) -> Outcome:
-    decisions = [(entry.name, conclude(entry.paired.compared)) for entry in entries]
-    baseline_alone = conclude(ComparedRun(entries[0].paired.baseline))
-    reports = {name: decision.leading_report for name, decision in decisions}
-    candidates = {entry.name: entry.stored for entry in entries}
+def _page_to_write(out: Path | None, candidates: int) -> Path | None:
+    """None also where `out` is a folder for the comparison of two runs."""
+    if out is None:
+        return None
+    if out.suffix.lower() != ".html":
+        if candidates == 1:
+            return None
+        out = out / CHOICE_PAGE
+    check_may_be_written(out, "choice")
+    return out
 
-    def report_between(one: str, other: str) -> Report:
-        # Both have been compared with the baseline. So whatever sets them apart is allowed, and their scores
-        # have been verified.
-        lenient = with_terms(candidates[other], vary=VARIABLE)
-        paired = compare(candidates[one].run, lenient, Folders(one, other), verify=False)
-        return conclude(paired.compared).leading_report
 
-    ranking = rank(baseline_name, reports, report_between)
-    rows = [(name, reports.get(name), level_with) for name, level_with in ranking.items()]
-    lines = comparison.ranking(baseline_name, rows)
-    lines += comparison.side_by_side([(baseline_name, baseline_alone), *decisions], verbose)
+def _candidates(baseline_name: str, names: Sequence[str], args: argparse.Namespace) -> list[str]:
+    """Each run once, and not the baseline, which a pattern such as `runs/*` names again."""
+    if args.unpaired or args.train:
+        raise Misuse("--unpaired and --train take two runs, and write no page. Name two, or drop the option.")
+    candidates = [name for name in dict.fromkeys(names) if name != baseline_name]
+    if not candidates:
+        raise Misuse(f"{baseline_name} is the only run named, so there is nothing to choose. Name another.")
+    return candidates
+
+
+def _ranked(
+    baseline_name: str, paired: Mapping[str, StoredComparison], terms: Terms, page: Path | None, verbose: bool
+) -> Outcome:
+    decisions = {name: conclude(one.compared) for name, one in paired.items()}
+    unranked = set_aside(decisions)
+    ranked = {name: decision for name, decision in decisions.items() if name not in unranked}
+    # Each comparison has the baseline's items that its own run has too.
+    fullest = max(ranked or decisions, key=lambda name: len(paired[name].baseline.results.replies))
+    baseline_alone = conclude(ComparedRun(paired[fullest].baseline))
+    choice = choose({baseline_name: baseline_alone, **ranked}, unranked, terms)
+
+    lines = choice_report.ranking_lines(choice)
+    lines += comparison.side_by_side([(baseline_name, baseline_alone), *decisions.items()], verbose)
+    lines += choice_report.advice_lines(choice)
     data = {
-        "ranking": [{"run": name, "level_with": level_with} for name, level_with in ranking.items()],
+        **choice_report.data(choice),
         "baseline": {"run": baseline_name, **report_data(baseline_alone)},
-        "runs": [{"run": name, **report_data(decision)} for name, decision in decisions],
+        "runs": [{"run": name, **report_data(decision)} for name, decision in decisions.items()],
     }
-    return Outcome("\n".join(lines), data, max(decision.exit_status for _, decision in decisions))
+    if page:
+        page.parent.mkdir(parents=True, exist_ok=True)
+        write_text(page, choice_page.page(choice))
+        lines.append(f"page: {shown(page)}")
+        data["page"] = shown(page)
+    return Outcome("\n".join(lines), data, max(decision.exit_status for decision in decisions.values()))
 
 
 # Two runs on different items.

@@ -15,7 +15,8 @@ Making a comparison:
    `relative` looks after the scores that depend on the baseline, such as drift.
 4. `baseline_checks` holds the baseline's new scores against its stored ones, to catch a broken scorer.
 
-`merge` joins the shards of one run, each with its part of every baseline.
+`merge` joins the shards of one run, each with its part of every baseline. `alignment` brings many stored runs
+into line with one, for a history or a ranking.
 
 Reading a comparison:
 

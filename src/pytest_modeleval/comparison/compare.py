@@ -71,15 +71,14 @@ def compare(
     folders: Folders,
     *,
     command: str = "--modeleval-vary",
-    verify: bool = True,
 ) -> StoredComparison:
     """Compare under the candidate's terms.
 
     Raises `Misuse` for unlike runs, and `UnlikeScores` for their scores.
 
     The baselines that the candidate was stored with serve only as witnesses of how it was scored.
-    `command` is for a refusal to quote. `verify` runs the user's code again, to see that stored scores hold.
-    It also gives the baseline the verdicts of the candidate's judge, where that judge may have changed.
+    `command` is for a refusal to quote. The user's code is run again, to see that stored scores hold. Where
+    the candidate's judge may have changed, the baseline is given that judge's verdicts.
     """
     run, terms = candidate.run, candidate.terms
     pairing = Pairing(baseline, run, run.manifest.not_run)
@@ -94,15 +93,13 @@ def compare(
     as_stored = pairing.as_today()
     baseline, run = scored_alike(as_stored, run, folders, terms, record.edited)
     way_out = _way_out(run, folders, terms)
-    if verify:
-        baseline = with_one_judges_verdicts(baseline, replace(candidate, run=run), folders, way_out)
+    baseline = with_one_judges_verdicts(baseline, replace(candidate, run=run), folders, way_out)
     baseline, run, relative_scores = _with_relative_scores(
         baseline, replace(candidate, run=run), folders, way_out
     )
-    if verify:
-        earlier = Side(folders.baseline, baseline.results)
-        latest = Side(folders.candidate, run.results.with_scores(relative_scores), baseline.results)
-        check_scored_alike([earlier], latest, run, candidate, way_out)
+    earlier = Side(folders.baseline, baseline.results)
+    latest = Side(folders.candidate, run.results.with_scores(relative_scores), baseline.results)
+    check_scored_alike([earlier], latest, run, candidate, way_out)
 
     kept = Baseline(record, _as_a_run_keeps_it(baseline.results, run), relative_scores)
     comparison = Comparison(run, kept, terms)

@@ -17,7 +17,7 @@ Start with `verdict`, which calls the rest in this order:
    which told no replies apart.
 
 The results are the types in `report`. `early` passes or fails a run before all of its items have run, and
-`quick_gates` has the gates of one that passed so. `ranking` orders several runs against one baseline.
+`quick_gates` has the gates of one that passed so.
 
 Some words:
 

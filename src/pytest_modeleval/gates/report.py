@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 from pytest_modeleval.analysis.changes import Change
 from pytest_modeleval.analysis.estimates import Calibration
 from pytest_modeleval.analysis.measure import Gains, Measurement
-from pytest_modeleval.analysis.pools import Member, PoolKind, pooled
+from pytest_modeleval.analysis.pools import Member, PoolKind
 from pytest_modeleval.causes.explain import Explanation, explain
 from pytest_modeleval.causes.replies import Causes
 from pytest_modeleval.causes.scope import Scope
@@ -187,17 +187,6 @@ class Report:
         gated = [row for row in self.metrics if row.category is None and row.change and not row.advisory]
         rates = [row for row in gated if row.kind == "rate"]
         return next(iter(rates or gated), None)
-
-    def overall(self) -> tuple[MetricResult | None, Change | None]:
-        """The one change by which runs are ranked, and its metric if it is of only one.
-
-        Unlike a pool it has every gated metric, moved or not, so that it means the same in each run.
-        """
-        scoring = [member for member in self.members if not member.kind.of_presence]
-        if len(scoring) > 1:
-            return None, pooled(scoring)
-        row = self.main_metric
-        return row, row.change if row else None
 
 
 @dataclass(frozen=True)

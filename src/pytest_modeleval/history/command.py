@@ -6,25 +6,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_modeleval.comparison.alignment import aligned_with
 from pytest_modeleval.comparison.comparability import Circumstances, parse_vary
-from pytest_modeleval.comparison.compare import Folders, scored_alike
-from pytest_modeleval.comparison.pairing import Pairing
 from pytest_modeleval.comparison.schema import ComparedRun, Terms
 from pytest_modeleval.comparison.stale_scores import Side, check_scored_alike, with_one_judges_verdicts
 from pytest_modeleval.comparison.store import load_compared_run
 from pytest_modeleval.errors import Misuse, some
-from pytest_modeleval.files import read_bytes, shown, write_text
+from pytest_modeleval.files import shown, write_text
 from pytest_modeleval.history import report
 from pytest_modeleval.history.series import check_run, history
 from pytest_modeleval.history.trends import trends
+from pytest_modeleval.reports.html.page import check_may_be_written
 from pytest_modeleval.reports.outcome import Outcome
 from pytest_modeleval.runs.order import check_oldest_first
 from pytest_modeleval.runs.schema import Run
 from pytest_modeleval.runs.store import check_finished
 
 DEFAULT_PAGE = Path("history.html")
-PAGE_TITLE = b"<title>modeleval history</title>"
-"""Only a file that holds this is written over."""
 HOW_TO_SCORE_AGAIN = (
     "In the project, score each run again, with a --modeleval-judge-revision for any judge: "
     "pytest --model RUN --modeleval-out NEW"
@@ -43,7 +41,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     names = [shown(path) for path in args.runs]
     terms = Terms(vary=parse_vary(args.vary, "--vary"))
-    _check_page_may_be_written(args.out)
+    check_may_be_written(args.out, "history")
     check_oldest_first(names, "run", args.keep_order, lambda ordered: _command(ordered, args))
 
     stored, left_out = _whole_runs(names)
@@ -57,11 +55,6 @@ def run(args: argparse.Namespace) -> Outcome:
     write_text(args.out, report.page(found))
     text = "\n".join([*report.lines(found), f"plot: {shown(args.out)}"])
     return Outcome(text, report.data(found) | {"plot": shown(args.out)})
-
-
-def _check_page_may_be_written(path: Path) -> None:
-    if path.exists() and not (path.is_file() and PAGE_TITLE in read_bytes(path)):
-        raise Misuse(f"{shown(path)}: is not a history, and is left as it is. Name another file with --out.")
 
 
 def _command(names: Sequence[str], args: argparse.Namespace, *, with_vary: bool = True) -> list[str]:
@@ -108,22 +101,9 @@ def _comparable_runs(stored: dict[str, ComparedRun], terms: Terms, command: str)
     runs = {name: compared.run for name, compared in stored.items()}
     *earlier, last = runs
 
-    edited_suites = {}
     for name in earlier:
-        record = check_run(runs[name], runs[last], last, Circumstances(name, terms, command))
-        edited_suites[name] = record.edited
-    for name in earlier:
-        pairing = Pairing(runs[name], runs[last])
-        if "items" in terms.vary and "prompt" not in terms.vary:
-            pairing.leave_out_rewritten()
-        runs[name] = pairing.as_today()
-
-    for name in earlier:
-        folders = Folders(name, last)
-        runs[name], runs[last] = scored_alike(runs[name], runs[last], folders, terms, edited_suites[name])
-    # Once the last run has been scored again, runs that matched it before no longer do.
-    for name in earlier:
-        runs[name], runs[last] = scored_alike(runs[name], runs[last], Folders(name, last), terms)
+        check_run(runs[name], runs[last], last, Circumstances(name, terms, command))
+    runs = aligned_with(last, runs, terms)
 
     # Judges, and the user's own tests and scorers, may have changed in ways that no fingerprint shows.
     latest = replace(stored[last], run=runs[last])

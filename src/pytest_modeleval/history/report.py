@@ -1,7 +1,7 @@
 """What `modeleval history` prints, as text and as JSON, and its page."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
@@ -17,8 +17,10 @@ from pytest_modeleval.history.bands import Band
 from pytest_modeleval.history.labels import axis_labels
 from pytest_modeleval.history.series import Series
 from pytest_modeleval.history.trends import APPLYING, Leg, Trend
+from pytest_modeleval.reports import meanings
 from pytest_modeleval.reports.data import JSON, estimate_data, interval_data
 from pytest_modeleval.reports.escape import plain
+from pytest_modeleval.reports.html.key import Entry
 from pytest_modeleval.reports.html.page import fill
 from pytest_modeleval.reports.html.plots import Chart, Shade, extent, point, scale_of
 from pytest_modeleval.reports.settings import Setting, settings
@@ -27,6 +29,11 @@ from pytest_modeleval.runs.schema import Run
 
 MOST_LABELS = 8
 """On the axis of checkpoints."""
+DOTS_AND_BARS = "A dot is a checkpoint's score, and its bar the range that the true score likely lies in."
+BAND_MEANINGS = {
+    "seed-to-seed": "The shaded band is where the last dot would lie if only the sampling had changed.",
+    "step-to-step": "The dashed band is where the last dot would lie after a step like the earlier ones.",
+}
 
 
 @dataclass(frozen=True)
@@ -143,6 +150,7 @@ def page(history: History) -> str:
         findings=_findings(history),
         settings=_settings(history),
         charts=[_chart(series, history.trends.get(series.name)) for series in all_series],
+        entries=_key(history),
         notes=_notes(history),
     )
 
@@ -158,6 +166,20 @@ def _findings(history: History) -> list[_Finding]:
     }
     listed = [_Finding(name, sentences[name], name in bad) for name in sentences]
     return sorted(listed, key=lambda finding: not finding.is_bad)
+
+
+def _key(history: History) -> list[Entry]:
+    """What the words and figures of the findings mean."""
+    key = [
+        Entry("real", "Chance would seldom explain it, even among this many steps, metrics and categories."),
+        Entry("-3.0 [-5.1, +0.4]", "A change, in points for a rate, and where the true one likely lies."),
+        Entry("lost and won", "How many replies scored worse than at the earlier checkpoint, and better."),
+        Entry("p", meanings.TERMS["p"]),
+        Entry("band", "How far noise alone moves the score in 19 steps of 20, as each plot below explains."),
+    ]
+    if WHOLE_RUN in history.trends:
+        key.insert(0, Entry(WHOLE_RUN, meanings.WHOLE_RUN))
+    return key
 
 
 def _left_out(history: History) -> list[str]:
@@ -244,14 +266,17 @@ def _chart(series: Series, trend: Trend | None) -> Chart:
         if (len(checkpoints) - 1 - position) % label_stride == 0:
             x_ticks.append((x, labels[position]))
 
-    shades, notes = [], []
+    shades, notes = [], [DOTS_AND_BARS]
     if real_drops:
-        notes.append("A red step is a drop that the paired test confirms, in the metric or a category.")
+        notes.append(
+            "A red step is a drop that chance does not explain, in the metric or in a category of it."
+        )
     for name, band in findings.bands_of(series).items():
         line = findings.of_band(name, band, series.share)
         if name in band_edges:
             low, high = band_edges[name]
             shades.append(Shade(name, line, scale.at(low), scale.at(high)))
+            notes.append(BAND_MEANINGS[name])
         else:
             notes.append(line)
 
@@ -262,10 +287,22 @@ def _chart(series: Series, trend: Trend | None) -> Chart:
         x_ticks=x_ticks,
         y_label=series.metric,
         y_ticks=scale.ticks(),
-        table=_table(series, heading="checkpoint"),
+        table=_table_under_plot(series, labels, real_drops),
         notes=notes,
         shades=shades,
     )
+
+
+def _table_under_plot(series: Series, labels: Sequence[str], real_drops: Collection[str]) -> Table:
+    """It names the red steps too, and gives the labels of the axis if they are only numbers."""
+    headings, *rows = _table(series, heading="checkpoint")
+    are_numbered = labels == [str(number) for number in range(1, len(labels) + 1)]
+    for row, label, checkpoint in zip(rows, labels, series.checkpoints, strict=True):
+        if are_numbered:
+            row[0] = f"{label}: {row[0]}"
+        if checkpoint.name in real_drops:
+            row[0] += " (a real drop)"
+    return [headings, *rows]
 
 
 def _band_edges(series: Series) -> dict[str, tuple[float, float]]:

@@ -20,7 +20,7 @@ from pytest_modeleval.comparison import answered
 from pytest_modeleval.comparison.allowances import allowance
 from pytest_modeleval.comparison.comparability import Circumstances, check_alike, differences
 from pytest_modeleval.comparison.pairing import Pairing
-from pytest_modeleval.comparison.schema import BaselineRecord, Terms
+from pytest_modeleval.comparison.schema import Terms
 from pytest_modeleval.errors import Misuse
 from pytest_modeleval.history.bands import Band, ScoredCheckpoint, seed_band, step_band
 from pytest_modeleval.metrics.columns import Column, Kind, Rows, Sheet
@@ -78,7 +78,7 @@ class Series:
         return True
 
 
-def check_run(run: Run, latest: Run, latest_name: str, circumstances: Circumstances) -> BaselineRecord:
+def check_run(run: Run, latest: Run, latest_name: str, circumstances: Circumstances) -> None:
     """Raises `Misuse` unless `run` differs from `latest` only in model, seed, added items and `vary`."""
     pairing, vary = _pairing_without_seeds(run, latest), circumstances.terms.vary
     gone = [one.what for one in differences(pairing, circumstances) if one.setting == "items"]
@@ -89,12 +89,11 @@ def check_run(run: Run, latest: Run, latest_name: str, circumstances: Circumstan
             f"run: {circumstances.command} {shlex.quote(','.join([*vary, 'items']))}"
         )
     try:
-        record = check_alike(pairing, circumstances)
+        check_alike(pairing, circumstances)
     except Misuse as error:
         raise Misuse(f"{latest_name}: {error}") from None
     if not any(pairing.pairs.values()):
         raise Misuse(f"{circumstances.baseline_name} has no item of {latest_name}'s. Leave it out.")
-    return record
 
 
 def history(runs: RunsByName) -> list[Series]:

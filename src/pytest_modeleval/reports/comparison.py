@@ -1,19 +1,18 @@
 """What `modeleval compare` prints that a single run's summary does not have.
 
-Three or more runs get a `ranking` and are put `side_by_side`. `--unpaired` has a table of its own, and
+Three or more runs are put `side_by_side`, below their ranking. `--unpaired` has a table of its own, and
 `--train` adds the gap between the items that were seen in training and the others.
 """
 
 from collections.abc import Sequence
 
 from pytest_modeleval import figures
-from pytest_modeleval.analysis import phrases
 from pytest_modeleval.analysis.changes import Change
 from pytest_modeleval.analysis.measure import Measurement
 from pytest_modeleval.analysis.side_by_side import SeenGap, Unpaired
 from pytest_modeleval.comparison.comparability import is_noise_check
 from pytest_modeleval.errors import excerpt
-from pytest_modeleval.gates.report import Decision, Report
+from pytest_modeleval.gates.report import Decision
 from pytest_modeleval.reports.data import JSON, estimate_data, interval_data
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.notes import detectable_drop, notes, unconfirmed_drops
@@ -30,27 +29,6 @@ from pytest_modeleval.reports.tables import (
     table_of,
 )
 from pytest_modeleval.reports.verdict import verdict_lines
-
-
-def ranking(baseline: str, ranked: Sequence[tuple[str, Report | None, Sequence[str]]]) -> list[str]:
-    """A table of the runs, the best first.
-
-    For each run, `ranked` has its name, its report against the baseline (None for the baseline itself), and
-    the runs that it cannot be told apart from.
-    """
-    table = [["rank", "run", "change [95% interval]", "verdict", "cannot be told apart from"]]
-    basis = "the whole run"
-    for place, (name, report, tied_with) in enumerate(ranked, start=1):
-        moved, verdict = "", "baseline"
-        if report:
-            verdict = report.verdict
-            row, change = report.overall()
-            if row:
-                basis = row.name
-            if change:
-                moved = phrases.changed(change, row.share if row else True)
-        table.append([str(place), name, moved, verdict, ", ".join(tied_with)])
-    return [f"Ranked by {basis}, against {baseline}:", *aligned(table, right=(0, 2)), ""]
 
 
 def side_by_side(runs: Sequence[tuple[str, Decision]], verbose: bool = False) -> list[str]:

@@ -8,5 +8,6 @@ Nothing here compares one run with another. `comparison` does that, and stores w
 - `rows` turns a run into JSON lines, and `store` writes and reads its folder.
 - `folder` gives one run sole use of a folder, and `replacing` swaps the run in one without risk of loss.
 - `order`: whether the runs or checkpoints that a command is given seem to be oldest first.
+- `prices`: what the model's tokens cost.
 - `environment`: the versions and hardware that a run was made on.
 """

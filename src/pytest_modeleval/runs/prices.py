@@ -5,6 +5,7 @@ wherever a reply is scored: beside another model's, in a later run's copy of its
 pytest. They are put there after the cache has answered, and are no part of any key.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pytest_modeleval.records import COST, Prices
@@ -21,9 +22,24 @@ def with_prices(run: Run, prices: Prices | None) -> Run:
 
 
 def prices_of(run: Run) -> Prices | None:
-    """The model's own prices, else the suites'. None if the suites state none, or several."""
-    if run.manifest.subject.prices:
-        return run.manifest.subject.prices
+    """The model's own prices, else the suites'."""
+    return run.manifest.subject.prices or _suites_prices(run)
+
+
+def each_at_its_own_prices(runs: Sequence[Run]) -> list[Run]:
+    """Where a suite's prices were edited from model to model, each run takes those that it was made with.
+
+    Runs that are compared are scored again with the options of one. That would price all at its rates.
+    """
+    rates = set()
+    for run in runs:
+        if any(record.scorer == COST for _, _, record in run.manifest.metrics()):
+            rates.add(_suites_prices(run))
+    return [with_prices(run, prices_of(run)) if len(rates) > 1 else run for run in runs]
+
+
+def _suites_prices(run: Run) -> Prices | None:
+    """None if the suites state none, or several."""
     stated = set()
     for _, _, record in run.manifest.metrics():
         if record.scorer == COST and "prompt_price" in record.options:

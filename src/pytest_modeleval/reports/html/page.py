@@ -13,6 +13,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
+from pytest_modeleval.errors import Misuse
+from pytest_modeleval.files import read_bytes, shown
 from pytest_modeleval.reports.escape import plain
 from pytest_modeleval.reports.meanings import hint
 
@@ -32,9 +34,25 @@ SCRIPTS = (
 """They are joined into one script, in this order, and so share one scope."""
 
 
-def fill(template: Path, **values: Any) -> str:
-    """A relative `template` is in this folder. Any template may extend or import those in this folder."""
-    return _compiled(FOLDER / template).render(values)
+def fill(template: Path, own_style: Path | None = None, **values: Any) -> str:
+    """A relative `template` is in this folder. Any template may extend or import those in this folder.
+
+    `own_style` is a file of rules that follow those which all pages share.
+    """
+    style = _joined_files("page.css", own_style) if own_style else _joined_files("page.css")
+    script = _joined_files(*SCRIPTS)
+    policy = (
+        f"default-src 'none'; style-src '{_policy_hash(style)}'; script-src '{_policy_hash(script)}'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    return _compiled(FOLDER / template).render(values, style=style, script=script, policy=Markup(policy))
+
+
+def check_may_be_written(path: Path, kind: str) -> None:
+    """Raises `Misuse` if something is there, unless it is a page with the title `modeleval KIND`."""
+    title = f"<title>modeleval {kind}</title>".encode()
+    if path.exists() and not (path.is_file() and title in read_bytes(path)):
+        raise Misuse(f"{shown(path)}: is not a {kind}, and is left as it is. Name another file with --out.")
 
 
 @cache
@@ -53,16 +71,11 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    style, script = _joined_files("page.css"), _joined_files(*SCRIPTS)
-    policy = (
-        f"default-src 'none'; style-src '{_policy_hash(style)}'; script-src '{_policy_hash(script)}'; "
-        "base-uri 'none'; form-action 'none'"
-    )
-    environment.globals.update(style=style, script=script, policy=Markup(policy), hint=hint)
+    environment.globals.update(hint=hint)
     return environment
 
 
-def _joined_files(*names: str) -> Markup:
+def _joined_files(*names: str | Path) -> Markup:
     return Markup("\n".join((FOLDER / name).read_text(encoding="utf-8") for name in names))
 
 
