@@ -25,15 +25,15 @@ def test_the_page_puts_the_latest_point_outside_the_band_and_names_are_text(page
     assert page.locator("img").count() == 0
 
 
-@pytest.mark.parametrize("size", [2, 8, 30])
-def test_on_a_phone_no_label_prints_over_another_or_off_the_screen(page, capsys, size):  # noqa: F811
-    runs = {f"long-run-step-{1000 + n}": run_of(f"s{n}", right(50 + n % 3)) for n in range(size)}
+@pytest.mark.parametrize(("size", "first", "labels"), [(2, 10**9, 2), (8, 1000, 8), (30, 10**9, 2)])
+def test_on_a_phone_no_label_prints_over_another_or_off_the_screen(page, capsys, size, first, labels):  # noqa: F811
+    runs = {f"long-run-step-{first + n}": run_of(f"s{n}", right(50 + n % 3)) for n in range(size)}
     asked(capsys, *store(runs))
     page.set_viewport_size(PHONE)
     page.goto(Path("history.html").absolute().as_uri())
     boxes = [label.bounding_box() for label in page.locator("text.x:visible").all()]
     edges = [0, *(x for box in boxes for x in (box["x"], box["x"] + box["width"])), 390]
-    assert (len(boxes), edges) == (2, sorted(edges))
+    assert (len(boxes), edges) == (labels, sorted(edges))
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 

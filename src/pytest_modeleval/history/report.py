@@ -145,6 +145,8 @@ def page(history: History) -> str:
     all_series = history.all_series
     return fill(
         Path(__file__).with_name("history.html"),
+        own_style=Path(__file__).with_name("history.css"),
+        label_size=_label_size(all_series[0]) if all_series else "",
         size=figures.count(len(all_series[0].checkpoints), "checkpoint") if all_series else "",
         left_out=_left_out(history),
         findings=_findings(history),
@@ -153,6 +155,14 @@ def page(history: History) -> str:
         entries=_key(history),
         notes=_notes(history),
     )
+
+
+def _label_size(series: Series) -> str:
+    """The class in history.css that says how narrow a plot has room for all its labels."""
+    longest = max(map(len, axis_labels([checkpoint.name for checkpoint in series.checkpoints])))
+    if longest <= 4:
+        return "tiny-labels"
+    return "short-labels" if longest <= 10 else "long-labels"
 
 
 def _findings(history: History) -> list[_Finding]:
