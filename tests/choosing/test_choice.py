@@ -61,6 +61,23 @@ def test_a_confirmed_drop_buys_a_saving_only_under_the_users_own_tolerance():
     assert Told("base", "dear", "cheap", "--tolerance", "0.02").pick == ("cheap", "within margin")
 
 
+def test_a_metric_that_barely_moves_does_not_vouch_for_a_rate_on_few_items():
+    def run(price, wobble):
+        marks = [3 + wobble * (-1) ** item for item in range(20)]
+        return model({"correct": right(15, 20), "mark": marks}, price, records={"mark": GRADE})
+
+    told = compared("--out=choice.html", dear=run(10, 0.0), cheap=run(1, 0.01))
+    assert told.runs["cheap"]["could_be_worse_by"] > 0.15
+    assert told.pick[1] == "not sure"
+
+
+def test_the_items_that_it_asks_for_settle_the_choice():
+    told = compared("--out=choice.html", a=model(right(20, 24)), b=model(right(20, 24)))
+    assert "would take about 200 items, where there are 24." in told.text
+    more = compared("--out=choice.html", c=model(right(160, 200)), d=model(right(160, 200)))
+    assert more.pick == ("c", "within margin")
+
+
 def test_the_top_scorer_is_not_picked_if_it_fails_a_gate():
     told = compared(
         base=suites(big=right(200, 400), small=right(20, 20)),

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
-from pytest_modeleval.analysis.changes import exceeds
 from pytest_modeleval.choosing.choice import Choice, Standing, saving
 from pytest_modeleval.choosing.gaps import WeakSpot
 from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.models.backend import may_have_changed
 
 MOST_WEAK_SPOTS_TOLD = 3
+MOST_ITEMS_ADVISED = 1_000_000
 
 
 class Reason(NamedTuple):
@@ -84,7 +84,7 @@ def _why(choice: Choice, pick: Standing) -> str:
     if len(choice.allowed) == 1:
         return "Every other run fails a gate."
     if pick.name == top.name:
-        return "It has the highest score" + (" of the runs that pass their gates." if top.rank > 1 else ".")
+        return "No run that passes its gates scored higher."
 
     behind = choice.gaps[pick.name, top.name].lead
     scored = f"scored {points(behind)} lower" if behind < 0 else "scored as high"
@@ -107,7 +107,7 @@ def _how_sure(choice: Choice, pick: Standing) -> str:
             f"Sure enough. It may not be the very best, but is very unlikely to be over "
             f"{points(pick.shortfall)} behind. Up to {points(choice.margin)} are taken as acceptable."
         )
-    text = f"Not sure. It could be as much as {points(pick.shortfall)} worse than the best of them."
+    text = f"Not sure. It could be as much as {points(pick.shortfall)} worse than the best."
     if needed := _items_needed(choice, pick):
         text += (
             f" To bring that down to {points(choice.margin)} would take about {needed:,} items, "
@@ -117,15 +117,18 @@ def _how_sure(choice: Choice, pick: Standing) -> str:
 
 
 def _items_needed(choice: Choice, pick: Standing) -> int | None:
-    """If the gaps stay as they are. A bound's reach shrinks with the square root of the number of items."""
+    """If the gaps stay as they are. None if no likely number would do."""
     growth = 1.0
     for other in choice.allowed:
         if other.name == pick.name:
             continue
         gap = choice.gaps[other.name, pick.name]
-        if not exceeds(choice.margin, gap.lead):
+        if gap.evidence is None:
             return None
-        growth = max(growth, ((gap.bounds.high - gap.lead) / (choice.margin - gap.lead)) ** 2)
+        while gap.evidence.bounds(gap.lead, growth).high > choice.margin:
+            growth *= 1.05
+            if growth * choice.field.items > MOST_ITEMS_ADVISED:
+                return None
     items = growth * choice.field.items
     two_figures = 10 ** max(0, floor(log10(items)) - 1)
     return int(ceil(items / two_figures) * two_figures)
@@ -177,15 +180,15 @@ def caveats(choice: Choice) -> Iterator[str]:
         )
     if field.metrics_left_out:
         yield (
-            f"The score leaves out {some(field.metrics_left_out)}, which not every run has by itself. "
-            "The gates against the baseline still count."
+            f"The score leaves out {some(field.metrics_left_out)}: it takes only metrics that every run has, "
+            "and that need no baseline. The gates against the baseline still count."
         )
     for metric in field.metrics:
         record = metric.record
         if doubt := record.unchecked or record.trusted:
             yield f"{metric.name}: {doubt}"
         if record.judge and may_have_changed(record.judge):
-            yield f"{metric.name}: its judge states no revision, and may have changed from run to run."
+            yield f"{metric.name}: Its judge states no revision, and may have changed from run to run."
     yield from _about_costs(choice)
 
 

@@ -35,12 +35,37 @@ from pytest_modeleval.gates.correction import Level
 from pytest_modeleval.gates.regressions import Budget, Test
 from pytest_modeleval.gates.report import TestedChange
 from pytest_modeleval.metrics.columns import Rows
-from pytest_modeleval.stats.intervals import Interval
+from pytest_modeleval.stats.intervals import Interval, tango
 from pytest_modeleval.stats.paired import sign_flip
 
 FALSE_ALARMS = 0.05
 """The chance of telling any two equally good runs apart, and that of any bound being wrong."""
 _ANYTHING = Interval(-1.0, 1.0)
+
+
+class Evidence(NamedTuple):
+    """What the bounds of a gap are made from."""
+
+    churn: Churn
+    bounded_units: int
+    """The units of the metrics that have a worst value, in which one reply can cross the whole scale."""
+    bounded_share: float
+    """How much of the gap's weight those metrics have."""
+    z: float
+
+    def bounds(self, lead: float, growth: float = 1.0) -> Interval:
+        """With `growth`, as they would be on that many times the items, if those moved alike.
+
+        Where one metric moves a little on every item, the churn's steps are tiny, and so is its interval. But
+        a rate beside it, which did not move, may be worse on items that were not drawn. So the bounds reach
+        at least as far as they would if only the bounded metrics were there, and none had moved.
+        """
+        lost, won, n, step = self.churn
+        low, high = interval_around(Churn(lost * growth, won * growth, n * growth, step), lead, self.z)
+        if not self.bounded_units:
+            return Interval(low, high)
+        unseen = self.bounded_share * tango(0, 0, self.bounded_units * growth, self.z).high
+        return Interval(max(-1.0, min(low, lead - unseen)), min(1.0, max(high, lead + unseen)))
 
 
 class Gap(NamedTuple):
@@ -49,14 +74,20 @@ class Gap(NamedTuple):
     lead: float
     interval: Interval
     """The plain 95% interval, as a gate gives it."""
-    bounds: Interval
-    """The wider one, which allows for the number of pairs. It includes zero unless the gap `is_real`."""
     is_real: bool
     """The two runs can be told apart."""
+    bounds: Interval
+    """A wider interval, which allows for the number of pairs. It reaches past zero unless `is_real`."""
+    evidence: Evidence | None
+    """None if no metric applies to the same reply in both runs."""
 
     def reversed(self) -> "Gap":
         interval, bounds = (Interval(-high, -low) for low, high in (self.interval, self.bounds))
-        return Gap(-self.lead + 0.0, interval, bounds, self.is_real)
+        evidence = self.evidence
+        if evidence:
+            churn = evidence.churn
+            evidence = evidence._replace(churn=churn._replace(lost=churn.won, won=churn.lost))
+        return Gap(-self.lead + 0.0, interval, self.is_real, bounds, evidence)
 
 
 Gaps = dict[tuple[str, str], Gap]
@@ -73,7 +104,7 @@ def all_gaps(field: Field) -> Gaps:
 
 def _gap(field: Field, before: str, after: str) -> Gap:
     """As `pools.pooled` would give it, without each metric's own interval, which is slow to make."""
-    gains, scales, all_moves = [], [], []
+    gains, scales, all_moves, bounded = [], [], [], []
     for metric in field.metrics:
         pair = field.pair(metric, before, after)
         if pair.lower_is_better and (answered := field.answered.get(metric.suite)):
@@ -83,8 +114,10 @@ def _gap(field: Field, before: str, after: str) -> Gap:
             gains.append(pair.good_sign * tables.rise())
             scales.append(scale)
             all_moves.append((metric.suite, moves))
+            if pair.share or pair.after.bounds:
+                bounded.append(moves)
     if not all_moves:
-        return Gap(0.0, _ANYTHING, _ANYTHING, is_real=False)
+        return Gap(0.0, _ANYTHING, is_real=False, bounds=_ANYTHING, evidence=None)
 
     lead = mean_share(gains, scales, [moves for _, moves in all_moves])
     totals, capped = summed_by_unit(all_moves)
@@ -93,11 +126,21 @@ def _gap(field: Field, before: str, after: str) -> Gap:
     # As in a gate, the moves and the real change must agree on the direction.
     is_real = lead != 0 and (tails.upper if lead > 0 else tails.lower) <= alpha_of_one_side
 
-    low, high = interval_around(churn, lead, z=-float(ndtri(alpha_of_one_side)))
+    evidence = Evidence(
+        churn,
+        bounded_units=len(np.unique(np.concatenate([moves.units for moves in bounded]))) if bounded else 0,
+        bounded_share=float(sum(moves.items.sum() for moves in bounded) / totals.items.sum()),
+        z=-float(ndtri(alpha_of_one_side)),
+    )
+    low, high = evidence.bounds(lead)
+    # The test is exact and the bounds are not, so it has the last word on which side of zero they lie.
     if not is_real:
-        # The test is exact and the interval is not, so on the very edge the test has the last word.
         low, high = min(low, 0.0), max(high, 0.0)
-    return Gap(lead, interval_around(churn, lead), Interval(low, high), is_real)
+    elif lead > 0:
+        low = max(low, 0.0)
+    else:
+        high = min(high, 0.0)
+    return Gap(lead, interval_around(churn, lead), is_real, Interval(low, high), evidence)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from pytest_modeleval.choosing import advice, report
 from pytest_modeleval.choosing.choice import Choice, Standing
 from pytest_modeleval.choosing.usage import REPLIES_PRICED, Cost
 from pytest_modeleval.errors import some
+from pytest_modeleval.gates.report import WHOLE_RUN
 from pytest_modeleval.reports.html.page import fill
 from pytest_modeleval.reports.html.plots import Mark, Scale, Ticks, scale_of
 from pytest_modeleval.reports.meanings import Meaning, metric_meaning
@@ -149,7 +150,11 @@ def _height(choice: Choice, standing: Standing) -> tuple[float, Interval | None]
     value, top = origin + standing.gain, choice.top
     if top is None:
         return value, None
-    reach_up = 0.0 if standing.name == top.name else choice.gaps[standing.name, top.name].bounds.high
+    reach_up = 0.0
+    if standing.name != top.name:
+        gap = choice.gaps[standing.name, top.name]
+        # The bounds of a real gap may end just at zero, where the bar would seem to say "may be the best".
+        reach_up = gap.interval.high if gap.is_real and gap.bounds.high == 0 else gap.bounds.high
     if standing.is_allowed:
         # Nothing is ahead of the best.
         reach_up = min(reach_up, 0.0)
@@ -171,11 +176,19 @@ def _line(choice: Choice, standing: Standing, name: Sequence[tuple[str, bool]], 
     remarks = []
     if standing.name == choice.baseline:
         remarks.append("This is the baseline.")
-    failures = [f"Fails {gate.name}: {gate.finding}" for gate in standing.decision.gates if not gate.passed]
-    if failures:
-        remarks.append(figures.first(failures, limit=2))
+    failed = [gate for gate in standing.decision.gates if not gate.passed]
+    # The figure of the gate `whole run` is of the metrics that moved, and would seem to contradict the score.
+    failures = [f"Fails {gate.name}: {gate.finding}" for gate in failed if gate.title != WHOLE_RUN]
+    if failed:
+        remarks.append(
+            figures.first(failures, limit=2) or "Fails, as its metrics together are below the baseline's."
+        )
     if standing.weak_spots:
         remarks.append(advice.weaknesses(standing))
+
+    score = report.score_text(choice, standing)
+    if len(choice.field.metrics) > 1 and choice.baseline_score is None:
+        score = figures.number(standing.gain, share=True, sign="+" if standing.gain else "")
 
     by_metric = []
     for metric, value in zip(choice.field.metrics, standing.estimates, strict=True):
@@ -185,7 +198,7 @@ def _line(choice: Choice, standing: Standing, name: Sequence[tuple[str, bool]], 
         name=name,
         kind=_kind(choice, standing),
         remarks=remarks,
-        score=report.score_text(choice, standing),
+        score=score,
         shortfall=f"{advice.points(standing.shortfall)} behind" if standing.shortfall else "not behind",
         cost=report.cost_text(standing),
         latency=report.latency_text(standing),
@@ -216,7 +229,7 @@ def _score_meaning(choice: Choice) -> str:
         direction = "lower" if metrics[0].record.lower_is_better else "higher"
         return f"The value of {metrics[0].name}, in which {direction} is better."
     if choice.baseline_score is None:
-        return "These metrics have no common scale, so runs are ranked by their mean gain over the baseline."
+        return "The mean gain over the baseline in points, since these metrics have no common scale."
     return (
         f"The mean of {len(metrics)} metrics over their items, each from 0% at its worst to 100% at its best."
     )
