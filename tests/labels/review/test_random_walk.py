@@ -138,6 +138,8 @@ class Walk:
         assert {(item_of(seat.sight), word) for word in seat.sight["changed"]} <= seat.touched
         if given is None:
             assert new == []
+            if act == self.move and saw["changed"] and not seat.sight["alert"]:
+                self.events["left unsaved"] += 1
             return
 
         earlier = [said(label) for label in before if (label.rater, label.id) == (seat.rater, item_of(saw))]
@@ -218,9 +220,10 @@ def test_no_label_changes_unseen(tab, reviewing, kind):  # noqa: F811
     runs = [stored(run, Path(f"run-{number}")) for number, run in enumerate(RUNS[kind]())]
     tab.context.add_init_script(COUNT_HISTORY)
     walk = Walk(kind, tab.context, lambda rater: reviewing(*runs, rater=rater), f"{kind} {SEED}")
-    # A walk shows nothing until one label has been replaced and one answer refused, so it goes on until then.
+    # A walk shows little until each of these has happened, so it goes on until then.
+    wanted = Counter({"replaced": 1, "refused": 1, "left unsaved": 3 if kind == "words" else 0})
     for step in range(MOST_STEPS):
         walk.step()
-        if step >= FEWEST_STEPS and walk.events["replaced"] and walk.events["refused"]:
+        if step >= FEWEST_STEPS and walk.events >= wanted:
             return
-    pytest.fail(f"The tabs never met: {walk.events}")
+    pytest.fail(f"Too little happened: {walk.events}")
