@@ -17,8 +17,9 @@ from pytest_modeleval.models.engine.hardware import TUNINGS
 from pytest_modeleval.models.engine.support import ENGINE_FAMILIES
 from tests.models.checkpoint.editing import edit_weights
 from tests.models.engine.cuda_path import as_if_on_cuda
+from tests.models.engine.families import EXPERTS, MIXED, NO_SOFT_CAP, SETTINGS, SLIDING
 from tests.models.engine.reference import Reference, ask, ask_and_see_how, chat, open_model, plain, written
-from tests.tiny_models import GEMMA4_INPUTS, GEMMA4_LAYERS, save_tiny_model, tiny_tokenizer
+from tests.tiny_models import save_tiny_model, tiny_tokenizer
 
 
 def words(seed, count):
@@ -43,25 +44,6 @@ def rope(kind, **more):
 LONG_ROPE = rope(
     "longrope", short_factor=[1.0] * 4, long_factor=[3.0] * 4, original_max_position_embeddings=64
 )
-SLIDING = {"sliding_window": 8}
-MIXED = SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}
-EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
-# What a tiny model of a family needs, or what brings out its special attention.
-SETTINGS = {
-    "ministral": MIXED,
-    "gemma2": MIXED
-    | {"attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 8, "final_logit_softcapping": 5.0},
-    "gemma3_text": MIXED,
-    "gemma4_text": GEMMA4_LAYERS | GEMMA4_INPUTS,
-    "gemma4_unified_text": GEMMA4_LAYERS,
-    "olmo3": MIXED,
-    "mixtral": SLIDING,
-    "qwen3_moe": EXPERTS | SLIDING | {"num_experts": 4, "use_sliding_window": True},
-    "gpt_oss": MIXED | EXPERTS | {"num_local_experts": 4},
-    "olmoe": EXPERTS | {"num_experts": 4},
-    "glm4_moe": EXPERTS | {"n_routed_experts": 4},
-}
-NO_SOFT_CAP = "plain: NotImplementedError: torch's flash operator cannot cap scores"
 # For each case: the family, its settings, and the engine that must serve it.
 CASES = {
     **{family: (family, SETTINGS.get(family, {}), "shared-prefix") for family in ENGINE_FAMILIES},

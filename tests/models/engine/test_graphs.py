@@ -19,6 +19,8 @@ from pytest_modeleval.models.engine.job import EngineJob
 from pytest_modeleval.models.engine.shared_prefix import SharedPrefixEngine
 from pytest_modeleval.records import Decoding, Request
 from tests.models.engine.cuda_path import Tape, as_if_on_cuda, counted, flash_attention
+from tests.models.engine.families import NO_SOFT_CAP, SETTINGS
+from tests.models.engine.reference import Reference
 from tests.tiny_models import save_tiny_model, save_tiny_vision_model
 
 DEVICE = os.environ.get("MODELEVAL_TEST_DEVICE")
@@ -296,26 +298,44 @@ def test_the_trial_at_loading_finds_a_replay_that_keeps_its_first_inputs(load):
     assert decode_steps == "plain: Disagreement: a replayed step differs from the step that was recorded"
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-@pytest.mark.parametrize(
-    ("family", "settings"),
-    [("llama", {}), ("gemma3_text", MIXED), ("gpt2", {"n_embd": 128, "n_head": 2})],
-    ids=["llama", "gemma3", "gpt2"],
-)
-def test_in_16_bits_every_step_passes_the_check_and_repeats(tmp_path, monkeypatch, family, settings, dtype):
-    """`make gpu` runs this on the real operator and real graphs."""
-    if family != "gpt2":
-        settings = settings | {"head_dim": 64}
-    folder = save_tiny_model(tmp_path, family, initializer_range=0.1, **settings)
-    count, budget = (300, 300) if DEVICE else (4, 12)
+def shortfall(folder, jobs):
+    """How far the tokens of greedy jobs lie below the likeliest, for transformers alone in float32.
 
-    def run():
+    It is a mean, in standard deviations of the logits. A token that is drawn blindly has about 3.
+    """
+    model, gaps = Reference(folder).model, []
+    for job in [job for job in jobs if not job.samples][:20]:
+        with torch.inference_mode():
+            logits = model(torch.tensor([[*job.encoded.prompt, *job.generated[:-1]]])).logits
+        logits = logits[0, -len(job.generated) :]
+        gaps.append((logits.amax(1) - logits[range(len(logits)), job.generated]) / logits.std(1))
+    return torch.cat(gaps).mean().item()
+
+
+HALF_PRECISION = [(family, torch.float16) for family in ("llama", "gemma3_text", "gpt2")]
+HALF_PRECISION += [
+    (family, torch.bfloat16) for family in support.ENGINE_FAMILIES if DEVICE or family == "llama"
+]
+
+
+@pytest.mark.parametrize(("family", "dtype"), HALF_PRECISION, ids=str)
+def test_in_16_bits_every_step_passes_the_check_and_repeats(tmp_path, monkeypatch, family, dtype):
+    """`make gpu` runs this on the real operator and real graphs, for every family."""
+    sizes = {"n_embd": 128, "n_head": 2} if family == "gpt2" else {"head_dim": 64, "hidden_size": 256}
+    folder = save_tiny_model(tmp_path, family, initializer_range=0.1, **SETTINGS.get(family, {}) | sizes)
+    count, budget = (150, 280) if DEVICE else (4, 12)
+
+    def run(jobs):
         model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(DEVICE or "cpu")
         with nullcontext() if DEVICE else as_if_on_cuda(flash=flash_attention, **SMALL):
-            return serve(model, new_jobs(count, budget))
+            return serve(model, jobs)
 
-    first = run()
-    assert run() == first
+    jobs = new_jobs(count, budget)
+    tokens, decode_steps = run(jobs)
+    assert decode_steps == (NO_SOFT_CAP if family == "gemma2" else "recorded")
+    assert shortfall(folder, jobs) < 0.05
+
+    # Checking every step changes no token, so the replies also repeat.
     replay = graphs.RecordedSteps._replay
     monkeypatch.setattr(graphs.RecordedSteps, "_replay", lambda *arguments: replay(*arguments[:-1], True))
-    assert run()[1] == first[1] == "recorded"
+    assert run(new_jobs(count, budget)) == (tokens, decode_steps)
