@@ -256,3 +256,13 @@ def test_an_easy_category_is_no_topic_beside_a_metric_that_is_nearly_always_righ
         "whole run": [],
         "quiz::correct": [],
     }
+
+
+def test_a_topic_that_a_stronger_one_hides_is_given_the_shares_that_show_it():
+    words = ["walruses"] * 100 + ["otters"] * 100 + ["seals"] * 200
+    items = [item(n, f"Count the {word}: {n}", "1") for n, word in enumerate(words)]
+    after = ["2" if n < 80 or 100 <= n < 120 else "1" for n in range(400)]
+    assert summary(decision_of(replied_run(items, after, ["1"] * 400)))[-1] == (
+        "  Common among them: --word=walruses 80 (80% of them, 7% of the rest); "
+        "--word=otters 20 (outside the stronger topics: 100% of them, 29% of the rest)."
+    )

@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from pytest_modeleval.causes.filters import Filter, category_of
 from pytest_modeleval.causes.replies import CAUSES, Causes
 from pytest_modeleval.causes.scope import Scope, applied_metric, is_wrong
-from pytest_modeleval.causes.topics import FeatureIndex, Outcome, find_topics
+from pytest_modeleval.causes.topics import LEAST_ODDS_RATIO, FeatureIndex, Outcome, find_topics
 from pytest_modeleval.comparison.schema import Comparison
+from pytest_modeleval.metrics.columns import Flags
 from pytest_modeleval.metrics.trials import item_score
 from pytest_modeleval.records import Item, Key, Score, column_name
 from pytest_modeleval.runs.schema import Run
@@ -28,6 +31,8 @@ class Topic:
     """Of the replies that were at risk and were not lost."""
     is_public: bool
     """It is a suite, a category or a slice, whose names every summary has. Any other is an item's text."""
+    shares_apart: tuple[float, float] | None = None
+    """The same two shares without the items of the surer topics, if it stands out only then."""
 
     @property
     def replies(self) -> int:
@@ -147,15 +152,31 @@ def _topics(
     if not all_others:
         return []
     topics = []
+    unexplained = np.ones(len(outcomes), bool)
     for found in find_topics(outcomes, alpha, index):
         picked = [outcome for outcome, is_picked in zip(outcomes, found.items, strict=True) if is_picked]
         names = {(outcome.item.suite, outcome.item.id) for outcome in picked}
         causes = [cause for key, cause in cause_by_key.items() if (key.suite, key.id) in names]
         others = sum(outcome.at_risk - outcome.lost for outcome in picked)
         is_public = _is_public(found.filter, {suite for suite, _ in names}, comparison.run)
-        share_of_lost = len(causes) / len(cause_by_key)
-        topics.append(Topic(found.filter, _counted(causes), share_of_lost, others / all_others, is_public))
+        shares = (len(causes) / len(cause_by_key), others / all_others)
+        apart = None
+        if topics and not _stands_out(*shares):
+            apart = _shares_among(outcomes, unexplained, found.items)
+        topics.append(Topic(found.filter, _counted(causes), *shares, is_public, apart))
+        unexplained &= ~found.items
     return sorted(topics, key=lambda topic: -topic.replies)
+
+
+def _stands_out(share_of_lost: float, share_of_others: float) -> bool:
+    return share_of_lost * (1 - share_of_others) >= LEAST_ODDS_RATIO * share_of_others * (1 - share_of_lost)
+
+
+def _shares_among(outcomes: list[Outcome], among: Flags, picked: Flags) -> tuple[float, float]:
+    """Of the outcomes that are `among`: the share of the lost replies that is `picked`, and of the others."""
+    lost = np.array([outcome.lost for outcome in outcomes]) * among
+    others = np.array([outcome.at_risk - outcome.lost for outcome in outcomes]) * among
+    return float(lost[picked].sum() / max(1, lost.sum())), float(others[picked].sum() / max(1, others.sum()))
 
 
 def _at_risk(comparison: Comparison, scope: Scope, keys: list[Key], name: str) -> int:

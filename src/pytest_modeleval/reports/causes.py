@@ -112,7 +112,9 @@ def counts(causes: dict[str, int]) -> str:
 
 def shares(topic: Topic) -> str:
     """`44% of them, 2% of the rest`."""
-    return f"{_percent(topic.share_of_lost)} of them, {_percent(topic.share_of_others)} of the rest"
+    of_lost, of_others = topic.shares_apart or (topic.share_of_lost, topic.share_of_others)
+    text = f"{_percent(of_lost)} of them, {_percent(of_others)} of the rest"
+    return f"outside the stronger topics: {text}" if topic.shares_apart else text
 
 
 def _percent(share: float) -> str:
