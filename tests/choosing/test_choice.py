@@ -73,7 +73,7 @@ def test_a_metric_that_barely_moves_does_not_vouch_for_a_rate_on_few_items():
 
 def test_the_items_that_it_asks_for_settle_the_choice():
     told = compared("--out=choice.html", a=model(right(20, 24)), b=model(right(20, 24)))
-    assert "would take about 200 items, where there are 24." in told.text
+    assert "would take about 200 items. You have 24." in told.text
     more = compared("--out=choice.html", c=model(right(160, 200)), d=model(right(160, 200)))
     assert more.pick == ("c", "within margin")
 

@@ -56,7 +56,7 @@ def test_it_says_what_to_ship_and_draws_each_run_where_its_figures_put_it(page):
     tab = opened(page)
     assert (tab.inner_text("h1"), tab.locator("img").count()) == (f"Ship {HOSTILE}", 0)
     assert texts(tab, "#ranking tbody .word") == ["may be the best", "our pick", "worse", "fails a gate"]
-    assert texts(tab, "#ranking .ties") == ["2", "1", "none", "none"]
+    assert texts(tab, "#ranking .ties") == ["rank 2", "rank 1", "", ""]
     assert "Fails quiz::correct: 10.0 points below the baseline" in tab.inner_text("#ranking")
 
     dots = {

@@ -107,11 +107,11 @@ def _how_sure(choice: Choice, pick: Standing) -> str:
             f"Sure enough. It may not be the very best, but is very unlikely to be over "
             f"{points(pick.shortfall)} behind. Up to {points(choice.margin)} are taken as acceptable."
         )
-    text = f"Not sure. It could be as much as {points(pick.shortfall)} worse than the best."
+    text = f"Not sure. Another run could really be better, by as much as {points(pick.shortfall)}."
     if needed := _items_needed(choice, pick):
         text += (
-            f" To bring that down to {points(choice.margin)} would take about {needed:,} items, "
-            f"where there are {choice.field.items:,}."
+            f" To bring that down to {points(choice.margin)} would take about {needed:,} items. "
+            f"You have {choice.field.items:,}."
         )
     return text
 

@@ -111,6 +111,7 @@ def page(choice: Choice) -> str:
         top_line=top_line,
         cost_label=f"cost of {REPLIES_PRICED:,} replies" + (" (log scale)" if is_log else ""),
         cost_ticks=cost_ticks,
+        has_cost_bars=any(map(_has_cost_bar, lines)),
         replies_priced=f"{REPLIES_PRICED:,}",
         score_meaning=_score_meaning(choice),
         margin=advice.points(choice.margin),
@@ -202,11 +203,24 @@ def _line(choice: Choice, standing: Standing, name: Sequence[tuple[str, bool]], 
         shortfall=f"{advice.points(standing.shortfall)} behind" if standing.shortfall else "not behind",
         cost=report.cost_text(standing),
         latency=report.latency_text(standing),
-        ties=report.ranks_level_with(choice, standing) or "none",
+        ties=_ties(choice, standing),
         by_metric=by_metric,
         settings=settings(standing.decision.leading_report.comparison),
         quality=quality,
     )
+
+
+def _ties(choice: Choice, standing: Standing) -> str:
+    """`rank 2` or `ranks 1-3`. It is empty if the run can be told apart from every other."""
+    if not standing.level_with:
+        return ""
+    noun = "rank" if len(standing.level_with) == 1 else "ranks"
+    return f"{noun} {report.ranks_level_with(choice, standing)}"
+
+
+def _has_cost_bar(line: _Line) -> bool:
+    interval = line.price.interval if line.price else None
+    return interval is not None and interval[0] != interval[1]
 
 
 def _metric_meanings(choice: Choice) -> list[Meaning]:
