@@ -81,7 +81,9 @@ def test_a_judge_whose_marks_have_all_risen_has_changed(tmp_path):
 def test_a_checked_preference_gates_other_pairs(tmp_path):
     label(preferred_run([1, -1, 0] * 20, model="earlier"), tmp_path)
     decision = decide_run(with_labels(preferred_run([-1] * 15 + [0] * 45), tmp_path))
-    assert [gate.finding for gate in decision.gates] == ["0.25 below the baseline."]
+    assert [gate.finding for gate in decision.gates] == [
+        "The baseline's reply was preferred in 15 of 60 pairs, and this model's in 0."
+    ]
 
 
 def test_a_label_of_a_pair_says_nothing_of_another_baseline(tmp_path):
@@ -207,3 +209,10 @@ def test_a_label_off_the_scale_is_refused(tmp_path, monkeypatch, run, written):
     with pytest.raises(Misuse, match=f"line 2: verdict = '{written}'"):
         imported(run, [written], tmp_path)
     assert not (tmp_path / "labels").exists()
+
+
+def test_a_run_with_nothing_to_label_does_not_ask_for_its_labels(tmp_path):
+    [metric] = judged_metrics(judged_run([None] * 3).compared())
+    problem = check(metric, []).problem
+    assert "label another run" in problem
+    assert "to go" not in problem

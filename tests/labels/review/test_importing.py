@@ -11,7 +11,7 @@ from pytest_modeleval.labels.review import command as review
 from pytest_modeleval.labels.review.cards import verdict_cards
 from pytest_modeleval.labels.schema import Rater
 from pytest_modeleval.labels.store import FOLDER, LabelWriter, read_labels
-from tests.labels.judged_runs import command, judged_run, label, stored
+from tests.labels.judged_runs import command, graded_run, judged_run, label, stored
 
 
 @pytest.fixture
@@ -113,3 +113,9 @@ def test_raters_see_the_judges_context_and_their_label_holds_only_for_it():
         assert ("Context", passage) in card.view()["context"]
         names.append(cases(run)[0].name)
     assert names[0] != names[1]
+
+
+def test_raters_are_told_which_end_of_the_scale_is_good_as_the_judge_is():
+    run = graded_run([3])
+    [card] = verdict_cards(judged_metrics(run.compared())[0], cases(run), Rater("first", True))
+    assert "1 does not meet it at all, and 5 meets it fully" in dict(card.view()["context"])["Marks"]

@@ -148,7 +148,7 @@ def check(metric: JudgedMetric, lines: Sequence[Line], folder: str = "RUN") -> J
     stand_ins = settled if settled and not left_to_label else None
 
     review_command = f"modeleval review {folder} --metric {quote(str(metric))}"
-    problem = _problem(agreement, remarks, review_command, left_to_label)
+    problem = _problem(agreement, remarks, review_command, left_to_label if metric.all_replies else None)
     by_pair = {reply.name: reply.order_changed for reply in metric.run_replies}
     order_changed = [changed for changed in by_pair.values() if changed is not None]
     return JudgeCheck(problem, pairs, agreement, corrected, stand_ins, remarks, order_changed)
@@ -237,9 +237,12 @@ def _remarks_on_labels(
 
 
 def _problem(
-    agreement: Agreement | None, remarks: Sequence[str], review_command: str, left_to_label: int
+    agreement: Agreement | None, remarks: Sequence[str], review_command: str, left_to_label: int | None
 ) -> str | None:
-    """Why the judge is not checked, and the two ways on. None if it is checked."""
+    """Why the judge is not checked, and the two ways on. None if it is checked.
+
+    `left_to_label` is None if the run has nothing to label, as when each reply is the same as the baseline's.
+    """
     if agreement and is_enough(agreement.kappa):
         return None
     labelled = agreement.rate.n if agreement else 0
@@ -257,6 +260,8 @@ def _problem(
         f"{fix} with `{review_command}`, or add --all and label every reply ({left_to_label} to go), "
         "so that labels replace the judge."
     )
+    if left_to_label is None:
+        ways_on = "It was asked about no reply of this run, so label another run with `modeleval review`."
     return " ".join([f"The judge is not checked: {cause}.", *remarks, ways_on])
 
 

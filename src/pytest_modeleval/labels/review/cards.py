@@ -179,11 +179,22 @@ class VerdictCard(Card):
         options = self._question_options()
         parts = [
             ("Rubric", str(options.get("rubric") or self._rubric_by_default())),
+            ("Marks", self._meaning_of_marks()),
             *_opening(self.item),
             *contexts.items(),
             ("Reference", shown_reference(options.get("reference"), self.item.answer)),
         ]
         return [(title, text) for title, text in parts if text]
+
+    def _meaning_of_marks(self) -> str:
+        """What our judge is told of the scale's ends. Without it, a rater could mark the other way round."""
+        if self._metric.record.scorer != "grade":
+            return ""
+        marks = self._metric.scale.names
+        return (
+            f"Unless the rubric says what they mean, {min(marks)} does not meet it at all, "
+            f"and {max(marks)} meets it fully."
+        )
 
     def _rubric_by_default(self) -> str:
         if self._metric.scale.is_marks:
