@@ -1,15 +1,26 @@
 """The short summary, slices, and the ranking of several runs."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from benchmarks.false_alarms import Design, simulated_run
 from pytest_modeleval.records import Reply
 from pytest_modeleval.reports.terminal import summary
-from tests.made_runs import decision_of, flips, made_run, report_of
+from tests.made_runs import (
+    PERPLEXITY,
+    decision_of,
+    flips,
+    joined,
+    made_run,
+    report_of,
+    text_score,
+    with_terms,
+)
 
 
 def printed(run, **options):
@@ -42,8 +53,8 @@ def test_a_large_change_in_tokens_is_always_mentioned():
     run.results.replies.update(
         dict.fromkeys(run.results.replies, Reply("a", prompt_tokens=80, output_tokens=6))
     )
-    assert [line for line in printed(run) if "tokens, against" in line] == [
-        "Prompt tokens, against the baseline's: 8 times in quiz."
+    assert [line for line in printed(run) if "tokens: " in line] == [
+        "Prompt tokens: 8 times the baseline's in quiz."
     ]
 
 
@@ -88,3 +99,61 @@ def test_the_printed_command_shows_the_lost_items(project):
     said = project.cli("compare", "base", "new", "--out", "a run")[1]
     command = next(line for line in said.splitlines() if line.startswith("To see")).partition(": ")[2]
     assert project.cli(*shlex.split(command)[1:])[1].strip().endswith("9 lost.")
+
+
+def failure(run):
+    [line] = [line for line in printed(run) if line.startswith("FAILED")]
+    return line
+
+
+def test_a_failed_gate_says_its_tolerance_once_and_names_its_worst_categories_first():
+    categories = [name for name in "abcde" for _ in range(20)]
+    after = [text_score(3.1 + 0.05 * (n // 20) + n % 20 / 1e4) for n in range(100)]
+    line = failure(made_run(after, [text_score(3)] * 100, categories=categories, metric=PERPLEXITY))
+    assert line.count("tolerance") == line.count("baseline") == 1
+    assert "Failed categories: 'e' (35.1% worse), 'd' (28.5% worse), 'c' (22.3% worse) and 2 more." in line
+
+
+def test_where_only_categories_fail_the_worst_is_told_in_full():
+    after = [False] * 10 + [True] * 40 + [False] * 20 + [True] * 80
+    before = [True] * 100 + [False] * 30 + [True] * 20
+    line = failure(made_run(after, before, categories=["a"] * 50 + ["b"] * 50 + ["c"] * 50))
+    assert line.startswith("FAILED quiz::correct: In category 'b': 40.0 points below the baseline")
+    assert "Other failed category: 'a' (20.0 points worse). Lost: 51, " in line
+
+
+@pytest.mark.parametrize("limit", [{"above": 0.8}, {"max_count": 1}, {"max_drop": 0.05}, {"margin": 0.1}])
+def test_a_limit_names_the_category_that_is_furthest_past_it_first(limit):
+    after = [n % 50 >= 10 + 5 * (n // 50) for n in range(200)]
+    categories = [name for name in "abcd" for _ in range(50)]
+    gates = [limit | {"per_category": True}, {"advisory": True}]
+    line = failure(made_run(after, [True] * 200, categories=categories, gates=gates))
+    assert re.findall(r"In category '(.)'", line) == ["d", "c", "b"]
+
+
+def among_three(lost):
+    others = [made_run(*flips(30, 30, 200), name=name) for name in ("a", "b")]
+    return joined(made_run(*flips(lost, 0, 200)), *others)
+
+
+@pytest.mark.parametrize(
+    ("run", "why"),
+    [
+        (among_three(4), "on so few changes, chance could"),
+        (among_three(6), "among 3 tests, chance alone could"),
+        (with_terms(made_run(*flips(6, 0, 200)), looks=4), "among 4 looks, chance alone could"),
+    ],
+)
+def test_the_correction_is_blamed_only_for_what_would_be_confirmed_without_it(run, why):
+    assert f"quiz::correct: its interval excludes zero, but {why} do that." in printed(run)
+
+
+def test_each_of_several_pools_says_which_metrics_it_has():
+    quizzes = [made_run(*flips(9, 0, 50), name=name) for name in ("a", "b")]
+    texts = [
+        made_run([text_score(3.2)] * 40, [text_score(3)] * 40, name=name, metric=PERPLEXITY) for name in "cd"
+    ]
+    labels = [
+        line.split("  ")[0] for line in printed(joined(*quizzes, *texts)) if line.startswith("whole run,")
+    ]
+    assert labels == ["whole run, 2 metrics with no tolerance", "whole run, 2 metrics with tolerance 1%"]

@@ -55,7 +55,7 @@ def test_the_summary_and_the_json_of_a_regression():
         "quiz     score [95% interval]     n  change [95% interval]  lost/won       p",
         "correct  34.7% [32.2, 37.3]    1319      -4.3 [-7.1, -1.5]   209/152  0.0032  WORSE",
         "",
-        "This suite can detect a drop of about 4.4 points.",
+        "This suite can detect a drop of about 4.4 points. It catches a smaller one, like this, less often.",
         "",
         "FAILED quiz::correct: 4.3 points below the baseline (39.0% [36.4, 41.7], n = 1319). "
         "Lost: 1, 2, 3 and 206 more.",

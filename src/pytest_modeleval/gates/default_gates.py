@@ -5,7 +5,7 @@ A gate that the worst possible candidate would pass too has shown nothing, so it
 """
 
 from math import ceil
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
@@ -58,9 +58,9 @@ def metric_gate(rows: list[MetricResult]) -> GateOutcome:
     """
     overall, tested = rows[0], tested_rows(rows)
     failures: list[tuple[TestedChange, str]] = []
+    if drops := _failed_drops(tested):
+        failures.append((drops[0].change, _describe_drops(drops)))
     for row in tested:
-        if row.change and row.change.fails:
-            failures.append((row.change, in_category(row, describe_drop(row.change, row.share))))
         for label, recall in row.classes.items():
             text = _after(f"In class '{excerpt(label, 60)}'", describe_drop(recall, share=True))
             failures.append((recall, text))
@@ -84,6 +84,42 @@ def metric_gate(rows: list[MetricResult]) -> GateOutcome:
         if row.change and (doubt := doubt_in_lower_bound(row, row.change.tolerance - row.change.drop)):
             return GateResult(overall.name, False, in_category(row, doubt))
     return GateResult(overall.name, True, _describe_pass(overall.change, overall.share))
+
+
+class _Drop(NamedTuple):
+    row: MetricResult
+    change: TestedChange
+
+
+def _failed_drops(tested: list[MetricResult]) -> list[_Drop]:
+    """The rows whose value failed: the whole metric's first, and then its categories' from the worst."""
+
+    def order(drop: _Drop) -> tuple[bool, float]:
+        shown_change, _ = phrases.as_shown(drop.change)
+        return drop.row.category is not None, -abs(shown_change)
+
+    return sorted((_Drop(row, row.change) for row in tested if row.change and row.change.fails), key=order)
+
+
+def _describe_drops(drops: list[_Drop]) -> str:
+    """The first in full. The others are categories, and only their sizes are given."""
+    first, *others = drops
+    text = in_category(first.row, describe_drop(first.change, first.row.share))
+    if not others:
+        return text
+    opening = "Failed" if first.row.category is None else "Other failed"
+    noun = "category" if len(others) == 1 else "categories"
+    return f"{text} {opening} {noun}: {some(map(_category_and_size, others))}."
+
+
+def _category_and_size(drop: _Drop) -> str:
+    """`'law' (20.0 points worse)`."""
+    row, change = drop
+    name = row.category if row.category == NO_CATEGORY else f"'{excerpt(str(row.category), 60)}'"
+    if change.pairwise:
+        return f"{name} ({change.lost} lost, {change.won} won)"
+    doubt = ", inconclusive" if change.verdict == "inconclusive" else ""
+    return f"{name} ({phrases.part(abs(change.delta), change, row.share)} worse{doubt})"
 
 
 def doubt_in_lower_bound(row: MetricResult, spare: float) -> str | None:

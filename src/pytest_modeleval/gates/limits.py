@@ -58,6 +58,8 @@ class Ruling(NamedTuple):
     """False if the worst possible candidate would pass too."""
     spare: float = inf
     """How much higher a metric in which lower is better could be, and still pass."""
+    missed_by: float = 0
+    """If it failed, how far it is past the limit. A message names the worst categories first."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ def limit_gate(name: str, gate: Gate, limit: Limit, rows: list[MetricResult]) ->
 
     failed = [(row, ruling) for row, ruling in rulings if not ruling.passed]
     if failed:
+        failed.sort(key=lambda entry: -entry[1].missed_by)
         text = figures.first(in_category(row, ruling.text) for row, ruling in failed)
         covering = row_that_covers([row for row, _ in failed], overall)
         return GateResult(name, False, text, _items_behind(failed, limit), _scope(covering, limit))
@@ -157,7 +160,9 @@ def _bound(gate: Gate, row: MetricResult) -> Ruling | None:
     limit = f"{100 * gate.limit:.10g}%" if row.share else f"{gate.limit:.12g}"
     verb = "is" if passed else "is not"
     text = f"{phrases.rate_of(estimate, row.share)}, {verb} wholly {gate.kind} {limit}."
-    return Ruling(passed, text, spare=inf if gate.kind == "above" else gate.limit - high)
+    if gate.kind == "above":
+        return Ruling(passed, text, missed_by=gate.limit - low)
+    return Ruling(passed, text, spare=gate.limit - high, missed_by=high - gate.limit)
 
 
 def _max_count(gate: Gate, row: MetricResult) -> Ruling | None:
@@ -166,7 +171,8 @@ def _max_count(gate: Gate, row: MetricResult) -> Ruling | None:
     if row.bad is None:
         return Ruling(False, "Its values do not say which outcomes are bad. Gate it with above or below.")
     text = f"{figures.count(row.bad, 'bad outcome')} in {row.coverage.scored}; {gate.limit} allowed."
-    return Ruling(row.bad <= gate.limit, text, row.bad_ids, could_fail=row.coverage.scored > gate.limit)
+    could_fail = row.coverage.scored > gate.limit
+    return Ruling(row.bad <= gate.limit, text, row.bad_ids, could_fail, missed_by=row.bad - gate.limit)
 
 
 def _max_drop(gate: Gate, row: MetricResult) -> Ruling | None:
@@ -177,7 +183,8 @@ def _max_drop(gate: Gate, row: MetricResult) -> Ruling | None:
     verb = "not worse" if passed else "worse"
     text = f"{_the_change(change, row)}: {verb} by more than {_limit_on_a_drop(gate, row)}."
     could_fail = exceeds(change.worst.drop, gate.limit)
-    return Ruling(passed, text, change.lost_ids, could_fail, spare=gate.limit - change.drop)
+    spare = gate.limit - change.drop
+    return Ruling(passed, text, change.lost_ids, could_fail, spare, missed_by=-spare)
 
 
 def _margin(gate: Gate, row: MetricResult) -> Ruling | None:
@@ -198,7 +205,8 @@ def _margin(gate: Gate, row: MetricResult) -> Ruling | None:
 
     verb = "rules" if passed else "does not rule"
     text = f"{_the_change(change, row)}, which {verb} out being worse by {_limit_on_a_drop(gate, row)}."
-    return Ruling(passed, text, change.lost_ids, could_fail, spare=gate.limit - largest_likely_drop)
+    spare = gate.limit - largest_likely_drop
+    return Ruling(passed, text, change.lost_ids, could_fail, spare, missed_by=-spare)
 
 
 def _with_nothing_paired(row: MetricResult) -> Ruling | None:

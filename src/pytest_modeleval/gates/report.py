@@ -85,6 +85,13 @@ class PoolResult:
     scope: Scope
     """The replies that it lost."""
 
+    @property
+    def description(self) -> str:
+        """Its `label` for a reader: `3 metrics with no tolerance`."""
+        if self.kind.of_presence:
+            return "how often it answers or a metric applies"
+        return f"{len(self.metrics)} metrics with {self.label}"
+
 
 @dataclass(frozen=True)
 class _NamedGate:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
+from pytest_modeleval.analysis.changes import exceeds
 from pytest_modeleval.analysis.estimates import Calibration
 from pytest_modeleval.comparison.schema import BaselineRecord, Comparison
 from pytest_modeleval.comparison.stretches import STRETCH_TOKENS
@@ -20,6 +21,7 @@ from pytest_modeleval.records import UNREAD_CALLS, Reply
 from pytest_modeleval.reports.settings import signature
 from pytest_modeleval.reports.tables import pool_line
 from pytest_modeleval.runs.schema import Manifest, MetricRecord, QuickPass, Results
+from pytest_modeleval.stats.paired import ALPHA
 
 NOT_GATED = "not gated: "
 """Starts the kind of each note on gates that were skipped."""
@@ -49,7 +51,7 @@ def notes(report: Report, *, item_text: bool = True) -> list[Note]:
         *_token_note(report.comparison, "Output", lambda reply: reply.output_tokens),
     ]
     for row in report.metrics:
-        all_notes += _doubt_note(row)
+        all_notes += _doubt_note(row, report.comparison)
         if row.category is None and row.budget is None:
             all_notes += _metric_notes(row)
     all_notes += map(_calibration_note, report.calibration)
@@ -202,23 +204,49 @@ def _token_note(
     far_off = [suite for suite in ratios if not 1 / LARGE_TOKEN_RATIO < ratios[suite] < LARGE_TOKEN_RATIO]
     if far_off:
         far_off.sort(key=lambda suite: ratios[suite], reverse=True)
-        listed = some([f"{ratios[suite]:.2g} times in {suite}" for suite in far_off], 5)
-        yield Note(f"{label} tokens", f"{label} tokens, against the baseline's: {listed}.")
+        listed = some([f"{ratios[suite]:.2g} times the baseline's in {suite}" for suite in far_off], 5)
+        yield Note(f"{label} tokens", f"{label} tokens: {listed}.")
 
 
-def _doubt_note(row: MetricResult) -> Iterator[Note]:
+def _doubt_note(row: MetricResult, comparison: Comparison) -> Iterator[Note]:
     """Explains a line that seems to contradict itself: its interval shows a change, and its test does not."""
     change = row.change
-    if change is None or change.verdict not in ("inconclusive", "no detectable change"):
+    if change is None or change.interval is None or change.interval.low <= 0 <= change.interval.high:
         return
-    if change.interval is None or change.interval.low <= 0 <= change.interval.high:
+    smallest_change = min(abs(change.interval.low), abs(change.interval.high))
+    if change.verdict in ("inconclusive", "no detectable change"):
+        doubt = f"its interval excludes zero, but {_why_unconfirmed(change, comparison)}."
+    elif change.verdict == "worse, maybe within tolerance" and smallest_change > change.tolerance:
+        doubt = (
+            "its interval is past the tolerance, but the stricter test for a category cannot confirm that."
+        )
+    else:
         return
-    cause = f"among {change.tests} tests, chance alone" if change.tests > 1 else "on so few changes, chance"
-    doubt = f"its interval excludes zero, but {cause} could do that."
     if row.category is None:
         yield Note("doubtful metric", f"{row.name}: {doubt}")
     else:
         yield Note(DOUBTFUL_CATEGORY, f"{row.name} in {row.category}: {doubt}")
+
+
+def _why_unconfirmed(change: TestedChange, comparison: Comparison) -> str:
+    """The correction for many tests is blamed only where the change would be confirmed without it."""
+    if exceeds(change.p, 2 * ALPHA):
+        if change.moves.lost + change.moves.won < FEW_UNITS:
+            return "on so few changes, chance could do that"
+        return "the test is stricter than the interval, and finds that chance could do that"
+    if not exceeds(change.adjusted_p, change.alpha):
+        # Only a formula, such as macro-F1, gets here.
+        return "its items and its value moved in opposite directions"
+
+    chances = []
+    if change.tests > 1:
+        chances.append(f"{change.tests} tests")
+    if comparison.budget_shares > 1:
+        chances.append(f"{comparison.budget_shares} baselines")
+    if comparison.terms.looks > 1:
+        chances.append(f"{comparison.terms.looks} looks")
+    # With none of those, it shares the budget with the tests of other levels.
+    return f"among {' and '.join(chances) or 'all the tests'}, chance alone could do that"
 
 
 def _metric_notes(row: MetricResult) -> Iterator[Note]:
@@ -312,6 +340,8 @@ def detectable_drop(report: Report) -> list[str]:
     # No share can fall by more than all of it.
     if smallest is not None and not (share and smallest >= 1):
         text = f"{subject} can detect a {move} of about {phrases.part(smallest, change, share)}."
+        if change.verdict == "worse" and change.drop < smallest:
+            text += " It catches a smaller one, like this, less often."
     elif share and change.verdict != "worse":
         text = f"{subject} could miss a {move} of any size."
     else:

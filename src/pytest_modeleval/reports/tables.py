@@ -150,7 +150,7 @@ def lines_of(row: MetricResult, label: str) -> list[TableLine]:
 
 def pool_line(pool: PoolResult, report: Report) -> TableLine:
     """A pool's line in a table that has other lines too."""
-    label = WHOLE_RUN if len(report.pools) == 1 else f"{WHOLE_RUN}, {pool.label}"
+    label = WHOLE_RUN if len(report.pools) == 1 else f"{WHOLE_RUN}, {pool.description}"
     return TableLine(label, None, pool.change)
 
 
@@ -187,9 +187,7 @@ def slice_tables(report: Report) -> Iterator[Table]:
 def _pools_table(pools: list[PoolResult]) -> Table:
     lines = []
     for pool in pools:
-        label = f"{len(pool.metrics)} metrics, pooled"
-        if len(pools) > 1:
-            label = f"{pool.label}: {label}"
+        label = pool.description if len(pools) > 1 else f"{len(pool.metrics)} metrics, pooled"
         lines.append(TableLine(label, None, pool.change))
     return table_of(WHOLE_RUN, lines)
 

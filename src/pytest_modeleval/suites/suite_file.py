@@ -152,4 +152,5 @@ def _value_advice(key: str, error: Mapping[str, Any]) -> str:
         return _ADVICE_BY_ERROR_TYPE[error["type"]]
     # pydantic writes "Input should be ...", and puts "Value error, " before our own validators' messages.
     advice = re.sub("^Input", "It", error["msg"].removeprefix("Value error, "))
-    return advice[0].upper() + advice[1:]
+    starts_with_a_key = "_" in advice.partition(" ")[0]
+    return advice if starts_with_a_key else advice[0].upper() + advice[1:]

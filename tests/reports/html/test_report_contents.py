@@ -53,7 +53,9 @@ def reading(text, before, after):
 
 def test_it_opens_with_the_whole_run_and_shows_tolerances_advice_slices_and_confusions(show):
     tab = show(several_suites())
-    assert tab.inner_text("h1 + p").startswith("Whole run (tolerance 2.0 points): worse. -15.5 [")
+    assert tab.inner_text("h1 + p").startswith(
+        "Whole run, counting only quiz::correct, sums::correct: worse. -15.5 ["
+    )
     assert texts(tab, "#unjudged dt") == ["tone::correct"]
     results = tab.inner_text("#results")
     assert all(text in results for text in ("tolerance 2.0 points", "(advisory)", "accuracy 80.0%"))

@@ -33,5 +33,7 @@ def test_the_whole_runs_link_lists_only_what_its_pool_counted(show):
     assert counts(tab)["lost"] == 89
     tab.click(".gates dt a >> text='whole run'")
     assert (counts(tab)["lost"], counts(tab)["won"]) == (49, 2)
-    assert tab.inner_text("h1 + p").startswith("Whole run (no tolerance): worse.")
+    assert tab.inner_text("h1 + p").startswith(
+        "Whole run, counting only quiz::correct, sums::correct: worse."
+    )
     assert_rows_agree(tab)

@@ -168,7 +168,7 @@ def test_a_mark_off_the_scale_names_its_item_and_is_not_counted(project):
         (METRIC + 'turns = "all"', "Remove turns"),
         (METRIC + 'trials = "all"', "needs true or false"),
         (METRIC + '[[gate]]\nmetric = "clear"\nabove = 0.8', "between 1 and 5"),
-        (METRIC + '[[gate]]\nmetric = "clear"\ntrust_judge = true', "needs a reason"),
+        (METRIC + '[[gate]]\nmetric = "clear"\ntrust_judge = true', ". trust_judge needs a reason"),
         ('[metrics]\nclear = "exact"\n' + TRUST, "does not ask --modeleval-judge"),
     ],
 )

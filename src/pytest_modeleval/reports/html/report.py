@@ -9,6 +9,7 @@ from pathlib import Path
 from pytest_modeleval import figures
 from pytest_modeleval.analysis import phrases
 from pytest_modeleval.causes.replies import CAUSES
+from pytest_modeleval.errors import some
 from pytest_modeleval.gates.report import Decision, Report, Verdict
 from pytest_modeleval.reports import meanings
 from pytest_modeleval.reports.baselines import name_among_several, split_shared
@@ -139,7 +140,12 @@ def _whole_run_line(report: Report) -> str | None:
         return None
     # A metric with a tolerance of its own is in another pool, or in none, and may have fared otherwise.
     is_everything = all(member.kind == pool.kind or member.kind.of_presence for member in report.members)
-    name = "Whole run" if is_everything else f"Whole run ({pool.label})"
+    if is_everything:
+        name = "Whole run"
+    elif pool.kind.of_presence:
+        name = f"Whole run, counting only {pool.description}"
+    else:
+        name = f"Whole run, counting only {some(pool.metrics)}"
     change = pool.change
     return (
         f"{name}: {change.verdict}. {phrases.changed(change, share=True)} points, "
