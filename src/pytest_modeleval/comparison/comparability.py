@@ -176,9 +176,13 @@ def _in_models(baseline: Run, candidate: Run, circumstances: Circumstances) -> I
             return
     yield from _if_unlike("device", "device", before.device, after.device)
     yield from _if_unlike("dtype", "dtype", before.dtype, after.dtype)
-    # A baseline that is run alongside the candidate has no options with which to state these two.
-    if baseline.manifest.status != "running":
+    # An endpoint's or a function's revision and quantization are what the user states, and there are no
+    # options with which to state those of a baseline that is run alongside the candidate.
+    is_stored = baseline.manifest.status != "running"
+    weights_were_read = not backend_of(before).weights_change_unseen
+    if is_stored:
         yield from _if_unlike("revision", "revision", before.revision, after.revision)
+    if is_stored or weights_were_read:
         yield from _if_unlike("quantization", "quantization", before.quantization, after.quantization)
     if before.backend == "endpoint" or before.server:
         # The first version was not stored.

@@ -100,6 +100,20 @@ def test_a_baseline_named_as_a_model_is_served_alike_and_never_beside_the_candid
     assert all(start["tensor_parallel_size"] == "8" and not start["beside"] for start in servers.starts())
 
 
+def test_a_quantized_copy_differs_from_a_baseline_named_as_a_model(project, servers):
+    project.suite(n=20)
+    old, new = (
+        servers.checkpoint("old"),
+        servers.checkpoint("new", quantization_config={"quant_method": "awq"}),
+    )
+    refusal = project.refused(new, *VLLM, baseline=old)
+    assert "quantization: none in the baseline, awq now" in refusal
+
+    result = run_suggested(project, refusal)
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["differs   quantization: none -> awq"])
+
+
 def test_flags_that_do_harm_are_not_hidden_by_giving_them_to_the_baseline_too(project, servers):
     project.suite(n=20)
     ckpt = servers.checkpoint()
