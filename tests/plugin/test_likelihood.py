@@ -164,6 +164,30 @@ def test_answers_and_choices_are_scored_after_the_prompt(project):
     assert values(project, "base", "p") == [pytest.approx(chances[1] ** -0.5)]
 
 
+def test_intervals_of_few_items_hold_only_values_that_the_metric_can_take(project):
+    project.suite(name="texts", rows=[{"text": TEXTS[0]}, {"text": "q"}])
+    long_option = TEXTS[0]
+    rows = [
+        {"prompt": prompt, "choices": ["ab", wrong], "answer": "ab"}
+        for prompt, wrong in [("One", long_option), ("Two", long_option[:4]), ("Three", "cd")]
+    ]
+    project.suite('[metrics]\nchance = "choice_probability"', rows=rows)
+    project.baseline("bigram:0")
+    assert project.metric("base", "perplexity")["low"] == 1
+    assert project.metric("base", "chance")["high"] == 1
+
+
+def test_a_quick_run_samples_the_probabilities_of_choices(project):
+    rows = [{"prompt": f"Pick {n}", "choices": ["ab", "cd"], "answer": "cd"} for n in range(300)]
+    project.suite(
+        '[metrics]\nchance = "choice_probability"\n[[gate]]\nmetric = "chance"\ntolerance = 0.2', rows=rows
+    )
+    project.baseline("bigram:0")
+    project.run("bigram:0", "--modeleval-quick", "0.2", baseline="base", out="quick")
+    assert project.verdict("quick") == "pass"
+    assert "quiz" in project.read("quick/report.json")["passed_early"]["sampled"]
+
+
 def test_a_users_scorer_gets_the_baselines_reply_and_no_stale_score(project):
     project.write("conftest.py", LONGER)
     questions(project, '[metrics]\nm = "letters_moved"\n[[gate]]\nmetric = "m"\nadvisory = true')

@@ -134,8 +134,8 @@ def _of_formula(formula: Formula, column: Column) -> Estimate:
         unseen = wilson(0, len(table)).high
         low, high = min(interval.low, value * (1 - unseen)), max(interval.high, value + unseen * (1 - value))
         interval = Interval(max(low, 0.0), min(high, 1.0))
-    elif interval and value >= 0:
-        interval = Interval(max(interval.low, 0.0), interval.high)
+    elif interval and value >= formula.lowest:
+        interval = Interval(max(interval.low, formula.lowest), interval.high)
     replies = int(column.applies.sum())
     # A formula has no total of its own. This one makes `total / size` its value.
     return Estimate(value * replies, replies, replies, len(table), interval, resampled=True)

@@ -31,6 +31,8 @@ class Formula:
     """The metric's name in words, which reports give when it is used as another formula's `otherwise`."""
     share: bool = False
     """The metric lies from 0 to 1, and is shown in percent."""
+    lowest: float = 0.0
+    """The interval of a value that is at least this does not reach below it. No perplexity is under 1."""
     relative: bool = False
     """Its change is shown in percent of the baseline's value."""
     beside: Callable[[Mapping[str, float]], Mapping[str, float]] = field(default=lambda sums: {})

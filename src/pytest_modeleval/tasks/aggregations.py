@@ -227,7 +227,9 @@ def _formula(figure: Callable[[Sums], Any], **traits: Any) -> Formula:
 
 RATE = _formula(_mean, share=True)
 MEAN = _formula(_mean)
-PERPLEXITY = _formula(_perplexity, relative=True, rounding=LOGPROB_ROUNDING, nats_count=_nats_count)
+PERPLEXITY = _formula(
+    _perplexity, lowest=1.0, relative=True, rounding=LOGPROB_ROUNDING, nats_count=_nats_count
+)
 BITS = _formula(_bits, relative=True, rounding=LOGPROB_ROUNDING, nats_count=_nats_count)
 F1 = _formula(_f1, share=True, class_of=_true_class)
 MCC = _formula(_mcc, class_of=_true_class)

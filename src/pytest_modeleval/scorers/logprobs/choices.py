@@ -74,6 +74,7 @@ def likeliest(
     continuations=_continuations,
     continuation_kind=_kind,
     lower_is_better=False,
+    bounds=lambda _options: (0, 1),
     allows={"tolerance": 0.01},
 )
 def choice_probability(
@@ -93,4 +94,6 @@ def choice_probability(
 
     right_texts = dict.fromkeys(continuations[key] for key in keys)
     listing = ", ".join(f"{letter} {weights[text] / total:.1%}" for letter, text in continuations.items())
-    return Score(sum(weights[text] for text in right_texts) / total, why=listing)
+    probability = sum(weights[text] for text in right_texts) / total
+    # Where all options are right, adding them in another order can round to just over 1.
+    return Score(min(probability, 1.0), why=listing)

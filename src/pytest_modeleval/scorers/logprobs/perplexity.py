@@ -97,6 +97,7 @@ BITS_PER_BYTE = Formula(
 PERPLEXITY = Formula(
     lambda sums: math.e ** (sums["nats"] / sums["tokens"]),
     "perplexity",
+    lowest=1.0,
     relative=True,
     beside=lambda sums: {"bits per byte": _bits_per_byte(sums)},
     rounding=LOGPROB_ROUNDING,
