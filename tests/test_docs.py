@@ -182,6 +182,10 @@ def test_the_guides_to_a_fine_tune_and_its_failed_gate(project):
     printed = follow(project, page, stand_ins)
     assert_samples_are_printed(page, printed)
 
+    # The example's callback names a best checkpoint only if a gate of its own suite passes.
+    alone = project.run("py:recorded:tuned", baseline="runs/base", out="sums", paths=["evals/sums.eval.toml"])
+    assert (alone.ret, project.verdict("sums")) == (0, "pass")
+
     page = "docs/guides/failed-gate.md"
     printed += "\n" + follow(project, page, stand_ins)
     for heading in ("Read the replies", "Decide"):
