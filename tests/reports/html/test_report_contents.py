@@ -126,7 +126,7 @@ def test_counts_say_what_they_count(show):
     trials = [[False, False]] * 20 + [[True, True]] * 400
     tab = show(made_run(trials, [[True, True]] * 420, categories=["short"] * 20 + ["long"] * 400))
     gate = tab.inner_text(".gates")
-    assert "In category 'short': 100.0 points" in gate
+    assert "Failed category: 'short' (100.0 points worse)" in gate
     assert "Lost 40 replies, and 20 items fell: 1, 2, 3 and 17 more." in gate
     assert tab.inner_text("#count") == "40 of 40 replies shown."
 
