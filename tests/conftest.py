@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -14,6 +15,9 @@ LIBRARIES = {name for name, owners in packages_distributions().items() if "pytes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored. The programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # pytester moves HOME, which would send every test to download the model again.
 os.environ.setdefault(
