@@ -83,6 +83,11 @@ def test_examples_are_rendered_like_the_items(load, tmp_path, chat, expected):
             "line 2: the id '1' is already used at .*line 1",
         ),
         ([{"id": 1, "prompt": "p"}, {"prompt": "p"}], "", "line 2: the row has no id"),
+        (
+            [{"prompt": "p", "answer": "a", "category": name} for name in ("caf\xe9", "cafe\u0301")],
+            "",
+            r"line 2: the category 'cafe\\u0301' is 'caf\\xe9' above",
+        ),
         ([{"promt": "p"}], "", "no prompt column. Did you mean 'promt'"),
         ([{"prompt": " ", "answer": "a"}], "", "the prompt is empty"),
         ([{"q": None, "a": 1}], 'prompt = "Q: {{ q }}"', "null"),

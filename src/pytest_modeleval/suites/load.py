@@ -1,6 +1,7 @@
 """Loads a suite: reads its keys and rows, makes and selects its items, and adds its few-shot examples."""
 
 import json
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -139,7 +140,7 @@ def _advice_to_exclude(spec: SuiteSpec, faulty_ids: list[str]) -> str:
 
 
 def _checked_places(items: Sequence[Item], rows: Sequence[Located]) -> dict[str, str]:
-    """Each item's place, by id. Refuses an id that repeats, and a category that is written in two cases."""
+    """Each item's place, by id. Refuses an id that repeats, and a category that is written in two ways."""
     places: dict[str, str] = {}
     spellings: dict[str, str] = {}
     for item, located in zip(items, rows, strict=True):
@@ -151,10 +152,12 @@ def _checked_places(items: Sequence[Item], rows: Sequence[Located]) -> dict[str,
         places[item.id] = located.place
 
         if item.category is not None:
-            first_spelling = spellings.setdefault(item.category.casefold(), item.category)
+            # An accent may be part of its letter or a character of its own. Only `!a` shows the difference.
+            folded = unicodedata.normalize("NFD", item.category).casefold()
+            first_spelling = spellings.setdefault(folded, item.category)
             if item.category != first_spelling:
                 raise Misuse(
-                    f"{located.place}: the category {item.category!r} is {first_spelling!r} above. "
+                    f"{located.place}: the category {item.category!a} is {first_spelling!a} above. "
                     "Write it one way."
                 )
     return places
