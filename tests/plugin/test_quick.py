@@ -106,7 +106,7 @@ def test_a_clear_drop_fails_early(team):
     result = team.run(team.replies("b.jsonl", range(N // 2), n=N), QUICK, baseline="a.jsonl", out="new")
     assert (result.ret, team.verdict("new")) == (1, "fail")
     assert len(drawn(team, "new")) < N / 4
-    assert "For the rates, run with --modeleval-quick 0" in result.stdout.str()
+    assert "For the scores, run it in full, with --modeleval-quick 0" in result.stdout.str()
     assert "Its rates" not in result.stdout.str()
     assert "stopped early" in team.refused("a.jsonl", baseline="new")
 

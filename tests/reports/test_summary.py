@@ -157,3 +157,10 @@ def test_each_of_several_pools_says_which_metrics_it_has():
         line.split("  ")[0] for line in printed(joined(*quizzes, *texts)) if line.startswith("whole run,")
     ]
     assert labels == ["whole run, 2 metrics with no tolerance", "whole run, 2 metrics with tolerance 1%"]
+
+
+def test_a_whole_run_whose_interval_excludes_zero_says_why_it_passes():
+    run = joined(*(made_run(*flips(2, 0, 200), name=name) for name in "ab"))
+    assert "whole run: its interval excludes zero, but on so few changes, chance could do that." in printed(
+        run
+    )

@@ -36,7 +36,7 @@ def html(run, **options):
     ("name", "backend", "words"),
     [
         ("openai/gpt", "inspect openai", "decoding as its harness set it"),
-        ("py:app:answer", "function", "if it honours the suite: greedy, 256 tokens"),
+        ("py:app:answer", "function", "asked for: greedy, 256 tokens"),
         ("http://127.0.0.1/v1#m", "endpoint", "greedy, 256 tokens"),
     ],
 )

@@ -151,7 +151,7 @@ def _topics(
     all_others = sum(outcome.at_risk - outcome.lost for outcome in outcomes)
     if not all_others:
         return []
-    topics = []
+    topics: list[Topic] = []
     unexplained = np.ones(len(outcomes), bool)
     for found in find_topics(outcomes, alpha, index):
         picked = [outcome for outcome, is_picked in zip(outcomes, found.items, strict=True) if is_picked]

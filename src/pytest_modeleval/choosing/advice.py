@@ -45,7 +45,7 @@ def reasons(choice: Choice) -> list[Reason]:
     if pick.weak_spots:
         told.append(Reason("But", weaknesses(pick)))
     if pick.name != choice.baseline:
-        told.append(Reason("The baseline", _beside_the_baseline(choice, pick)))
+        told.append(Reason("Against the baseline", _beside_the_baseline(choice, pick)))
     if cheaper := _cheaper_run(choice, pick):
         told.append(Reason("Cheaper", cheaper))
     return told
@@ -148,7 +148,7 @@ def _cheaper_run(choice: Choice, pick: Standing) -> str | None:
         return None
     other = min(cheaper, key=lambda standing: (not standing.is_allowed, standing.rank))
     if not other.is_allowed:
-        drawback = f"fails {failed_gates(other)}"
+        drawback = f"fails the gate on {failed_gates(other)}"
     elif other.weak_spots:
         drawback = f"has a weak spot {_where(other.weak_spots[0])}"
     elif other.doubts:

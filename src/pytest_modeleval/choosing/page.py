@@ -44,7 +44,7 @@ PICKED = Kind("picked", "our pick", "The run that this page advises, for the rea
 LEVEL = Kind(
     "level",
     "may be the best",
-    "These items cannot tell it from the top scorer, which does not make it equal.",
+    "It is the top scorer, or these items cannot tell it from that one, which does not make it equal.",
 )
 WEAK = Kind(
     "weak", "weak spot", "It is close overall, but clearly worse than a rival on one metric or topic."

@@ -170,7 +170,7 @@ def describe_drop(change: TestedChange, share: bool) -> str:
     if change.fails:
         why = "Inconclusive: too large a drop to pass, and"
     elif change.could_fail:
-        why = "It passes, as"
+        why = "The default gate passes, as"
     else:
         why = "It is not gated, as"
     remedy = f"About {_in_units(change.items_needed, change)}" if change.items_needed else "More items"

@@ -182,10 +182,12 @@ def _pool_result(
         # The pool and its one mover are the same test, and must not disagree. Its power stays the pool's.
         mover = decided[_place_of(movers[0])]
         change = replace(change, verdict=mover.verdict, adjusted_p=mover.adjusted_p, tests=mover.tests)
-    names = tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in pool.members))
-    moved = {(member.suite, member.metric) for member in movers}
+    names, moved = (
+        tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in members))
+        for members in (pool.members, movers)
+    )
     scope = Scope(tuple(map(_listed_as, pool.members)), change, pool=number)
-    return PoolResult(number, _pool_label(pool.kind), pool.kind, names, len(moved), change, scope)
+    return PoolResult(number, _pool_label(pool.kind), pool.kind, names, moved, change, scope)
 
 
 def _listed_as(member: Member) -> tuple[str, str]:

@@ -79,11 +79,16 @@ class PoolResult:
     """What sets it apart from the other pools."""
     kind: PoolKind
     metrics: tuple[str, ...]
-    moved: int
-    """In how many of the metrics something moved."""
+    moved: tuple[str, ...]
+    """The metrics in which something moved."""
     change: TestedChange
     scope: Scope
     """The replies that it lost."""
+
+    @property
+    def leaves_some_out(self) -> bool:
+        """Whether its change is that of only some of its metrics."""
+        return 0 < len(self.moved) < len(self.metrics)
 
     @property
     def description(self) -> str:

@@ -142,7 +142,7 @@ def _stopped_early(name: str, comparison: Comparison, analysis: Analysis) -> Gat
                 )
     text = (
         f"Stopped early{progress}: far more was lost than won. "
-        "For the rates, run with --modeleval-quick 0 and without --modeleval-early-stop."
+        "For the scores, run it in full, with --modeleval-quick 0 and early stop off."
     )
     return GateResult(name, False, text, scope=scope, reads_baseline=False)
 

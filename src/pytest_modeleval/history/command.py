@@ -91,7 +91,7 @@ def _whole_runs(names: Sequence[str]) -> tuple[dict[str, ComparedRun], dict[str,
     if left_out and len(whole) < 2:
         raise Misuse(
             f"{some(left_out)} ended early, and a history needs two runs that hold every item. Make them "
-            "again without --modeleval-quick and --modeleval-early-stop, which reuses their cached replies."
+            "again without --modeleval-quick and --modeleval-early-stop, which reuses any cached replies."
         )
     return whole, left_out
 

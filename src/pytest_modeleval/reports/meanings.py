@@ -6,7 +6,7 @@ Every page takes its explanations from here, so each is written once. A page sho
 import re
 from collections.abc import Iterable
 
-from pytest_modeleval.errors import excerpt
+from pytest_modeleval.errors import excerpt, some
 from pytest_modeleval.gates.report import MetricResult, Verdict
 from pytest_modeleval.runs.schema import MetricRecord
 
@@ -196,6 +196,8 @@ TERMS = {
     ),
     "a class collapsed": "The model lost so much of one class that the run fails, whatever its mean.",
     "tolerance": "How much worse you allow the metric to get.",
+    "max_drop": "A limit of your own, which fails on any larger drop, even one that chance could explain.",
+    "max_count": "A limit of your own on the number of bad replies.",
     "advisory": "The metric is shown, but cannot fail the run unless the suite gives it a limit.",
     "trusted, not checked": "Nobody has compared the judge's verdicts with labels, so they may be wrong.",
     "partial": "Only some of the suite's items ran, and the figures are of those alone.",
@@ -222,7 +224,7 @@ WHOLE_RUN = (
     "to see in any one."
 )
 TRIALS = "pass@k is the chance that at least one of k tries at an item is right, and pass^k that all k are."
-TOPICS = "Far more of these replies have it than of the others, which shows where to look, but not why."
+TOPICS = "Far more of these items have it than of the others, which shows where to look, but not why."
 
 TABLES = {
     "Classes": (
@@ -235,8 +237,8 @@ TABLES = {
 """By the title that a formula gives its table."""
 
 REPLY_KINDS = {
-    "lost": "These replies scored worse than the baseline's reply to the same item.",
-    "won": "These replies scored better than the baseline's reply to the same item.",
+    "lost": "These replies scored worse than the baseline's reply to the same item, in at least one metric.",
+    "won": "These replies beat the baseline's in at least one metric, and may be lost in another.",
     "wrong": "These replies got a bad score in a metric that has right and wrong ones.",
     "cut-off": "These replies reached the token limit before they ended.",
     "unread": "The scorer found no answer to read in these replies.",
@@ -244,6 +246,11 @@ REPLY_KINDS = {
     "all": "These are all the replies, whatever they scored.",
 }
 """For each of `items.KINDS`, and for all of them together."""
+
+
+def of_movers(metrics: Iterable[str]) -> str:
+    """In place of `WHOLE_RUN`, where some of a pool's metrics did not move."""
+    return f"The mean change of {some(metrics)}, in points out of 100; the pool's other metrics did not move."
 
 
 def terms_in(texts: Iterable[str]) -> list[Meaning]:

@@ -75,9 +75,12 @@ def _run_notes(report: Report, item_text: bool) -> Iterator[Note]:
     if manifest.passed_early:
         yield from _quick_notes(manifest.passed_early)
     for pool in report.pools:
-        if 0 < pool.moved < len(pool.metrics):
-            name, movers = pool_line(pool, report).label, f"{pool.moved} of {len(pool.metrics)}"
-            yield Note("pool", f"{name}: its figures are of the {movers} metrics that moved.")
+        name = pool_line(pool, report).label
+        if pool.leaves_some_out:
+            yield Note("pool", f"{name}: its figures are of the metrics that moved: {some(pool.moved)}.")
+        # With one mover, that metric's note says the same.
+        if len(pool.moved) > 1 and (doubt := _doubt(pool.change, report.comparison)):
+            yield Note("doubtful pool", f"{name}: {doubt}")
     yield from _skipped_gate_notes(report.skipped)
     if baseline:
         for text in baseline.record.rescored:
@@ -209,23 +212,23 @@ def _token_note(
 
 
 def _doubt_note(row: MetricResult, comparison: Comparison) -> Iterator[Note]:
-    """Explains a line that seems to contradict itself: its interval shows a change, and its test does not."""
-    change = row.change
-    if change is None or change.interval is None or change.interval.low <= 0 <= change.interval.high:
-        return
-    smallest_change = min(abs(change.interval.low), abs(change.interval.high))
-    if change.verdict in ("inconclusive", "no detectable change"):
-        doubt = f"its interval excludes zero, but {_why_unconfirmed(change, comparison)}."
-    elif change.verdict == "worse, maybe within tolerance" and smallest_change > change.tolerance:
-        doubt = (
-            "its interval is past the tolerance, but the stricter test for a category cannot confirm that."
-        )
-    else:
-        return
-    if row.category is None:
+    doubt = row.change and _doubt(row.change, comparison)
+    if doubt and row.category is None:
         yield Note("doubtful metric", f"{row.name}: {doubt}")
-    else:
+    elif doubt:
         yield Note(DOUBTFUL_CATEGORY, f"{row.name} in {row.category}: {doubt}")
+
+
+def _doubt(change: TestedChange, comparison: Comparison) -> str | None:
+    """Explains a line that seems to contradict itself: its interval shows a change, and its test does not."""
+    if change.interval is None or change.interval.low <= 0 <= change.interval.high:
+        return None
+    if change.verdict in ("inconclusive", "no detectable change"):
+        return f"its interval excludes zero, but {_why_unconfirmed(change, comparison)}."
+    smallest_change = min(abs(change.interval.low), abs(change.interval.high))
+    if change.verdict == "worse, maybe within tolerance" and smallest_change > change.tolerance:
+        return "its interval is past the tolerance, but the stricter test for a category cannot confirm that."
+    return None
 
 
 def _why_unconfirmed(change: TestedChange, comparison: Comparison) -> str:

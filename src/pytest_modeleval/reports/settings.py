@@ -118,7 +118,7 @@ def _suite_decoding(suite: SuiteRecord, model: Identity) -> str:
         # A log may leave any setting to its provider, and the run then holds our default in its place.
         text = "decoding as its harness set it"
     elif model.backend == "function":
-        text = f"if it honours the suite: {_decoding_words(suite.decoding)}"
+        text = f"asked for: {_decoding_words(suite.decoding)}"
     else:
         text = _decoding_words(suite.decoding)
     if suite.trials > 1:

@@ -26,7 +26,7 @@ REPORT_DATA = "report.json"
 PROMOTED = ".promoted"
 _RESTORE = "Restore the run from version control, or make it again."
 _RUN_IN_FULL = (
-    "Make it again with --modeleval-quick 0 and without early stop, which reuses its cached replies."
+    "Make it again with --modeleval-quick 0 and without early stop, which reuses any cached replies."
 )
 
 

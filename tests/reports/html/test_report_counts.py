@@ -37,3 +37,16 @@ def test_the_whole_runs_link_lists_only_what_its_pool_counted(show):
         "Whole run, counting only quiz::correct, sums::correct: worse."
     )
     assert_rows_agree(tab)
+
+
+def test_the_whole_run_names_the_metrics_that_its_mean_is_of(show):
+    level = made_run(*flips(0, 0, 100), name="level")
+    tab = show(joined(made_run(*flips(30, 0, 70)), made_run(*flips(10, 0, 90), name="sums"), level))
+    results = tab.inner_text("#results")
+    assert "-20.0 [" in results
+    assert "The mean change of quiz::correct, sums::correct, in points" in results
+
+
+def test_a_limit_that_fails_without_a_red_row_is_explained(show):
+    tab = show(made_run(*flips(3, 0, 97), gates=[{"max_drop": 0.01}]))
+    assert "fails on any larger drop, even one that chance could explain" in tab.inner_text("body")

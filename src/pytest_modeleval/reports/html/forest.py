@@ -116,7 +116,7 @@ def _pool_group(report: Report, pool: PoolResult, scale: Scale) -> Group:
         ticks=_thinned(scale.ticks(signed=True, unit="")),
         zero=scale.at(0),
         lines=[Bar(line, pool_address(report, pool), mark, _tone(line))],
-        meaning=meanings.WHOLE_RUN,
+        meaning=meanings.of_movers(pool.moved) if pool.leaves_some_out else meanings.WHOLE_RUN,
     )
 
 

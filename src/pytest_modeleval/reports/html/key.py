@@ -22,9 +22,9 @@ class Entry(NamedTuple):
     """If the term has a colour, the class in page.css in which a sample bar is drawn beside it."""
 
 
-def key(groups: list[Group], columns: list[ReportColumn], notes: list[str]) -> list[Entry]:
+def key(groups: list[Group], columns: list[ReportColumn], other_texts: list[str]) -> list[Entry]:
     """`groups` are those of the results and of the slices, and `columns` the ones that are shown."""
-    texts = [*notes, *(column.heading for column in columns)]
+    texts = [*other_texts, *(column.heading for column in columns)]
     for group in groups:
         texts += group.remarks
         for bar in group.lines:

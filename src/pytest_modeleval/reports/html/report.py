@@ -114,7 +114,7 @@ def _panel(report: Report, its_settings: list[Setting], is_leading: bool) -> Pan
         results=results,
         slices=slices,
         notes=note_texts,
-        key=key([*results, *slices], columns, note_texts),
+        key=key([*results, *slices], columns, [*note_texts, *(gate.title for gate in report.gates)]),
         trials={row.name: trial_lines(row, MOST_LISTED) for row in report.metrics if row.trials},
         charts=list(charts(report)),
         tables=tables,
