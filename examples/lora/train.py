@@ -22,4 +22,4 @@ SFTTrainer(
     peft_config=LoraConfig(task_type="CAUSAL_LM"),
     callbacks=[gate],
 ).train()
-print("Release:", gate.best_checkpoint)
+print("The best checkpoint that passed these suites:", gate.best_checkpoint)

@@ -112,7 +112,7 @@ def _why_advisory(comparison: Comparison, suite: SuiteRecord, row: MetricResult)
             "Give it one, such as relative_tolerance = 0.5."
         )
     if any(gate.metric == row.metric for gate in limit_gates_of(row.suite, suite).values()):
-        return "Its change is advisory; its limits hold."
+        return "Its change is advisory; its limits still apply."
     return "It is advisory."
 
 

@@ -86,7 +86,7 @@ def _run_notes(report: Report, item_text: bool) -> Iterator[Note]:
         for text in baseline.record.rescored:
             yield Note("rescored", text)
     if allowances := _unexplained_allowances(manifest):
-        yield Note("allowed", f"Allowed: {some(allowances, MOST_NAMES)}.")
+        yield Note("allowed", f"Loosened by the suites: {some(allowances, MOST_NAMES)}.")
     if manifest.not_run:
         names = some(manifest.not_run, MOST_NAMES)
         yield Note("not run", f"Not run, being outside the paths that were given: {names}.")
