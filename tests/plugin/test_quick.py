@@ -260,37 +260,59 @@ def test_an_error_in_a_reply_that_was_not_needed_keeps_the_run_from_passing(team
     assert any(f"q{broken}" not in drawn(team, f"new{broken}") for broken in (0, 1, 2))
 
 
-FAILING_CALL = """
-    import asyncio, collections
+FAILING_PROMPT = """
+    import os
 
-    calls, has_failed = collections.Counter(), asyncio.Event()
+    def model(messages):
+        if messages[-1]["content"] == os.environ.get("FAILING_PROMPT"):
+            raise OSError("the line was cut")
+        return messages[-1]["content"].split()[1]
+"""
+FAILING_CALL = """
+    import asyncio, itertools
+
+    calls, has_failed = itertools.count(1), asyncio.Event()
 
     async def model(messages):
-        suite, number = messages[-1]["content"].split()
-        calls[suite] += 1
-        if (suite, calls[suite]) == WHICH:
+        call = next(calls)
+        if call == 80:
             has_failed.set()
             raise OSError("the line was cut")
         # Only the probes are answered before the error.
-        if calls[suite] > 8:
+        if call > 8:
             await has_failed.wait()
-        return number
+        return messages[-1]["content"].split()[1]
 """
 
 
-@pytest.mark.parametrize(
-    ("sizes", "call", "concurrency"),
-    [({"quiz": N, "small": 8}, ("small", 8), 1), ({"quiz": N}, ("quiz", 80), 100)],
-    ids=["a probe", "a call that ran ahead"],
-)
-def test_so_does_an_error_in_a_live_call_that_was_not_needed(project, sizes, call, concurrency):
-    project.write("flaky.py", FAILING_CALL.replace("WHICH", repr(call)))
-    for name, size in sizes.items():
-        project.suite(n=size, name=name, prompt=lambda i, name=name: f"{name} {i}")
-    options = ("--modeleval-quick=0.2", SAME, f"--modeleval-concurrency={concurrency}")
-    result = project.run("py:flaky:model", *options, baseline=right_replies(project, **sizes), out="new")
+def assert_an_unneeded_error_counts(project, *options, baseline):
+    result = project.run("py:flaky:model", *options, baseline=baseline, out="new")
     assert project.verdict("new") == "incomplete"
     result.stdout.fnmatch_lines(["*which was not needed, had an error*the line was cut*"])
+
+
+def test_so_does_an_error_in_a_probe_that_was_not_needed(project, monkeypatch):
+    project.write("flaky.py", FAILING_PROMPT)
+    project.suite(n=N)
+    # All 8 are probes.
+    project.suite(n=8, name="small", prompt=lambda i: f"small {i}")
+    options = ("--modeleval-quick=0.2", SAME, "--modeleval-concurrency=1")
+    baseline = right_replies(project, quiz=N, small=8)
+    project.run("py:flaky:model", *options, baseline=baseline, out="sound")
+    assert project.verdict("sound") == "pass"
+
+    needed = {row["id"] for row in project.read("sound/scores.jsonl") if row["suite"] == "small"}
+    unneeded = next(number for number in range(8) if f"q{number}" not in needed)
+    monkeypatch.setenv("FAILING_PROMPT", f"small {unneeded}")
+    monkeypatch.setenv("MODELEVAL_CACHE", str(project.path / "empty cache"))
+    assert_an_unneeded_error_counts(project, *options, baseline=baseline)
+
+
+def test_so_does_an_error_in_a_call_that_ran_ahead(project):
+    project.write("flaky.py", FAILING_CALL)
+    project.suite(n=N)
+    options = ("--modeleval-quick=0.2", SAME, "--modeleval-concurrency=100")
+    assert_an_unneeded_error_counts(project, *options, baseline=right_replies(project, quiz=N))
 
 
 def test_a_baselines_rates_on_a_sample_are_not_given_as_its_own(team):
