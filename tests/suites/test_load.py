@@ -88,6 +88,11 @@ def test_examples_are_rendered_like_the_items(load, tmp_path, chat, expected):
             "",
             r"line 2: the category 'cafe\\u0301' is 'caf\\xe9' above",
         ),
+        (
+            [{"prompt": "p", "answer": "a", "category": name} for name in ("закон", "Закон")],
+            "",
+            "line 2: the category 'Закон' is 'закон' above",
+        ),
         ([{"promt": "p"}], "", "no prompt column. Did you mean 'promt'"),
         ([{"prompt": " ", "answer": "a"}], "", "the prompt is empty"),
         ([{"q": None, "a": 1}], 'prompt = "Q: {{ q }}"', "null"),

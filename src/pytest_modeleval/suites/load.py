@@ -152,12 +152,14 @@ def _checked_places(items: Sequence[Item], rows: Sequence[Located]) -> dict[str,
         places[item.id] = located.place
 
         if item.category is not None:
-            # An accent may be part of its letter or a character of its own. Only `!a` shows the difference.
+            # An accent may be part of its letter or a character of its own.
             folded = unicodedata.normalize("NFD", item.category).casefold()
             first_spelling = spellings.setdefault(folded, item.category)
             if item.category != first_spelling:
+                # Two encodings look the same unless they are escaped.
+                show = repr if item.category.casefold() == first_spelling.casefold() else ascii
                 raise Misuse(
-                    f"{located.place}: the category {item.category!a} is {first_spelling!a} above. "
+                    f"{located.place}: the category {show(item.category)} is {show(first_spelling)} above. "
                     "Write it one way."
                 )
     return places
