@@ -9,7 +9,7 @@ import numpy as np
 from pytest_modeleval.causes.filters import Filter, category_of
 from pytest_modeleval.causes.replies import CAUSES, Causes
 from pytest_modeleval.causes.scope import Scope, applied_metric, is_wrong
-from pytest_modeleval.causes.topics import LEAST_ODDS_RATIO, FeatureIndex, Outcome, find_topics
+from pytest_modeleval.causes.topics import FeatureIndex, Outcome, find_topics, has_high_odds
 from pytest_modeleval.comparison.schema import Comparison
 from pytest_modeleval.metrics.columns import Flags
 from pytest_modeleval.metrics.trials import item_score
@@ -159,17 +159,13 @@ def _topics(
         causes = [cause for key, cause in cause_by_key.items() if (key.suite, key.id) in names]
         others = sum(outcome.at_risk - outcome.lost for outcome in picked)
         is_public = _is_public(found.filter, {suite for suite, _ in names}, comparison.run)
-        shares = (len(causes) / len(cause_by_key), others / all_others)
+        of_lost, of_others = len(causes) / len(cause_by_key), others / all_others
         apart = None
-        if topics and not _stands_out(*shares):
+        if topics and not has_high_odds(of_lost, of_others, 1 - of_lost, 1 - of_others):
             apart = _shares_among(outcomes, unexplained, found.items)
-        topics.append(Topic(found.filter, _counted(causes), *shares, is_public, apart))
+        topics.append(Topic(found.filter, _counted(causes), of_lost, of_others, is_public, apart))
         unexplained &= ~found.items
     return sorted(topics, key=lambda topic: -topic.replies)
-
-
-def _stands_out(share_of_lost: float, share_of_others: float) -> bool:
-    return share_of_lost * (1 - share_of_others) >= LEAST_ODDS_RATIO * share_of_others * (1 - share_of_lost)
 
 
 def _shares_among(outcomes: list[Outcome], among: Flags, picked: Flags) -> tuple[float, float]:

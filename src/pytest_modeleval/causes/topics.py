@@ -24,7 +24,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 from math import log
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,9 @@ LEAST_OVERLAP = 0.25
 """A word joins a topic that has this share of its items, if that is also twice the topic's share of all."""
 
 _PREFERRED_FIRST = ("suite", "category", "where", "word")
+
+
+_Amount = TypeVar("_Amount", Floats, float)
 
 
 class Outcome(NamedTuple):
@@ -114,6 +117,11 @@ def find_topics(outcomes: Sequence[Outcome], alpha: float, index: FeatureIndex) 
     return topics
 
 
+def has_high_odds(lost: _Amount, kept: _Amount, others_lost: _Amount, others_kept: _Amount) -> Flags | bool:
+    """Whether the odds of a loss are `LEAST_ODDS_RATIO` times as high with a feature as without it."""
+    return lost * others_kept >= LEAST_ODDS_RATIO * others_lost * kept
+
+
 def _is_same_topic(topic: Found, found: Found) -> bool:
     if not topic.filter.option == found.filter.option == "word":
         return False
@@ -167,8 +175,8 @@ class _Table:
             return None
         lost, units, others_lost, others = self._units_by_feature(left)
         log_p = log_p_of_excess(lost, units, others_lost, others)
-        has_high_odds = lost * (others - others_lost) >= LEAST_ODDS_RATIO * others_lost * (units - lost)
-        confirmed = np.flatnonzero(has_high_odds & (log_p <= log(alpha / self._tried)))
+        stands_out = has_high_odds(lost, units - lost, others_lost, others - others_lost)
+        confirmed = np.flatnonzero(stands_out & (log_p <= log(alpha / self._tried)))
         if not len(confirmed):
             return None
 

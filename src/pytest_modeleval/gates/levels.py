@@ -7,6 +7,7 @@ replies is tested twice: for its value, and for how often it applies.
 Every test has to be listed before any is decided, because they all share one budget of false alarms.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -182,12 +183,13 @@ def _pool_result(
         # The pool and its one mover are the same test, and must not disagree. Its power stays the pool's.
         mover = decided[_place_of(movers[0])]
         change = replace(change, verdict=mover.verdict, adjusted_p=mover.adjusted_p, tests=mover.tests)
-    names, moved = (
-        tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in members))
-        for members in (pool.members, movers)
-    )
+    names, moved = _metric_names(pool.members), _metric_names(movers)
     scope = Scope(tuple(map(_listed_as, pool.members)), change, pool=number)
     return PoolResult(number, _pool_label(pool.kind), pool.kind, names, moved, change, scope)
+
+
+def _metric_names(members: Sequence[Member]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(f"{member.suite}::{member.metric}" for member in members))
 
 
 def _listed_as(member: Member) -> tuple[str, str]:

@@ -256,12 +256,13 @@ def _problem(
         kappa = kappa_text(agreement.kappa)
         cause = f"its {agreement.kappa_name} with human labels is {kappa}, and it takes {ENOUGH_KAPPA}"
         fix = "Change the judge or the rubric and label a new sample"
-    ways_on = (
-        f"{fix} with `{review_command}`, or add --all and label every reply ({left_to_label} to go), "
-        "so that labels replace the judge."
-    )
     if left_to_label is None:
         ways_on = "It was asked about no reply of this run, so label another run with `modeleval review`."
+    else:
+        ways_on = (
+            f"{fix} with `{review_command}`, or add --all and label every reply ({left_to_label} to go), "
+            "so that labels replace the judge."
+        )
     return " ".join([f"The judge is not checked: {cause}.", *remarks, ways_on])
 
 
