@@ -183,6 +183,8 @@ class Request:
     """Join continuations as lm-eval does: add no space, and score the prompt's trailing whitespace too."""
     conversation: str | None = None
     """For a model that keeps conversations, the id of the one that this call belongs to."""
+    in_series: bool = False
+    """Its caller may go on to send a prompt that begins alike, such as a conversation's next turn."""
 
 
 @dataclass(frozen=True, slots=True)

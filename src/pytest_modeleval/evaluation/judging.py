@@ -1,26 +1,24 @@
 """Scores the metrics that need a judge, ahead of pytest's tests.
 
 A scorer asks its judge and waits for the answer. Tests run one at a time, so the judge would get one request
-at a time, and could batch nothing. Here many threads each score one trial as soon as its replies are there.
-The tests are then handed the finished scores.
+at a time, and could batch nothing. Here many threads each score one trial as soon as its replies are there,
+as callers in `host/rounds.py`. The tests are then handed the finished scores.
 """
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 
 from pytest_modeleval.errors import ModelError, RunStopped
 from pytest_modeleval.evaluation.trials import ByMetric, Delivery, TrialScores, score_trial
 from pytest_modeleval.host.client import Host
-from pytest_modeleval.host.jobs import Job
+from pytest_modeleval.host.rounds import Caller, Rounds
 from pytest_modeleval.metrics.metric import Metric
 from pytest_modeleval.records import Identity, Key, Reply, Request, Score, digest
 from pytest_modeleval.runs.identity import judge_identity
 from pytest_modeleval.runs.schema import MetricRecord, Run, SuiteRecord
 from pytest_modeleval.scorers.registry import Registry
-
-AT_ONCE = 128
-"""How many trials are being judged at one time, and so how many requests the judge may have to batch."""
 
 
 def judged_metrics(run: Run) -> dict[str, dict[str, MetricRecord]]:
@@ -65,31 +63,41 @@ class Judging:
             self._metrics[suite] = [Metric.stored(name, record, registry) for name, record in records.items()]
             for metric in self._metrics[suite]:
                 metric.check(run.items[suite].values(), {})
-        self._pool = ThreadPoolExecutor(AT_ONCE)
+        judges = [record.judge for _, _, record in run.manifest.metrics() if record.judge]
+        self._rounds = Rounds(judges)
+        self._pool = self._rounds.pool(self._rounds.callers_to_fill_a_batch)
 
-    def submit(self, key: Key, replies: Callable[[Key], Delivery]) -> Future[TrialScores] | None:
-        """Start on one trial, if its suite needs a judge. `replies` blocks until the trial's are there.
+    def submit(
+        self, keys: Sequence[Key], replies: Callable[[Key], Delivery]
+    ) -> dict[Key, Future[TrialScores]]:
+        """Start on the trials whose suites need a judge. `replies` blocks until a trial's are there.
 
-        The future fails with `RunStopped` if a model or the judge has stopped.
+        A future fails with `RunStopped` if a model or the judge has stopped.
         """
-        if key.suite not in self._metrics:
-            return None
-        return self._pool.submit(lambda: self._score(replies(key)))
+        score = partial(self._score, replies)
+        with self._rounds.paused():
+            return {
+                key: self._rounds.start(self._pool, key, score) for key in keys if key.suite in self._metrics
+            }
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._rounds.close()
 
-    def _score(self, delivery: Delivery) -> TrialScores:
-        key = delivery.key
+    def _score(self, replies: Callable[[Key], Delivery], caller: Caller) -> TrialScores:
+        key = caller.key
+        # Otherwise a slow model would look like a scorer that is stuck.
+        with self._rounds.paused():
+            delivery = replies(key)
         # A metric turns every exception into a score's error, so a judge that has stopped is noted on the
         # side.
-        stops: list[BaseException] = []
+        stops: list[RunStopped] = []
 
         def ask_judge(request: Request) -> Reply:
-            [future] = self.host.submit([Job(key, request, request.prompt)])
-            if stop := future.exception():
+            try:
+                reply = caller.ask(self.host.submit, request)
+            except RunStopped as stop:
                 stops.append(stop)
-            reply = future.result()
+                raise
             if reply.error is not None:
                 raise ModelError(f"the judge gave no reply: {reply.error}")
             return reply

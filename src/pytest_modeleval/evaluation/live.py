@@ -10,12 +10,15 @@ jobs. They only score texts; it generates once. With baselines A and B:
 - If the texts are the item's own, such as a document, it scores them at A's likeliest tokens, and again at
   B's.
 - If the text is the reply, it scores A's reply at A's tokens, and B's reply at B's. It also scores its own
-  reply, so that this run can be a baseline later. That job can only be sent once the reply is there.
+  reply, so that this run can be a baseline later. Those jobs need the replies, so they go together once all
+  the others are answered. Sent one by one, they would join whichever batch happened to be under way.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import wait as wait_for_all
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from pytest_modeleval.comparison.stretches import FEW_TEXTS
@@ -191,11 +194,15 @@ class Live:
         """Send every job. `baselines` has, for each trial, the replies that it is paired with."""
         jobs = [pair for key in keys for pair in self._jobs_against(key, baselines.get(key, ()))]
         at_once = [(purpose, job) for purpose, job in jobs if purpose != SCORE_OWN_REPLY]
-        for (purpose, job), future in zip(at_once, self._submit([job for _, job in at_once]), strict=True):
+        futures = self._submit([job for _, job in at_once])
+        for (purpose, job), future in zip(at_once, futures, strict=True):
             self._sent.setdefault(job.key, []).append(_Sent(purpose, job.request, future))
-        for purpose, job in jobs:
-            if purpose == SCORE_OWN_REPLY:
-                self._sent[job.key].append(_Sent(purpose, job.request, self._score_own_reply(job)))
+
+        late = [(job, Future[Reply]()) for purpose, job in jobs if purpose == SCORE_OWN_REPLY]
+        for job, future in late:
+            self._sent[job.key].append(_Sent(SCORE_OWN_REPLY, job.request, future))
+        if late:
+            self._late_sender.submit(self._score_own_replies, late, after=futures)
 
     def _jobs_against(self, key: Key, baselines: Sequence[Reply]) -> Iterator[tuple[str, Job]]:
         """A trial's jobs, with those that a metric needs in order to compare it with each baseline."""
@@ -237,47 +244,40 @@ class Live:
                 return None if needs_tag else traced.reply
         return None
 
-    def _score_own_reply(self, job: Job) -> Future[Reply]:
-        """Sends `job` once the reply is written, with that as its text.
+    def _score_own_replies(
+        self, late: Sequence[tuple[Job, Future[Reply]]], after: Sequence[Future[Reply]]
+    ) -> None:
+        """Once `after` are done, send each job with its trial's reply as the text, and answer its future."""
+        wait_for_all(after)
+        try:
+            jobs, awaited = [], []
+            for job, future in late:
+                if text := self._own_text_to_score(job.key):
+                    jobs.append(replace(job, request=replace(job.request, continuations=(text,))))
+                    awaited.append(future)
+                else:
+                    future.set_result(Reply())
+            sent = self.host.submit(jobs)
+        except Exception as error:
+            # Nothing reads this thread's own result, and tests are waiting for the futures.
+            for _, future in late:
+                if not future.done():
+                    future.set_exception(error)
+            return
+        for answer, future in zip(sent, awaited, strict=True):
+            answer.add_done_callback(partial(_pass_on, future))
 
-        A baseline's same words need no second job.
-        """
+    def _own_text_to_score(self, key: Key) -> str | None:
+        """None if there is no reply, or if a baseline said the same, so that it is scored already."""
         # `jobs_for` gives the job that writes the reply first.
-        written, *others = self._sent[job.key]
-        already_scored = {
-            text
-            for sent in others
-            if sent.purpose == SCORE_BASELINES_REPLY
-            for text in sent.request.continuations
-        }
-        scored = Future[Reply]()
-
-        def pass_on(done: Future[Reply]) -> None:
-            if error := done.exception():
-                scored.set_exception(error)
-            else:
-                scored.set_result(done.result())
-
-        def send_or_fail() -> None:
-            try:
-                send()
-            except Exception as error:
-                # Nothing reads this thread's own result, and a test is waiting for `scored`.
-                scored.set_exception(error)
-
-        def send() -> None:
-            text = "" if written.future.exception() else as_read(written.future.result())
-            if not text or text in already_scored:
-                scored.set_result(Reply())
-            else:
-                [future] = self.host.submit(
-                    [replace(job, request=replace(job.request, continuations=(text,)))]
-                )
-                future.add_done_callback(pass_on)
-
-        # Callbacks run in the thread that reads the host's answers, which must never wait for the host.
-        written.future.add_done_callback(lambda _: self._late_sender.submit(send_or_fail))
-        return scored
+        written, *others = self._sent[key]
+        if written.future.exception():
+            return None
+        text = as_read(written.future.result())
+        for sent in others:
+            if sent.purpose == SCORE_BASELINES_REPLY and text in sent.request.continuations:
+                return None
+        return text
 
     # Receiving.
 
@@ -344,6 +344,13 @@ class Live:
         """How many trials are answered, of how many."""
         trials = list(self._sent.values())
         return sum(all(sent.future.done() for sent in jobs) for jobs in trials), len(trials)
+
+
+def _pass_on(future: Future[Reply], answer: Future[Reply]) -> None:
+    if error := answer.exception():
+        future.set_exception(error)
+    else:
+        future.set_result(answer.result())
 
 
 def _at_each_baselines_tokens(job: Job, need: TextsToScore, baselines: Sequence[Reply]) -> list[Job]:

@@ -12,6 +12,9 @@ rest. That is taken off the later leads, so that the waste of the whole run is n
 
 A baseline that is a model answers each wave just before the candidate does. Both must then be loaded at once.
 Where they may not fit, the baseline answers every item first, as it does in any other run.
+
+Where batches change replies, as on a GPU, a wave must not join a batch that is under way at some chance
+moment. So there each wave is the whole lead, and is asked for once the last is counted.
 """
 
 from collections.abc import Sequence
@@ -41,7 +44,7 @@ class Pace:
     """However much was wasted."""
     smallest_wave: int = 1
     takes_turns: bool = False
-    """A live baseline answers each wave before the candidate does, and the two must not work at once."""
+    """No wave starts until the last is counted. That is for a live baseline, or to keep batches the same."""
 
     def next_wave(self, counted: float, ahead: int, wasted: float = 0) -> int:
         """How many more trials to ask for, or 0 for none yet.
@@ -62,14 +65,17 @@ def pace_for(ready: ReadyRun, baselines: Sequence[Live], options: Options, wait:
     `baselines` are those that answer in waves.
     """
     sources = [source for source in (ready.candidate, *baselines) if isinstance(source, Live)]
-    host = sources[0].host if sources else ready.judge
-    concurrency = wait(host.concurrency()) if host else DEFAULT_CONCURRENCY
+    hosts = [source.host for source in sources]
+    if ready.judge:
+        hosts.append(ready.judge)
+    takes_turns = bool(baselines) or any(wait(host.batches_change_replies()) for host in hosts)
+    concurrency = wait(hosts[0].concurrency()) if hosts else DEFAULT_CONCURRENCY
     if concurrency:
-        return pace_of_calls(concurrency, takes_turns=bool(baselines))
+        return pace_of_calls(concurrency, takes_turns)
     # Our own engine is fast in large batches, and may have to compute a shared prefix again for each wave.
     device = sources[0].model.device if sources else options.device
     wave = 512 if device == "cuda" else 32
-    return Pace(2 * wave, growth=0.25, least_lead=2 * wave, smallest_wave=wave, takes_turns=bool(baselines))
+    return Pace(2 * wave, growth=0.25, least_lead=2 * wave, smallest_wave=wave, takes_turns=takes_turns)
 
 
 def pace_of_calls(concurrency: int, takes_turns: bool = False) -> Pace:

@@ -107,6 +107,7 @@ class Evaluation:
         ready = self._ready = preflight.check()
         if ready.judge:
             self._judging = Judging(ready.judge, ready.draft.run_so_far(), registry)
+            self._closing.callback(self._judging.close)
         self._untrusted = self._untrusted_models()
         self._claim_folder()
         self.claimed = True
@@ -293,7 +294,6 @@ class Evaluation:
         self._start_baselines(drawn)
         self._start_candidate(drawn)
         if self._judging:
-            self._closing.callback(self._judging.close)
             self._start_host(self._judging.host, f"{self._ready.draft.id} judge")
 
     def _start_baselines(self, drawn: Sequence[Key]) -> None:
@@ -365,10 +365,9 @@ class Evaluation:
         if isinstance(candidate, Live):
             candidate.start(keys, {key: list(self._baselines_replies(key).values()) for key in keys})
 
-        futures: dict[Key, list[Future[Any]]] = {}
-        for key in keys:
-            futures[key] = candidate.pending(key)
-            if self._judging and (verdicts := self._judging.submit(key, self._replies)):
+        futures: dict[Key, list[Future[Any]]] = {key: candidate.pending(key) for key in keys}
+        if self._judging:
+            for key, verdicts in self._judging.submit(keys, self._replies).items():
                 self._verdicts[key] = verdicts
                 futures[key].append(verdicts)
         return futures

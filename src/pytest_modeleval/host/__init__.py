@@ -11,5 +11,6 @@ Read it in this order:
    `conversations` caches each of them whole.
 4. `multi_call`: conversations, pipelines and tool loops. It uses `tools` to run the user's tools, and
    `stopwatch` and `spending` to add up the time, tokens and cost of the calls.
-5. `simulated_user`: a second model, in a host of its own, that writes the user's messages.
+5. `rounds`: how many such jobs run side by side, and when their calls are sent.
+6. `simulated_user`: a second model, in a host of its own, that writes the user's messages.
 """

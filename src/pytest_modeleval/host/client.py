@@ -123,6 +123,10 @@ class Host:
         """How many calls the model takes at once. None for our own engine, which makes its own batches."""
         return self._call("concurrency")
 
+    def batches_change_replies(self) -> Future[bool]:
+        """Whether that holds of the model or of its simulated user. Send such a host work only when idle."""
+        return self._call("batches_change_replies")
+
     def memory_share(self) -> Future[float]:
         """How much of the device's free memory the weights would take. 1 for a server, which takes all."""
         return self._call("memory_share")

@@ -23,8 +23,9 @@ import json
 import re
 import threading
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -58,6 +59,9 @@ SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")
 """Where Gemini, and LiteLLM in front of it, sign a tool call. They want it back unchanged."""
 REASONING_FIELDS = "reasoning_fields"
 """Holds `Reply.reasoning_fields` in an assistant's message, while the job runs."""
+
+Strand = Callable[[], AbstractContextManager[None]]
+"""See `rounds.Caller.strand`."""
 
 
 def check_job(job: Job) -> None:
@@ -102,7 +106,13 @@ def first_request(job: Job) -> Request:
     return replace(job.request, tools=load_toolbox(job).schemas)
 
 
-def run_job(job: Job, ask: Ask, timeout: float | None = None, ask_user: Ask | None = None) -> Reply:
+def run_job(
+    job: Job,
+    ask: Ask,
+    timeout: float | None = None,
+    ask_user: Ask | None = None,
+    strand: Strand = nullcontext,
+) -> Reply:
     """Run a job through to its last reply. Raises `ModelError` or `RunStopped`.
 
     `timeout` limits the user's code between calls; waiting for a model does not count.
@@ -112,7 +122,7 @@ def run_job(job: Job, ask: Ask, timeout: float | None = None, ask_user: Ask | No
     ask_model = partial(limit.suspended_for, ask)
     ask_user = partial(limit.suspended_for, ask_user) if ask_user else None
     # A thread cannot be stopped, but one that hangs can be left behind.
-    running = user_code.in_thread(lambda: _JobRun(job, ask_model, ask_user).run())
+    running = user_code.in_thread(lambda: _JobRun(job, ask_model, ask_user, strand).run())
     while (seconds_left := limit.seconds_left()) > 0:
         if wait([running], seconds_left).done:
             return running.result()
@@ -148,10 +158,11 @@ class _TimeLimit:
 class _JobRun:
     """Makes one job's calls, and gathers them into one reply."""
 
-    def __init__(self, job: Job, ask: Ask, ask_user: Ask | None) -> None:
+    def __init__(self, job: Job, ask: Ask, ask_user: Ask | None, strand: Strand) -> None:
         self._job = job
         self._ask = ask
         self._ask_user = ask_user
+        self._strand = strand
         self._stopwatch = Stopwatch()
         self._request = first_request(job)
         self._tools = ToolRunner(job) if job.tools else None
@@ -306,8 +317,11 @@ class _JobRun:
         number = next(self._prompt_numbers)
 
         async def answer() -> Reply:
-            future = user_code.in_thread(lambda: self._answer_prompt(checked, number))
-            return await asyncio.wrap_future(future)
+            with self._strand():
+                # Calls that are gathered with this one get this far first, so all are in the same round.
+                await asyncio.sleep(0)
+                future = user_code.in_thread(lambda: self._answer_prompt(checked, number))
+                return await asyncio.wrap_future(future)
 
         return answer()
 

@@ -1,8 +1,9 @@
 """The host's own side: answers the calls that arrive on standard input, until that closes.
 
 The main thread only reads calls. A second thread carries them out, one at a time and in order. Jobs of one
-call go straight to the model, all together, so that it can batch them. Each other job runs in a thread from
-a pool, and waits there for each of its calls. So does every job of a model that keeps its conversations.
+call go straight to the model, all together, so that it can batch them. Each other job runs in a thread, as
+a caller in `rounds`, and waits there for each of its calls. So does every job of a model that keeps its
+conversations.
 
 The model that plays a simulated user has a host of its own, which this one starts. It ends with this one.
 """
@@ -19,7 +20,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import psutil
 
@@ -31,6 +32,7 @@ from pytest_modeleval.host.conversations import converse, with_new_id
 from pytest_modeleval.host.jobs import Ask, Job, Trace
 from pytest_modeleval.host.multi_call import check_job, first_request, pipeline_remembers, run_job
 from pytest_modeleval.host.protocol import STATUS, Answer, Call, Status
+from pytest_modeleval.host.rounds import Caller, Rounds
 from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
 from pytest_modeleval.models.backend import (
     Checked,
@@ -40,14 +42,15 @@ from pytest_modeleval.models.backend import (
     StartsServer,
     backend_for,
     backend_of,
+    batches_change_replies,
     check_requests,
     keeps_conversations,
     open_model,
 )
 from pytest_modeleval.records import Identity, Reply, Request
 
-JOBS_AT_ONCE = 128
-"""How many multi-call jobs run at once, so that their calls can fill a batch."""
+T = TypeVar("T")
+
 STATUS_SECONDS = 0.5
 
 
@@ -61,6 +64,8 @@ class Server:
         self._model: Model
         self._cached_model: CachedModel | None = None
         self._user: Host | None = None
+        self._identities: list[Identity] = []
+        """The model's, and the simulated user's."""
 
     def handle(self, call: Call) -> None:
         method: Callable[..., Any] = getattr(self, call.method)
@@ -87,10 +92,7 @@ class Server:
         self._model = open_model(options, self._cache.memo)
         self._timeout = options.timeout
         self._concurrency = options.concurrency or DEFAULT_CONCURRENCY
-        self._pool = ThreadPoolExecutor(max(JOBS_AT_ONCE, self._concurrency))
-        # Any more timed jobs would wait for each other in the user's code, and that wait would be timed.
-        # Any more conversations would only be left open, and be lost if the run stopped.
-        self._narrow_pool = ThreadPoolExecutor(self._concurrency)
+        self._identities = [self._model.identity]
         return self._model.identity
 
     def keeps_conversations(self) -> bool:
@@ -100,6 +102,9 @@ class Server:
         if backend_of(self._model.identity).runs_here:
             return None
         return getattr(self._model, "concurrency", self._concurrency)
+
+    def batches_change_replies(self) -> bool:
+        return any(map(batches_change_replies, self._identities))
 
     def memory_share(self) -> float:
         return self._model.memory_share() if isinstance(self._model, SharesMemory) else 1.0
@@ -115,6 +120,7 @@ class Server:
             raise Misuse(f"the simulated user {options.name} cannot be opened: {error}") from None
         for position, why in checked.refused.items():
             raise Misuse(f"{samples[position].key.suite}: the simulated user: {why}")
+        self._identities.append(identity)
         return identity.model_copy(update={"unsent": checked.unsent})
 
     def start_user(self, run_id: str, fresh: bool) -> None:
@@ -141,22 +147,31 @@ class Server:
 
     def start(self, run_id: str, fresh: bool, shared: bool) -> None:
         self._cached_model = CachedModel(self._model, self._cache, run_id, fresh, shared)
+        self._rounds = Rounds(self._identities)
+        self._pool = self._rounds.pool(max(self._rounds.callers_to_fill_a_batch, self._concurrency))
+        # Any more timed jobs would wait for each other in the user's code, and that wait would be timed.
+        # Any more conversations would only be left open, and be lost if the run stopped.
+        self._narrow_pool = self._rounds.pool(self._concurrency)
         threading.Thread(target=self._keep_sending_status, daemon=True).start()
 
     def run(self, jobs: dict[int, Job]) -> None:
         """Start the jobs. Each is answered under its own number, when it ends."""
-        single_calls = {number: job.request for number, job in jobs.items() if job.is_single_call}
+        single_calls = {number: job for number, job in jobs.items() if job.is_single_call}
         if keeps_conversations(self._model):
             single_calls = {}
         futures = dict(zip(single_calls, self._submit(list(single_calls.values())), strict=True))
-        for number, job in jobs.items():
-            future = futures.get(number) or self._pool_for(job).submit(self._run_job, job)
-            future.add_done_callback(partial(self._send_reply, number, job))
+        # They are a round of their own.
+        self._rounds.pause_until_done(futures.values())
+        with self._rounds.paused():
+            for number, job in jobs.items():
+                future = futures.get(number) or self._start_caller(self._run_job, job)
+                future.add_done_callback(partial(self._send_reply, number, job))
 
     def trace(self, jobs: Sequence[Job]) -> list[Trace]:
         # A pipeline that remembers must hear only the run's own conversations, so the model is asked bare.
         jobs = [replace(job, pipeline=None) if pipeline_remembers(job) else job for job in jobs]
-        futures = [self._pool_for(job).submit(self._trace_job, job) for job in jobs]
+        with self._rounds.paused():
+            futures = [self._start_caller(self._trace_job, job) for job in jobs]
         return [future.result() for future in futures]
 
     def warm_up(self, jobs: Sequence[Job]) -> None:
@@ -168,43 +183,40 @@ class Server:
         for job in jobs:
             self.trace([job] * self._concurrency)
 
-    def _submit(self, requests: Sequence[Request]) -> list[Future[Reply]]:
+    def _submit(self, jobs: Sequence[Job]) -> list[Future[Reply]]:
+        """Hand jobs of one call each to the model."""
         assert self._cached_model, "`start` comes before any job"
-        return self._cached_model.submit(requests)
+        return self._cached_model.submit([job.request for job in jobs])
 
-    def _ask(self, request: Request) -> Reply:
-        return self._submit([request])[0].result()
-
-    def _pool_for(self, job: Job) -> ThreadPoolExecutor:
+    def _start_caller(self, work: Callable[[Job, Caller], T], job: Job) -> Future[T]:
         is_remembered = keeps_conversations(self._model) or pipeline_remembers(job)
-        return self._narrow_pool if job.request.timed or is_remembered else self._pool
+        pool = self._narrow_pool if job.request.timed or is_remembered else self._pool
+        return self._rounds.start(pool, job.key, partial(work, job))
 
-    def _run_job(self, job: Job) -> Reply:
+    def _run_job(self, job: Job, caller: Caller) -> Reply:
         if keeps_conversations(self._model):
             assert self._cached_model
-            return converse(self._cached_model, job, self._play)
-        return self._play(with_new_id(job) if pipeline_remembers(job) else job, self._ask)
+            return converse(self._cached_model, job, partial(self._play, caller))
+        if pipeline_remembers(job):
+            job = with_new_id(job)
+        return self._play(caller, job, partial(caller.ask, self._submit))
 
-    def _play(self, job: Job, ask: Ask) -> Reply:
+    def _play(self, caller: Caller, job: Job, ask: Ask) -> Reply:
         if job.is_single_call:
             return ask(job.request)
+        ask_user = partial(caller.ask, self._user.submit) if self._user else None
+        return run_job(job, ask, self._timeout, ask_user, caller.strand)
 
-        def ask_user(request: Request) -> Reply:
-            assert self._user, "`open_user` comes before any job with a user"
-            return self._user.submit([Job(job.key, request, request.prompt)])[0].result()
-
-        return run_job(job, ask, self._timeout, ask_user)
-
-    def _trace_job(self, job: Job) -> Trace:
+    def _trace_job(self, job: Job, caller: Caller) -> Trace:
         calls: list[Reply] = []
 
         def ask_and_record(request: Request) -> Reply:
-            reply = self._ask(request)
+            reply = caller.ask(self._submit, request)
             calls.append(reply)
             return reply
 
         try:
-            reply = job.with_transcript(self._play(job, ask_and_record))
+            reply = job.with_transcript(self._play(caller, job, ask_and_record))
         except (RunStopped, Misuse) as error:
             raise RunStopped(str(error)) from None
         except BaseException as error:

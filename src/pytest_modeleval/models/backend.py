@@ -190,6 +190,15 @@ def may_have_changed(model: Identity) -> bool:
     return backend_of(model).weights_change_unseen and not model.revision
 
 
+def batches_change_replies(model: Identity) -> bool:
+    """Whether we make a model's batches, and their rounding may well change a token.
+
+    In float32 on a CPU, that takes a rare tie. A server makes its own batches, whatever we do.
+    """
+    is_exact = (model.device, model.dtype, model.quantization) == ("cpu", "float32", None)
+    return backend_of(model).runs_here and not is_exact
+
+
 def backend_of(model: Identity) -> Backend:
     """The backend that served a model.
 

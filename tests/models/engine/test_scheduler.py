@@ -18,12 +18,13 @@ from pytest_modeleval.records import Decoding, Request
 PAGE = 16
 
 
-def job(prompt, budget=3, options=(), alone=False, ends_at=None):
+def job(prompt, budget=3, options=(), in_series=False, ends_at=None):
     """`ends_at` is the position of a token that ends the reply."""
-    request = Request("", Decoding(max_new_tokens=budget), continuations=tuple(map(str, options)))
+    texts = tuple(map(str, options))
+    request = Request("", Decoding(max_new_tokens=budget), continuations=texts, in_series=in_series)
     output = Output(lambda ids: "x" * len(ids), (), ())
     return EngineJob(
-        request, Encoded(tuple(prompt), tuple(options)), Future(), output, (ends_at,), lambda: None, alone
+        request, Encoded(tuple(prompt), tuple(options)), Future(), output, (ends_at,), lambda: None
     )
 
 
@@ -111,22 +112,31 @@ def test_nested_and_interleaved_prefixes_are_each_computed_once():
 
 
 def test_a_later_turn_reuses_the_earlier_ones():
-    run = Run().finish(job(range(100), alone=True))
-    assert run.finish(job(range(130), alone=True)).computed == 129
+    run = Run().finish(job(range(100), in_series=True))
+    assert run.finish(job(range(130), in_series=True)).computed == 129
 
 
 def test_a_row_that_must_wait_anyway_does_not_evict_an_earlier_turn():
-    run = Run(stored_tokens=500).finish(job(range(100), alone=True))
+    run = Run(stored_tokens=500).finish(job(range(100), in_series=True))
     # There is room for the first turn and either of these, but never for both of these.
     run.finish(job([200, 1], budget=300), job([201, 1], budget=300))
     before = run.computed
-    assert run.finish(job(range(130), alone=True)).computed - before == 30
+    assert run.finish(job(range(130), in_series=True)).computed - before == 30
+
+
+def test_a_node_that_saves_nothing_in_the_tree_is_copied_to_its_row():
+    run = Run(step_tokens=64, node_overhead=64)
+    for own in (1, 2):
+        run.scheduler.add(job([*range(50), *[100 + own] * 200], budget=40))
+    for _ in range(20):
+        run.step()
+    assert [(node.end, rows) for node, rows in run.scheduler.plan().writers.groups] == [(50, 2)]
 
 
 def test_what_lingers_is_bounded():
     run = Run(rows=2)
     for n in range(30):
-        run.finish(job([n] * 11, alone=True))
+        run.finish(job([n] * 11, in_series=True))
     assert run.scheduler.needed_slots(0) == 4 * 10
 
 

@@ -84,8 +84,9 @@ class Encoded:
 
 
 def request_digest(request: Request) -> str:
-    """The same for requests that differ only in their seeds, and so are encoded alike."""
-    unseeded = replace(request, seed=0, decoding=request.decoding.model_copy(update={"seed": 0}))
+    """The same for requests that differ only in their seeds or in `in_series`, and so are encoded alike."""
+    decoding = request.decoding.model_copy(update={"seed": 0})
+    unseeded = replace(request, seed=0, decoding=decoding, in_series=False)
     # `repr` keeps the order of keys, which matters: a template shows tools and arguments in that order.
     return digest(repr(unseeded))
 

@@ -54,8 +54,6 @@ class EngineJob:
     """The tokens that end a reply."""
     on_token: Callable[[], None]
     """Called for each token that is written."""
-    submitted_alone: bool = False
-    """It came by itself, as a turn of a conversation does, so a later prompt may well extend its own."""
     started: float | None = None
     generated: list[int] = field(default_factory=list)
     passages: list[TokenPassage] = field(init=False)

@@ -188,8 +188,6 @@ def _code_versions(model_name: str) -> list[Any]:
 class _Submission(NamedTuple):
     request: Request
     future: Future[Reply]
-    alone: bool
-    """See `EngineJob.submitted_alone`."""
 
 
 class _Worker:
@@ -220,7 +218,7 @@ class _Worker:
                     continue
                 self._unfinished.add(future)
                 future.add_done_callback(self._forget)
-                self._queue.append(_Submission(request, future, alone=len(requests) == 1))
+                self._queue.append(_Submission(request, future))
             never_started = self._thread.ident is None
             if self._queue and never_started:
                 atexit.register(self._stop_at_exit)
@@ -286,13 +284,12 @@ class _Worker:
         """Encode on this thread, between steps, so that no race decides which jobs share a batch."""
         wanted = [submission for submission in submissions if not submission.future.done()]
         results = prompter.encode_all([submission.request for submission in wanted])
-        for (request, future, alone), encoded in zip(wanted, results, strict=True):
+        for (request, future), encoded in zip(wanted, results, strict=True):
             if isinstance(encoded, ModelError):
                 fail_future(future, encoded)
                 continue
             output = prompter.output(request, encoded)
-            job = EngineJob(request, encoded, future, output, prompter.end_ids, self._count_token, alone)
-            engine.add(job)
+            engine.add(EngineJob(request, encoded, future, output, prompter.end_ids, self._count_token))
 
     def _count_token(self) -> None:
         self.tokens_generated += 1

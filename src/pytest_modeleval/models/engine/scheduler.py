@@ -151,7 +151,7 @@ class Scheduler:
         self._starting: dict[BatchRow, Node] = {}
         """The rows that start to write in this step. Each holds the end of its prompt until it is copied."""
         self._kept_prompts: deque[Node] = deque()
-        """Holds on the prompts of recent jobs that were submitted alone, oldest first."""
+        """Holds on the prompts of recent requests that came in a series, oldest first."""
         self._pause = 0
         """The steps that are left of `admission_pause`."""
 
@@ -314,7 +314,7 @@ class Scheduler:
 
             self._active.append(self._waiting.popleft())
             row.job.start()
-            if row.job.submitted_alone:
+            if row.job.request.in_series:
                 self._keep_for_next_turn(row.node)
             tokens_left -= self._advance(row, step, planned, tokens_left)
         self._pause = self.limits.admission_pause if tokens_left > 0 else 0
@@ -335,7 +335,8 @@ class Scheduler:
         for node in last_node.path():
             cost_in_pages = min(node.users, self.limits.rows) * len(node.tokens)
             saving += cost_in_pages - self.limits.node_overhead
-            if saving >= best_saving:
+            # On a GPU, a full node with one user saves exactly nothing, and is better off in pages.
+            if saving > best_saving:
                 best_saving, best_length = saving, node.end
         return best_length
 
