@@ -48,7 +48,10 @@ class PlannedSuite:
 class Plan:
     suites: dict[str, PlannedSuite]
     cases: list[Case]
-    """The selected ones, in running order."""
+    """The selected ones, in the order of the suites' files and data, even if a plugin shuffles the tests.
+
+    Their replies are asked for in this order, which decides what shares a batch.
+    """
     paths: list[str]
     """Those on the command line."""
     problems: list[str]
@@ -56,7 +59,7 @@ class Plan:
 
     @property
     def keys(self) -> list[Key]:
-        """The replies that the cases need, in running order."""
+        """The replies that the cases need, in their order."""
         return list(dict.fromkeys(case.key for case in self.cases))
 
 

@@ -132,6 +132,9 @@ class Collection:
             registry = Registry(conftests(self._config, scoring.suite.path))
             suites[name] = scoring.plan(registry, selected[name])
         paths = [shown(path) for path in given_paths(self._config)]
+        collected = [(name, id_) for name in self._suites for id_ in suites[name].items]
+        places = {item: place for place, item in enumerate(collected)}
+        cases.sort(key=lambda case: (places[case.key.suite, case.key.id], case.key.trial))
         return Plan(suites, cases, paths, self.problems)
 
     # Loading suites. Each method gives None for a suite that is refused.
