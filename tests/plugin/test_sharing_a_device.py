@@ -15,6 +15,7 @@ class Teller(AsyncModel):
     def __init__(self, options, memo):
         super().__init__(options)
         self.identity, self._alone = Identity(name=options.name, backend="teller"), options.alone
+        print(options.name, options.runs_first, file=open("opened.txt", "a"), flush=True)
 
     async def answer(self, request):
         self.decode_steps = os.environ.get("DECODE_STEPS")
@@ -48,6 +49,17 @@ def test_a_model_leaves_memory_only_for_one_that_runs_beside_it(installed, keys,
     installed.suite(keys, n=2)
     installed.run("teller:a", *arguments, out="run")
     assert {row["output"] for row in installed.read("run/outputs.jsonl")} == {told}
+
+
+@pytest.mark.parametrize(
+    ("baseline", "opened"),
+    [("replies.jsonl", ["teller:a True"]), ("teller:b", ["teller:a False", "teller:b False"])],
+)
+def test_a_model_may_load_early_only_if_no_baseline_runs_before_it(installed, baseline, opened):
+    installed.suite(n=2)
+    installed.replies("replies.jsonl", n=2)
+    installed.run("teller:a", baseline=baseline)
+    assert (installed.path / "opened.txt").read_text().splitlines() == opened
 
 
 def test_shards_whose_decode_steps_ran_in_different_ways_merge_and_say_so(installed, monkeypatch):

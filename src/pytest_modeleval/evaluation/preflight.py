@@ -4,6 +4,8 @@
 candidate, the live baselines, the pairing with each baseline, and the judge. A model is *opened* here, which
 reads its tokenizer or probes its server. Whatever is wrong raises `Misuse`, and nothing is stored.
 
+A large, new checkpoint does load here if no baseline is to run before it, since it takes that long to hash.
+
 A server that we start ourselves must load its weights to be probed, unless the cache knows what probes find.
 So what can be refused without it is refused first, and it is stopped again if another model is to run first.
 """
@@ -160,6 +162,7 @@ class Preflight:
             quantization=options.quantization,
             serve=options.serve,
             serve_args=options.serve_args,
+            runs_first=all(map(sources.is_stored, options.baseline)),
         )
         subject = {"system_prompt": options.system_prompt(), "pipeline": options.pipeline}
         model = self._run_like(model, stored_baselines)

@@ -43,6 +43,8 @@ class ModelOptions:
     """What an endpoint is sent in place of the key from the environment."""
     alone: bool = False
     """No other model will need memory on its device while it runs."""
+    runs_first: bool = False
+    """No baseline runs before it, so its weights may take their memory as soon as it is opened."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +69,8 @@ class Model(Protocol):
     """Answers requests.
 
     A subclass needs only `identity` and `submit`, and a subclass of `AsyncModel` only `answer`. Its
-    constructor finds the model by name, or raises `Misuse`. It loads no weights.
+    constructor finds the model by name, or raises `Misuse`. It does not wait for weights to load, unless it
+    has to wait anyway.
     """
 
     identity: Identity

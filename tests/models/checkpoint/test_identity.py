@@ -3,6 +3,8 @@ import os
 import random
 import shutil
 import threading
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,8 +13,10 @@ from pytest_modeleval.models.backend import ModelOptions
 from pytest_modeleval.models.checkpoint import identity
 from pytest_modeleval.models.checkpoint.files import find_checkpoint
 from pytest_modeleval.models.checkpoint.stamps import stamp_of
+from pytest_modeleval.models.engine import weights
+from pytest_modeleval.models.engine.model import open_early
 from tests.models.checkpoint.editing import edit
-from tests.models.engine.reference import Remembering, open_model
+from tests.models.engine.reference import Reference, Remembering, chat, forgetful, open_model, written
 from tests.tiny_models import save_tiny_model
 
 
@@ -40,7 +44,7 @@ def test_files_are_hashed_again_only_when_touched(tiny, tmp_path, monkeypatch):
     file, hash_file = folder / "model.safetensors", identity._hash_file
     monkeypatch.setattr(identity, "_CLOCK_TICK_NS", 0)
     before, stat = open_model(folder, memo).cache_key, file.stat()
-    identity._hash_settled_file.cache_clear()
+    identity._hash_once_settled.cache_clear()
     monkeypatch.setattr(identity, "_hash_file", lambda *a: hashed.append(a[0]) or hash_file(*a))
     assert (open_model(folder, memo).cache_key, hashed) == (before, [])
 
@@ -71,27 +75,87 @@ def large(ckpt, monkeypatch):
     return find_checkpoint(ModelOptions(str(ckpt)))
 
 
-def test_new_weights_are_hashed_once_and_beside_other_work(large, monkeypatch):
-    memo, hashed, hash_file = Remembering(), [], identity._hash_file
-    both_at_work = threading.Barrier(2, timeout=60)
+@pytest.fixture
+def slow_hashing(monkeypatch):
+    """The weights' hash is not ready until `may_end` is set."""
+    hashing, hash_file = SimpleNamespace(may_end=threading.Event(), times=0), identity._hash_file
 
-    def hash_in_company(path, stamp):
-        hashed.append(path.name)
+    def hash_slowly(path, stamp):
         if path.name == "model.safetensors":
-            both_at_work.wait()
+            hashing.times += 1
+            assert hashing.may_end.wait(120)
         return hash_file(path, stamp)
 
-    monkeypatch.setattr(identity, "_hash_file", hash_in_company)
-    identity.hash_large_files(large, memo, meanwhile=both_at_work.wait)
-    identity.hash_large_files(large, memo, meanwhile=lambda: pytest.fail("they are known by now"))
-    identity.hash_checkpoint(large, memo)
-    identity.hash_checkpoint(large, lambda key, compute: compute())
-    assert hashed.count("model.safetensors") == 1
+    monkeypatch.setattr(identity, "_hash_file", hash_slowly)
+    yield hashing
+    hashing.may_end.set()
 
 
-def test_weights_that_change_beside_the_hashing_stop_the_run(large, ckpt):
+@pytest.fixture
+def loads(monkeypatch, slow_hashing):
+    """For each load of weights, whether the hashing was still under way. The first lets that end."""
+    during_hashing, load = [], weights.load_weights
+
+    def load_and_note(*arguments):
+        during_hashing.append(not slow_hashing.may_end.is_set())
+        try:
+            return load(*arguments)
+        finally:
+            slow_hashing.may_end.set()
+
+    monkeypatch.setattr(weights, "load_weights", load_and_note)
+    return during_hashing
+
+
+def test_new_weights_are_hashed_once_and_in_the_background(large, slow_hashing):
     memo = Remembering()
-    with pytest.raises(RunStopped, match="changed while the model was being loaded"):  # noqa: PT012
-        identity.hash_large_files(large, memo, meanwhile=lambda: save_tiny_model(ckpt, seed=1))
-        identity.hash_checkpoint(large, memo)
+    assert identity.start_hashing(large, memo)
+    assert identity.start_hashing(large, memo)
+    slow_hashing.may_end.set()
+    identity.wait_until_settled(large)
+    assert identity.hash_checkpoint(large, memo) == identity.hash_checkpoint(large, forgetful)
+    assert not identity.start_hashing(large, memo)
+    assert slow_hashing.times == 1
+
+
+def test_new_weights_load_once_while_they_are_hashed(large, ckpt, tiny, slow_hashing, loads):
+    memo = Remembering()
+    open_early(ModelOptions(str(ckpt)), memo, will_generate=False)
+    with closing(open_model(ckpt, memo, runs_first=True)) as model:
+        [reply] = [future.result(120) for future in model.submit([chat("a")])]
+    assert (loads, slow_hashing.times) == ([True], 1)
+    assert model.identity.hash == open_model(tiny).identity.hash
+    assert written([reply]) == [Reference(tiny).reply(chat("a"))]
+
+
+def test_they_wait_if_a_baseline_needs_the_memory_first(large, ckpt, slow_hashing, loads, monkeypatch):
+    def hash_at_last(*arguments):
+        slow_hashing.may_end.set()
+        return identity.hash_checkpoint(*arguments)
+
+    monkeypatch.setattr("pytest_modeleval.models.checkpoint.reader.hash_checkpoint", hash_at_last)
+    open_model(ckpt)
+    assert loads == []
+
+
+def test_a_fault_in_loading_early_is_reported_with_the_first_request(ckpt, large, loads):
+    edit(ckpt / "config.json", num_hidden_layers=3)
+    [future] = open_model(ckpt, runs_first=True).submit([chat("a")])
+    with pytest.raises(RunStopped, match="do not fit"):
+        future.result(120)
+    assert loads == [True, False]
+
+
+def test_weights_that_change_between_loading_and_hashing_stop_the_run(large, ckpt, slow_hashing, monkeypatch):
+    memo, load = Remembering(), weights.load_weights
+
+    def load_then_train(*arguments):
+        model = load(*arguments)
+        save_tiny_model(ckpt, seed=1)
+        slow_hashing.may_end.set()
+        return model
+
+    monkeypatch.setattr(weights, "load_weights", load_then_train)
+    with pytest.raises(RunStopped, match="changed while the model was being loaded"):
+        open_model(ckpt, memo, runs_first=True)
     assert open_model(ckpt, memo).identity.hash == open_model(ckpt).identity.hash

@@ -44,8 +44,8 @@ def test_a_warm_start_imports_neither_torch_nor_transformers(tiny):
 @pytest.fixture
 def loading(monkeypatch):
     """Holds up the loading of weights until it is set."""
-    go, load = threading.Event(), weights.load_engine
-    monkeypatch.setattr(weights, "load_engine", lambda *a: go.wait(60) and load(*a))
+    go, load = threading.Event(), weights.load_weights
+    monkeypatch.setattr(weights, "load_weights", lambda *a: go.wait(60) and load(*a))
     yield go
     go.set()
 

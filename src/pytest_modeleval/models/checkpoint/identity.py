@@ -2,13 +2,13 @@
 
 Hashing gigabytes of weights takes seconds, so each file's hash is cached under its path and its stamp.
 A file's SHA-256 cannot be split among cores. So several files are hashed at once, and while one block of a
-file is hashed, the next is read.
+file is hashed, the next is read. `start_hashing` lets the caller do other work meanwhile.
 """
 
 import hashlib
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from io import RawIOBase
 from pathlib import Path
@@ -34,6 +34,8 @@ usual blocks of 256 KiB, those waits would take far longer than the hashing."""
 
 _LARGE_BYTES = 2**30
 """Hashing so much takes about a second."""
+
+_hashers = ThreadPoolExecutor(_FILES_AT_ONCE)
 
 
 class Hashes(NamedTuple):
@@ -65,24 +67,24 @@ def hash_files(
     return hashes
 
 
-def hash_large_files(checkpoint: "Checkpoint", memo: Memo, meanwhile: Callable[[], None]) -> None:
-    """If much is still to be hashed, do so for `hash_checkpoint` to find, and call `meanwhile` too."""
+def start_hashing(checkpoint: "Checkpoint", memo: Memo) -> bool:
+    """If much is unknown, hash it in the background for `hash_checkpoint`. Says whether that is under way.
+
+    It may be called again, to see whether that is still so.
+    """
     unknown = []
     for name, stamp in checkpoint.stamps.items():
         if stamp and not _is_cached(checkpoint.files[name], stamp, memo):
-            unknown.append(stamp)
-    if sum(stamp.size for stamp in unknown) < _LARGE_BYTES:
-        return
+            unknown.append((checkpoint.files[name], stamp))
+    if sum(stamp.size for _, stamp in unknown) < _LARGE_BYTES:
+        return False
+    hashes = [_hash_once_settled(path, stamp) for path, stamp in unknown]
+    return not all(hashed.done() for hashed in hashes)
 
-    def hash_for_keeps() -> None:
-        # A trainer may have saved them just now, and only the hashes of files that have settled are kept.
-        time.sleep(max(map(_seconds_until_settled, unknown)))
-        hash_checkpoint(checkpoint, memo)
 
-    with ThreadPoolExecutor(1) as pool:
-        hashing = pool.submit(hash_for_keeps)
-        meanwhile()
-        hashing.result()
+def wait_until_settled(checkpoint: "Checkpoint") -> None:
+    """From then on, no file can change unseen. So what is read before its hash is known still fits that."""
+    time.sleep(max(_seconds_until_settled(stamp) for stamp in checkpoint.stamps.values() if stamp))
 
 
 def _seconds_until_settled(stamp: Stamp) -> float:
@@ -98,7 +100,7 @@ def _key(path: Path, stamp: Stamp) -> list[str | int]:
 def _cached_hash(path: Path, stamp: Stamp, memo: Memo) -> str:
     if _seconds_until_settled(stamp):
         return _hash_file(path, stamp)
-    return str(memo(_key(path, stamp), lambda: _hash_settled_file(path, stamp)))
+    return str(memo(_key(path, stamp), lambda: _hash_once_settled(path, stamp).result()))
 
 
 def _is_cached(path: Path, stamp: Stamp, memo: Memo) -> bool:
@@ -113,9 +115,15 @@ def _is_cached(path: Path, stamp: Stamp, memo: Memo) -> bool:
 
 
 @cache
-def _hash_settled_file(path: Path, stamp: Stamp) -> str:
+def _hash_once_settled(path: Path, stamp: Stamp) -> Future[str]:
     """Once in a process, even if the cache on disk cannot be written."""
-    return _hash_file(path, stamp)
+
+    def wait_and_hash() -> str:
+        # A trainer may have saved it just now, and only the hashes of files that have settled are kept.
+        time.sleep(_seconds_until_settled(stamp))
+        return _hash_file(path, stamp)
+
+    return _hashers.submit(wait_and_hash)
 
 
 def _hash_file(path: Path, stamp: Stamp) -> str:

@@ -9,11 +9,12 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pytest_modeleval.models.backend import Checked, Memo
 from pytest_modeleval.models.checkpoint.encoded import request_digest
-from pytest_modeleval.models.checkpoint.identity import hash_checkpoint
+from pytest_modeleval.models.checkpoint.identity import Hashes, hash_checkpoint
 from pytest_modeleval.records import Request, digest
 
 if TYPE_CHECKING:
@@ -22,17 +23,24 @@ if TYPE_CHECKING:
 
 
 class CheckpointReader:
-    """Hashes a checkpoint when it is made, and loads its configuration and tokenizer on first use."""
+    """Hashes a checkpoint, and loads its configuration and tokenizer, each on first use."""
 
     def __init__(self, checkpoint: "Checkpoint", versions: list[Any], memo: Memo) -> None:
         """`versions` are JSON values that name all the code, ours and others', that shapes a reply."""
         self.checkpoint = checkpoint
-        self.hashes = hash_checkpoint(checkpoint, memo)
-        self.key = digest([self.hashes.whole, versions])
-        """Stands for these files under this code. What is cached of the checkpoint is keyed on it."""
+        self._versions = versions
         self._memo = memo
         self._lock = threading.Lock()
         self._prompter: Prompter | None = None
+
+    @cached_property
+    def hashes(self) -> Hashes:
+        return hash_checkpoint(self.checkpoint, self._memo)
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for these files under this code. What is cached of the checkpoint is keyed on it."""
+        return digest([self.hashes.whole, self._versions])
 
     def prompter(self) -> "Prompter":
         """Loaded by the first call, which may come from any thread."""

@@ -5,7 +5,8 @@ neither. So a `LocalModel` loads the weights at its first request, and takes wha
 cache on disk for small facts: `memo(key, compute)` returns the JSON value that an earlier run stored under
 `key`, or else calls `compute` and stores its result.
 
-A large checkpoint that was not seen before must be hashed first. The libraries are imported meanwhile.
+A large checkpoint that was not seen before must be hashed before anything is known of it. Its replies are
+unlikely to be cached, so that time is used to import the libraries, and then to load the weights after all.
 """
 
 import atexit
@@ -14,13 +15,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_modeleval.errors import Misuse, ModelError, RunStopped, describe
 from pytest_modeleval.models.backend import Checked, Memo, Model, ModelOptions
-from pytest_modeleval.models.checkpoint.identity import hash_large_files
+from pytest_modeleval.models.checkpoint.identity import start_hashing, wait_until_settled
 from pytest_modeleval.models.checkpoint.reader import CheckpointReader, gc_paused_to_import
 from pytest_modeleval.models.engine.hub_code import hide_hub_kernels
 from pytest_modeleval.models.engine.job import Engine, EngineJob, fail_future
@@ -34,6 +36,7 @@ from pytest_modeleval.models.engine.support import (
 from pytest_modeleval.records import Identity, Reply, Request, Tokenizer, digest
 
 if TYPE_CHECKING:
+    from pytest_modeleval.models.checkpoint.files import Checkpoint
     from pytest_modeleval.models.checkpoint.prompter import Prompter
 
 ENGINE_VERSION = 7
@@ -60,12 +63,8 @@ class LocalModel(Model):
 
     def __init__(self, options: ModelOptions, memo: Memo) -> None:
         versions = _code_versions(options.name)
-        # This needs safetensors, so it comes after the check that the libraries are installed.
-        from pytest_modeleval.models.checkpoint.files import find_checkpoint
-
-        hide_hub_kernels()
-        self._checkpoint = checkpoint = find_checkpoint(options)
-        hash_large_files(checkpoint, memo, meanwhile=_import_engine)
+        self._checkpoint = checkpoint = _find(options)
+        is_hashing = start_hashing(checkpoint, memo)
         with gc_paused_to_import("torch"):
             self._device, self._dtype = choose_device(options, memo)
         self._spread = memory_to_spread_over(self._device, checkpoint.weight_bytes(self._dtype), memo)
@@ -76,6 +75,9 @@ class LocalModel(Model):
         self._reader = _early_one_if_alike(CheckpointReader(checkpoint, versions, memo))
         self._alone = options.alone
         self._worker = _Worker(self._load)
+        self._early_weights: Any = None
+        if is_hashing:
+            self._load_while_hashing(options, memo)
 
         facts = memo(["local model", self._reader.key], self._read_facts)
         named = checkpoint.adapter or checkpoint.model
@@ -134,15 +136,35 @@ class LocalModel(Model):
             "tokenizer": self._reader.describe_tokenizer(),
         }
 
-    def _load(self, writes_little: bool = False) -> tuple["Prompter", Engine]:
-        prompter = self._reader.prompter()
+    def _load_while_hashing(self, options: ModelOptions, memo: Memo) -> None:
+        """On this thread, since the user's code is imported next, and may load a model of its own."""
         _import_engine()
-        from pytest_modeleval.models.engine.weights import load_engine
+        wait_until_settled(self._checkpoint)
+        # This loads the tokenizer, and refuses a quantizer that must not run.
+        self._read_facts()
+        if options.runs_first and start_hashing(self._checkpoint, memo):
+            # If the run gets that far, the worker will meet the same fault, and report it.
+            with suppress(Exception):
+                self._early_weights = self._load_weights()
 
-        engine = load_engine(
+    def _load_weights(self) -> Any:
+        architecture = self._reader.prompter().architecture
+        _import_engine()
+        from pytest_modeleval.models.engine.weights import load_weights
+
+        return load_weights(self._checkpoint, architecture, self._device, self._dtype, self._spread)
+
+    def _load(self, writes_little: bool = False) -> tuple["Prompter", Engine]:
+        model, self._early_weights = self._early_weights, None
+        if model is None:
+            model = self._load_weights()
+        from pytest_modeleval.models.engine.weights import make_engine
+
+        prompter = self._reader.prompter()
+        engine = make_engine(
+            model,
             self._checkpoint,
             prompter.architecture,
-            self._device,
             self._dtype,
             self._spread,
             self._alone,
@@ -153,10 +175,24 @@ class LocalModel(Model):
 
 def open_early(options: ModelOptions, memo: Memo, will_generate: bool) -> None:
     """Hash the checkpoint and, if its replies cannot all be cached, import what will run it."""
+    checkpoint = _find(options)
+    if start_hashing(checkpoint, memo):
+        _import_engine()
+        if start_hashing(checkpoint, memo):
+            # To wait for it would keep the weights from loading meanwhile, once the options are settled.
+            return
     _early_readers.append(LocalModel(options, memo)._reader)
     # It took transformers only if the cache knew nothing of this checkpoint.
     if will_generate or "transformers" in sys.modules:
         _import_engine()
+
+
+def _find(options: ModelOptions) -> "Checkpoint":
+    # This needs safetensors, so it is imported only after `_code_versions` has looked for the libraries.
+    from pytest_modeleval.models.checkpoint.files import find_checkpoint
+
+    hide_hub_kernels()
+    return find_checkpoint(options)
 
 
 def _early_one_if_alike(reader: CheckpointReader) -> CheckpointReader:

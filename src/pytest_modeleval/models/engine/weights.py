@@ -42,49 +42,71 @@ _SAVED_BUFFER = re.compile(
 _LONGEST_QUOTED_ERROR = 300
 
 
-def load_engine(
+def load_weights(
+    checkpoint: Checkpoint, architecture: Architecture, device: str, dtype: str, spread: MemoryShares | None
+) -> Any:
+    """The model, for `make_engine`.
+
+    Raises `RunStopped` if the weights do not fit the configuration, or are not those that were stamped.
+    """
+    checkpoint.require_unchanged()
+    placement = {"device_map": "auto", "max_memory": spread} if spread else {"device_map": {"": device}}
+    try:
+        with _LOADING:
+            model = _load_model(checkpoint, architecture, dtype, placement)
+            if _is_quantized(model):
+                _compute_in(model, getattr(torch, dtype))
+                # compressed-tensors unpacks its weights in the first pass, and peft needs them.
+                _run_one_token(model)
+            if checkpoint.adapter:
+                merge = _may_rewrite(model, dtype, spread)
+                model = _adapt(model, checkpoint.adapter, checkpoint.model, architecture, merge=merge)
+    finally:
+        # After a failure too, since a file that is being written is then the likely cause.
+        checkpoint.require_unchanged()
+    return model.eval().requires_grad_(False)
+
+
+def make_engine(
+    model: Any,
     checkpoint: Checkpoint,
     architecture: Architecture,
-    device: str,
     dtype: str,
     spread: MemoryShares | None,
     alone: bool,
     writes_little: bool,
 ) -> Engine:
-    """Raises `RunStopped` if the weights do not fit the configuration, or are not those that were hashed."""
-    checkpoint.require_unchanged()
+    """It measures the free memory, so call it only when there is work. Raises `RunStopped`."""
     shares_prefixes = can_share_prefixes(architecture) and not spread
-    placement = {"device_map": "auto", "max_memory": spread} if spread else {"device_map": {"": device}}
-    try:
-        with _LOADING:
-            model = _load_model(checkpoint, architecture, dtype, placement)
-            is_quantized = getattr(model, "is_quantized", False)
-            if is_quantized:
-                _compute_in(model, getattr(torch, dtype))
-                # compressed-tensors unpacks its weights in the first pass, and peft needs them.
-                _run_one_token(model)
-            # Merging an adapter and packing layers are faster, but need plain float32 weights in one place.
-            # In fewer bits, a merge would round small updates away.
-            may_rewrite = dtype == "float32" and not spread and not is_quantized
-            if checkpoint.adapter:
-                model = _adapt(model, checkpoint.adapter, checkpoint.model, architecture, merge=may_rewrite)
-        model.eval().requires_grad_(False)
-        if device == "cpu":
+    if model.device.type == "cpu" and not spread:
+        # Weights may still be mapped from their file, which a trainer could write to at any time.
+        checkpoint.require_unchanged()
+        try:
             reuse_freed_memory()
-            if shares_prefixes and may_rewrite:
+            if shares_prefixes and _may_rewrite(model, dtype, spread):
                 pack_linear_layers(model, writes_little)
-            # Weights may still be mapped from their file, which a trainer could write to at any time.
             for parameter in model.parameters():
                 parameter.data = parameter.data.clone()
             return_freed_memory()
-    finally:
-        # After a failure too, since a file that is being written is then the likely cause.
-        checkpoint.require_unchanged()
+        finally:
+            checkpoint.require_unchanged()
 
     with torch.inference_mode():
         if shares_prefixes:
             return SharedPrefixEngine(model, alone)
         return GenerateEngine(model, architecture)
+
+
+def _is_quantized(model: Any) -> bool:
+    return getattr(model, "is_quantized", False)
+
+
+def _may_rewrite(model: Any, dtype: str, spread: MemoryShares | None) -> bool:
+    """Merging an adapter and packing layers are faster, but need plain float32 weights in one place.
+
+    In fewer bits, a merge would round small updates away.
+    """
+    return dtype == "float32" and not spread and not _is_quantized(model)
 
 
 def _load_model(
