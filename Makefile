@@ -27,6 +27,7 @@ test-quick: .venv/packages.installed
 gpu: .venv/gpu.installed
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 	MODELEVAL_TEST_DEVICE=cuda $(BIN)/pytest $(addprefix tests/models/engine/test_,graphs.py engines.py sampling.py head.py)
+	$(BIN)/pytest tests/plugin/test_same_batches.py::test_the_engine_takes_the_very_same_steps_in_16_bits
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

@@ -135,7 +135,7 @@ _CGROUP_LAYOUTS = (
 
 def memory_budget(device: torch.device) -> int:
     """The bytes that keys and values may take. Call it once the weights are loaded."""
-    return int(_BUDGET_SHARE * free_memory(device))
+    return int(_BUDGET_SHARE * _in_whole_units(free_memory(device)))
 
 
 def free_memory(device: torch.device) -> int:
@@ -154,11 +154,14 @@ def cache_budget(device: torch.device, alone: bool) -> int:
 
 
 def gpu_budget(free: int, total: int, alone: bool) -> int:
-    if free > _BUDGET_UNIT:
-        free -= free % _BUDGET_UNIT
+    free = _in_whole_units(free)
     if alone:
         return int(max(_BUDGET_SHARE * free, _SHARE_WHEN_ALONE * free - _WORKING_BYTES))
     return int(min(_BUDGET_SHARE * free, _SHARE_OF_A_SHARED_CARD * total))
+
+
+def _in_whole_units(free: int) -> int:
+    return free - free % _BUDGET_UNIT if free > _BUDGET_UNIT else free
 
 
 def cgroup_headroom(root: Path = Path("/")) -> list[int]:
