@@ -1,5 +1,6 @@
 # ruff: noqa: F811
 import json
+import sys
 import threading
 import time
 from concurrent.futures import wait
@@ -80,6 +81,58 @@ def test_a_swallowed_model_error_is_not_scored(write_module, error):
     """)
     with pytest.raises(type(error), match="gone"):
         run_job(job(pipeline="mine:run"), Script(error))
+
+
+IMPATIENT = """
+import asyncio, threading
+from concurrent.futures import ThreadPoolExecutor
+
+asked = threading.Event()
+
+async def with_a_deadline(question, model):
+    await model("quick")
+    try:
+        return await asyncio.wait_for(model("slow"), 0.01)
+    except TimeoutError:
+        return "Sorry, try again later."
+
+def in_a_thread(question, model):
+    ThreadPoolExecutor(1).submit(model, "slow")
+    asked.wait()
+    return "Sorry, try again later."
+
+async def guarded(question, model):
+    answer = asyncio.create_task(model("slow"))
+    verdict = await model("quick")
+    answer.cancel()
+    return verdict
+"""
+
+
+@pytest.fixture
+def partly_slow(write_module):
+    """A model that does not answer the prompt "slow" until the test is over."""
+    write_module(IMPATIENT)
+    is_over = threading.Event()
+
+    def ask(request):
+        if request.prompt[-1]["content"] == "slow":
+            sys.modules["mine"].asked.set()
+            is_over.wait()
+        return Reply("blocked")
+
+    yield ask
+    is_over.set()
+
+
+@pytest.mark.parametrize("pipeline", ["with_a_deadline", "in_a_thread"])
+def test_a_fallback_for_a_model_that_took_too_long_is_not_scored(partly_slow, pipeline):
+    with pytest.raises(ModelError, match="returned without waiting for the model"):
+        run_job(job(pipeline=f"mine:{pipeline}"), partly_slow)
+
+
+def test_one_reply_may_make_another_call_moot(partly_slow):
+    assert run_job(job(pipeline="mine:guarded"), partly_slow).output == "blocked"
 
 
 @pytest.mark.parametrize(

@@ -40,14 +40,14 @@ class Model:
         return futures
 
 
-def request(text, seed=0):
-    return Request(text, Decoding(), seed)
+def request(text):
+    return Request(text, Decoding())
 
 
 @pytest.fixture
 def rounds(monkeypatch):
     monkeypatch.setattr(rounds_module, "PATIENCE_SECONDS", HANGS)
-    with closing(Rounds([ON_A_GPU])) as rounds:
+    with closing(Rounds([ON_A_GPU], print)) as rounds:
         yield rounds
 
 
@@ -90,46 +90,16 @@ def test_a_round_waits_for_every_pool_and_gives_each_model_its_own_calls(rounds)
     assert (model.batches, user.batches) == ([["a0", "c0"], ["b0", "c1"]], [["u0"], ["u1"]])
 
 
-def test_calls_side_by_side_go_in_one_round_in_the_order_of_their_seeds(rounds):
-    model = Model(random.Random(0))
-
-    def work(caller):
-        with caller.strand(), caller.strand():
-            early = threading.Thread(target=caller.ask, args=(model.submit, request("second", seed=2)))
-            early.start()
-            until(lambda: caller.held_calls)
-            caller.ask(model.submit, request("first", seed=1))
-            early.join()
-
-    start_all(rounds, 1, [work])[0].result(HANGS)
-    assert model.batches == [["first", "second"]]
-
-
-def test_no_round_starts_beside_other_work_of_the_model(rounds):
-    model, other_work, callers = Model(random.Random(0)), Future(), []
-    rounds.pause_until_done([other_work])
-
-    def work(caller):
-        callers.append(caller)
-        caller.ask(model.submit, request("a"))
-        return other_work.done()
-
-    [future] = start_all(rounds, 1, [work])
-    until(lambda: future.done() or (callers and callers[0].held_calls))
-    other_work.set_result(None)
-    assert future.result(HANGS)
-
-
-def test_callers_that_wait_for_each_other_go_on_without_rounds(rounds, monkeypatch):
-    monkeypatch.setattr(rounds_module, "PATIENCE_SECONDS", 0.05)
-    model, lock = Model(random.Random(0)), threading.Lock()
+def test_callers_that_wait_for_each_other_go_on_without_rounds_well_within_their_time_limit():
+    model, lock, said = Model(random.Random(0)), threading.Lock(), []
+    rounds = Rounds([ON_A_GPU], said.append, time_limit=0.2)
 
     def work(caller):
         with lock:
             return [caller.ask(model.submit, request("a")).output for _ in range(3)]
 
     assert [future.result(HANGS) for future in start_all(rounds, 4, [work] * 4)] == [["a"] * 3] * 4
-    assert not rounds.holds_calls
+    assert [line.split(" for ")[0] for line in said] == ["a round of calls waited 0.05 s"]
 
 
 def test_a_slow_model_does_not_use_up_the_patience(rounds, monkeypatch):
@@ -141,7 +111,7 @@ def test_a_slow_model_does_not_use_up_the_patience(rounds, monkeypatch):
 
     start_all(rounds, 2, [twice, lambda caller: caller.ask(model.submit, request("b0"))])
     until(lambda: model.futures)
-    monkeypatch.setattr(rounds_module, "PATIENCE_SECONDS", 0.001)
+    monkeypatch.setattr(rounds, "_patience", 0.001)
     model.futures[0].set_result(Reply())
     time.sleep(0.1)
     assert (rounds.holds_calls, model.batches) == (True, [["a0", "b0"]])
@@ -153,7 +123,7 @@ def test_a_slow_model_does_not_use_up_the_patience(rounds, monkeypatch):
 
 def test_a_round_that_cannot_be_sent_fails_its_callers_and_not_later_ones(rounds):
     def refuse(jobs):
-        raise RunStopped("gone")
+        raise ValueError("gone")
 
     model = Model(random.Random(0))
     works = [lambda caller, to=to: caller.ask(to, request("a")) for to in (refuse, model.submit)]
@@ -170,7 +140,7 @@ def test_where_batches_change_nothing_no_call_waits_for_another():
         assert not caller.rounds.holds_calls
         answered.set()
 
-    with closing(Rounds([EXACT])) as rounds:
+    with closing(Rounds([EXACT], print)) as rounds:
         slow, _ = start_all(rounds, 2, [lambda _: answered.wait(HANGS), quick])
         assert slow.result()
 

@@ -28,6 +28,8 @@ class Moody(Model):
         self._futures, self._role = [], options.role
 
     def submit(self, requests):
+        if self.identity.name == "moody:broken":
+            raise ValueError("no room")
         with open(f"batches-{self._role}.txt", "a") as batches:
             is_busy = not all(future.done() for future in self._futures)
             print("busy" if is_busy else "idle", len(requests), digest(repr(requests)), file=batches)
@@ -62,10 +64,16 @@ def in_turn(question, model):
         reply = model(reply).text
     return reply
 
-async def gathered(question, model):
-    await asyncio.sleep(random.random() / 50)
-    drafts = await asyncio.gather(*(model(f"{question.prompt} {number}") for number in range(3)))
-    return await model(" ".join(draft.text for draft in drafts))
+second_may_ask = None
+
+async def second_waits_for_first(question, model):
+    global second_may_ask
+    second_may_ask = second_may_ask or asyncio.Event()
+    if question.id == "q1":
+        await second_may_ask.wait()
+    reply = await model(question.prompt)
+    second_may_ask.set()
+    return reply
 """
 
 ADVISORY = "[[gate]]\nmetric = 'm'\nadvisory = true"
@@ -103,11 +111,32 @@ def sizes_if_repeatable(project, model, *arguments):
 
 def test_pipelines_conversations_and_plain_items_together(installed):
     installed.suite(f"pipeline = 'steps:in_turn'\n{ANY_REPLY}", name="a", n=30)
-    installed.suite(f"pipeline = 'steps:gathered'\n{ANY_REPLY}", name="b", n=10)
     talks = [{"turns": [f"hello {number}", "again"]} for number in range(5)]
     installed.suite(ANY_REPLY, name="c", rows=talks)
     installed.suite(f"system = 'd'\n{ANY_REPLY}", name="d", n=7)
-    assert sizes_if_repeatable(installed, "moody:a") == {"model": [7, 30 + 3 * 10 + 5, 20 + 10 + 5, 10]}
+    assert sizes_if_repeatable(installed, "moody:a") == {"model": [7, 30 + 5, 20 + 5, 10]}
+
+
+def test_only_conversations_without_the_users_code_run_in_greater_numbers(installed):
+    installed.suite(f"pipeline = 'steps:in_turn'\n{ANY_REPLY}", name="a", n=150)
+    talks = [{"turns": [f"hello {number}", "again"]} for number in range(200)]
+    installed.suite(ANY_REPLY, name="b", rows=talks)
+    first_batch = batches_of_a_run(installed, "moody:a")["model"][0]
+    assert first_batch.split()[1] == str(128 + 200)
+
+
+def test_an_async_pipeline_is_not_held_back_and_the_run_says_so(installed):
+    installed.suite(f"pipeline = 'steps:second_waits_for_first'\n{ANY_REPLY}", n=2)
+    result = installed.run("moody:a")
+    assert result.ret == 0
+    assert result.stdout.str().count("steps:second_waits_for_first is async") == 1
+
+
+def test_a_model_that_takes_no_requests_stops_the_run(installed):
+    installed.suite(ANY_REPLY, rows=[{"id": number, "turns": ["hello", "again"]} for number in range(600)])
+    result = installed.run("moody:broken")
+    assert result.ret == 1
+    assert "the model took no requests: ValueError: no room" in result.stdout.str()
 
 
 def test_a_plugin_that_shuffles_the_tests_does_not_shuffle_the_batches(installed):

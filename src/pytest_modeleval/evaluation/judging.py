@@ -13,7 +13,7 @@ from functools import partial
 from pytest_modeleval.errors import ModelError, RunStopped
 from pytest_modeleval.evaluation.trials import ByMetric, Delivery, TrialScores, score_trial
 from pytest_modeleval.host.client import Host
-from pytest_modeleval.host.rounds import Caller, Rounds
+from pytest_modeleval.host.rounds import CALLERS_AT_ONCE, Caller, Rounds
 from pytest_modeleval.metrics.metric import Metric
 from pytest_modeleval.records import Identity, Key, Reply, Request, Score, digest
 from pytest_modeleval.runs.identity import judge_identity
@@ -64,8 +64,8 @@ class Judging:
             for metric in self._metrics[suite]:
                 metric.check(run.items[suite].values(), {})
         judges = [record.judge for _, _, record in run.manifest.metrics() if record.judge]
-        self._rounds = Rounds(judges)
-        self._pool = self._rounds.pool(self._rounds.callers_to_fill_a_batch)
+        self._rounds = Rounds(judges, say=host.notices.append)
+        self._pool = self._rounds.pool(CALLERS_AT_ONCE)
 
     def submit(
         self, keys: Sequence[Key], replies: Callable[[Key], Delivery]

@@ -198,6 +198,8 @@ class Evaluation:
         """Decide the run, and store it. `cut_short` says that the user told pytest to stop at a failure."""
         self.stopped = self.stopped or "the run is over"
         self.end_drawing()
+        for notice in dict.fromkeys(notice for host in self._hosts for notice in host.notices):
+            self._say(plain(notice))
         decision = saving.conclude(self._finished_run(cut_short))
         try:
             saving.save(self.folder, decision)

@@ -20,7 +20,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pytest_modeleval.cache import Cache
-from pytest_modeleval.errors import RunStopped
+from pytest_modeleval.errors import RunStopped, describe
 from pytest_modeleval.models.backend import Model, backend_of, logprobs_key
 from pytest_modeleval.records import Reply, Request, digest
 from pytest_modeleval.runs.rows import stored_fields
@@ -92,7 +92,13 @@ class CachedModel:
 
         if misses:
             # In one call, so that the model can batch them.
-            model_futures = self._model.submit([miss.request for miss in misses])
+            try:
+                model_futures = self._model.submit([miss.request for miss in misses])
+            except Exception as error:
+                # Equal requests may be waiting for these futures, now or later.
+                for miss in misses:
+                    miss.future.set_exception(RunStopped(f"the model took no requests: {describe(error)}"))
+                return futures
             for miss, model_future in zip(misses, model_futures, strict=True):
                 model_future.add_done_callback(partial(self._store_and_pass_on, miss))
         return futures

@@ -19,7 +19,7 @@ from typing import IO, Any, cast
 
 from pytest_modeleval.errors import RunStopped
 from pytest_modeleval.host.jobs import Job, Trace
-from pytest_modeleval.host.protocol import STATUS, Answer, Call, Status
+from pytest_modeleval.host.protocol import NOTICE, STATUS, Answer, Call, Status
 from pytest_modeleval.models.backend import Checked, ModelOptions
 from pytest_modeleval.models.serving.keeper import STOP_SECONDS, keepers_of, wait_for_end
 from pytest_modeleval.records import Identity, Reply
@@ -85,6 +85,8 @@ class Host:
         self.reused = 0
         """How many replies have come from the cache."""
         self.decode_steps: str | None = None
+        self.notices: list[str] = []
+        """What the user is to be told when the run ends."""
 
         self._threads = [
             threading.Thread(target=self._read_answers, daemon=True),
@@ -235,6 +237,9 @@ class Host:
         self.decode_steps = answer.decode_steps or self.decode_steps
         if answer.number == STATUS:
             self._record_status(answer.value)
+            return
+        if answer.number == NOTICE:
+            self.notices.append(answer.value)
             return
         with self._lock:
             future = self._unanswered.pop(answer.number, None)

@@ -25,7 +25,6 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
-from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -59,9 +58,6 @@ SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")
 """Where Gemini, and LiteLLM in front of it, sign a tool call. They want it back unchanged."""
 REASONING_FIELDS = "reasoning_fields"
 """Holds `Reply.reasoning_fields` in an assistant's message, while the job runs."""
-
-Strand = Callable[[], AbstractContextManager[None]]
-"""See `rounds.Caller.strand`."""
 
 
 def check_job(job: Job) -> None:
@@ -111,18 +107,19 @@ def run_job(
     ask: Ask,
     timeout: float | None = None,
     ask_user: Ask | None = None,
-    strand: Strand = nullcontext,
+    end_rounds: Callable[[str], None] = lambda why: None,
 ) -> Reply:
     """Run a job through to its last reply. Raises `ModelError` or `RunStopped`.
 
     `timeout` limits the user's code between calls; waiting for a model does not count.
     `ask_user` calls the model that plays the job's user, if it has one.
+    `end_rounds` is called, with the reason, before a call that must not be held back. See `rounds`.
     """
     limit = _TimeLimit(timeout or DEFAULT_TIMEOUT)
     ask_model = partial(limit.suspended_for, ask)
     ask_user = partial(limit.suspended_for, ask_user) if ask_user else None
     # A thread cannot be stopped, but one that hangs can be left behind.
-    running = user_code.in_thread(lambda: _JobRun(job, ask_model, ask_user, strand).run())
+    running = user_code.in_thread(lambda: _JobRun(job, ask_model, ask_user, end_rounds).run())
     while (seconds_left := limit.seconds_left()) > 0:
         if wait([running], seconds_left).done:
             return running.result()
@@ -158,11 +155,12 @@ class _TimeLimit:
 class _JobRun:
     """Makes one job's calls, and gathers them into one reply."""
 
-    def __init__(self, job: Job, ask: Ask, ask_user: Ask | None, strand: Strand) -> None:
+    def __init__(self, job: Job, ask: Ask, ask_user: Ask | None, end_rounds: Callable[[str], None]) -> None:
         self._job = job
         self._ask = ask
         self._ask_user = ask_user
-        self._strand = strand
+        self._end_rounds = end_rounds
+        self._thread = threading.current_thread()
         self._stopwatch = Stopwatch()
         self._request = first_request(job)
         self._tools = ToolRunner(job) if job.tools else None
@@ -177,6 +175,8 @@ class _JobRun:
         self._step_limit_reached = False
         self._unread_calls = 0
         self._failures: list[ModelError | RunStopped] = []
+        self._awaits_model = False
+        """The pipeline has asked the model, and has got no reply since. One reply may make others moot."""
 
     # The conversation
 
@@ -298,6 +298,11 @@ class _JobRun:
             returned = user_code.resolve(pipeline(question, model, **_pipelines_keywords(self._job)))
         except BaseException as error:
             self._failures.append(ModelError(f"{name} raised {user_code.explain(error)}"))
+        if self._awaits_model and not self._failures:
+            raise ModelError(
+                f"{name} returned without waiting for the model. Set no deadline on its calls, which also "
+                "wait for other items and for the model to load"
+            )
         # A failed call counts even if the pipeline caught it: its fallback would be scored as the model's.
         for failure in self._failures:
             if isinstance(failure, RunStopped):
@@ -308,7 +313,11 @@ class _JobRun:
 
     def _model(self, prompt: Prompt) -> Reply:
         """The `model` that a pipeline is given."""
-        return self._answer_prompt(self._checked_prompt(prompt), next(self._prompt_numbers))
+        checked = self._checked_prompt(prompt)
+        self._awaits_model = True
+        reply = self._answer_prompt(checked, next(self._prompt_numbers))
+        self._awaits_model = False
+        return reply
 
     def _async_model(self, prompt: Prompt) -> Awaitable[Reply]:
         """The `model` that an async pipeline is given."""
@@ -317,11 +326,11 @@ class _JobRun:
         number = next(self._prompt_numbers)
 
         async def answer() -> Reply:
-            with self._strand():
-                # Calls that are gathered with this one get this far first, so all are in the same round.
-                await asyncio.sleep(0)
-                future = user_code.in_thread(lambda: self._answer_prompt(checked, number))
-                return await asyncio.wrap_future(future)
+            self._awaits_model = True
+            future = user_code.in_thread(lambda: self._answer_prompt(checked, number))
+            reply = await asyncio.wrap_future(future)
+            self._awaits_model = False
+            return reply
 
         return answer()
 
@@ -402,6 +411,9 @@ class _JobRun:
     # One call
 
     def _call_model(self, prompt: Prompt, prompt_number: int, step: int) -> Reply:
+        if threading.current_thread() is not self._thread:
+            # The pipeline goes on meanwhile, so nothing shows when it has made all the calls that it can.
+            self._end_rounds(f"{self._job.pipeline} is async, or calls the model from another thread")
         request = replace(self._request, prompt=prompt, seed=self._seed_for(prompt_number, step))
         began = self._stopwatch.call_begins()
         reply = self._job.restore_opening_tag(self._ask(request))

@@ -2,7 +2,7 @@
 
 The client numbers each `Call`, and the host sends an `Answer` with the same number. The call `run` also
 gives a number to each of its jobs, and each is answered when it ends, in any order. Twice a second, the
-host sends its `Status` unasked.
+host sends its `Status` unasked. It may also send a notice for the user.
 """
 
 import copyreg
@@ -15,6 +15,8 @@ from pytest_modeleval.records import Reply, Request
 
 STATUS = -1
 """The number of an answer that holds a `Status`."""
+NOTICE = -2
+"""The number of an answer that holds a line for the user."""
 
 
 class Call(NamedTuple):

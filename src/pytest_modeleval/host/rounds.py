@@ -17,19 +17,20 @@ is waiting. Its calls go together, in the order in which their callers were star
 Each round then meets an idle model, and what it holds follows from the replies so far. The cost is that a
 round lasts as long as its longest reply. So where batches do not change replies, no call is held.
 
-Callers may also wait for each other, as when the user's code holds a lock while it asks the model. Such a
-round would never be complete. So if calls are held and nothing happens for `PATIENCE_SECONDS`, they are sent,
-and no later call is held.
+Nor can every caller wait. One that holds a lock while it asks keeps the others from ever being ready. So if
+calls are held and nothing happens for a while, the rounds `end`: from then on, each call is sent as it comes.
 """
 
 import itertools
+import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
+from pytest_modeleval.errors import RunStopped, describe
 from pytest_modeleval.host.jobs import Job
 from pytest_modeleval.models.backend import batches_change_replies
 from pytest_modeleval.records import Identity, Key, Reply, Request
@@ -41,10 +42,8 @@ Submit = Callable[[Sequence[Job]], list[Future[Reply]]]
 
 PATIENCE_SECONDS = 10.0
 
-_CALLERS = 128
-"""So many run at once, so that their calls can fill a batch."""
-_CALLERS_OF_A_GPU = 512
-"""A GPU has room for more still, but each caller takes a thread or two."""
+CALLERS_AT_ONCE = 128
+"""So many fill a batch. With many more, the user's code could run out of files or connections."""
 
 
 @dataclass(eq=False)
@@ -53,29 +52,13 @@ class Caller:
     key: Key
     number: int
     """Its place in each round."""
-    held_calls: int = 0
-    strands: int = 0
-    """See `strand`."""
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.held_calls >= max(1, self.strands)
+    is_waiting: bool = False
+    """Its call is held for the next round."""
 
     def ask(self, submit: Submit, request: Request) -> Reply:
         """Call the model behind `submit`, and wait for its reply."""
         job = Job(self.key, replace(request, in_series=True), request.prompt)
         return self.rounds.send(self, submit, job).result()
-
-    @contextmanager
-    def strand(self) -> Iterator[None]:
-        """One of several calls that it makes side by side. It is waiting only once all of them are held."""
-        with self.rounds.changing():
-            self.strands += 1
-        try:
-            yield
-        finally:
-            with self.rounds.changing():
-                self.strands -= 1
 
 
 @dataclass(eq=False)
@@ -104,11 +87,16 @@ class _HeldCall(NamedTuple):
 class Rounds:
     """Make a `pool`, and `start` callers in it. Those that come together must be started while `paused`."""
 
-    def __init__(self, models: Sequence[Identity]) -> None:
-        """`models` are all that the callers will ask."""
+    def __init__(
+        self, models: Sequence[Identity], say: Callable[[str], None], time_limit: float = math.inf
+    ) -> None:
+        """`models` are all that the callers will ask. `say` tells the user if the rounds end.
+
+        `time_limit` is that on a caller's own code, which a round must not use up by keeping a lock taken.
+        """
         self.holds_calls = any(map(batches_change_replies, models))
-        has_gpu = any(model.device == "cuda" for model in models)
-        self.callers_to_fill_a_batch = _CALLERS_OF_A_GPU if has_gpu else _CALLERS
+        self._say = say
+        self._patience = min(PATIENCE_SECONDS, time_limit / 4)
 
         self._changed = threading.Condition()
         """Guards all state here and in the pools and callers, and wakes the thread that sends rounds."""
@@ -121,7 +109,7 @@ class Rounds:
             threading.Thread(target=self._send_rounds, daemon=True).start()
 
     def pool(self, size: int) -> Pool:
-        with self.changing():
+        with self._changing():
             self._pools.append(Pool(size, ThreadPoolExecutor(size)))
             return self._pools[-1]
 
@@ -129,26 +117,26 @@ class Rounds:
         """Run `work` for one trial, as soon as the pool has room."""
 
         def run(caller: Caller) -> T:
-            with self.changing():
+            with self._changing():
                 pool.running.add(caller)
             try:
                 return work(caller)
             finally:
-                with self.changing():
+                with self._changing():
                     pool.running.remove(caller)
                     pool.unfinished -= 1
 
-        with self.changing():
+        with self._changing():
             pool.unfinished += 1
             return pool.threads.submit(run, Caller(self, key, next(self._numbers)))
 
     def send(self, caller: Caller, submit: Submit, job: Job) -> Future[Reply]:
         """Submit a caller's job, now or else with the next round. It blocks until then."""
         sent: Future[Future[Reply]] = Future()
-        with self.changing():
+        with self._changing():
             is_held = self.holds_calls
             if is_held:
-                caller.held_calls += 1
+                caller.is_waiting = True
                 self._held.append(_HeldCall(caller, submit, job, sent))
         return sent.result() if is_held else submit([job])[0]
 
@@ -161,27 +149,28 @@ class Rounds:
         finally:
             self._add_pauses(-1)
 
-    def pause_until_done(self, futures: Iterable[Future[Any]]) -> None:
-        if self.holds_calls:
-            for future in futures:
-                self._add_pauses(1)
-                future.add_done_callback(lambda _: self._add_pauses(-1))
+    def end(self, why: str) -> None:
+        """Send the calls that are held, and hold no more."""
+        with self._changing():
+            if self.holds_calls:
+                self.holds_calls = False
+                self._say(f"{why}, so calls now go as they come. Another run may give a few other replies")
 
     def close(self) -> None:
         """Start no more callers, and hold no more calls. It does not wait."""
-        with self.changing():
+        with self._changing():
             self.holds_calls = False
         for pool in self._pools:
             pool.threads.shutdown(wait=False, cancel_futures=True)
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
+    def _changing(self) -> Iterator[None]:
         with self._changed:
             yield
             self._changed.notify()
 
     def _add_pauses(self, count: int) -> None:
-        with self.changing():
+        with self._changing():
             self._pauses += count
 
     def _send_rounds(self) -> None:
@@ -192,7 +181,7 @@ class Rounds:
                 is_last = not self.holds_calls
                 calls, self._held = self._held, []
                 for call in calls:
-                    call.caller.held_calls = 0
+                    call.caller.is_waiting = False
             self._send_round(calls)
 
     def _wait_for_round(self) -> None:
@@ -201,13 +190,12 @@ class Rounds:
                 self._changed.wait()
             elif all(pool.is_waiting for pool in self._pools):
                 return
-            elif not self._changed.wait(PATIENCE_SECONDS):
-                self.holds_calls = False
+            elif not self._changed.wait(self._patience):
+                self.end(f"a round of calls waited {self._patience:g} s for a pipeline, a tool or a scorer")
 
     def _send_round(self, calls: list[_HeldCall]) -> None:
         calls_by_model: dict[Submit, list[_HeldCall]] = {}
-        # Each of a caller's strands has a seed of its own.
-        for call in sorted(calls, key=lambda call: (call.caller.number, call.job.request.seed)):
+        for call in sorted(calls, key=lambda call: call.caller.number):
             calls_by_model.setdefault(call.submit, []).append(call)
 
         for submit, models_calls in calls_by_model.items():
@@ -216,8 +204,9 @@ class Rounds:
             except Exception as error:
                 # Nothing reads this thread's own result, and the callers are waiting.
                 for call in models_calls:
-                    call.sent.set_exception(error)
+                    call.sent.set_exception(RunStopped(f"a round could not be sent: {describe(error)}"))
                 continue
-            self.pause_until_done(futures)
+            self._add_pauses(len(futures))
             for call, future in zip(models_calls, futures, strict=True):
+                future.add_done_callback(lambda _: self._add_pauses(-1))
                 call.sent.set_result(future)

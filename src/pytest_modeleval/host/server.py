@@ -16,7 +16,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -31,9 +31,9 @@ from pytest_modeleval.host.client import Host
 from pytest_modeleval.host.conversations import converse, with_new_id
 from pytest_modeleval.host.jobs import Ask, Job, Trace
 from pytest_modeleval.host.multi_call import check_job, first_request, pipeline_remembers, run_job
-from pytest_modeleval.host.protocol import STATUS, Answer, Call, Status
-from pytest_modeleval.host.rounds import Caller, Rounds
-from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY
+from pytest_modeleval.host.protocol import NOTICE, STATUS, Answer, Call, Status
+from pytest_modeleval.host.rounds import CALLERS_AT_ONCE, Caller, Pool, Rounds
+from pytest_modeleval.models.asynchronous import DEFAULT_CONCURRENCY, DEFAULT_TIMEOUT
 from pytest_modeleval.models.backend import (
     Checked,
     Model,
@@ -47,10 +47,13 @@ from pytest_modeleval.models.backend import (
     keeps_conversations,
     open_model,
 )
+from pytest_modeleval.models.user_code import in_thread
 from pytest_modeleval.records import Identity, Reply, Request
 
 T = TypeVar("T")
 
+CONVERSATIONS_ON_A_GPU = 512
+"""So many run at once, if they run none of the user's code. More would fit, but each takes two threads."""
 STATUS_SECONDS = 0.5
 
 
@@ -147,8 +150,10 @@ class Server:
 
     def start(self, run_id: str, fresh: bool, shared: bool) -> None:
         self._cached_model = CachedModel(self._model, self._cache, run_id, fresh, shared)
-        self._rounds = Rounds(self._identities)
-        self._pool = self._rounds.pool(max(self._rounds.callers_to_fill_a_batch, self._concurrency))
+        self._rounds = Rounds(self._identities, partial(self._send, NOTICE), self._timeout or DEFAULT_TIMEOUT)
+        self._pool = self._wide_pool = self._rounds.pool(max(CALLERS_AT_ONCE, self._concurrency))
+        if self._model.identity.device == "cuda":
+            self._wide_pool = self._rounds.pool(CONVERSATIONS_ON_A_GPU)
         # Any more timed jobs would wait for each other in the user's code, and that wait would be timed.
         # Any more conversations would only be left open, and be lost if the run stopped.
         self._narrow_pool = self._rounds.pool(self._concurrency)
@@ -159,13 +164,16 @@ class Server:
         single_calls = {number: job for number, job in jobs.items() if job.is_single_call}
         if keeps_conversations(self._model):
             single_calls = {}
-        futures = dict(zip(single_calls, self._submit(list(single_calls.values())), strict=True))
-        # They are a round of their own.
-        self._rounds.pause_until_done(futures.values())
-        with self._rounds.paused():
-            for number, job in jobs.items():
-                future = futures.get(number) or self._start_caller(self._run_job, job)
-                future.add_done_callback(partial(self._send_reply, number, job))
+        futures = self._submit(list(single_calls.values()))
+        for (number, job), future in zip(single_calls.items(), futures, strict=True):
+            future.add_done_callback(partial(self._send_reply, number, job))
+
+        others = {number: job for number, job in jobs.items() if number not in single_calls}
+        if futures and others and self._rounds.holds_calls:
+            # The single calls are a round of their own. Further calls to the host must not wait for it.
+            in_thread(partial(wait, futures)).add_done_callback(lambda _: self._run_as_callers(others))
+        else:
+            self._run_as_callers(others)
 
     def trace(self, jobs: Sequence[Job]) -> list[Trace]:
         # A pipeline that remembers must hear only the run's own conversations, so the model is asked bare.
@@ -188,10 +196,19 @@ class Server:
         assert self._cached_model, "`start` comes before any job"
         return self._cached_model.submit([job.request for job in jobs])
 
+    def _run_as_callers(self, jobs: dict[int, Job]) -> None:
+        with self._rounds.paused():
+            for number, job in jobs.items():
+                future = self._start_caller(self._run_job, job)
+                future.add_done_callback(partial(self._send_reply, number, job))
+
     def _start_caller(self, work: Callable[[Job, Caller], T], job: Job) -> Future[T]:
-        is_remembered = keeps_conversations(self._model) or pipeline_remembers(job)
-        pool = self._narrow_pool if job.request.timed or is_remembered else self._pool
-        return self._rounds.start(pool, job.key, partial(work, job))
+        return self._rounds.start(self._pool_for(job), job.key, partial(work, job))
+
+    def _pool_for(self, job: Job) -> Pool:
+        if job.request.timed or keeps_conversations(self._model) or pipeline_remembers(job):
+            return self._narrow_pool
+        return self._pool if job.pipeline or job.tools else self._wide_pool
 
     def _run_job(self, job: Job, caller: Caller) -> Reply:
         if keeps_conversations(self._model):
@@ -205,7 +222,7 @@ class Server:
         if job.is_single_call:
             return ask(job.request)
         ask_user = partial(caller.ask, self._user.submit) if self._user else None
-        return run_job(job, ask, self._timeout, ask_user, caller.strand)
+        return run_job(job, ask, self._timeout, ask_user, self._rounds.end)
 
     def _trace_job(self, job: Job, caller: Caller) -> Trace:
         calls: list[Reply] = []
