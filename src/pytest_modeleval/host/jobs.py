@@ -48,6 +48,10 @@ class Job:
     def is_single_call(self) -> bool:
         return not (self.later_turns or self.user or self.pipeline or self.tools)
 
+    @property
+    def runs_users_code(self) -> bool:
+        return bool(self.pipeline or self.tools)
+
     def restore_opening_tag(self, reply: Reply) -> Reply:
         """The model's reply to one of this job's calls, with the tag if it was cut off inside reasoning."""
         if not self.opens_reasoning:

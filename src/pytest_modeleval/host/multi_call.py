@@ -115,6 +115,9 @@ def run_job(
     `ask_user` calls the model that plays the job's user, if it has one.
     `end_rounds` is called, with the reason, before a call that must not be held back. See `rounds`.
     """
+    if not job.runs_users_code:
+        return _JobRun(job, ask, ask_user, end_rounds).run()
+
     limit = _TimeLimit(timeout or DEFAULT_TIMEOUT)
     ask_model = partial(limit.suspended_for, ask)
     ask_user = partial(limit.suspended_for, ask_user) if ask_user else None

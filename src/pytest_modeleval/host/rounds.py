@@ -17,8 +17,9 @@ is waiting. Its calls go together, in the order in which their callers were star
 Each round then meets an idle model, and what it holds follows from the replies so far. The cost is that a
 round lasts as long as its longest reply. So where batches do not change replies, no call is held.
 
-Nor can every caller wait. One that holds a lock while it asks keeps the others from ever being ready. So if
-calls are held and nothing happens for a while, the rounds `end`: from then on, each call is sent as it comes.
+A caller that holds a lock while it asks keeps the others from ever being ready. So if calls are held and
+nothing happens for a while, the rounds `end`: from then on, each call is sent as it comes. They also end if a
+caller makes calls side by side, as an async pipeline may, since nothing then shows when it is waiting.
 """
 
 import itertools

@@ -53,7 +53,7 @@ from pytest_modeleval.records import Identity, Reply, Request
 T = TypeVar("T")
 
 CONVERSATIONS_ON_A_GPU = 512
-"""So many run at once, if they run none of the user's code. More would fit, but each takes two threads."""
+"""So many run at once, if they run none of the user's code. More would fit, but each takes a thread."""
 STATUS_SECONDS = 0.5
 
 
@@ -171,7 +171,7 @@ class Server:
         others = {number: job for number, job in jobs.items() if number not in single_calls}
         if futures and others and self._rounds.holds_calls:
             # The single calls are a round of their own. Further calls to the host must not wait for it.
-            in_thread(partial(wait, futures)).add_done_callback(lambda _: self._run_as_callers(others))
+            in_thread(partial(self._run_as_callers_after, futures, others))
         else:
             self._run_as_callers(others)
 
@@ -202,13 +202,22 @@ class Server:
                 future = self._start_caller(self._run_job, job)
                 future.add_done_callback(partial(self._send_reply, number, job))
 
+    def _run_as_callers_after(self, futures: Sequence[Future[Reply]], jobs: dict[int, Job]) -> None:
+        wait(futures)
+        try:
+            self._run_as_callers(jobs)
+        except Exception as error:
+            # As when no more threads may start. `run` has returned, so it cannot report this.
+            for number in jobs:
+                self._send(number, RunStopped(f"the model host failed: {describe(error)}"))
+
     def _start_caller(self, work: Callable[[Job, Caller], T], job: Job) -> Future[T]:
         return self._rounds.start(self._pool_for(job), job.key, partial(work, job))
 
     def _pool_for(self, job: Job) -> Pool:
         if job.request.timed or keeps_conversations(self._model) or pipeline_remembers(job):
             return self._narrow_pool
-        return self._pool if job.pipeline or job.tools else self._wide_pool
+        return self._pool if job.runs_users_code else self._wide_pool
 
     def _run_job(self, job: Job, caller: Caller) -> Reply:
         if keeps_conversations(self._model):
