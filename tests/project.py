@@ -53,6 +53,15 @@ class Project:
         path.write_text(dedent(text).lstrip("\n"), encoding="utf-8")
         return path
 
+    def install_backend(self, name, source, monkeypatch):
+        """As a package would, whose module `name` has a `BACKEND`. Child processes find it too."""
+        self.write(f"site/{name}.py", source)
+        self.write(f"site/{name}-1.dist-info/METADATA", f"Name: {name}\nVersion: 1")
+        entry_point = f"[modeleval.backends]\n{name} = {name}:BACKEND"
+        self.write(f"site/{name}-1.dist-info/entry_points.txt", entry_point)
+        monkeypatch.syspath_prepend(self.path / "site")
+        monkeypatch.setenv("PYTHONPATH", str(self.path / "site"))
+
     def rows(self, name, rows):
         return self.write(name, "".join(json.dumps(row) + "\n" for row in rows))
 

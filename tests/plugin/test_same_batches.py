@@ -5,7 +5,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 MOODY = '''
-"""A model on a GPU, taken to the extreme: each reply depends on all that it was sent with, and when."""
+"""Claims to be on a GPU. It notes each batch, and whether it was busy, and answers after random delays."""
 
 import random, threading
 from concurrent.futures import Future
@@ -83,12 +83,8 @@ ANY_REPLY = "[metrics]\nm = { scorer = 'regex', pattern = '.' }"
 
 @pytest.fixture
 def installed(project, monkeypatch):
-    project.write("site/moody.py", MOODY)
-    project.write("site/moody-1.dist-info/METADATA", "Name: moody\nVersion: 1")
-    project.write("site/moody-1.dist-info/entry_points.txt", "[modeleval.backends]\nmoody = moody:BACKEND")
+    project.install_backend("moody", MOODY, monkeypatch)
     project.write("evals/steps.py", PIPELINES)
-    monkeypatch.syspath_prepend(project.path / "site")
-    monkeypatch.setenv("PYTHONPATH", str(project.path / "site"))
     return project
 
 

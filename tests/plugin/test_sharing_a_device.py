@@ -29,10 +29,7 @@ JUDGED = "[metrics]\nm = { scorer = 'judge', rubric = 'x' }\n[[gate]]\nmetric = 
 
 @pytest.fixture
 def installed(project, monkeypatch):
-    project.write("site/teller.py", TELLER)
-    project.write("site/teller-1.dist-info/METADATA", "Name: teller\nVersion: 1")
-    project.write("site/teller-1.dist-info/entry_points.txt", "[modeleval.backends]\nteller = teller:BACKEND")
-    monkeypatch.syspath_prepend(project.path / "site")
+    project.install_backend("teller", TELLER, monkeypatch)
     return project
 
 
