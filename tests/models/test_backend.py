@@ -76,9 +76,11 @@ def test_every_field_of_a_request_that_changes_its_reply_is_in_the_cache_s_key(d
         "verbatim": True,
     }
     # A request with a `conversation` never goes through `submit`.
-    assert {*changes, "timed", "conversation"} == {field.name for field in fields(Request)}
+    assert {*changes, "timed", "conversation", "in_series"} == {field.name for field in fields(Request)}
     requests = [plain, *(replace(plain, **{name: value}) for name, value in changes.items())]
-    futures = CachedModel(declare(), Cache(tmp_path), "run", fresh=False).submit(requests * 2)
+    # `in_series` only says what is worth keeping in memory.
+    again = [replace(request, in_series=True) for request in requests]
+    futures = CachedModel(declare(), Cache(tmp_path), "run", fresh=False).submit(requests + again)
     assert len(set(futures)) == len(requests)
 
 
