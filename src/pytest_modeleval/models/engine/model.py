@@ -61,9 +61,10 @@ _early_readers: list[CheckpointReader] = []
 class LocalModel(Model):
     """A transformers checkpoint or a LoRA adapter, from a folder or the hub, run in this process."""
 
-    def __init__(self, options: ModelOptions, memo: Memo) -> None:
+    def __init__(self, options: ModelOptions, memo: Memo, checkpoint: "Checkpoint | None" = None) -> None:
+        """Give the `checkpoint` if it has been found already, which for a name on the hub takes a request."""
         versions = _code_versions(options.name)
-        self._checkpoint = checkpoint = _find(options)
+        self._checkpoint = checkpoint = checkpoint or _find(options)
         is_hashing = start_hashing(checkpoint, memo)
         with gc_paused_to_import("torch"):
             self._device, self._dtype = choose_device(options, memo)
@@ -181,14 +182,14 @@ def open_early(options: ModelOptions, memo: Memo, will_generate: bool) -> None:
         if start_hashing(checkpoint, memo):
             # To wait for it would keep the weights from loading meanwhile, once the options are settled.
             return
-    _early_readers.append(LocalModel(options, memo)._reader)
+    _early_readers.append(LocalModel(options, memo, checkpoint)._reader)
     # It took transformers only if the cache knew nothing of this checkpoint.
     if will_generate or "transformers" in sys.modules:
         _import_engine()
 
 
 def _find(options: ModelOptions) -> "Checkpoint":
-    # This needs safetensors, so it is imported only after `_code_versions` has looked for the libraries.
+    # This needs safetensors. It is imported late, so that `_code_versions` can name a missing library.
     from pytest_modeleval.models.checkpoint.files import find_checkpoint
 
     hide_hub_kernels()
