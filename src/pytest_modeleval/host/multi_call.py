@@ -301,17 +301,17 @@ class _JobRun:
             returned = user_code.resolve(pipeline(question, model, **_pipelines_keywords(self._job)))
         except BaseException as error:
             self._failures.append(ModelError(f"{name} raised {user_code.explain(error)}"))
-        if self._awaits_model and not self._failures:
-            raise ModelError(
-                f"{name} returned without waiting for the model. Set no deadline on its calls, which also "
-                "wait for other items and for the model to load"
-            )
         # A failed call counts even if the pipeline caught it: its fallback would be scored as the model's.
         for failure in self._failures:
             if isinstance(failure, RunStopped):
                 raise failure
         if self._failures:
             raise self._failures[0]
+        if self._awaits_model:
+            raise ModelError(
+                f"{name} returned without waiting for the model. Set no deadline on its calls, which also "
+                "wait for other items and for the model to load"
+            )
         return returned
 
     def _model(self, prompt: Prompt) -> Reply:
