@@ -1,6 +1,5 @@
 """A project in which the backend `bigram` is installed."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -8,11 +7,6 @@ import pytest
 
 @pytest.fixture
 def project(project, monkeypatch):
-    site = shutil.copytree(Path(__file__).parent, project.path / "site")
-    project.write("site/bigram-1.dist-info/METADATA", "Name: bigram\nVersion: 1")
-    project.write(
-        "site/bigram-1.dist-info/entry_points.txt", "[modeleval.backends]\nbigram = bigram_backend:BACKEND"
-    )
-    monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("PYTHONPATH", str(site))
+    source = Path(__file__).with_name("bigram_backend.py").read_text(encoding="utf-8")
+    project.install_backend("bigram", source, monkeypatch)
     return project
