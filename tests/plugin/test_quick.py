@@ -269,18 +269,25 @@ FAILING_PROMPT = """
         return messages[-1]["content"].split()[1]
 """
 FAILING_CALL = """
-    import asyncio, itertools
+    import asyncio, itertools, threading
+    from __main__ import Server
 
-    calls, has_failed = itertools.count(1), asyncio.Event()
+    calls, error_was_sent, send = itertools.count(1), threading.Event(), Server._send
+
+    def send_and_note(server, number, value):
+        send(server, number, value)
+        if getattr(value, "error", None):
+            error_was_sent.set()
+
+    Server._send = send_and_note
 
     async def model(messages):
         call = next(calls)
         if call == 80:
-            has_failed.set()
             raise OSError("the line was cut")
-        # Only the probes are answered before the error.
-        if call > 8:
-            await has_failed.wait()
+        # Only the probes are answered before the host has sent the error, which takes a while to word.
+        while call > 8 and not error_was_sent.is_set():
+            await asyncio.sleep(0.01)
         return messages[-1]["content"].split()[1]
 """
 
